@@ -1,0 +1,203 @@
+//! The chassis file.
+
+mod validate;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow};
+use config::{Config, Environment, File, FileFormat};
+use ipnet::IpNet;
+use serde::{Deserialize, Deserializer, de::Error as _};
+use tenbin_slice::Prefix;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Chassis {
+    pub(crate) name: String,
+    #[serde(default = "default_state_dir")]
+    pub(crate) state_dir: PathBuf,
+    pub(crate) dpdk: Dpdk,
+    #[serde(default)]
+    pub(crate) flows: Flows,
+    pub(crate) ports: Vec<Port>,
+    pub(crate) metrics: Option<Metrics>,
+    #[serde(default)]
+    pub(crate) labels: Vec<Label>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Dpdk {
+    /// The CPU of each worker.
+    pub(crate) workers: Vec<usize>,
+    #[serde(default = "yes")]
+    pub(crate) hugepages: bool,
+    #[serde(default)]
+    pub(crate) idle: Idle,
+    #[serde(default)]
+    pub(crate) eal_args: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Idle {
+    #[default]
+    Poll,
+    Sleep,
+}
+
+/// Flow-table entries for the whole chassis.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Flows {
+    pub(crate) ipv4: usize,
+    pub(crate) ipv6: usize,
+}
+
+impl Default for Flows {
+    fn default() -> Self {
+        Self { ipv4: 2_000_000, ipv6: 500_000 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Port {
+    /// A PCI address or a virtual device's name, then the driver's arguments after a comma.
+    pub(crate) device: String,
+    pub(crate) interface: String,
+    #[serde(deserialize_with = "interface_addresses")]
+    pub(crate) addresses: Vec<IpNet>,
+    #[serde(default)]
+    pub(crate) gateways: Vec<IpAddr>,
+    #[serde(default = "default_mtu")]
+    pub(crate) mtu: u16,
+    pub(crate) vlan: Option<u16>,
+    #[serde(default = "yes")]
+    pub(crate) checksum_offload: bool,
+}
+
+impl Port {
+    /// The name by which DPDK knows the device. It wants a PCI address whole and in lower case.
+    pub(crate) fn device_name(&self) -> String {
+        let name = self.device.split(',').next().unwrap_or_default();
+        match name.matches(':').count() {
+            0 => name.to_owned(),
+            1 => format!("0000:{}", name.to_lowercase()),
+            _ => name.to_lowercase(),
+        }
+    }
+
+    pub(crate) fn is_pci(&self) -> bool {
+        self.device_name().contains(':')
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Metrics {
+    pub(crate) listen: SocketAddr,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Label {
+    pub(crate) name: String,
+    #[serde(default = "default_preference")]
+    pub(crate) preference: u16,
+    pub(crate) vip_ranges: Vec<Prefix>,
+    pub(crate) backend_ranges: Option<Vec<Prefix>>,
+    #[serde(default)]
+    pub(crate) nat_addresses: Vec<IpAddr>,
+    #[serde(default)]
+    pub(crate) answer_neighbours: bool,
+    pub(crate) slice: Option<PathBuf>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn default_state_dir() -> PathBuf {
+    "/var/lib/tenbin".into()
+}
+
+fn default_mtu() -> u16 {
+    1500
+}
+
+fn default_preference() -> u16 {
+    100
+}
+
+fn interface_addresses<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
+    let parse = |text: &String| {
+        let wanted = "an address with its prefix length, such as 198.51.100.2/24";
+        text.parse().map_err(|_| D::Error::custom(format_args!("{text:?} is not {wanted}")))
+    };
+    Vec::<String>::deserialize(from)?.iter().map(parse).collect()
+}
+
+impl Chassis {
+    /// Reads and validates the file. `TENBIN__DPDK__IDLE=sleep` and the like override it.
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let text = tenbin_slice::read_text(path, MAX_FILE_BYTES)?;
+        let mut chassis = Self::parse(&text, overrides()).context(path.display().to_string())?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let slices = chassis.labels.iter_mut().filter_map(|label| label.slice.as_mut());
+        for path in slices.chain([&mut chassis.state_dir]) {
+            *path = folder.join(&*path);
+        }
+        Ok(chassis)
+    }
+
+    fn parse(text: &str, overrides: Environment) -> Result<Self> {
+        let file = File::from_str(text, FileFormat::Toml);
+        let merged = Config::builder().add_source(file).add_source(overrides).build();
+        // The cause would repeat the message.
+        let chassis: Self = merged.and_then(Config::try_deserialize).map_err(|e| anyhow!("{e}"))?;
+        chassis.validate()?;
+        Ok(chassis)
+    }
+
+    pub(crate) fn port_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.ports.iter().flat_map(|port| &port.addresses).map(IpNet::addr)
+    }
+
+    /// The settings that differ in `new` and only take effect at start-up.
+    pub(crate) fn changes_needing_restart(&self, new: &Self) -> Vec<&'static str> {
+        let Self { name, state_dir, dpdk, flows, ports, metrics, labels: _ } = self;
+        let changes = [
+            ("name", *name != new.name),
+            ("state_dir", *state_dir != new.state_dir),
+            ("dpdk", *dpdk != new.dpdk),
+            ("flows", *flows != new.flows),
+            ("ports", *ports != new.ports),
+            ("metrics", *metrics != new.metrics),
+        ];
+        changes.into_iter().filter_map(|(setting, changed)| changed.then_some(setting)).collect()
+    }
+
+    /// The running settings, with the labels of a file that was read later.
+    pub(crate) fn with_labels(&self, labels: Vec<Label>) -> Result<Self> {
+        let chassis = Self { labels, ..self.clone() };
+        chassis.validate()?;
+        Ok(chassis)
+    }
+}
+
+fn overrides() -> Environment {
+    Environment::with_prefix("TENBIN")
+        .separator("__")
+        .try_parsing(true)
+        .list_separator(",")
+        .with_list_parse_key("dpdk.workers")
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,76 @@
+use super::*;
+
+const EXAMPLE: &str = include_str!("../../../../conf/tenbind.toml");
+
+fn parse(text: &str, environment: &[(&str, &str)]) -> Result<Chassis> {
+    let variables = environment.iter().map(|&(key, value)| (key.into(), value.into()));
+    Chassis::parse(text, overrides().source(Some(variables.collect())))
+}
+
+#[test]
+fn the_example_and_its_slice_load() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../conf/tenbind.toml");
+    let labels = crate::labels::load(&Chassis::read(&path).unwrap()).unwrap();
+    assert_eq!(labels[0].slice.instances[0].name, "shop/web/0");
+}
+
+#[test]
+fn the_environment_overrides_the_file() {
+    let environment = [
+        ("TENBIN__DPDK__IDLE", "sleep"),
+        ("TENBIN__DPDK__WORKERS", "0,1"),
+        ("TENBIN_LOG", "debug"),
+    ];
+    let dpdk = parse(EXAMPLE, &environment).unwrap().dpdk;
+    assert_eq!((dpdk.idle, dpdk.workers), (Idle::Sleep, vec![0, 1]));
+    assert_eq!(parse(EXAMPLE, &[("TENBIN__DPDK__WORKERS", "5")]).unwrap().dpdk.workers, [5]);
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let read = |text: String| {
+        std::fs::write(&file, text).unwrap();
+        Chassis::read(file.path()).unwrap()
+    };
+    assert_eq!(read(format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"))), read(EXAMPLE.into()));
+}
+
+#[test]
+fn a_pci_address_may_be_short_or_in_capitals() {
+    let chassis =
+        parse(&EXAMPLE.replace("0000:3b:00.0", "3B:00.0,rxq_cqe_comp_en=0"), &[]).unwrap();
+    assert_eq!(chassis.ports[0].device_name(), "0000:3b:00.0");
+}
+
+#[test]
+fn each_mistake_is_named() {
+    let second_label = "\n[[labels]]\nname = \"b\"\nvip_ranges = [\"192.0.2.32/27\"]\n";
+    for (from, to, expected) in [
+        ("hugepages", "hugepage", &["unknown field `hugepage`", "dpdk"][..]),
+        ("\"poll\"", "\"nap\"", &["nap", "dpdk.idle"]),
+        ("[dpdk]", "[dpdk", &["line 4"]),
+        ("[2, 3]", "[]", &["dpdk.workers: needs 1 to 64"]),
+        ("0000:3b:00.0", "eth1", &["ports[0].device: \"eth1\" is neither"]),
+        ("tenbin0", "../x", &["ports[0].interface"]),
+        ("198.51.100.2/24", "198.51.100.2", &["prefix length", "ports[0]"]),
+        (
+            "198.51.100.1\"",
+            "203.0.113.9\"",
+            &["ports[0].gateways: 203.0.113.9 is not another host"],
+        ),
+        ("preference = 100", "preference = 1001", &["labels[0].preference: 1001 is not from 1"]),
+        ("192.0.2.0/26", "192.0.2.1/26", &["host bits", "labels[0]"]),
+        ("192.0.2.0/26", "198.51.100.0/26", &["holds the port address 198.51.100.2"]),
+        ("203.0.113.1", "192.0.2.5", &["labels[0].nat_addresses: 192.0.2.5 is in a label's"]),
+        ("203.0.113.1", "198.51.100.2", &["labels[0].nat_addresses: 198.51.100.2 is a port's"]),
+        (
+            "\"web.yaml\"",
+            &format!("\"web.yaml\"{second_label}"),
+            &["overlaps label \"dataplane1\""],
+        ),
+    ] {
+        let error = format!("{:#}", parse(&EXAMPLE.replacen(from, to, 1), &[]).unwrap_err());
+        assert!(expected.iter().all(|part| error.contains(part)), "{to}: {error}");
+    }
+}

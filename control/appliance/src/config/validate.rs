@@ -1,0 +1,144 @@
+//! The rules that a chassis file must meet on any machine.
+
+use std::{collections::HashSet, net::IpAddr, ops::RangeInclusive};
+
+use tenbin_slice::{Invalid, Prefix, check_label_name, limits, require, why_not_a_host};
+
+use super::{Chassis, Label, Port};
+
+const MAX_WORKERS: usize = 64;
+const MAX_PORTS: usize = 16;
+const MAX_FLOWS: usize = 1_000_000_000;
+const MTUS: RangeInclusive<u16> = 1280..=9600;
+const VLANS: RangeInclusive<u16> = 1..=4094;
+const PREFERENCES: RangeInclusive<u16> = 1..=1000;
+/// Linux's `IFNAMSIZ`, less the terminator.
+const MAX_INTERFACE_NAME: usize = 15;
+
+fn check_range(field: &str, value: u16, range: RangeInclusive<u16>) -> Result<(), Invalid> {
+    require!(
+        range.contains(&value),
+        field,
+        "{value} is not from {} to {}",
+        range.start(),
+        range.end()
+    );
+    Ok(())
+}
+
+fn check_host(field: &str, address: IpAddr) -> Result<(), Invalid> {
+    why_not_a_host(address)
+        .map_or(Ok(()), |kind| Err(Invalid::new(field, format!("{address} is {kind}"))))
+}
+
+impl Chassis {
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
+        require!(!self.name.is_empty(), "name", "is empty");
+        let workers = self.dpdk.workers.len();
+        require!(
+            (1..=MAX_WORKERS).contains(&workers),
+            "dpdk.workers",
+            "needs 1 to {MAX_WORKERS} CPUs"
+        );
+        for (field, entries) in [("flows.ipv4", self.flows.ipv4), ("flows.ipv6", self.flows.ipv6)] {
+            require!(entries <= MAX_FLOWS, field, "{entries} is past the limit of {MAX_FLOWS}");
+        }
+
+        require!((1..=MAX_PORTS).contains(&self.ports.len()), "ports", "needs 1 to {MAX_PORTS}");
+        for (index, port) in self.ports.iter().enumerate() {
+            port.validate(&self.ports[..index]).map_err(|error| error.within("ports", index))?;
+        }
+
+        let (count, limit) = (self.labels.len(), limits::LABELS);
+        require!(count <= limit, "labels", "{count} are past the limit of {limit}");
+        let mut taken: HashSet<_> = self.port_addresses().collect();
+        for (index, label) in self.labels.iter().enumerate() {
+            self.check_label(label, &self.labels[..index], &mut taken)
+                .map_err(|error| error.within("labels", index))?;
+        }
+        Ok(())
+    }
+
+    fn check_label(
+        &self,
+        label: &Label,
+        earlier: &[Label],
+        taken: &mut HashSet<IpAddr>,
+    ) -> Result<(), Invalid> {
+        let name = &label.name;
+        check_label_name("name", name)?;
+        require!(earlier.iter().all(|other| other.name != *name), "name", "{name:?} is used twice");
+        check_range("preference", label.preference, PREFERENCES)?;
+
+        require!(!label.vip_ranges.is_empty(), "vip_ranges", "needs at least one prefix");
+        for &range in &label.vip_ranges {
+            let overlaps = |other: &&Label| other.vip_ranges.iter().any(|&r| r.overlaps(range));
+            if let Some(Label { name, .. }) = earlier.iter().find(overlaps) {
+                return Err(Invalid::new("vip_ranges", format!("{range} overlaps label {name:?}")));
+            }
+            // Nothing in a VIP range reaches the kernel.
+            if let Some(own) = self.port_addresses().find(|own| range.0.contains(own)) {
+                return Err(Invalid::new(
+                    "vip_ranges",
+                    format!("{range} holds the port address {own}"),
+                ));
+            }
+        }
+
+        for &address in &label.nat_addresses {
+            let field = "nat_addresses";
+            check_host(field, address)?;
+            require!(taken.insert(address), field, "{address} is a port's, or is listed twice");
+            let is_vip = |other: &Label| Prefix::any_contains(&other.vip_ranges, address);
+            require!(
+                !self.labels.iter().any(is_vip),
+                field,
+                "{address} is in a label's vip_ranges"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Port {
+    fn validate(&self, earlier: &[Self]) -> Result<(), Invalid> {
+        let (device, interface) = (self.device_name(), &self.interface);
+        let valid = if self.is_pci() {
+            device.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c))
+        } else {
+            device.starts_with(|c: char| c.is_ascii_alphabetic()) && device.contains('_')
+        };
+        require!(
+            valid,
+            "device",
+            "{device:?} is neither a PCI address such as \"0000:3b:00.0\" nor a virtual device \
+             such as \"net_af_packet0,iface=eth1\""
+        );
+        require!(
+            earlier.iter().all(|p| p.device_name() != device),
+            "device",
+            "{device} is used twice"
+        );
+
+        let valid = interface.len() <= MAX_INTERFACE_NAME
+            && interface.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && interface.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        require!(
+            valid,
+            "interface",
+            "{interface:?} must have 1 to {MAX_INTERFACE_NAME} letters, digits, '-', '_' or '.'"
+        );
+        let unique = earlier.iter().all(|port| port.interface != *interface);
+        require!(unique, "interface", "{interface:?} is used twice");
+
+        check_range("mtu", self.mtu, MTUS)?;
+        self.vlan.map_or(Ok(()), |vlan| check_range("vlan", vlan, VLANS))?;
+        self.addresses.iter().try_for_each(|net| check_host("addresses", net.addr()))?;
+        for gateway in &self.gateways {
+            let on_link = matches!(gateway, IpAddr::V6(v6) if v6.is_unicast_link_local())
+                || self.addresses.iter().any(|net| net.contains(gateway) && net.addr() != *gateway);
+            require!(on_link, "gateways", "{gateway} is not another host on this port's subnets");
+        }
+        Ok(())
+    }
+}

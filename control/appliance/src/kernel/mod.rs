@@ -1,0 +1,195 @@
+//! The kernel's side of the ports. It does ARP, NDP and routing on the taps; this mirrors what it
+//! learns into a [`Network`] for the workers.
+
+mod neighbours;
+mod routes;
+mod tap;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    fs::File,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use rtnetlink::{
+    Handle, MulticastGroup,
+    packet_core::{NetlinkMessage, NetlinkPayload},
+    packet_route::RouteNetlinkMessage,
+};
+use tenbin_forward::{Network, PortId, Request};
+use tracing::{info, warn};
+
+use self::{neighbours::Neighbours, tap::Taps};
+use crate::{config::Chassis, devices};
+
+/// As long as Linux keeps one, after which a wider path is tried again (RFC 1191).
+const PATH_MTU_LIFETIME: Duration = Duration::from_secs(600);
+
+pub(crate) struct Kernel {
+    netlink: Handle,
+    events: BoxStream<'static, NetlinkMessage<RouteNetlinkMessage>>,
+    taps: Taps,
+    neighbours: Neighbours,
+    /// Without its neighbours and path MTUs, which are kept apart.
+    network: Network,
+    path_mtus: BTreeMap<IpAddr, (u16, Instant)>,
+    backends: HashSet<IpAddr>,
+    /// The gateways, and the backends that are on a link.
+    needed: BTreeSet<(PortId, IpAddr)>,
+    routes_are_stale: bool,
+    neighbours_are_stale: bool,
+    changed: bool,
+}
+
+impl Kernel {
+    /// Makes each port's tap, with its addresses and gateways.
+    pub(crate) async fn open(
+        chassis: &Chassis,
+        ports: &[devices::Port],
+    ) -> Result<(Self, Vec<File>)> {
+        use MulticastGroup::{Ipv4Ifaddr, Ipv4Route, Ipv6Route, Link, Neigh};
+        // Events have a socket of their own, so that a burst of them can't crowd out a reply.
+        let (connection, netlink, _) = rtnetlink::new_connection().context("open netlink")?;
+        tokio::spawn(connection);
+        let groups = [Link, Ipv4Ifaddr, Ipv4Route, Ipv6Route, Neigh];
+        let (connection, _, events) = rtnetlink::new_multicast_connection(&groups)?;
+        tokio::spawn(connection);
+
+        let (taps, files) = Taps::open(&netlink, &chassis.ports, ports).await?;
+        let ports = chassis.ports.iter().zip(ports).map(|(settings, port)| tenbin_forward::Port {
+            mac: port.mac,
+            mtu: settings.mtu,
+            addresses: settings.addresses.iter().map(ipnet::IpNet::addr).collect(),
+            up: true,
+        });
+        let kernel = Self {
+            netlink,
+            events: events.map(|(message, _)| message).boxed(),
+            taps,
+            neighbours: Neighbours::default(),
+            network: Network { ports: ports.collect(), ..Network::default() },
+            path_mtus: BTreeMap::new(),
+            backends: HashSet::new(),
+            needed: BTreeSet::new(),
+            routes_are_stale: true,
+            neighbours_are_stale: true,
+            changed: true,
+        };
+        Ok((kernel, files))
+    }
+
+    /// Catches up with the kernel, and returns the network if it has changed.
+    pub(crate) async fn update(&mut self) -> Result<Option<Network>> {
+        while let Some(Some(message)) = self.events.next().now_or_never() {
+            self.note(message.payload);
+        }
+        if self.neighbours_are_stale {
+            self.changed |= self.neighbours.reread(&self.netlink, &self.taps).await?;
+            self.neighbours_are_stale = false;
+        }
+        if self.routes_are_stale {
+            let routes = routes::read(&self.netlink, &self.taps).await?;
+            self.routes_are_stale = false;
+            if routes != self.network.routes {
+                self.network.routes = routes;
+                self.changed = true;
+                self.resolve_needed().await;
+            }
+        }
+        Ok(std::mem::take(&mut self.changed).then(|| Network {
+            neighbours: self.neighbours.resolved().collect(),
+            path_mtus: self.path_mtus.iter().map(|(&backend, &(mtu, _))| (backend, mtu)).collect(),
+            ..self.network.clone()
+        }))
+    }
+
+    fn note(&mut self, event: NetlinkPayload<RouteNetlinkMessage>) {
+        use RouteNetlinkMessage::{DelNeighbour, NewNeighbour};
+        match event {
+            NetlinkPayload::InnerMessage(NewNeighbour(entry)) => {
+                self.changed |= self.neighbours.note(&entry, &self.taps, true);
+            }
+            NetlinkPayload::InnerMessage(DelNeighbour(entry)) => {
+                self.changed |= self.neighbours.note(&entry, &self.taps, false);
+            }
+            // IPv4 routes go without a word when their link or address does, so all are read anew.
+            NetlinkPayload::InnerMessage(_) => self.routes_are_stale = true,
+            // Events were lost.
+            _ => (self.routes_are_stale, self.neighbours_are_stale) = (true, true),
+        }
+    }
+
+    /// Starts resolving these backends, and returns the neighbours that are needed only now.
+    pub(crate) async fn set_backends(
+        &mut self,
+        backends: HashSet<IpAddr>,
+    ) -> Vec<(PortId, IpAddr)> {
+        self.backends = backends;
+        self.resolve_needed().await
+    }
+
+    async fn resolve_needed(&mut self) -> Vec<(PortId, IpAddr)> {
+        let needed = self.network.neighbours_for(self.backends.iter().copied());
+        let new: Vec<_> = needed.difference(&self.needed).copied().collect();
+        self.needed = needed;
+        self.neighbours.resolve(&self.netlink, &self.taps, new.iter().copied()).await;
+        new
+    }
+
+    pub(crate) fn is_resolved(&self, neighbour: &(PortId, IpAddr)) -> bool {
+        self.neighbours.is_resolved(neighbour)
+    }
+
+    pub(crate) fn unresolved(&self) -> impl Iterator<Item = &(PortId, IpAddr)> {
+        self.needed.iter().filter(|neighbour| !self.is_resolved(neighbour))
+    }
+
+    /// The kernel never sees the traffic to a neighbour, so it would neither confirm a known one
+    /// nor try a failed one again. Call this every second.
+    pub(crate) async fn keep_fresh(&mut self) {
+        let due: BTreeSet<_> = self.unresolved().copied().chain(self.neighbours.stale()).collect();
+        self.neighbours.resolve(&self.netlink, &self.taps, due).await;
+
+        let before = self.path_mtus.len();
+        self.path_mtus.retain(|_, (_, learnt)| learnt.elapsed() < PATH_MTU_LIFETIME);
+        self.changed |= self.path_mtus.len() != before;
+    }
+
+    pub(crate) async fn serve(&mut self, request: Request) {
+        match request {
+            Request::Resolve { port, address } => {
+                self.neighbours.resolve(&self.netlink, &self.taps, [(port, address)]).await;
+            }
+            Request::LowerPathMtu { backend, mtu } => {
+                let is_lower = self.path_mtus.get(&backend).is_none_or(|&(known, _)| mtu < known);
+                if is_lower && self.backends.contains(&backend) {
+                    info!(%backend, mtu, "a router lowered the path MTU");
+                    self.path_mtus.insert(backend, (mtu, Instant::now()));
+                    self.changed = true;
+                }
+            }
+        }
+    }
+
+    /// Passes the ports' link states on to the taps and the routes.
+    pub(crate) async fn follow_links(&mut self, ports: &[devices::Port]) {
+        let mut changed = false;
+        for ((known, port), tap) in self.network.ports.iter_mut().zip(ports).zip(self.taps.iter()) {
+            let up = port.device.link_is_up();
+            if std::mem::replace(&mut known.up, up) != up {
+                changed = true;
+                info!(interface = tap.name, "link {}", if up { "up" } else { "down" });
+                if let Err(error) = tap.set_carrier(&self.netlink, up).await {
+                    warn!(interface = tap.name, "cannot set the tap's carrier: {error}");
+                }
+            }
+        }
+        if changed {
+            self.changed = true;
+            self.resolve_needed().await;
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The threads: one pinned to each worker's CPU, and one for the taps.
+
+use std::{
+    fs::File,
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+    time::Instant,
+};
+
+use anyhow::{Context, Result};
+use dpdk::Eal;
+use nix::{
+    sched::{sched_getaffinity, sched_setaffinity},
+    unistd::Pid,
+};
+use tenbin_forward::{Capacity, Steering, Tables};
+use tenbin_worker::{Control, Idle, Link, Worker};
+
+use crate::config::{self, Chassis};
+
+/// Dropping it stops the threads and waits for them.
+pub(crate) struct Workers {
+    pub(crate) control: Control,
+    threads: Vec<JoinHandle<()>>,
+}
+
+/// Moves this thread, and those that it starts, off the workers' CPUs if any other is left.
+pub(crate) fn keep_off_their_cpus(chassis: &Chassis) -> Result<()> {
+    let this_thread = Pid::from_raw(0);
+    let mut cpus = sched_getaffinity(this_thread)?;
+    chassis.dpdk.workers.iter().try_for_each(|&cpu| cpus.unset(cpu))?;
+    match sched_setaffinity(this_thread, &cpus) {
+        Ok(()) | Err(nix::errno::Errno::EINVAL) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl Workers {
+    /// Returns once every worker has its flow tables.
+    pub(crate) fn start(
+        chassis: &Chassis,
+        (eal, steering, links): (Eal, Arc<Steering>, Vec<Vec<Link>>),
+        taps: Vec<File>,
+        tables: Arc<Tables>,
+    ) -> Result<Self> {
+        let cpus = &chassis.dpdk.workers;
+        let (control, seats, host_path) = tenbin_worker::assemble(cpus.len(), tables);
+        let mut workers = Self { control, threads: vec![] };
+        workers.spawn("taps".into(), move || host_path.run(&taps))?;
+
+        let config::Flows { ipv4, ipv6 } = chassis.flows;
+        let capacity =
+            Capacity { ipv4: ipv4.div_ceil(cpus.len()), ipv6: ipv6.div_ceil(cpus.len()) };
+        let idle = if chassis.dpdk.idle == config::Idle::Sleep { Idle::Sleep } else { Idle::Poll };
+        let epoch = Instant::now();
+        let (report, reports) = mpsc::channel();
+        for (index, ((seat, links), &cpu)) in seats.into_iter().zip(links).zip(cpus).enumerate() {
+            let (steering, report) = (steering.clone(), report.clone());
+            workers.spawn(format!("worker{index}"), move || match eal.adopt_thread(cpu) {
+                Ok(_registered) => {
+                    let worker = Worker::new(seat, links, steering, capacity, rand::random());
+                    drop(report);
+                    worker.run(epoch, idle);
+                }
+                Err(error) => drop(report.send(error)),
+            })?;
+        }
+        drop(report);
+        reports.recv().map_or(Ok(workers), |error| Err(error.into()))
+    }
+
+    fn spawn(&mut self, name: String, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.threads.push(thread::Builder::new().name(name).spawn(work).context("start a thread")?);
+        Ok(())
+    }
+
+    pub(crate) fn all_running(&self) -> bool {
+        !self.threads.iter().any(JoinHandle::is_finished)
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.control.stop();
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}

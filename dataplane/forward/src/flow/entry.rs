@@ -1,0 +1,89 @@
+//! One direction of a flow.
+//!
+//! A direct-return flow is one entry. A NAT flow is twins, one for each side's packets, each at
+//! the owner of its own tuple. The backend's twin reserves the NAT port and decides the flow's
+//! state; the client's twin follows it by [`Note`]s.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use super::{Report, State};
+use crate::{
+    tables::{Handle, Member},
+    wire::{Endpoint, Family, Tuple},
+};
+
+/// Whose packets an entry matches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Client,
+    Backend,
+}
+
+/// The VIP, the backend and the protocol are the member's, so the entry doesn't repeat them, and
+/// the entries of a removed member match nothing.
+#[derive(Clone, Copy, Debug)]
+#[repr(align(32))]
+pub(crate) struct Entry<A> {
+    pub(crate) client: Endpoint<A>,
+    /// Unspecified with direct return.
+    pub(crate) nat: Endpoint<A>,
+    pub(crate) member: Handle,
+    pub(crate) side: Side,
+    pub(crate) state: State,
+}
+
+// Six bytes of an IPv4 entry are padding, free for the state of flow sync.
+const _: () = assert!(size_of::<Entry<Ipv4Addr>>() == 32 && size_of::<Entry<Ipv6Addr>>() == 64);
+
+impl<A: Family> Entry<A> {
+    pub(crate) const VACANT: Self = Self {
+        client: Endpoint::UNSPECIFIED,
+        nat: Endpoint::UNSPECIFIED,
+        member: Handle::NONE,
+        side: Side::Client,
+        state: State::VACANT,
+    };
+
+    /// The tuple of the packets that arrive for this entry.
+    #[inline(always)]
+    pub(crate) fn tuple(&self, member: &Member) -> Option<Tuple<A>> {
+        let service = &member.listener.service;
+        let endpoint = |address, port| Some(Endpoint { address: A::from_ip(address)?, port });
+        let (source, destination) = match self.side {
+            Side::Client => (self.client, endpoint(service.address, service.port)?),
+            Side::Backend => (endpoint(member.address, member.port)?, self.nat),
+        };
+        Some(Tuple { source, destination, protocol: service.protocol })
+    }
+
+    /// The tuple with which a NAT flow's packets leave.
+    #[inline(always)]
+    pub(crate) fn translated(&self, member: &Member) -> Option<Tuple<A>> {
+        self.twin().tuple(member).map(Tuple::reversed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn twin(&self) -> Self {
+        let side = if self.side == Side::Client { Side::Backend } else { Side::Client };
+        Self { side, ..*self }
+    }
+
+    pub(crate) fn is_same_flow(&self, other: &Self) -> bool {
+        (self.client, self.nat, self.member) == (other.client, other.nat, other.member)
+    }
+}
+
+/// Word for one twin from the other. A lost note is made good by the next packet's.
+#[derive(Clone, Copy)]
+pub(crate) struct Note<A> {
+    pub(crate) from: Entry<A>,
+    pub(crate) event: Event,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    ClientSent(Report),
+    /// The sender's state is the flow's.
+    Moved,
+    Removed,
+}

@@ -1,0 +1,35 @@
+//! The packet pipeline: parse, find the flow, choose a backend, rewrite.
+//!
+//! It has no I/O and no clock. A [`Builder`] makes immutable [`Tables`] on the control side. Each
+//! worker runs a [`Pipeline`], which takes packets, tables and the time, and gives every packet
+//! to an [`Outlet`].
+
+// Workers never panic, whatever a packet holds.
+#![deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod budget;
+mod buffer;
+mod cpu;
+mod flow;
+pub mod maglev;
+mod outlet;
+mod pipeline;
+mod reason;
+mod steering;
+mod tables;
+mod time;
+mod wire;
+
+pub use budget::Budget;
+pub use buffer::{Buffer, HeapBuffer};
+pub use cpu::prefetch;
+pub use outlet::{Handoff, HostKind, Origin, Outlet, Request};
+pub use pipeline::{BURST, Capacity, Pipeline, TableUsage, Usage};
+pub use reason::DropReason;
+pub use steering::Steering;
+pub use tables::{
+    Builder, Choice, Counter, Label, ListenerTraffic, Mac, NAT_PORTS, Network, NextHop, Port,
+    PortId, Route, Service, Tables, TooLarge, Traffic,
+};
+pub use time::Millis;
+pub use wire::vlan;

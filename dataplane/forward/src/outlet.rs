@@ -1,0 +1,82 @@
+//! Where the pipeline's packets go.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use crate::{Buffer, DropReason, PortId, flow::Note, pipeline::Arrival};
+
+/// Each packet that enters a pipeline leaves by exactly one call here, so an outlet that counts
+/// its calls accounts for every packet.
+pub trait Outlet {
+    type Buffer: Buffer;
+
+    /// An empty buffer for a packet of the pipeline's own.
+    fn allocate(&mut self) -> Option<Self::Buffer>;
+
+    fn transmit(&mut self, port: PortId, packet: Self::Buffer, origin: Origin);
+
+    fn pass_to_host(&mut self, port: PortId, packet: Self::Buffer, kind: HostKind);
+
+    fn discard(&mut self, packet: Self::Buffer, reason: DropReason);
+
+    /// For [`Pipeline::accept`](crate::Pipeline::accept) on that worker.
+    fn hand_off(&mut self, worker: usize, handoff: Handoff<Self::Buffer>);
+
+    /// May be ignored under load: the next packet asks again.
+    fn request(&mut self, request: Request);
+
+    /// Leaves the checksum of a UDP tunnel over IPv6 to the port, if the port can do it.
+    fn offload_udp6_checksum(&mut self, _port: PortId, _packet: &mut Self::Buffer) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// A packet that was received.
+    Forwarded,
+    /// A reply, or a further fragment of a packet that was split.
+    Generated,
+}
+
+/// Each kind of traffic for the kernel has a budget of its own.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum HostKind {
+    /// ARP and NDP.
+    Neighbour,
+    Bfd,
+    Bgp,
+    /// Anything else for a port's own address.
+    Local,
+    Other,
+}
+
+/// What a worker asks of the control thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// A packet is waiting for this neighbour.
+    Resolve { port: PortId, address: IpAddr },
+    /// A router says that tunnelled packets to this backend must be smaller.
+    LowerPathMtu { backend: IpAddr, mtu: u16 },
+}
+
+/// A packet for the worker that owns it, or word from the other half of a NAT flow.
+pub struct Handoff<B>(pub(crate) Parcel<B>);
+
+pub(crate) enum Parcel<B> {
+    Packet(B, Arrival),
+    NoteV4(Note<Ipv4Addr>),
+    NoteV6(Note<Ipv6Addr>),
+}
+
+impl<B> Handoff<B> {
+    /// The packet in a hand-off that can't be delivered, so that it can be counted.
+    pub fn into_packet(self) -> Option<B> {
+        match self.0 {
+            Parcel::Packet(packet, _) => Some(packet),
+            _ => None,
+        }
+    }
+}

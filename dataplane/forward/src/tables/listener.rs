@@ -1,0 +1,123 @@
+//! A listener on one VIP, as workers use it.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+    sync::Arc,
+};
+
+use tenbin_slice::{Affinity, Forwarding, Protocol};
+
+use super::{Handle, counters::Census, ranges::PrefixMap};
+use crate::{
+    DropReason, maglev,
+    wire::{Family, Tuple, tunnel::Encapsulation},
+};
+
+/// The source ports that one NAT address has for each backend.
+pub const NAT_PORTS: RangeInclusive<u16> = 1024..=65535;
+
+/// What clients connect to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Service {
+    pub address: IpAddr,
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+impl Service {
+    #[inline(always)]
+    pub(crate) fn of<A: Family>(Tuple { destination, protocol, .. }: &Tuple<A>) -> Self {
+        Self { address: destination.address.into(), protocol: *protocol, port: destination.port }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Delivery {
+    Nat,
+    Link,
+    Tunnel(Encapsulation),
+}
+
+/// What an established flow's packets read comes first, in one cache line.
+#[repr(C, align(64))]
+pub(crate) struct Listener {
+    pub(crate) service: Service,
+    pub(crate) delivery: Delivery,
+    pub(crate) max_segment_size: Option<u16>,
+    pub(crate) idle_millis: u32,
+    pub(crate) max_flows: Option<u32>,
+    pub(crate) census: Arc<Census>,
+    /// Those of the VIP's family.
+    pub(crate) nat_addresses: Box<[IpAddr]>,
+    affinity: Affinity,
+    allowed_sources: Option<PrefixMap<()>>,
+    table: Arc<maglev::Table>,
+    /// The backend behind each of the table's contenders; `None` refuses.
+    contenders: Box<[Option<Handle>]>,
+}
+
+impl Listener {
+    pub(super) fn new(
+        service: Service,
+        spec: &tenbin_slice::Listener,
+        nat_addresses: &[IpAddr],
+        census: Arc<Census>,
+        (table, contenders): (Arc<maglev::Table>, Box<[Option<Handle>]>),
+    ) -> Self {
+        let is_v6 = service.address.is_ipv6();
+        let delivery = match Encapsulation::new(spec, is_v6) {
+            Some(encapsulation) => Delivery::Tunnel(encapsulation),
+            None if spec.forwarding == Forwarding::Nat => Delivery::Nat,
+            None => Delivery::Link,
+        };
+        if let Some(max_flows) = spec.max_flows {
+            census.prepare_for(max_flows);
+        }
+        let allowed = spec.allowed_sources.as_deref();
+        Self {
+            service,
+            delivery,
+            max_segment_size: spec.max_segment_size,
+            idle_millis: spec.effective_idle_timeout_seconds().saturating_mul(1000),
+            max_flows: spec.max_flows,
+            census,
+            nat_addresses: nat_addresses.iter().copied().filter(|a| a.is_ipv6() == is_v6).collect(),
+            affinity: spec.affinity,
+            allowed_sources: allowed.map(|all| PrefixMap::new(all.iter().map(|p| (p.0, ())))),
+            table,
+            contenders,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_nat(&self) -> bool {
+        matches!(self.delivery, Delivery::Nat)
+    }
+
+    #[inline]
+    pub(crate) fn admits(&self, client: IpAddr) -> Result<(), DropReason> {
+        let one_host = match client {
+            IpAddr::V4(client) => client.is_one_host(),
+            IpAddr::V6(client) => client.is_one_host(),
+        };
+        match &self.allowed_sources {
+            _ if !one_host => Err(DropReason::BadSource),
+            Some(allowed) => allowed.get(client).ok_or(DropReason::NotAllowed),
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn slot_for(&self, client: SocketAddr) -> usize {
+        let Service { address, protocol, port } = self.service;
+        let vip = SocketAddr::new(address, port);
+        self.table.slot_of(maglev::flow_hash(self.affinity, protocol, client, vip))
+    }
+
+    #[inline]
+    pub(crate) fn backend_at(&self, slot: usize) -> Result<Handle, DropReason> {
+        let winner = self.table.winner(slot).and_then(|index| self.contenders.get(index));
+        winner.ok_or(DropReason::NoBackend)?.ok_or(DropReason::Rejected)
+    }
+}

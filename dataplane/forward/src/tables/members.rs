@@ -1,0 +1,139 @@
+//! A member is one backend of one listener. Flows point at members through handles.
+//!
+//! A member keeps its slot from version to version of the tables, so its handle and its counters
+//! stay valid. When it is removed the slot's generation moves on, and its flows lead nowhere.
+
+use std::{collections::VecDeque, net::IpAddr, sync::Arc};
+
+use super::{Listener, Path, Traffic, counters::MemberCounters};
+
+const SLOT_BITS: u32 = 20;
+/// The last slot is left to [`Handle::NONE`].
+pub(super) const MAX_SLOTS: usize = (1 << SLOT_BITS) - 1;
+/// Members are copied on write in chunks of this many.
+const CHUNK: usize = 256;
+/// Freed slots queue up behind this many others. A generation then comes round again only after
+/// millions of removals, long after the sweep has cleared the flows that held it.
+const RESTING_SLOTS: usize = 1024;
+
+/// A slot in the low bits, and its generation in the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Handle(u32);
+
+impl Handle {
+    pub(crate) const NONE: Self = Self(u32::MAX);
+
+    #[inline(always)]
+    fn position(self) -> (usize, usize) {
+        let slot = (self.0 & ((1 << SLOT_BITS) - 1)) as usize;
+        (slot / CHUNK, slot % CHUNK)
+    }
+
+    fn next_generation(self) -> Self {
+        Self(self.0.wrapping_add(1 << SLOT_BITS))
+    }
+}
+
+#[derive(Clone)]
+#[repr(align(64))]
+pub(crate) struct Member {
+    pub(crate) handle: Handle,
+    pub(crate) address: IpAddr,
+    pub(crate) port: u16,
+    pub(crate) path: Path,
+    pub(crate) listener: Arc<Listener>,
+}
+
+/// A member, with one worker's counters for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    pub(crate) member: &'a Member,
+    pub(crate) counters: &'a MemberCounters,
+}
+
+#[derive(Clone)]
+struct Chunk {
+    members: Arc<[Option<Member>; CHUNK]>,
+    /// Each worker's counters for the whole chunk, in turn. Every version shares them.
+    counters: Arc<[MemberCounters]>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Members(Vec<Chunk>);
+
+impl Members {
+    #[inline(always)]
+    pub(crate) fn get(&self, handle: Handle) -> Option<&Member> {
+        let (chunk, index) = handle.position();
+        self.0.get(chunk)?.members.get(index)?.as_ref().filter(|member| member.handle == handle)
+    }
+
+    #[inline(always)]
+    pub(crate) fn target(&self, handle: Handle, worker: usize) -> Option<Target<'_>> {
+        let (chunk, index) = handle.position();
+        let counters = self.0.get(chunk)?.counters.get(worker * CHUNK + index)?;
+        Some(Target { member: self.get(handle)?, counters })
+    }
+}
+
+/// The control side's next version of the members, and its free slots.
+pub(super) struct Roster {
+    workers: usize,
+    members: Members,
+    free: VecDeque<Handle>,
+    next_slot: u32,
+}
+
+impl Roster {
+    pub(super) fn new(workers: usize) -> Self {
+        Self { workers, members: Members::default(), free: VecDeque::new(), next_slot: 0 }
+    }
+
+    pub(super) fn members(&self) -> &Members {
+        &self.members
+    }
+
+    pub(super) fn vacancies(&self) -> usize {
+        MAX_SLOTS - self.next_slot as usize + self.free.len()
+    }
+
+    /// Needs a [vacancy](Self::vacancies).
+    pub(super) fn reserve(&mut self) -> Handle {
+        if self.free.len() > RESTING_SLOTS || self.next_slot as usize == MAX_SLOTS {
+            return self.free.pop_front().unwrap_or(Handle::NONE);
+        }
+        if (self.next_slot as usize).is_multiple_of(CHUNK) {
+            self.members.0.push(Chunk {
+                members: Arc::new([const { None }; CHUNK]),
+                counters: (0..self.workers * CHUNK).map(|_| MemberCounters::default()).collect(),
+            });
+        }
+        self.next_slot += 1;
+        Handle(self.next_slot - 1)
+    }
+
+    pub(super) fn set(&mut self, handle: Handle, member: Option<Member>) {
+        let (chunk, index) = handle.position();
+        if let Some(chunk) = self.members.0.get_mut(chunk)
+            && let Some(slot) = Arc::make_mut(&mut chunk.members).get_mut(index)
+        {
+            *slot = member;
+        }
+    }
+
+    /// Frees the slot of a removed member, once no worker has tables with it.
+    pub(super) fn release(&mut self, handle: Handle) {
+        self.counters(handle).for_each(MemberCounters::clear);
+        self.free.push_back(handle.next_generation());
+    }
+
+    pub(super) fn traffic(&self, handle: Handle) -> Traffic {
+        self.counters(handle).fold(Traffic::default(), |total, counters| total + counters.read())
+    }
+
+    fn counters(&self, handle: Handle) -> impl Iterator<Item = &MemberCounters> {
+        let (chunk, index) = handle.position();
+        let chunk = self.members.0.get(chunk).into_iter();
+        chunk.flat_map(move |chunk| chunk.counters.iter().skip(index).step_by(CHUNK))
+    }
+}

@@ -1,0 +1,62 @@
+//! The immutable tables that workers read, and the control side that builds them.
+
+mod builder;
+mod counters;
+mod directory;
+mod listener;
+mod members;
+mod network;
+mod ranges;
+mod recipe;
+mod routes;
+
+use std::{net::SocketAddr, sync::Arc};
+
+pub use builder::{Builder, Label, ListenerTraffic, TooLarge};
+pub use counters::{Counter, Traffic};
+pub(crate) use directory::{Directory, Role};
+pub(crate) use listener::{Delivery, Listener};
+pub use listener::{NAT_PORTS, Service};
+pub(crate) use members::{Handle, Member, Members, Target};
+pub use network::{Mac, Network, NextHop, Port, PortId, Route};
+pub(crate) use routes::{Hop, Path, Router, Routes};
+use tenbin_slice::Protocol;
+
+use crate::DropReason;
+
+/// One version of everything that forwarding depends on.
+pub struct Tables {
+    version: u64,
+    pub(crate) members: Members,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) router: Arc<Router>,
+}
+
+/// Where a new flow would go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub backend: SocketAddr,
+    /// The flow's slot in the listener's Maglev table.
+    pub slot: usize,
+}
+
+impl Tables {
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Chooses as the pipeline does for the first packet of a flow.
+    pub fn explain(
+        &self,
+        protocol: Protocol,
+        client: SocketAddr,
+        vip: SocketAddr,
+    ) -> Result<Choice, DropReason> {
+        let service = Service { address: vip.ip(), protocol, port: vip.port() };
+        let listener = self.directory.listener(&service).ok_or(DropReason::NoListener)?;
+        listener.admits(client.ip())?;
+        let slot = listener.slot_for(client);
+        let member = self.members.get(listener.backend_at(slot)?).ok_or(DropReason::NoBackend)?;
+        Ok(Choice { backend: SocketAddr::new(member.address, member.port), slot })
+    }
+}

@@ -1,0 +1,110 @@
+//! Longest-prefix match, as a binary search over the disjoint ranges that the prefixes make.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use crate::wire::Family;
+
+pub(crate) struct Ranges<A, V> {
+    starts: Vec<A>,
+    values: Vec<Option<V>>,
+}
+
+impl<A: Family, V: Copy> Ranges<A, V> {
+    /// Prefixes of the other family are left out. Of equal prefixes the last wins.
+    pub(crate) fn new(prefixes: impl IntoIterator<Item = (IpNet, V)>) -> Self {
+        let bits = |address| A::from_ip(address).map(A::to_u128);
+        let mut spans: Vec<_> = prefixes
+            .into_iter()
+            .filter_map(|(net, value)| Some((bits(net.network())?, bits(net.broadcast())?, value)))
+            .collect();
+        spans.sort_by_key(|&(first, last, _)| (first, !last));
+
+        let mut ranges = Self { starts: vec![], values: vec![] };
+        let mut enclosing: Vec<(u128, V)> = vec![];
+        for span in spans.into_iter().map(Some).chain([None]) {
+            while let Some((last, _)) =
+                enclosing.pop_if(|(last, _)| span.is_none_or(|(first, ..)| *last < first))
+            {
+                ranges.begin(last.checked_add(1), enclosing.last().map(|&(_, value)| value));
+            }
+            if let Some((first, last, value)) = span {
+                ranges.begin(Some(first), Some(value));
+                enclosing.push((last, value));
+            }
+        }
+        ranges
+    }
+
+    fn begin(&mut self, start: Option<u128>, value: Option<V>) {
+        let Some(start) = start.and_then(A::from_u128) else { return };
+        if self.starts.pop_if(|previous| *previous == start).is_some() {
+            self.values.pop();
+        }
+        self.starts.push(start);
+        self.values.push(value);
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, address: A) -> Option<V> {
+        let after = self.starts.partition_point(|start| start.to_u128() <= address.to_u128());
+        *self.values.get(after.checked_sub(1)?)?
+    }
+}
+
+/// [`Ranges`] for both families.
+pub(crate) struct PrefixMap<V>(Ranges<Ipv4Addr, V>, Ranges<Ipv6Addr, V>);
+
+impl<V: Copy> PrefixMap<V> {
+    pub(crate) fn new(prefixes: impl Iterator<Item = (IpNet, V)> + Clone) -> Self {
+        Self(Ranges::new(prefixes.clone()), Ranges::new(prefixes))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, address: IpAddr) -> Option<V> {
+        match address {
+            IpAddr::V4(address) => self.0.get(address),
+            IpAddr::V6(address) => self.1.get(address),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    #[test]
+    fn finds_what_a_linear_search_for_the_longest_prefix_finds() {
+        let mut random = StdRng::seed_from_u64(2);
+        // Few distinct bits, at both ends, so that prefixes nest, touch and reach the last address.
+        let address = |random: &mut StdRng| -> IpAddr {
+            let middle = if random.random() { u128::MAX >> 6 << 3 } else { 0 };
+            let bits = random.random_range(0..8) << 125 | middle | random.random_range(0..8);
+            let v4 = u32::try_from(bits >> 99 << 3 | bits & 7).unwrap();
+            if random.random() { Ipv6Addr::from(bits).into() } else { Ipv4Addr::from(v4).into() }
+        };
+        for _ in 0..300 {
+            let prefixes: Vec<_> = (0..12)
+                .map(|value| {
+                    let (host, short) =
+                        (IpNet::from(address(&mut random)), random.random_range(0..4));
+                    let len = if random.random() { short } else { host.prefix_len() - short };
+                    (IpNet::new(host.addr(), len).unwrap().trunc(), value)
+                })
+                .collect();
+            let map = PrefixMap::new(prefixes.iter().copied());
+            for probe in (0..50).map(|_| address(&mut random)) {
+                let matching = prefixes.iter().filter(|(net, _)| net.contains(&probe));
+                let longest = matching.max_by_key(|(net, _)| net.prefix_len());
+                assert_eq!(
+                    map.get(probe),
+                    longest.map(|&(_, value)| value),
+                    "{probe} {prefixes:?}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! TCP and UDP packets as the flow table sees them, and the fast parser for plain ones.
+
+use std::net::SocketAddr;
+
+use tenbin_slice::Protocol;
+
+use super::{Family, Ip, UDP_LEN, read_u16, read_u32};
+
+pub(crate) mod tcp_flags {
+    pub(crate) const FIN: u8 = 0x01;
+    pub(crate) const SYN: u8 = 0x02;
+    pub(crate) const RST: u8 = 0x04;
+    pub(crate) const ACK: u8 = 0x10;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Endpoint<A> {
+    pub(crate) address: A,
+    pub(crate) port: u16,
+}
+
+impl<A: Family> Endpoint<A> {
+    pub(crate) const UNSPECIFIED: Self = Self { address: A::UNSPECIFIED, port: 0 };
+
+    #[inline(always)]
+    pub(crate) fn socket(self) -> SocketAddr {
+        SocketAddr::new(self.address.into(), self.port)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tuple<A> {
+    pub(crate) source: Endpoint<A>,
+    pub(crate) destination: Endpoint<A>,
+    pub(crate) protocol: Protocol,
+}
+
+impl<A: Family> Tuple<A> {
+    #[inline(always)]
+    pub(crate) fn new(source: A, destination: A, protocol: Protocol, ports: [u8; 4]) -> Self {
+        let [a, b, c, d] = ports;
+        Self {
+            source: Endpoint { address: source, port: u16::from_be_bytes([a, b]) },
+            destination: Endpoint { address: destination, port: u16::from_be_bytes([c, d]) },
+            protocol,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn reversed(self) -> Self {
+        Self { source: self.destination, destination: self.source, ..self }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn protocol_of(number: u8) -> Option<Protocol> {
+    [Protocol::Tcp, Protocol::Udp].into_iter().find(|&protocol| protocol as u8 == number)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Segment<A> {
+    pub(crate) tuple: Tuple<A>,
+    /// 0 for UDP.
+    pub(crate) flags: u8,
+    /// Where the TCP or UDP header starts; 0 in a later fragment, which has none.
+    transport_at: u16,
+    /// Of the IP packet, without the frame's padding.
+    len: u32,
+}
+
+impl<A: Family> Segment<A> {
+    /// Parses a sound, whole TCP or UDP packet with no IP options or extension headers.
+    #[inline(always)]
+    pub(crate) fn plain(packet: &[u8]) -> Option<Self> {
+        let header = packet.get(..A::HEADER_LEN)?;
+        let first = *header.first()?;
+        let (plain, len, protocol) = if A::IS_V6 {
+            (first >> 4 == 6, usize::from(read_u16(header, 4)?) + A::HEADER_LEN, *header.get(6)?)
+        } else {
+            let whole = read_u16(header, 6)? & 0x3fff == 0;
+            (first == 0x45 && whole, read_u16(header, 2)?.into(), *header.get(9)?)
+        };
+        let packet = packet.get(..len).filter(|_| plain)?;
+        Self::with_transport(packet, protocol_of(protocol)?, A::HEADER_LEN, true)
+    }
+
+    /// Parses any TCP or UDP packet that starts its datagram.
+    pub(crate) fn after(ip: &Ip<A>, packet: &[u8]) -> Option<Self> {
+        let (packet, protocol) = (packet.get(..ip.len)?, protocol_of(ip.protocol)?);
+        Self::with_transport(packet, protocol, ip.payload_at, ip.fragment.is_none())
+    }
+
+    /// A packet known only by its tuple: a later fragment, or the quote in an ICMP error.
+    pub(crate) fn of_tuple(tuple: Tuple<A>, ip: &Ip<A>) -> Option<Self> {
+        let transport_at = if ip.starts_datagram() { ip.payload_at.try_into().ok()? } else { 0 };
+        Some(Self { tuple, flags: 0, transport_at, len: ip.len.try_into().ok()? })
+    }
+
+    #[inline(always)]
+    fn with_transport(packet: &[u8], protocol: Protocol, at: usize, whole: bool) -> Option<Self> {
+        let transport = packet.get(at..)?;
+        let &[a, b, c, d, udp_high, udp_low, _, _] = transport.first_chunk::<UDP_LEN>()?;
+        let flags = match protocol {
+            Protocol::Tcp => {
+                let header = transport.first_chunk::<20>()?;
+                let header_len = usize::from(header[12] >> 4) * 4;
+                (20..=transport.len()).contains(&header_len).then_some(header[13])?
+            }
+            Protocol::Udp => {
+                let len = usize::from(u16::from_be_bytes([udp_high, udp_low]));
+                (len >= UDP_LEN && (len <= transport.len() || !whole)).then_some(0)?
+            }
+        };
+        let source = A::read(packet, A::SOURCE_AT)?;
+        let destination = A::read(packet, A::SOURCE_AT + A::LEN)?;
+        Some(Self {
+            tuple: Tuple::new(source, destination, protocol, [a, b, c, d]),
+            flags,
+            transport_at: at.try_into().ok()?,
+            len: packet.len().try_into().ok()?,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn transport_at(&self) -> Option<usize> {
+        (self.transport_at != 0).then_some(self.transport_at.into())
+    }
+
+    /// Where the TCP header starts, if this packet has one.
+    #[inline(always)]
+    pub(crate) fn tcp_at(&self) -> Option<usize> {
+        self.transport_at().filter(|_| self.tuple.protocol == Protocol::Tcp)
+    }
+
+    /// Whether this is a client's first packet of a TCP connection.
+    #[inline(always)]
+    pub(crate) fn opens_connection(&self) -> bool {
+        use tcp_flags::{ACK, FIN, RST, SYN};
+        self.flags & (SYN | ACK | RST | FIN) == SYN
+    }
+
+    pub(crate) fn sequence(&self, packet: &[u8]) -> Option<u32> {
+        read_u32(packet, self.tcp_at()? + 4)
+    }
+
+    #[inline(always)]
+    pub(crate) fn acknowledgement(&self, packet: &[u8]) -> Option<u32> {
+        read_u32(packet, self.tcp_at()? + 8).filter(|_| self.flags & tcp_flags::ACK != 0)
+    }
+
+    pub(crate) fn tcp_payload_len(&self, packet: &[u8]) -> Option<u32> {
+        let header_len = u32::from(packet.get(self.tcp_at()? + 12)? >> 4) * 4;
+        self.len.checked_sub(u32::from(self.transport_at) + header_len)
+    }
+}

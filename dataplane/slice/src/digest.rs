@@ -1,0 +1,54 @@
+//! A fingerprint of what a slice forwards, whatever its order, spelling or history.
+//!
+//! Every release must compute the same digest: a fleet is upgraded one chassis at a time.
+
+use std::fmt;
+
+use ipnet::IpNet;
+use sha2::{Digest as _, Sha256};
+
+use crate::{Instance, Listener, Prefix, Slice, Tunnel};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digest([u8; 32]);
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl Slice {
+    /// SHA-256 of the label, a zero byte and the sorted SHA-256 of each instance's canonical JSON.
+    pub fn digest(&self) -> Digest {
+        let mut instances: Vec<_> = self.instances.iter().map(digest_instance).collect();
+        instances.sort_unstable();
+        let hash = Sha256::new().chain_update(&self.label).chain_update([0]);
+        Digest(hash.chain_update(instances.as_flattened()).finalize().into())
+    }
+}
+
+fn digest_instance(instance: &Instance) -> [u8; 32] {
+    let mut instance = instance.clone();
+    instance.addresses.sort_unstable();
+    instance.listeners.sort_unstable_by_key(|listener| (listener.protocol, listener.port));
+    instance.listeners.iter_mut().for_each(canonicalize);
+    Sha256::digest(serde_json::to_vec(&instance).expect("an instance is plain data")).into()
+}
+
+/// Sorts the lists, and unsets whatever spells out a default.
+fn canonicalize(listener: &mut Listener) {
+    for backend in &mut listener.backends {
+        backend.port.take_if(|port| *port == listener.port);
+    }
+    listener.backends.sort_unstable();
+    if let Some(sources) = &mut listener.allowed_sources {
+        let nets = sources.iter().map(|prefix| prefix.0).collect();
+        *sources = IpNet::aggregate(&nets).into_iter().map(Prefix).collect();
+    }
+    let default_timeout = listener.protocol.default_idle_timeout_seconds();
+    listener.idle_timeout_seconds.take_if(|seconds| *seconds == default_timeout);
+    listener.tunnel.port.take_if(|port| Some(*port) == listener.forwarding.default_udp_port());
+    listener.tunnel.vni.take_if(|vni| *vni == Tunnel::DEFAULT_VNI);
+    listener.tunnel.mac.take_if(|mac| *mac == Tunnel::DEFAULT_MAC);
+}

@@ -1,0 +1,243 @@
+//! The slice as it is written, on disk and in the API.
+//!
+//! Fields at their default are left out when written. The digest relies on that: a release that
+//! adds a field leaves the digests of existing slices alone.
+
+use std::net::IpAddr;
+
+use macaddr::MacAddr6;
+use serde::{Deserialize, Serialize};
+use serde_with::{DisplayFromStr, serde_as};
+
+use crate::Prefix;
+
+pub(crate) const VERSION: u32 = 1;
+const TABLE_SIZE: u32 = 16_381;
+
+const fn constant<const N: u32>() -> u32 {
+    N
+}
+
+fn equals<const N: u32>(value: &u32) -> bool {
+    *value == N
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Slice {
+    #[serde(default = "constant::<VERSION>")]
+    pub version: u32,
+    pub label: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owner: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generation: u64,
+    // Required, so that a file cut short after its first line doesn't read as an empty slice.
+    #[serde(deserialize_with = "written_out")]
+    pub instances: Vec<Instance>,
+}
+
+/// YAML reads `key:` with nothing after it as an empty list; emptying a list takes `[]` here.
+fn written_out<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Deserialize<'de>,
+{
+    Option::deserialize(deserializer)?
+        .ok_or_else(|| serde::de::Error::custom("has no value; write [] for an empty list"))
+}
+
+impl Slice {
+    pub fn empty(label: impl Into<String>) -> Self {
+        Self {
+            version: VERSION,
+            label: label.into(),
+            owner: None,
+            generation: 0,
+            instances: vec![],
+        }
+    }
+
+    /// Each listener once for each address of its instance.
+    pub fn listeners(&self) -> impl Iterator<Item = (&Instance, IpAddr, &Listener)> {
+        self.instances.iter().flat_map(|instance| {
+            instance.addresses.iter().flat_map(move |&vip| {
+                instance.listeners.iter().map(move |listener| (instance, vip, listener))
+            })
+        })
+    }
+}
+
+/// One replica of one Gateway.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Instance {
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    #[serde(deserialize_with = "written_out")]
+    pub listeners: Vec<Listener>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Listener {
+    pub protocol: Protocol,
+    pub port: u16,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forwarding: Forwarding,
+    #[serde(deserialize_with = "written_out")]
+    pub backends: Vec<Backend>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reject_weight: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub affinity: Affinity,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "some_written_out")]
+    pub allowed_sources: Option<Vec<Prefix>>,
+    #[serde(default = "constant::<TABLE_SIZE>", skip_serializing_if = "equals::<TABLE_SIZE>")]
+    pub table_size: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idle_timeout_seconds: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_flows: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_segment_size: Option<u16>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tunnel: Tunnel,
+}
+
+/// An allow list whose entries were all commented out must not come to mean "everyone".
+fn some_written_out<'de, D>(deserializer: D) -> Result<Option<Vec<Prefix>>, D::Error>
+where
+    D: serde::Deserializer<'de>,
+{
+    Ok(Some(Option::deserialize(deserializer)?.unwrap_or_default()))
+}
+
+impl Listener {
+    /// The backends that can serve this VIP: all through a tunnel, else those of its family.
+    pub fn backends_for(&self, vip: IpAddr) -> impl Iterator<Item = &Backend> {
+        let any_family = self.forwarding.is_tunnel();
+        self.backends.iter().filter(move |b| any_family || b.address.is_ipv4() == vip.is_ipv4())
+    }
+
+    pub fn port_of(&self, backend: &Backend) -> u16 {
+        backend.port.unwrap_or(self.port)
+    }
+
+    pub fn effective_idle_timeout_seconds(&self) -> u32 {
+        self.idle_timeout_seconds.unwrap_or(self.protocol.default_idle_timeout_seconds())
+    }
+
+    /// The UDP port of the tunnel, in the modes that have one.
+    pub fn tunnel_port(&self) -> Option<u16> {
+        self.tunnel.port.or(self.forwarding.default_udp_port())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Backend {
+    pub address: IpAddr,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+    /// 0 drains the backend.
+    #[serde(default = "constant::<1>", skip_serializing_if = "equals::<1>")]
+    pub weight: u32,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Deserialize,
+    Serialize,
+    strum::Display,
+    strum::EnumString,
+)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE", ascii_case_insensitive)]
+#[repr(u8)]
+pub enum Protocol {
+    #[serde(alias = "tcp")]
+    Tcp = 6,
+    #[serde(alias = "udp")]
+    Udp = 17,
+}
+
+impl Protocol {
+    pub(crate) fn default_idle_timeout_seconds(self) -> u32 {
+        match self {
+            Self::Tcp => 900,
+            Self::Udp => 60,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Forwarding {
+    #[default]
+    #[serde(alias = "NAT")]
+    Nat,
+    #[serde(alias = "L2")]
+    L2,
+    #[serde(alias = "IPIP")]
+    Ipip,
+    #[serde(alias = "GRE")]
+    Gre,
+    #[serde(alias = "GUE")]
+    Gue,
+    #[serde(alias = "VXLAN")]
+    Vxlan,
+}
+
+impl Forwarding {
+    pub fn is_tunnel(self) -> bool {
+        !matches!(self, Self::Nat | Self::L2)
+    }
+
+    pub(crate) fn default_udp_port(self) -> Option<u16> {
+        match self {
+            Self::Gue => Some(6080),
+            Self::Vxlan => Some(4789),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Affinity {
+    #[default]
+    Flow,
+    SourceAddress,
+}
+
+#[serde_as]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tunnel {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub vni: Option<u32>,
+    /// The address of the backends' VXLAN devices.
+    #[serde_as(as = "Option<DisplayFromStr>")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mac: Option<MacAddr6>,
+}
+
+impl Tunnel {
+    pub const DEFAULT_VNI: u32 = 1;
+    pub const DEFAULT_MAC: MacAddr6 = MacAddr6::new(0x02, 0, 0, 0, 0, 0x01);
+}

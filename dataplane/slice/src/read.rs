@@ -1,0 +1,62 @@
+//! From a file or text to a valid slice.
+
+use std::{fs::File, io::Read, path::Path};
+
+use serde::Deserialize;
+
+use crate::{Invalid, ReadError, Slice, limits};
+
+/// More than the densest slice within the limits has, and a bound on what aliases may expand to.
+const MAX_EVENTS: usize = 16_000_000;
+
+/// Reads a text file of at most `limit` bytes, honouring a byte-order mark.
+pub fn read_text(path: &Path, limit: u64) -> Result<String, ReadError> {
+    let invalid =
+        |reason| ReadError::Invalid { path: path.into(), error: Invalid::new("", reason) };
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|error| ReadError::Io { path: path.into(), error })?;
+    if bytes.len() as u64 > limit {
+        return Err(invalid(format!("the file is past the limit of {} MiB", limit >> 20)));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (text, _, true) => {
+            let line = text.lines().take_while(|line| !line.contains('\u{fffd}')).count() + 1;
+            Err(invalid(format!("line {line} is not UTF-8; save the file as UTF-8")))
+        }
+    }
+}
+
+impl Slice {
+    /// Reads and validates a YAML or JSON file.
+    pub fn read(path: &Path) -> Result<Self, ReadError> {
+        let text = read_text(path, limits::SLICE_BYTES)?;
+        Self::parse(&text).map_err(|error| ReadError::Invalid { path: path.into(), error })
+    }
+
+    /// Parses and validates YAML, of which JSON is a subset.
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let options = serde_saphyr::options! {
+            with_snippet: false,
+            budget: serde_saphyr::budget! {
+                max_events: MAX_EVENTS,
+                max_nodes: MAX_EVENTS,
+                max_aliases: limits::BACKENDS,
+                max_merge_keys: limits::BACKENDS,
+                enforce_alias_anchor_ratio: false,
+            },
+        };
+        let mut track = serde_path_to_error::Track::new();
+        let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+            Self::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+        });
+        let slice = parsed.map_err(|error| {
+            let reason = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            Invalid::new(track.path().to_string().trim_matches(['.', '?']).escape_debug(), reason)
+        })?;
+        slice.validate()?;
+        Ok(slice)
+    }
+}

@@ -1,0 +1,65 @@
+//! Where a worker's pipeline puts its packets, counting each.
+
+use crossbeam_queue::ArrayQueue;
+use tenbin_forward::{
+    Buffer, DropReason, Handoff, HostKind, Millis, Origin, Outlet, PortId, Request,
+};
+
+use crate::{Link, Stats, host::ToHost, link::Packet};
+
+pub(crate) struct WorkerOutlet<'a> {
+    pub(crate) links: &'a mut [Link],
+    pub(crate) to_host: &'a mut ToHost,
+    pub(crate) requests: &'a mut rtrb::Producer<Request>,
+    pub(crate) inboxes: &'a [ArrayQueue<Handoff<Packet>>],
+    pub(crate) stats: &'a Stats,
+    pub(crate) now: Millis,
+}
+
+impl Outlet for WorkerOutlet<'_> {
+    type Buffer = Packet;
+
+    fn allocate(&mut self) -> Option<Packet> {
+        self.links.iter().find_map(|link| link.pool.allocate()).map(Packet)
+    }
+
+    #[inline(always)]
+    fn transmit(&mut self, port: PortId, packet: Packet, origin: Origin) {
+        match self.links.get_mut(usize::from(port)) {
+            Some(link) => link.send(packet, origin, self.stats),
+            None => self.discard(packet, DropReason::NoRoute),
+        }
+    }
+
+    fn pass_to_host(&mut self, port: PortId, packet: Packet, kind: HostKind) {
+        if self.to_host.pass(port, packet.data(), kind, self.now) {
+            self.stats.count_to_host(kind);
+        } else {
+            self.discard(packet, DropReason::HostLimit);
+        }
+    }
+
+    fn discard(&mut self, _packet: Packet, reason: DropReason) {
+        self.stats.count_drops(reason, 1);
+    }
+
+    fn hand_off(&mut self, worker: usize, handoff: Handoff<Packet>) {
+        let pushed = match self.inboxes.get(worker) {
+            Some(inbox) => inbox.push(handoff),
+            None => Err(handoff),
+        };
+        match pushed.map_err(Handoff::into_packet) {
+            Ok(()) => self.stats.handed_off.add(1),
+            Err(Some(packet)) => self.discard(packet, DropReason::HandOffFull),
+            Err(None) => {}
+        }
+    }
+
+    fn request(&mut self, request: Request) {
+        let _ = self.requests.push(request);
+    }
+
+    fn offload_udp6_checksum(&mut self, port: PortId, packet: &mut Packet) -> bool {
+        self.links.get(usize::from(port)).is_some_and(|link| link.offload_udp6_checksum(packet))
+    }
+}

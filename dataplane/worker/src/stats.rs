@@ -1,0 +1,58 @@
+//! What each worker counts.
+
+use strum::EnumCount;
+use tenbin_forward::{Counter, DropReason, HostKind, TableUsage};
+
+/// Over all workers, `received` is `forwarded`, `to_host` and `dropped`, plus what is `held` or
+/// on its way between two workers.
+#[derive(Debug, Default)]
+pub struct Stats {
+    pub received: Counter,
+    pub forwarded: Counter,
+    pub generated: Counter,
+    pub handed_off: Counter,
+    pub from_host: Counter,
+    pub held: Counter,
+    pub busy_nanoseconds: Counter,
+    pub tables_version: Counter,
+    pub ipv4: TableStats,
+    pub ipv6: TableStats,
+    to_host: [Counter; HostKind::COUNT],
+    dropped: [Counter; DropReason::COUNT],
+}
+
+impl Stats {
+    pub fn to_host(&self, kind: HostKind) -> u64 {
+        self.to_host.get(kind as usize).map_or(0, Counter::get)
+    }
+
+    pub fn dropped(&self, reason: DropReason) -> u64 {
+        self.dropped.get(reason as usize).map_or(0, Counter::get)
+    }
+
+    pub(crate) fn count_to_host(&self, kind: HostKind) {
+        self.to_host.get(kind as usize).inspect(|counter| counter.add(1));
+    }
+
+    pub(crate) fn count_drops(&self, reason: DropReason, count: u64) {
+        self.dropped.get(reason as usize).inspect(|counter| counter.add(count));
+    }
+}
+
+/// A copy of [`TableUsage`] that the control thread can read.
+#[derive(Debug, Default)]
+pub struct TableStats {
+    pub entries: Counter,
+    pub capacity: Counter,
+    pub evictions: Counter,
+    pub unpinned: Counter,
+}
+
+impl TableStats {
+    pub(crate) fn copy(&self, usage: TableUsage) {
+        self.entries.set(usage.entries as u64);
+        self.capacity.set(usage.capacity as u64);
+        self.evictions.set(usage.evictions);
+        self.unpinned.set(usage.unpinned);
+    }
+}

@@ -1,0 +1,165 @@
+//! The poll loop.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
+
+use arrayvec::ArrayVec;
+use dpdk::Mbuf;
+use tenbin_forward::{
+    BURST, Capacity, DropReason, Millis, Pipeline, PortId, Request, Steering, Tables, prefetch,
+    vlan,
+};
+
+use crate::{
+    Link, Shared, Stats, frames::FrameReader, host::ToHost, link::Packet, outlet::WorkerOutlet,
+};
+
+/// How many packets ahead of the parser their headers are prefetched.
+const PREFETCH_AHEAD: usize = 8;
+const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+
+/// What a worker does when it finds nothing to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Idle {
+    Poll,
+    /// Backs off, up to a millisecond, so that several workers can share a CPU.
+    Sleep,
+}
+
+/// One worker's ends of the rings.
+pub struct Seat {
+    pub(crate) index: usize,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) to_host: ToHost,
+    pub(crate) from_host: Option<FrameReader>,
+    pub(crate) requests: rtrb::Producer<Request>,
+}
+
+pub struct Worker {
+    seat: Seat,
+    links: Box<[Link]>,
+    pipeline: Pipeline<Packet>,
+    tables: Arc<Tables>,
+    maintained: Millis,
+}
+
+impl Worker {
+    /// Call this on the worker's own, pinned thread, so that its tables land on its NUMA node.
+    /// `links` has one for each port.
+    pub fn new(
+        seat: Seat,
+        links: Vec<Link>,
+        steering: Arc<Steering>,
+        capacity: Capacity,
+        seed: [u8; 32],
+    ) -> Self {
+        let pipeline = Pipeline::new(seat.index, steering, capacity, seed);
+        let tables = seat.shared.tables.load_full();
+        Self { seat, links: links.into(), pipeline, tables, maintained: Millis(u32::MAX) }
+    }
+
+    /// Polls until told to stop. All workers must count time from the same `epoch`.
+    pub fn run(mut self, epoch: Instant, idle: Idle) {
+        let shared = self.seat.shared.clone();
+        let Some(stats) = shared.stats.get(self.seat.index) else { return };
+        let (mut now, mut sleep) = (epoch.elapsed(), SHORTEST_SLEEP);
+        while !shared.stopping.load(Ordering::Relaxed) {
+            let busy = self.poll(now.into());
+            if busy {
+                sleep = SHORTEST_SLEEP;
+            } else if idle == Idle::Sleep {
+                std::thread::sleep(sleep);
+                sleep = LONGEST_SLEEP.min(sleep * 2);
+            }
+            let before = std::mem::replace(&mut now, epoch.elapsed());
+            if busy {
+                stats
+                    .busy_nanoseconds
+                    .add(now.saturating_sub(before).as_nanos().try_into().unwrap_or(0));
+            }
+        }
+    }
+
+    /// One turn: a burst from each port, from the other workers and from the kernel. Returns
+    /// whether there was any.
+    pub fn poll(&mut self, now: Millis) -> bool {
+        let Seat { index, shared, to_host, from_host, requests } = &mut self.seat;
+        let (Some(stats), Some(inbox)) = (shared.stats.get(*index), shared.inboxes.get(*index))
+        else {
+            return false;
+        };
+        if shared.version.load(Ordering::Acquire) != self.tables.version() {
+            self.tables = shared.tables.load_full();
+        }
+        let (tables, pipeline) = (&*self.tables, &mut self.pipeline);
+        let (links, inboxes) = (&mut *self.links, &*shared.inboxes);
+        let outlet = &mut WorkerOutlet { links, to_host, requests, inboxes, stats, now };
+        let mut work = 0;
+
+        // First, so that packets that waited for a neighbour leave before newer ones.
+        if self.maintained != now || stats.tables_version.get() != tables.version() {
+            self.maintained = now;
+            pipeline.maintain(tables, now, outlet);
+            let usage = pipeline.usage();
+            stats.ipv4.copy(usage.ipv4);
+            stats.ipv6.copy(usage.ipv6);
+            stats.held.set(usage.held as u64);
+            stats.tables_version.set(tables.version());
+        }
+
+        for port in 0..=PortId::MAX {
+            let Some(link) = outlet.links.get_mut(usize::from(port)) else { break };
+            let mut burst = ArrayVec::<Mbuf, BURST>::new();
+            link.queue.receive(&mut burst);
+            if !burst.is_empty() {
+                work += burst.len();
+                stats.received.add(burst.len() as u64);
+                pipeline.process(tables, now, port, arrivals(burst, link.vlan, stats), outlet);
+            }
+        }
+        for handoff in (0..BURST).map_while(|_| inbox.pop()) {
+            work += 1;
+            pipeline.accept(tables, now, handoff, outlet);
+        }
+        outlet.links.iter_mut().for_each(|link| link.flush(stats));
+
+        if let Some(ring) = from_host {
+            let mut inject = |port: PortId, parts: [&[u8]; 2]| {
+                let sent = outlet.links.get_mut(usize::from(port)).and_then(|l| l.inject(parts));
+                stats.from_host.add(sent.is_some().into());
+            };
+            work += (0..BURST).map_while(|_| ring.pop(&mut inject)).count();
+        }
+        work > 0
+    }
+}
+
+/// A burst's packets, untagged, with each one's headers on their way into the cache by the time
+/// it is taken.
+#[inline(always)]
+fn arrivals(
+    burst: ArrayVec<Mbuf, BURST>,
+    vlan: Option<u16>,
+    stats: &Stats,
+) -> impl Iterator<Item = Packet> {
+    burst.iter().take(PREFETCH_AHEAD).for_each(|packet| prefetch(packet.data().as_ptr()));
+    let mut burst = burst.into_iter();
+    std::iter::from_fn(move || {
+        loop {
+            if let Some(ahead) = burst.as_slice().get(PREFETCH_AHEAD) {
+                prefetch(ahead.data().as_ptr());
+            }
+            let mut packet = Packet(burst.next()?);
+            if packet.0.is_chained() {
+                stats.count_drops(DropReason::Chained, 1);
+            } else if vlan.is_some_and(|id| vlan::strip(&mut packet, id).is_none()) {
+                stats.count_drops(DropReason::WrongVlan, 1);
+            } else {
+                return Some(packet);
+            }
+        }
+    })
+}

@@ -1,0 +1,49 @@
+//! One receive queue and its transmit twin.
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+
+use crate::{Mbuf, port::Started};
+
+/// The only handle to a pair of queues, since DPDK does not let threads share them.
+pub struct Queue {
+    pub(crate) port: u16,
+    pub(crate) index: u16,
+    /// The device stays open while any of its queues is in use.
+    pub(crate) _started: Arc<Started>,
+}
+
+fn burst_len(len: usize) -> u16 {
+    u16::try_from(len).unwrap_or(u16::MAX)
+}
+
+impl Queue {
+    /// Appends what has arrived, as far as there is room.
+    #[inline]
+    pub fn receive<const N: usize>(&mut self, burst: &mut ArrayVec<Mbuf, N>) {
+        let (len, room) = (burst.len(), burst_len(burst.remaining_capacity()));
+        // SAFETY: the queue is started and ours alone. The driver writes at most `room` owned,
+        // non-null pointers into the spare capacity, and `Mbuf` is such a pointer.
+        unsafe {
+            let spare = burst.as_mut_ptr().add(len).cast();
+            let received = dpdk_sys::tenbin_receive(self.port, self.index, spare, room);
+            burst.set_len(len + usize::from(received));
+        }
+    }
+
+    /// Offers the packets once. Those that the device did not take stay in `burst`, in order.
+    #[inline]
+    pub fn transmit<const N: usize>(&mut self, burst: &mut ArrayVec<Mbuf, N>) {
+        let (len, packets) = (burst.len(), burst.as_mut_ptr());
+        // SAFETY: the queue is started and ours alone. The driver owns the prefix that it took,
+        // so those handles are overwritten without being dropped.
+        unsafe {
+            let sent =
+                dpdk_sys::tenbin_transmit(self.port, self.index, packets.cast(), burst_len(len));
+            let sent = usize::from(sent).min(len);
+            packets.copy_from(packets.add(sent), len - sent);
+            burst.set_len(len - sent);
+        }
+    }
+}
