@@ -1,1 +1,64 @@
+//! A network of namespaces around a real `tenbind`, for tests, the demo and the benchmark.
+//!
+//! The namespaces have no names and no route out, and every process dies with the one that
+//! started it. So nothing is left behind, however that one ends. Anything that goes wrong panics.
 
+mod backend;
+mod chassis;
+mod host;
+mod lab;
+mod metrics;
+pub mod plan;
+mod servers;
+mod undo;
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+pub use backend::{Backend, documented_setup};
+pub use chassis::{Chassis, Settings};
+pub use host::{Host, Process, output_of};
+pub use lab::{BIG_FILE_BYTES, Device, Lab, Options, listener, slice};
+pub use metrics::Metrics;
+pub use undo::{Folder, HugePages};
+
+/// Far longer than anything takes, so that only a real failure reaches it.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` gives something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(
+            (start.elapsed() / 8).clamp(Duration::from_micros(500), Duration::from_millis(50)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// One of the workspace's programs, from the same build as the running one.
+pub fn binary(name: &str) -> PathBuf {
+    let this = std::env::current_exe().expect("the running program's path");
+    let found =
+        this.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|p| p.is_file());
+    found.unwrap_or_else(|| panic!("{name} is not built: run `cargo build --workspace`"))
+}
+
+/// A file that `scripts/setup` unpacked from a package, so as not to install its service.
+pub fn unpacked(path: &str) -> PathBuf {
+    let path =
+        PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/unpacked")).join(path);
+    assert!(path.exists(), "{} is missing: run scripts/setup", path.display());
+    path
+}

@@ -1,0 +1,149 @@
+//! A running `tenbind`, with one label that a file owns.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::{
+    Host, Metrics, Process, binary,
+    plan::{CHASSIS, GATEWAY, LAN, NAT, Net, VIPS},
+    wait_for, wait_until,
+};
+
+const METRICS: &str = "127.0.0.1:9464";
+
+/// A chassis file. Each `extra` is TOML that goes at the end of its table.
+#[derive(Clone)]
+pub struct Settings {
+    pub cpus: Vec<usize>,
+    /// Polling workers on huge pages, as in production.
+    pub full_speed: bool,
+    /// Each port's device and subnet.
+    pub ports: Vec<(String, Net)>,
+    pub flows: usize,
+    pub nat_addresses: Value,
+    pub extra_port: String,
+    pub extra_label: String,
+}
+
+impl Settings {
+    pub fn new(workers: usize, device: &str) -> Self {
+        let allowed =
+            nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0)).expect("our CPUs");
+        let cpus = (0..nix::sched::CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+        Self {
+            cpus: cpus.cycle().take(workers).collect(),
+            full_speed: false,
+            ports: vec![(device.into(), LAN)],
+            flows: 20_000,
+            nat_addresses: json!(NAT.hosts(1)),
+            extra_port: String::new(),
+            extra_label: String::new(),
+        }
+    }
+
+    /// Writes the chassis file and the slice into `folder`, and returns the former's path.
+    pub fn write(&self, folder: &Path, slice: &Value) -> PathBuf {
+        let Self { cpus, full_speed, flows, nat_addresses, extra_port, extra_label, .. } = self;
+        let idle = if *full_speed { "poll" } else { "sleep" };
+        let mut text = format!(
+            "name = 'lb01'\n\
+             [dpdk]\nworkers = {cpus:?}\nhugepages = {full_speed}\nidle = '{idle}'\n\
+             [flows]\nipv4 = {flows}\nipv6 = {flows}\n\
+             [metrics]\nlisten = '{METRICS}'\n\
+             [[labels]]\nname = 'lab'\nvip_ranges = {}\nnat_addresses = {nat_addresses}\n\
+             slice = 'slice.yaml'\n{extra_label}\n",
+            json!(VIPS.prefixed(0))
+        );
+        for (index, (device, net)) in self.ports.iter().enumerate() {
+            text += &format!(
+                "[[ports]]\ndevice = '{device}'\ninterface = 'tenbin{index}'\n\
+                 addresses = {}\ngateways = {}\n{extra_port}\n",
+                json!(net.prefixed(CHASSIS)),
+                json!(net.hosts(GATEWAY))
+            );
+        }
+        fs::write(folder.join("slice.yaml"), format!("{slice:#}\n")).expect("to write the slice");
+        let path = folder.join("tenbind.toml");
+        fs::write(&path, text).expect("to write the chassis file");
+        path
+    }
+}
+
+pub struct Chassis {
+    pub process: Process,
+    pub host: Host,
+    pub config: PathBuf,
+}
+
+impl Chassis {
+    pub fn command(host: &Host, config: &Path) -> Command {
+        let mut command = host.command(binary("tenbind"));
+        command.arg("--config").arg(config);
+        command
+    }
+
+    /// Returns once the ports have started; see [`wait_until_ready`](Self::wait_until_ready).
+    pub fn start(host: Host, config: PathBuf) -> Self {
+        let process =
+            Process::start(&mut Self::command(&host, &config), &config.with_extension("log"));
+        let mut chassis = Self { process, host, config };
+        wait_until("tenbind to start", || {
+            assert_eq!(chassis.process.exit_status(), None, "tenbind ended");
+            chassis.get("/healthz").is_some()
+        });
+        chassis
+    }
+
+    pub fn wait_until_ready(&self) {
+        wait_until("tenbind to be ready", || self.get("/readyz").is_some());
+    }
+
+    /// The body of a successful answer from the metrics listener.
+    pub fn get(&self, path: &str) -> Option<String> {
+        let mut stream = self.host.enter(|| TcpStream::connect(METRICS)).ok()?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).ok()?;
+        let (head, body) = answer.split_once("\r\n\r\n")?;
+        head.starts_with("HTTP/1.0 200").then(|| body.into())
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        Metrics(self.get("/metrics").expect("a scrape"))
+    }
+
+    /// Scrapes until the metrics are as wanted, and returns them.
+    #[track_caller]
+    pub fn metrics_when(&self, what: &str, holds: impl Fn(&Metrics) -> bool) -> Metrics {
+        wait_for(what, || Some(self.metrics()).filter(&holds))
+    }
+
+    pub fn slice_path(&self) -> PathBuf {
+        self.config.with_file_name("slice.yaml")
+    }
+
+    /// Sends SIGHUP, and returns whether the files were taken, once every worker uses them.
+    pub fn reload(&self) -> bool {
+        let before = self.metrics();
+        self.process.signal(Signal::SIGHUP);
+        let after = self.metrics_when("the reload", |now| {
+            now.total("reloads_total") > before.total("reloads_total")
+                && now.total("tables_freed_total") == now.total("table_swaps_total")
+        });
+        let applied = |metrics: &Metrics| metrics.sum("reloads_total", &[("result", "applied")]);
+        applied(&after) > applied(&before)
+    }
+
+    pub fn apply(&self, slice: &Value) {
+        fs::write(self.slice_path(), format!("{slice:#}\n")).expect("to write the slice");
+        assert!(self.reload(), "the slice was refused");
+    }
+}

@@ -1,0 +1,45 @@
+//! One scrape of a chassis.
+
+pub struct Metrics(pub String);
+
+impl Metrics {
+    /// The sum of the series of `tenbin_{name}` that have all these labels. Panics if none has.
+    #[track_caller]
+    pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> u64 {
+        let values = self.values(name, labels);
+        assert!(!values.is_empty(), "no series {name} {labels:?}");
+        values.iter().sum()
+    }
+
+    /// Whole-numbered samples, in the order of the scrape.
+    pub fn values(&self, name: &str, labels: &[(&str, &str)]) -> Vec<u64> {
+        let samples = self.0.lines().filter_map(|line| {
+            let (series, value) =
+                line.strip_prefix("tenbin_")?.strip_prefix(name)?.rsplit_once(' ')?;
+            let has = |(label, wanted): &(&str, &str)| {
+                ['{', ',']
+                    .iter()
+                    .any(|before| series.contains(&format!("{before}{label}=\"{wanted}\"")))
+            };
+            ((series.is_empty() || series.starts_with('{')) && labels.iter().all(has))
+                .then_some(value)
+        });
+        samples.map(|value| value.parse().expect("a whole number")).collect()
+    }
+
+    pub fn total(&self, name: &str) -> u64 {
+        self.sum(name, &[])
+    }
+
+    pub fn dropped(&self, reason: &str) -> u64 {
+        self.sum("dropped_packets_total", &[("reason", reason)])
+    }
+
+    /// Whether every packet received has been forwarded, passed to the host or dropped.
+    pub fn balances(&self) -> bool {
+        let outcomes =
+            ["forwarded_packets_total", "to_host_packets_total", "dropped_packets_total"];
+        self.total("received_packets_total")
+            == outcomes.map(|name| self.total(name)).iter().sum::<u64>()
+    }
+}

@@ -1,0 +1,103 @@
+//! The little servers that run as threads: echoes, and decapsulation for kernels that lack it.
+
+use std::{
+    io::{Read, Write},
+    net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
+    sync::{Arc, Weak},
+    thread,
+    time::Duration,
+};
+
+use socket2::{Domain, Protocol, Socket, Type};
+
+use crate::Host;
+
+pub(crate) const ECHO_PORT: u16 = 7;
+const GUE_PORT: u16 = 6080;
+/// How often a thread looks whether its servers have been dropped.
+const WAKE: Duration = Duration::from_millis(200);
+
+/// The threads end soon after this is dropped.
+#[derive(Default)]
+pub(crate) struct Servers(Arc<()>);
+
+impl Servers {
+    fn serve<S>(
+        &self,
+        socket: impl Into<Socket>,
+        mut step: impl FnMut(&S, &mut [u8]) + Send + 'static,
+    ) where
+        S: From<Socket> + Send + 'static,
+    {
+        let socket: Socket = socket.into();
+        socket.set_read_timeout(Some(WAKE)).expect("a timeout");
+        let (socket, alive) = (S::from(socket), Arc::downgrade(&self.0));
+        thread::spawn(move || {
+            let mut buffer = vec![0; 1 << 16];
+            while Weak::strong_count(&alive) > 0 {
+                step(&socket, &mut buffer);
+            }
+        });
+    }
+
+    /// Greets each connection with one byte, then echoes.
+    pub(crate) fn tcp_echo(&self, host: &Host, greeting: u8) {
+        let listener = host.enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, ECHO_PORT)));
+        self.serve(listener.expect("the echo port"), move |listener: &TcpListener, _| {
+            let Ok((stream, _)) = listener.accept() else { return };
+            thread::spawn(move || {
+                stream.set_read_timeout(None)?;
+                (&stream).write_all(&[greeting])?;
+                std::io::copy(&mut &stream, &mut &stream)
+            });
+        });
+    }
+
+    /// Bound to one address, so that it answers from that one.
+    pub(crate) fn udp_echo(&self, host: &Host, address: IpAddr) {
+        let socket = host.enter(|| UdpSocket::bind(SocketAddr::new(address, ECHO_PORT)));
+        self.serve(socket.expect("the echo port"), |socket: &UdpSocket, buffer| {
+            if let Ok((len, client)) = socket.recv_from(buffer) {
+                let _ = socket.send_to(&buffer[..len], client);
+            }
+        });
+    }
+
+    /// Copies the inner packets of IPIP, GRE or GUE into a TUN device.
+    pub(crate) fn decapsulate(&self, host: &Host, mode: &str) {
+        let raw = |domain, protocol| Socket::new(domain, Type::RAW, Some(Protocol::from(protocol)));
+        let (protocols, header_len) =
+            if mode == "ipip" { (&[4, 41][..], 0) } else { (&[47][..], 4) };
+        let (tun, sockets) = host.enter(|| {
+            // Only IPv4's raw sockets include the outer header.
+            let sockets: Vec<_> = match mode {
+                "gue" => {
+                    vec![(UdpSocket::bind((Ipv6Addr::UNSPECIFIED, GUE_PORT)).map(Socket::from), 0)]
+                }
+                _ => protocols
+                    .iter()
+                    .flat_map(|&p| [(raw(Domain::IPV4, p), 20), (raw(Domain::IPV6, p), 0)])
+                    .collect(),
+            };
+            (tun_rs::DeviceBuilder::new().enable(true).build_sync(), sockets)
+        });
+        let tun = Arc::new(tun.expect("a TUN device"));
+        for (socket, outer_len) in sockets {
+            let (socket, tun) = (socket.expect("a tunnel socket"), tun.clone());
+            // Past the system's limit: a window's worth of packets can arrive while the thread waits.
+            nix::sys::socket::setsockopt(
+                &socket,
+                nix::sys::socket::sockopt::RcvBufForce,
+                &(16 << 20),
+            )
+            .expect("a receive buffer");
+            self.serve(socket, move |mut socket: &Socket, buffer| {
+                if let Ok(len) = socket.read(buffer)
+                    && let Some(inner) = buffer.get(outer_len + header_len..len)
+                {
+                    let _ = tun.send(inner);
+                }
+            });
+        }
+    }
+}
