@@ -48,7 +48,9 @@ fn buffers_per_port(chassis: &Chassis) -> usize {
 }
 
 pub(crate) fn memory_mib(chassis: &Chassis) -> u64 {
-    let buffer = usize::from(frame_len(chassis)) + BUFFER_OVERHEAD;
+    // A buffer never straddles two pages, which wastes much of a small one.
+    let page = if chassis.dpdk.hugepages { 1 } else { 4096 };
+    let buffer = (usize::from(frame_len(chassis)) + BUFFER_OVERHEAD).next_multiple_of(page);
     BASE_MIB + ((chassis.ports.len() * buffers_per_port(chassis) * buffer) as u64).div_ceil(1 << 20)
 }
 
@@ -75,7 +77,7 @@ fn eal_arguments(chassis: &Chassis) -> Result<Vec<String>> {
 
 pub(crate) fn start(chassis: &Chassis) -> Result<Devices> {
     let eal = Eal::start(&eal_arguments(chassis)?)
-        .context("check each port's device and its arguments against DPDK's lines above")?;
+        .context("check dpdk.eal_args and the ports' devices against DPDK's lines above")?;
     let workers = u16::try_from(chassis.dpdk.workers.len())?;
     let describe =
         |index: usize| format!("ports[{index}] ({})", chassis.ports[index].device_name());
@@ -100,8 +102,8 @@ fn fits_rss(redirection_size: u16, workers: u16) -> bool {
 
 fn claim(eal: Eal, port: &config::Port, workers: u16) -> Result<Device> {
     let device = Device::claim(eal, &port.device_name()).context(
-        "DPDK did not take the device: is its driver's package (librte-net-*) installed, and is \
-         no other process using it?",
+        "check the device's arguments against DPDK's lines above, that its driver's package \
+         (librte-net-*) is installed, and that no other process has it",
     )?;
     let Device { max_queues, max_mtu, .. } = device;
     ensure!(

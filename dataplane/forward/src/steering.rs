@@ -127,7 +127,10 @@ mod tests {
         let v6 = tuple(from, 2794, "3ffe:2501:200:3::1".parse().unwrap(), 1766);
         assert_eq!(u32::from(steering.hash(&v4)), 0x51cc_c178 & 0xffff);
         assert_eq!(u32::from(steering.hash(&v6)), 0x4020_7d3d & 0xffff);
-        assert_eq!(steering.owner(&v6), steering.redirection_table(512)[0x4020_7d3d % 512].into());
+        assert_eq!(
+            steering.owner(&v6),
+            usize::from(steering.redirection_table(512)[0x4020_7d3d % 512])
+        );
     }
 
     #[test]

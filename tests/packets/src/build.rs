@@ -129,7 +129,10 @@ pub fn too_big(router: IpAddr, offender: &[u8], mtu: u32, quoted: usize) -> Vec<
 
 pub fn arp_request(from: Ipv4Addr, wanted: Ipv4Addr) -> Vec<u8> {
     let request = [0, 1, 8, 0, 6, 4, 0, 1];
-    ethernet(0x0806, &[&request, &ROUTER_MAC, &from.octets(), &[0; 6], &wanted.octets()])
+    let mut frame =
+        ethernet(0x0806, &[&request, &ROUTER_MAC, &from.octets(), &[0; 6], &wanted.octets()]);
+    frame[..6].fill(0xff);
+    frame
 }
 
 pub fn neighbour_solicitation(from: Ipv6Addr, wanted: Ipv6Addr) -> Vec<u8> {

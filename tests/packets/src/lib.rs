@@ -21,7 +21,7 @@ pub const ACK: u8 = 0x10;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 pub const ETHERNET_LEN: usize = 14;
-/// The MAC addresses of every frame that is built here.
+/// The MAC addresses of the frames that are built here.
 pub const PORT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0xaa];
 pub const ROUTER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0xbb];
 

@@ -20,9 +20,10 @@ pub fn read(path: &Path) -> Vec<Vec<u8>> {
 
 /// One line for each frame that tshark finds malformed, or in which it finds a bad checksum.
 pub fn faults<'a>(frames: impl IntoIterator<Item = &'a [u8]>) -> String {
-    const FAULTY: &str = "_ws.malformed || _ws.expert.severity == error || ip.checksum.status == 0 \
-        || tcp.checksum.status == 0 || udp.checksum.status == 0 || icmp.checksum.status == 0 \
-        || icmpv6.checksum.status == 0";
+    // tshark sums the quote in an ICMP error as if it were the whole packet, so that is left out.
+    const FAULTY: &str = "_ws.malformed || ip.checksum.status == 0 || icmp.checksum.status == 0 \
+        || icmpv6.checksum.status == 0 || (!icmp && !icmpv6 && (tcp.checksum.status == 0 \
+        || udp.checksum.status == 0 || _ws.expert.severity == error))";
     const PREFERENCES: [&str; 6] = [
         "ip.check_checksum:TRUE",
         "tcp.check_checksum:TRUE",
@@ -61,4 +62,28 @@ fn inside_gue(frame: &[u8]) -> Option<Vec<u8>> {
     let (header, inner) =
         udp.payload().split_at_checked(4).filter(|_| udp.destination_port() == 6080)?;
     Some([&frame[..12], if header[1] == 4 { &[0x08, 0x00] } else { &[0x86, 0xdd] }, inner].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Packet, SYN, ip_frame, ping};
+
+    #[test]
+    fn tshark_finds_each_kind_of_fault() {
+        let (from, to) = ("192.0.2.1:4000".parse().unwrap(), "192.0.2.2:443".parse().unwrap());
+        let [tcp, udp] =
+            [Packet::tcp(from, to, SYN), Packet::udp(from, to)].map(|p| p.sized(60).frame());
+        let gre = ip_frame(from.ip(), to.ip(), 47, &[&[0, 0, 8, 0], &tcp[14..]].concat());
+        let gue = Packet {
+            payload: [&[0, 4, 0, 0], &tcp[14..]].concat(),
+            ..Packet::udp(from, (to.ip(), 6080).into())
+        };
+        let mut gue = gue.frame();
+        gue[40..42].fill(0);
+        let mut frames = [tcp, udp, gre, gue, ping(from.ip(), to.ip(), b"x")];
+        assert_eq!(faults(frames.iter().map(|frame| &frame[..])), "");
+        frames.iter_mut().for_each(|frame| *frame.last_mut().unwrap() ^= 1);
+        assert_eq!(faults(frames.iter().map(|frame| &frame[..])).lines().count(), frames.len());
+    }
 }

@@ -30,10 +30,12 @@ pub(crate) struct Chassis {
     pub(crate) labels: Vec<Label>,
 }
 
+#[serde_with::serde_as]
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Dpdk {
-    /// The CPU of each worker.
+    /// The CPU of each worker. In the environment, a list of one looks like a number.
+    #[serde_as(as = "serde_with::OneOrMany<_>")]
     pub(crate) workers: Vec<usize>,
     #[serde(default = "yes")]
     pub(crate) hugepages: bool,

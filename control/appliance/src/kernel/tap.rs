@@ -103,7 +103,11 @@ impl Tap {
         ] {
             let _ = std::fs::write(format!("/proc/sys/net/{family}/conf/{name}/{setting}"), value);
         }
-        let link = LinkUnspec::new_with_index(index).address(mac.into()).mtu(settings.mtu.into());
+        let mut link = LinkUnspec::new_with_index(index).mtu(settings.mtu.into());
+        // Setting it, even to the same, would flush a persistent tap's permanent neighbours.
+        if device.mac_address()? != mac {
+            link = link.address(mac.into());
+        }
         netlink.link().set(link.up().build()).execute().await?;
         for address in &settings.addresses {
             let mut request = netlink.address().add(index, address.addr(), address.prefix_len());

@@ -111,6 +111,7 @@ impl<B: Buffer> Pipeline<B> {
     /// ports, so it must be secret wherever packets are real.
     pub fn new(worker: usize, steering: Arc<Steering>, capacity: Capacity, seed: [u8; 32]) -> Self {
         let mut random = ChaCha8Rng::from_seed(seed);
+        random.set_stream(worker as u64);
         Self {
             worker,
             steering,
@@ -293,3 +294,6 @@ macro_rules! stack {
 
 stack!(Ipv4Addr, v4, NoteV4);
 stack!(Ipv6Addr, v6, NoteV6);
+
+#[cfg(test)]
+mod tests;

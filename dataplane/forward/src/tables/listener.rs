@@ -52,7 +52,7 @@ pub(crate) struct Listener {
     pub(crate) nat_addresses: Box<[IpAddr]>,
     affinity: Affinity,
     allowed_sources: Option<PrefixMap<()>>,
-    table: Arc<maglev::Table>,
+    pub(super) table: Arc<maglev::Table>,
     /// The backend behind each of the table's contenders; `None` refuses.
     contenders: Box<[Option<Handle>]>,
 }

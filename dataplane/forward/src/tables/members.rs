@@ -29,7 +29,7 @@ impl Handle {
         (slot / CHUNK, slot % CHUNK)
     }
 
-    fn next_generation(self) -> Self {
+    pub(super) fn next_generation(self) -> Self {
         Self(self.0.wrapping_add(1 << SLOT_BITS))
     }
 }

@@ -60,3 +60,6 @@ impl Tables {
         Ok(Choice { backend: SocketAddr::new(member.address, member.port), slot })
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -158,3 +158,102 @@ impl<A: Family> Segment<A> {
         self.len.checked_sub(u32::from(self.transport_at) + header_len)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, Ipv6Addr};
+
+    use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+    use proptest::{
+        collection::vec,
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
+    use tenbin_packets::{ETHERNET_LEN, Packet};
+
+    use super::*;
+
+    /// The two ends, the TCP flags, where the transport header starts, and the IP length.
+    type Reading = (SocketAddr, SocketAddr, u8, usize, usize);
+
+    fn reading<A: Family>(segment: Segment<A>) -> Reading {
+        let Tuple { source, destination, .. } = segment.tuple;
+        (
+            source.socket(),
+            destination.socket(),
+            segment.flags,
+            segment.transport_at.into(),
+            segment.len(),
+        )
+    }
+
+    /// What etherparse makes of a packet that the fast parser is meant to take.
+    fn reference(frame: &[u8]) -> Option<Reading> {
+        let packet = SlicedPacket::from_ethernet(frame).ok()?;
+        let (from, to, at, len): (std::net::IpAddr, std::net::IpAddr, _, _) = match packet.net? {
+            NetSlice::Ipv4(ip) if ip.header().ihl() == 5 && ip.extensions().is_empty() => {
+                let header = ip.header();
+                (header.source().into(), header.destination().into(), 20, header.total_len().into())
+            }
+            // etherparse reads a zero length as a jumbogram, which no Ethernet frame is.
+            NetSlice::Ipv6(ip)
+                if ip.extensions().is_empty() && ip.header().payload_length() > 0 =>
+            {
+                let header = ip.header();
+                (
+                    header.source().into(),
+                    header.destination().into(),
+                    40,
+                    40 + usize::from(header.payload_length()),
+                )
+            }
+            _ => return None,
+        };
+        let (ports, flags) = match packet.transport? {
+            TransportSlice::Tcp(tcp) => {
+                ((tcp.source_port(), tcp.destination_port()), tcp.slice()[13])
+            }
+            TransportSlice::Udp(udp) if udp.length() > 0 => {
+                ((udp.source_port(), udp.destination_port()), 0)
+            }
+            _ => return None,
+        };
+        Some(((from, ports.0).into(), (to, ports.1).into(), flags, at, len))
+    }
+
+    fn check<A: Family>(frame: &[u8]) {
+        let packet = &frame[ETHERNET_LEN..];
+        let fast = Segment::<A>::plain(packet);
+        assert_eq!(fast.map(reading), reference(frame));
+        // The general parser takes more, and reads what the fast one takes the same way.
+        let general = Ip::parse(packet).ok().and_then(|ip| Segment::after(&ip, packet));
+        assert!(fast.is_none() || fast == general);
+    }
+
+    proptest! {
+        #![proptest_config(Config {
+            cases: 20_000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        })]
+
+        #[test]
+        fn the_fast_parser_agrees_with_etherparse(
+            (v4, tcp, flags) in any::<(bool, bool, u8)>(),
+            payload in vec(any::<u8>(), 0..24),
+            edits in vec((0_usize..60, any::<u8>()), 0..3),
+            resize in prop_oneof![Just(0), -28_isize..8],
+        ) {
+            let ends = if v4 { ["203.0.113.5:4000", "192.0.2.1:80"] } else { ["[2001:db8::5]:4000", "[2001:db8::1]:80"] };
+            let [from, to] = ends.map(|end| end.parse().unwrap());
+            let packet = if tcp { Packet::tcp(from, to, flags) } else { Packet::udp(from, to) };
+            let mut frame = Packet { payload, ..packet }.frame();
+            for (at, byte) in edits {
+                frame.get_mut(ETHERNET_LEN + at).into_iter().for_each(|old| *old = byte);
+            }
+            frame.resize(frame.len().saturating_add_signed(resize), 0xab);
+            if v4 { check::<Ipv4Addr>(&frame) } else { check::<Ipv6Addr>(&frame) }
+        }
+    }
+}

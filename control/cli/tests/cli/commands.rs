@@ -1,0 +1,92 @@
+//! `check` and `explain`, and what all commands share.
+
+use std::{fs, time::Duration};
+
+use serde_json::json;
+use tenbin_packets::{Packet, SYN, Seen, pcap};
+
+use crate::{Desk, SLICE};
+
+#[test]
+fn check_lists_the_listeners_or_names_the_mistake() {
+    let desk = Desk::new();
+    let valid = desk.tenbin(&["check", SLICE]);
+    assert_eq!(valid.status, 0);
+    assert!(valid.stdout.contains("TCP [2001:db8::10]:443") && valid.stdout.contains("Digest: "));
+
+    let text = fs::read_to_string(SLICE).unwrap();
+    desk.write("wrong.yaml", text.replace("weight", "wait"));
+    desk.tenbin(&["check", "wrong.yaml"])
+        .assert_fails(1, "wrong.yaml: instances[0].listeners[0].backends[1]");
+    desk.tenbin(&["check", "absent.yaml"]).assert_fails(1, "absent.yaml: No such file");
+    desk.tenbin(&["check"]).assert_fails(2, "Usage");
+
+    desk.write("odd.yaml", text.replace("shop/web/0", r#""\e[2J\nx""#));
+    assert!(desk.tenbin(&["check", "odd.yaml"]).stdout.contains(r"\u{1b}[2J\nx"));
+}
+
+#[test]
+fn explain_names_the_backend_that_replay_uses() {
+    let desk = Desk::new();
+    let clients: Vec<_> = (40_000..40_012).map(|port| format!("203.0.113.5:{port}")).collect();
+    let vip = "192.0.2.10:443";
+    let frames: Vec<_> = clients
+        .iter()
+        .map(|c| Packet::tcp(c.parse().unwrap(), vip.parse().unwrap(), SYN).frame())
+        .collect();
+    pcap::write(&desk.path("in.pcap"), frames.iter().map(|frame| (Duration::ZERO, &frame[..])));
+    let table = desk
+        .tenbin(&["replay", "--slice", SLICE, "--source", "198.51.100.2", "in.pcap", "out.pcap"])
+        .stdout;
+    assert!(table.lines().any(|line| line.split_whitespace().eq(["forwarded", "12"])), "{table}");
+
+    for (client, frame) in clients.iter().zip(pcap::read(&desk.path("out.pcap"))) {
+        let outer = Seen::new(&frame).tunnel.unwrap().outer;
+        let explained =
+            desk.tenbin(&["explain", "--slice", SLICE, "tcp", client, vip, "--json"]).json();
+        assert_eq!(explained["backend"], json!({"address": outer.to, "port": 443}));
+        assert_eq!(outer.from.to_string(), "198.51.100.2");
+    }
+}
+
+#[test]
+fn explain_says_why_there_is_no_backend() {
+    let desk = Desk::new();
+    let explain = |slice, protocol, client, vip| {
+        desk.tenbin(&["explain", "--slice", slice, protocol, client, vip])
+    };
+    let (client, dns) = ("[2001:db8:c::5]:1", "[2001:db8::10]:53");
+    assert!(explain(SLICE, "UDP", client, dns).stdout.contains("[2001:db8:100::13]:5353 by nat"));
+    explain(SLICE, "tcp", client, dns).assert_fails(1, "has no listener on TCP [2001:db8::10]:53");
+    explain(SLICE, "udp", "203.0.113.5:1", dns).assert_fails(1, "different families");
+    explain(SLICE, "udp", "203.0.113.5", dns).assert_fails(2, "ADDRESS:PORT");
+    explain(SLICE, "sctp", client, dns).assert_fails(2, "tcp or udp");
+
+    desk.write(
+        "drained.yaml",
+        fs::read_to_string(SLICE).unwrap().replace("port: 5353", "weight: 0"),
+    );
+    assert!(explain("drained.yaml", "udp", client, dns).stdout.contains("no_backend"));
+}
+
+#[test]
+fn replay_never_writes_over_its_input() {
+    let desk = Desk::new();
+    pcap::write(&desk.path("in.pcap"), []);
+    fs::hard_link(desk.path("in.pcap"), desk.path("alias.pcap")).unwrap();
+    desk.tenbin(&["replay", "--slice", SLICE, "in.pcap", "alias.pcap"])
+        .assert_fails(1, "one of the inputs");
+    assert_eq!(fs::metadata(desk.path("in.pcap")).unwrap().len(), 24);
+}
+
+#[test]
+fn the_manual_lists_every_drop_reason() {
+    use strum::VariantArray;
+    let manual = include_str!("../../../../docs/drop-reasons.md");
+    let listed: Vec<_> =
+        manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    assert_eq!(
+        listed,
+        tenbin_forward::DropReason::VARIANTS.iter().map(|r| r.name()).collect::<Vec<_>>()
+    );
+}

@@ -1,0 +1,300 @@
+//! Real workers on a real port, stepped by hand through every reason for a drop. No buffer may
+//! leak, and no worker may allocate or free anything.
+//!
+//! DPDK starts once a process and the allocator counts every thread, so this is one test.
+
+use std::{alloc::System, net::SocketAddr, sync::Arc};
+
+use arrayvec::ArrayVec;
+use dpdk::{Device, Eal, Mbuf, Pool, Port, PortConfig, Queue};
+use serde_json::json;
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use strum::VariantArray;
+use tenbin_forward::{
+    Builder, Capacity, DropReason, HostKind, Label, Millis, Network, NextHop, Route, Steering,
+};
+use tenbin_packets::{ACK, Packet, SYN, Seen, arp_request, fragments, ping};
+use tenbin_slice::Slice;
+use tenbin_worker::{Control, Link, Worker};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const VLAN: u8 = 5;
+
+fn client(number: u32) -> SocketAddr {
+    ((0xcb00_7101 + number / 60_000).to_be_bytes(), u16::try_from(1 + number % 60_000).unwrap())
+        .into()
+}
+
+fn vip(port: u16) -> SocketAddr {
+    ([192, 0, 2, 1], port).into()
+}
+
+fn builder() -> Builder {
+    let listener = |port: u16, mode: &str, backend: &str| json!({"protocol": "UDP", "port": port, "forwarding": mode, "backends": [{"address": backend}]});
+    let mut listeners = [
+        listener(1, "gre", "10.0.0.1"),
+        listener(2, "nat", "10.0.0.1"),
+        listener(3, "l2", "10.0.0.1"),
+        listener(4, "gre", "10.1.0.1"),
+        listener(5, "gre", "2001:db8::1"),
+        listener(6, "nat", "10.0.0.1"),
+        listener(7, "gre", "10.0.0.1"),
+        listener(8, "gre", "10.0.0.1"),
+        listener(9, "gre", "10.0.0.1"),
+        listener(10, "nat", "10.0.0.2"),
+    ];
+    listeners[1]["idleTimeoutSeconds"] = 3600.into();
+    listeners[5]["maxFlows"] = 1.into();
+    listeners[6]["allowedSources"] = json!(["10.0.0.0/8"]);
+    listeners[7]["rejectWeight"] = u32::MAX.into();
+    listeners[8]["backends"] = json!([]);
+    listeners[9]["protocol"] = "TCP".into();
+    let slice = json!({"label": "a", "instances": [{"name": "a", "addresses": ["192.0.2.1"], "listeners": listeners}]});
+
+    let gateway = [198, 51, 100, 1].into();
+    let route = |prefix: &str, gateway| {
+        let next_hops = vec![NextHop { port: 0, gateway, weight: 1 }];
+        Route { prefix: prefix.parse().unwrap(), metric: 0, mtu: None, next_hops }
+    };
+    let addresses = vec![[198, 51, 100, 2].into()];
+    let mut builder = Builder::new(2);
+    builder.set_network(Network {
+        ports: vec![tenbin_forward::Port { mac: [2; 6], mtu: 1500, addresses, up: true }],
+        routes: vec![route("0.0.0.0/0", Some(gateway)), route("10.1.0.0/16", None)],
+        neighbours: [((0, gateway), [4; 6])].into(),
+        ..Network::default()
+    });
+    let (slice, nat_addresses) =
+        (Slice::parse(&slice.to_string()).unwrap().into(), vec![[192, 0, 2, 65].into()]);
+    builder
+        .set_labels(&[Label { slice, vip_ranges: vec![], nat_addresses, answers_neighbours: true }])
+        .unwrap();
+    builder
+}
+
+/// Two workers on one end of a memif, and the test on the other.
+struct Bench {
+    workers: Vec<Worker>,
+    control: Control,
+    pool: Pool,
+    far_queues: Vec<Queue>,
+    far_pool: Pool,
+    now: Millis,
+    _ports: [Port; 2],
+}
+
+impl Bench {
+    fn start(builder: &mut Builder) -> Self {
+        let socket = format!("socket=tenbin-test-{}", std::process::id());
+        let arguments = format!(
+            "--no-pci --no-huge -m 256 --no-shconf --no-telemetry --log-level=error \
+             --vdev=net_memif0,role=server,{socket} --vdev=net_memif1,role=client,{socket}"
+        );
+        let eal = Eal::start(&arguments.split(' ').map(String::from).collect::<Vec<_>>()).unwrap();
+        let start = |name, frame_len, buffers| {
+            let pool = Pool::new(eal, name, buffers, frame_len, -1).unwrap();
+            let config = PortConfig {
+                queues: 2,
+                descriptors: 1024,
+                mtu: 1500,
+                offload_udp_checksum: false,
+                rss_key: None,
+                pool,
+            };
+            let (port, queues) = Device::claim(eal, name).unwrap().start(&config).unwrap();
+            (port, queues, pool)
+        };
+        let (far_port, far_queues, far_pool) = start("net_memif0", 4096, 2048);
+        let (port, queues, pool) = start("net_memif1", 2048, 16_384);
+        tenbin_lab::wait_until("the link", || port.link_is_up() && far_port.link_is_up());
+
+        let (control, seats, _) = tenbin_worker::assemble(2, builder.build());
+        let steering = Arc::new(Steering::new(2, 2, [0; 32]));
+        let workers = seats.into_iter().zip(queues).map(|(seat, queue)| {
+            let links = vec![Link::new(queue, pool, Some(VLAN.into()), false)];
+            Worker::new(seat, links, steering.clone(), Capacity { ipv4: 50_000, ipv6: 0 }, [0; 32])
+        });
+        let workers = workers.collect();
+        Self {
+            workers,
+            control,
+            pool,
+            far_queues,
+            far_pool,
+            now: Millis(0),
+            _ports: [port, far_port],
+        }
+    }
+
+    fn offer_untagged(&mut self, frame: &[u8]) {
+        let mut packet = self.far_pool.allocate().unwrap();
+        packet.reframe(0, frame.len()).unwrap().copy_from_slice(frame);
+        let mut burst = ArrayVec::from([packet]);
+        self.far_queues[0].transmit(&mut burst);
+        assert!(burst.is_empty());
+    }
+
+    fn offer(&mut self, frame: &[u8]) {
+        self.offer_untagged(&[&frame[..12], &[0x81, 0, 0, VLAN], &frame[12..]].concat());
+    }
+
+    /// Polls the first `count` workers until they are idle.
+    fn poll(&mut self, count: usize) {
+        let region = Region::new(ALLOCATOR);
+        while self.workers[..count]
+            .iter_mut()
+            .fold(false, |busy, worker| worker.poll(self.now) | busy)
+        {}
+        assert_eq!(region.change(), Default::default(), "a worker used the allocator");
+    }
+
+    /// Takes whatever the workers have sent, and returns the last frame.
+    fn collect(&mut self) -> Option<Vec<u8>> {
+        let mut last = None;
+        for queue in &mut self.far_queues {
+            loop {
+                let mut burst = ArrayVec::<Mbuf, 64>::new();
+                queue.receive(&mut burst);
+                let Some(packet) = burst.last() else { break };
+                last = Some([&packet.data()[..12], &packet.data()[16..]].concat());
+            }
+        }
+        last
+    }
+
+    fn send(&mut self, frame: &[u8]) -> Option<Vec<u8>> {
+        self.offer(frame);
+        self.poll(2);
+        self.collect()
+    }
+
+    fn wait(&mut self, milliseconds: u32) {
+        self.now = self.now + milliseconds;
+        self.poll(2);
+    }
+
+    fn dropped(&self, reason: DropReason) -> u64 {
+        self.control.stats().map(|stats| stats.dropped(reason)).sum()
+    }
+
+    fn until(&mut self, reason: DropReason, mut step: impl FnMut(&mut Self, u32)) {
+        let reached = (0..70_000).any(|round| {
+            step(self, round);
+            self.dropped(reason) > 0
+        });
+        assert!(reached, "no {reason:?}");
+    }
+}
+
+fn drop_single_packets(bench: &mut Bench) {
+    let to = |port| Packet::udp(client(0), vip(port));
+    bench.send(&to(6).frame());
+    bench.wait(1000);
+    let mut malformed = to(1).frame();
+    malformed[14] = 0x41;
+    let mut frames = vec![
+        malformed,
+        to(1).frame()[..30].into(),
+        to(1).sized(1500).frame(),
+        to(1).sized(3000).frame(),
+        Packet { dont_fragment: false, ..to(1) }.sized(1900).frame(),
+        Packet::udp(([224, 0, 0, 1], 1).into(), vip(1)).frame(),
+        Packet::tcp(client(0), vip(10), ACK).frame(),
+        arp_request([198, 51, 100, 1].into(), [192, 0, 2, 1].into()),
+    ];
+    frames.extend([3, 4, 5, 6, 7, 8, 9, 99].map(|port| to(port).frame()));
+    frames.extend((1..20).map(|number| Packet::udp(client(number), vip(6)).frame()));
+    let large = to(2).sized(200).frame();
+    frames.extend(fragments(&large, 1, &[0..16, 0..16, 8..24]));
+    frames.extend(fragments(&large, 2, &[96..200, 0..96]));
+    frames.iter().for_each(|frame| drop(bench.send(frame)));
+    bench.offer_untagged(&to(1).frame());
+}
+
+fn exhaust_everything(bench: &mut Bench) {
+    use DropReason::*;
+    let request = ping(client(0).ip(), vip(0).ip(), b"x");
+    let large = Packet::udp(client(0), vip(1)).sized(200).frame();
+    let flow = |round| Packet::udp(client(round % 16), vip(1)).frame();
+
+    // With one buffer left for the request, there is none for the reply.
+    let mut hoard: Vec<_> = std::iter::from_fn(|| bench.pool.allocate()).collect();
+    hoard.pop();
+    bench.send(&request);
+    drop(hoard);
+
+    bench.until(AnswerLimit, |bench, _| drop(bench.send(&request)));
+    bench.until(HostLimit, |bench, _| drop(bench.send(&Packet::udp(client(0), client(1)).frame())));
+    bench.until(FragmentLimit, |bench, id| {
+        drop(bench.send(&fragments(&large, id, &[8..16, 16..24])[0]))
+    });
+    // Nobody takes what is sent, with replies and split packets among it.
+    bench.wait(1000);
+    bench.until(TransmitFull, |bench, round| {
+        let split = Packet { dont_fragment: false, ..Packet::udp(client(0), vip(1)) }.sized(1600);
+        [flow(round), request.clone(), split.frame()].iter().for_each(|frame| bench.offer(frame));
+        bench.poll(2);
+    });
+    bench.until(HandOffFull, |bench, round| {
+        bench.offer(&flow(round));
+        bench.poll(1);
+    });
+    bench.poll(2);
+    bench.collect();
+
+    bench.until(NatPortsExhausted, |bench, round| {
+        let Some(syn) = bench.send(&Packet::tcp(client(round), vip(10), SYN).frame()) else {
+            return;
+        };
+        let syn = Seen::new(&syn).ip;
+        bench.send(&Packet::tcp(syn.destination(), syn.source(), SYN | ACK).frame());
+        bench.send(&Packet::tcp(client(round), vip(10), ACK).numbers(1, 1).frame());
+    });
+    bench.until(FlowTableFull, |bench, round| {
+        assert!(round < 200, "the table never filled");
+        let batch: Vec<_> = (500 * round..500 * (round + 1))
+            .map(|n| Packet::udp(client(n), vip(2)).frame())
+            .collect();
+        for _ in 0..2 {
+            batch.iter().for_each(|frame| bench.offer(frame));
+            bench.wait(0);
+            bench.collect();
+            bench.now = bench.now + 1000;
+        }
+    });
+}
+
+#[test]
+fn nothing_leaks_and_workers_never_allocate_or_free() {
+    let mut builder = builder();
+    let mut bench = Bench::start(&mut builder);
+    // The first poll offers the far end its buffers.
+    bench.poll(2);
+    drop_single_packets(&mut bench);
+    exhaust_everything(&mut bench);
+
+    for round in 1..=1000 {
+        bench.control.publish(builder.build());
+        bench.control.reclaim();
+        assert!(!bench.control.is_settled() && bench.control.freed() == round - 1);
+        bench.send(&Packet::udp(client(0), vip(1)).frame()).unwrap();
+        assert!(bench.control.is_settled());
+    }
+
+    bench.wait(3000);
+    let unseen: Vec<_> =
+        DropReason::VARIANTS.iter().filter(|&&reason| bench.dropped(reason) == 0).collect();
+    assert!(unseen.is_empty(), "{unseen:?}");
+    let outcomes = bench.control.stats().map(|stats| {
+        let dropped = DropReason::VARIANTS.iter().map(|&reason| stats.dropped(reason));
+        let to_host = HostKind::VARIANTS.iter().map(|&kind| stats.to_host(kind));
+        stats.forwarded.get() + dropped.chain(to_host).sum::<u64>()
+    });
+    assert_eq!(
+        outcomes.sum::<u64>(),
+        bench.control.stats().map(|stats| stats.received.get()).sum::<u64>()
+    );
+    assert_eq!(bench.pool.in_use(), 0);
+}

@@ -1,0 +1,220 @@
+//! The server's end of a memif link, version 2.0: the handshake, then the two rings.
+//!
+//! `unsafe` is needed because the rings and buffers are memory that another process writes. The
+//! ring indexes pass each buffer back and forth, so only one side touches it at a time.
+
+#![allow(unsafe_code)]
+
+use std::{
+    io::IoSliceMut,
+    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+    path::Path,
+    sync::atomic::{AtomicU16, Ordering},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use memmap2::{MmapOptions, MmapRaw};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+const MESSAGE_LEN: usize = 128;
+const ACK: u8 = 1;
+const HELLO: u8 = 2;
+const INIT: u8 = 3;
+const ADD_REGION: u8 = 4;
+const ADD_RING: u8 = 5;
+const CONNECT: u8 = 6;
+const CONNECTED: u8 = 7;
+
+const FLAGS_AT: usize = 4;
+const HEAD_AT: usize = 6;
+const TAIL_AT: usize = 64;
+const DESCRIPTORS_AT: usize = 128;
+const NO_INTERRUPTS: u16 = 1;
+/// Buffers come back from the other core, so they are asked for this many packets early.
+const PREFETCH_AHEAD: u16 = 16;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Descriptor {
+    flags: u16,
+    region: u16,
+    len: u32,
+    offset: u32,
+    metadata: u32,
+}
+
+/// The client moves `head`, and the server `tail`, in both directions.
+struct Ring {
+    base: *mut u8,
+    mask: u16,
+}
+
+impl Ring {
+    fn field(&self, at: usize) -> &AtomicU16 {
+        // SAFETY: the ring lies in a live mapping, as `Link::accept` checked, and is aligned.
+        unsafe { AtomicU16::from_ptr(self.base.add(at).cast()) }
+    }
+
+    fn descriptor(&self, slot: u16) -> *mut Descriptor {
+        self.base
+            .wrapping_add(DESCRIPTORS_AT)
+            .cast::<Descriptor>()
+            .wrapping_add((slot & self.mask).into())
+    }
+
+    /// The first slot that is the server's, and how many are.
+    fn ours(&self) -> (u16, u16) {
+        let tail = self.field(TAIL_AT).load(Ordering::Relaxed);
+        (tail, self.field(HEAD_AT).load(Ordering::Acquire).wrapping_sub(tail))
+    }
+}
+
+pub(crate) struct Listener(Socket);
+
+impl Listener {
+    pub(crate) fn bind(path: &Path) -> Result<Self> {
+        let socket = Socket::new(Domain::UNIX, Type::SEQPACKET, None)?;
+        socket.bind(&SockAddr::unix(path)?)?;
+        socket.listen(1)?;
+        socket.set_read_timeout(Some(tenbin_lab::PATIENCE))?;
+        Ok(Self(socket))
+    }
+}
+
+pub(crate) struct Link {
+    to_client: Ring,
+    from_client: Ring,
+    regions: Vec<MmapRaw>,
+    _control: Socket,
+}
+
+fn send(socket: &Socket, kind: u8, body: &[u8]) -> Result<()> {
+    let mut message = [&[kind, 0], body].concat();
+    message.resize(MESSAGE_LEN, 0);
+    Ok(socket.send(&message).map(drop)?)
+}
+
+fn receive(socket: &Socket) -> Result<([u8; MESSAGE_LEN], Option<OwnedFd>)> {
+    let (mut message, mut space) = ([0; MESSAGE_LEN], nix::cmsg_space!(RawFd, nix::libc::ucred));
+    let mut parts = [IoSliceMut::new(&mut message)];
+    let received = recvmsg::<()>(
+        socket.as_raw_fd(),
+        &mut parts,
+        Some(&mut space),
+        MsgFlags::MSG_CMSG_CLOEXEC,
+    )?;
+    let file = received.cmsgs()?.find_map(|message| match message {
+        // SAFETY: the kernel has just made this descriptor for us.
+        ControlMessageOwned::ScmRights(files) => {
+            Some(unsafe { OwnedFd::from_raw_fd(*files.first()?) })
+        }
+        _ => None,
+    });
+    Ok((message, file))
+}
+
+impl Link {
+    pub(crate) fn accept(listener: &Listener) -> Result<Self> {
+        let (control, _) = listener.0.accept().context("the forwarder never connected")?;
+        // No name; versions 2.0 to 2.0; up to 256 regions; one ring each way, of up to 2^14 slots.
+        send(&control, HELLO, &[&[0; 32][..], &[0, 2, 0, 2, 255, 0, 0, 0, 0, 0, 14]].concat())?;
+        let (mut regions, mut rings) = (Vec::<MmapRaw>::new(), [None, None]);
+        loop {
+            let (message, file) = receive(&control)?;
+            let number = |at: usize, len| {
+                message[at..at + len].iter().rev().fold(0, |n, &b| n << 8 | usize::from(b))
+            };
+            match message[0] {
+                INIT => {}
+                ADD_REGION => {
+                    let file = file.context("a region without its file")?;
+                    regions.push(MmapOptions::new().len(number(4, 8)).map_raw(&file)?);
+                }
+                ADD_RING => {
+                    let region = regions.get(number(6, 2)).context("a ring outside the regions")?;
+                    let (offset, slots) = (number(8, 4), 1_usize << message[12]);
+                    let end = offset + DESCRIPTORS_AT + slots * size_of::<Descriptor>();
+                    ensure!(end <= region.len() && offset.is_multiple_of(64), "a misplaced ring");
+                    let base = region.as_mut_ptr().wrapping_add(offset);
+                    rings[number(2, 2) & 1] = Some(Ring { base, mask: (slots - 1).try_into()? });
+                }
+                CONNECT => break,
+                other => bail!("memif message {other}: {}", String::from_utf8_lossy(&message[6..])),
+            }
+            send(&control, ACK, &[])?;
+        }
+        let [Some(to_client), Some(from_client)] = rings else { bail!("a ring is missing") };
+        from_client.field(FLAGS_AT).store(NO_INTERRUPTS, Ordering::Relaxed);
+        send(&control, CONNECTED, &[])?;
+        Ok(Self { to_client, from_client, regions, _control: control })
+    }
+
+    #[inline]
+    fn buffer(&self, descriptor: Descriptor, len: usize) -> *mut u8 {
+        let (region, offset) =
+            (&self.regions[usize::from(descriptor.region)], descriptor.offset as usize);
+        assert!(offset + len <= region.len(), "a buffer outside its region");
+        region.as_mut_ptr().wrapping_add(offset)
+    }
+
+    /// Sends `batch` packets of `LEN` bytes if there is room for all, and says whether there was.
+    #[inline]
+    pub(crate) fn send<const LEN: usize>(
+        &mut self,
+        batch: u16,
+        mut next: impl FnMut() -> [u8; LEN],
+    ) -> bool {
+        let ring = &self.to_client;
+        let (first, room) = ring.ours();
+        if room < batch {
+            return false;
+        }
+        for index in 0..batch {
+            let slot = first.wrapping_add(index);
+            // SAFETY: slots from `tail` to `head`, and their buffers, are the server's.
+            unsafe {
+                if index + PREFETCH_AHEAD < room {
+                    let ahead = ring.descriptor(slot.wrapping_add(PREFETCH_AHEAD)).read();
+                    prefetch_for_writing(self.buffer(ahead, LEN));
+                }
+                let descriptor = ring.descriptor(slot);
+                self.buffer(descriptor.read(), LEN).cast::<[u8; LEN]>().write(next());
+                ((*descriptor).flags, (*descriptor).len) = (0, LEN.try_into().expect("a frame"));
+            }
+        }
+        ring.field(TAIL_AT).store(first.wrapping_add(batch), Ordering::Release);
+        true
+    }
+
+    /// Lends out every waiting packet, and says whether there was any. Looking at a packet's bytes,
+    /// unlike its length, pulls them over from the other core.
+    #[inline]
+    pub(crate) fn receive(&mut self, mut take: impl FnMut(&[u8])) -> bool {
+        let ring = &self.from_client;
+        let (first, count) = ring.ours();
+        for index in 0..count {
+            // SAFETY: slots from `tail` to `head`, and their buffers, are the server's.
+            take(unsafe {
+                let descriptor = ring.descriptor(first.wrapping_add(index)).read();
+                let len = descriptor.len as usize;
+                std::slice::from_raw_parts(self.buffer(descriptor, len), len)
+            });
+        }
+        if count > 0 {
+            ring.field(TAIL_AT).store(first.wrapping_add(count), Ordering::Release);
+        }
+        count > 0
+    }
+}
+
+#[inline]
+fn prefetch_for_writing(address: *mut u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,0 +1,143 @@
+//! A mode with its two families, and the way to run a test in all of them.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde_json::{Value, json};
+use tenbin_lab::plan::{CLIENTS, FAMILIES, Family, LAN, NAT, VIP, VIPS};
+use tenbin_packets::{Packet, Seen, pcap};
+
+use crate::rig::Rig;
+
+pub(crate) const PORT: u16 = 443;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Case {
+    pub(crate) mode: &'static str,
+    /// Of the client and the VIP.
+    pub(crate) inner: Family,
+    /// Of the backends.
+    pub(crate) outer: Family,
+}
+
+impl Case {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        let families = FAMILIES.into_iter().flat_map(|inner| FAMILIES.map(|outer| (inner, outer)));
+        families
+            .flat_map(|(inner, outer)| {
+                ["nat", "l2", "ipip", "gre", "gue", "vxlan"].map(|mode| Self { mode, inner, outer })
+            })
+            .filter(|case| case.is_tunnel() || case.inner == case.outer)
+    }
+
+    pub(crate) fn any(self) -> bool {
+        true
+    }
+
+    pub(crate) fn is_nat(self) -> bool {
+        self.mode == "nat"
+    }
+
+    pub(crate) fn is_direct(self) -> bool {
+        !self.is_nat()
+    }
+
+    pub(crate) fn is_tunnel(self) -> bool {
+        !matches!(self.mode, "nat" | "l2")
+    }
+
+    pub(crate) fn is_v4(self) -> bool {
+        self.inner == Family::V4
+    }
+
+    /// For tests of many packets, where the tunnel's format plays no part.
+    pub(crate) fn is_typical(self) -> bool {
+        matches!(self.mode, "nat" | "gre") && self.inner == self.outer
+    }
+
+    pub(crate) fn overhead(self) -> usize {
+        let outer = if self.outer == Family::V4 { 20 } else { 40 };
+        match self.mode {
+            "ipip" => outer,
+            "gre" => outer + 4,
+            "gue" => outer + 12,
+            "vxlan" => outer + 30,
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn vip(self) -> SocketAddr {
+        SocketAddr::new(VIPS.host(self.inner, VIP), PORT)
+    }
+
+    pub(crate) fn nat_address(self) -> IpAddr {
+        NAT.host(self.inner, 1)
+    }
+
+    /// A different address and port for each number.
+    pub(crate) fn client(self, number: u32) -> SocketAddr {
+        let (host, port) = (1 + number % 100, 10_000 + number / 100);
+        SocketAddr::new(
+            CLIENTS.host(self.inner, host.try_into().unwrap()),
+            port.try_into().unwrap(),
+        )
+    }
+
+    pub(crate) fn backend(self, number: u8) -> IpAddr {
+        LAN.host(self.outer, number)
+    }
+
+    pub(crate) fn tcp(self, client: u32, flags: u8) -> Packet {
+        Packet::tcp(self.client(client), self.vip(), flags)
+    }
+
+    pub(crate) fn udp(self, client: u32) -> Packet {
+        Packet::udp(self.client(client), self.vip())
+    }
+
+    /// A TCP and a UDP listener with these backends and weights, and whatever `options` adds.
+    pub(crate) fn listeners(self, backends: &[(u8, u32)], options: &Value) -> Vec<Value> {
+        let backends: Vec<_> = backends
+            .iter()
+            .map(|&(n, weight)| json!({"address": self.backend(n), "weight": weight}))
+            .collect();
+        let listener = |protocol| {
+            let mut listener = json!({"protocol": protocol, "port": PORT, "forwarding": self.mode, "backends": backends});
+            listener.as_object_mut().unwrap().extend(
+                options.as_object().into_iter().flatten().map(|(k, v)| (k.clone(), v.clone())),
+            );
+            listener
+        };
+        ["TCP", "UDP"].map(listener).into()
+    }
+
+    /// Checks that a packet is on its way to a backend in this mode, and returns which.
+    #[track_caller]
+    pub(crate) fn backend_of(self, seen: &Seen) -> u8 {
+        let [2, 1, .., number] = seen.next_hop() else { panic!("not for a backend: {seen:?}") };
+        assert_eq!(
+            seen.tunnel.as_ref().map(|tunnel| tunnel.mode),
+            self.is_tunnel().then_some(self.mode)
+        );
+        if self.mode != "l2" {
+            assert_eq!(seen.addressee(), self.backend(number));
+        }
+        number
+    }
+}
+
+pub(crate) const FOUR_BACKENDS: [(u8, u32); 4] = [(11, 1), (12, 1), (13, 1), (14, 1)];
+
+/// Runs a test in each case that `applies`: with one worker, and with three whose packets arrive
+/// on each queue in turn. Then tshark checks all that was sent.
+pub(crate) fn each(applies: fn(Case) -> bool, test: impl Fn(Case, &mut Rig)) {
+    let mut sent = vec![];
+    for case in Case::all().filter(|&case| applies(case)) {
+        for workers in [1, 3] {
+            eprintln!("{case:?} with {workers} worker(s)");
+            let mut rig = Rig::new(workers, case);
+            test(case, &mut rig);
+            sent.extend(rig.finish());
+        }
+    }
+    assert_eq!(pcap::faults(sent.iter().map(|frame| &frame[..])), "");
+}

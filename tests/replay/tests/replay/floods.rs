@@ -1,0 +1,116 @@
+//! Full flow tables, and `maxFlows`.
+
+use serde_json::json;
+use tenbin_forward::DropReason;
+use tenbin_packets::{ACK, Packet, SYN};
+
+use crate::{
+    case::{Case, FOUR_BACKENDS, each},
+    rig::{BACKEND_ISN, CLIENT_ISN, Connection, Rig},
+};
+
+/// Forged handshakes: the sender never sees the SYN-ACK, so it must guess what to acknowledge.
+fn flood(case: Case, rig: &mut Rig, clients: std::ops::Range<u32>) {
+    for client in clients {
+        let syn = rig.forward(&case.tcp(client, SYN)).ip;
+        if case.is_nat() {
+            rig.forward(
+                &Packet::tcp(syn.destination(), syn.source(), SYN | ACK).numbers(BACKEND_ISN, 1),
+            );
+        }
+        rig.forward(&case.tcp(client, ACK).numbers(1, 12_345));
+    }
+}
+
+#[test]
+fn t9_a_flood_evicts_no_proven_flow_and_keeps_nobody_out() {
+    each(Case::any, |case, rig| {
+        rig.resize(300);
+        rig.set_backends(&[(11, 1)]);
+        let proven: Vec<_> = (0..50).map(|client| rig.connect(client)).collect();
+        rig.prove(&proven);
+        rig.set_backends(&[(11, 0), (12, 1)]);
+
+        flood(case, rig, 1000..6000);
+        assert_eq!(rig.entries() / 100, 560 * rig.workers() / 100, "the table is not full");
+        proven.iter().for_each(|connection| rig.assert_alive(connection));
+
+        // A real client, with more of the flood during its handshake.
+        let syn = rig.forward(&case.tcp(99, SYN).numbers(CLIENT_ISN, 0)).ip;
+        let new = Connection { client: 99, backend: 12, reply: (syn.destination(), syn.source()) };
+        flood(case, rig, 6000..6020);
+        if case.is_nat() {
+            rig.forward(&new.backend_packet(SYN | ACK).numbers(BACKEND_ISN, CLIENT_ISN + 1));
+        }
+        rig.assert_alive(&new);
+        rig.prove(&[new]);
+        rig.set_backends(&[(11, 0), (12, 0), (13, 1)]);
+        flood(case, rig, 7000..10_000);
+        rig.assert_alive(&new);
+        assert!(rig.flows() > 51);
+    });
+}
+
+#[test]
+fn t9_a_table_full_of_proven_flows_leaves_direct_return_the_hash_and_refuses_nat() {
+    each(Case::any, |case, rig| {
+        rig.resize(1);
+        rig.set_options(&json!({"idleTimeoutSeconds": 3600}));
+        for client in 0..400 {
+            rig.send(&case.udp(client).frame());
+            rig.wait(1000);
+            rig.send(&case.udp(client).frame());
+        }
+        let full = rig.entries();
+        assert_eq!(full, 56 * rig.workers());
+        if case.is_nat() {
+            assert_eq!(rig.refuse(&case.tcp(999, SYN).frame(), DropReason::FlowTableFull), None);
+        } else {
+            rig.connect(999);
+        }
+        assert_eq!((rig.entries(), rig.flows() > 0), (full, true));
+    });
+}
+
+#[test]
+fn max_flows_caps_one_listener_and_not_the_others() {
+    each(Case::is_typical, |case, rig| {
+        let limited = |backends: &[(u8, u32)]| {
+            let [capped, free] =
+                [json!({"maxFlows": 30}), json!({})].map(|o| case.listeners(backends, &o));
+            [capped[0].clone(), free[1].clone()]
+        };
+        rig.set_listeners(limited(&FOUR_BACKENDS));
+
+        // At the limit, unproven flows give way to a real client.
+        flood(case, rig, 1000..1300);
+        assert_eq!(rig.flows(), 30);
+        let mut open: Vec<_> = (0..5).map(|client| rig.connect(client)).collect();
+        rig.prove(&open);
+        flood(case, rig, 2000..2300);
+        assert_eq!(rig.flows(), 30);
+        open.iter().for_each(|connection| rig.assert_alive(connection));
+
+        // Proven ones don't.
+        rig.wait(850_000);
+        rig.prove(&open);
+        rig.wait(200_000);
+        open.extend((5..30).map(|client| rig.connect(client)));
+        rig.prove(&open);
+        if case.is_nat() {
+            rig.refuse(&case.tcp(77, SYN).frame(), DropReason::MaxFlows);
+        } else {
+            rig.connect(77);
+        }
+        (0..100).for_each(|client| drop(rig.forward(&case.udp(client))));
+        assert_eq!(rig.flows(), 130);
+
+        // The flows of a removed backend no longer count.
+        rig.set_listeners(limited(&[(20, 1)]));
+        rig.wait(1000);
+        for client in 100..130 {
+            rig.connect(client);
+        }
+        assert_eq!(rig.flows(), 30);
+    });
+}

@@ -1,0 +1,16 @@
+//! Packets in, packets out, in every mode and family.
+
+mod answers;
+mod case;
+mod floods;
+mod fragments;
+mod headers;
+mod icmp;
+mod lifetimes;
+mod listeners;
+mod mtu;
+mod nat;
+mod properties;
+mod rig;
+mod routes;
+mod swaps;
