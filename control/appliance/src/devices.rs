@@ -87,7 +87,7 @@ pub(crate) fn start(chassis: &Chassis) -> Result<Devices> {
 
     let sizes = devices.iter().map(|device| device.redirection_size);
     let buckets = sizes.filter(|&size| fits_rss(size, workers)).fold(MAX_RSS_BUCKETS, u16::min);
-    let steering = Arc::new(Steering::new(workers, buckets, rand::random()));
+    let steering = Arc::new(Steering::new(workers.try_into()?, buckets, rand::random()));
     let links = (0..workers).map(|_| vec![]).collect();
     let mut started = Devices { eal, steering, ports: vec![], links };
     for (index, device) in devices.into_iter().enumerate() {

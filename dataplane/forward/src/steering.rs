@@ -17,7 +17,7 @@ const INPUT_LEN: usize = 36;
 const PORT_OFFSETS: [usize; 4] = [8, 10, 32, 34];
 
 pub struct Steering {
-    workers: u16,
+    workers: u8,
     buckets: u16,
     key: [u8; KEY_LEN],
     /// For each input byte and value, its share of the hash's low 16 bits.
@@ -26,7 +26,7 @@ pub struct Steering {
 
 impl Steering {
     /// `buckets` is a power of two, no larger than any port's redirection table.
-    pub fn new(workers: u16, buckets: u16, seed: [u8; 32]) -> Self {
+    pub fn new(workers: u8, buckets: u16, seed: [u8; 32]) -> Self {
         let mut random = ChaCha8Rng::from_seed(seed);
         loop {
             let mut key = [0; KEY_LEN];
@@ -39,7 +39,7 @@ impl Steering {
         }
     }
 
-    fn with_key(workers: u16, buckets: u16, key: [u8; KEY_LEN]) -> Self {
+    fn with_key(workers: u8, buckets: u16, key: [u8; KEY_LEN]) -> Self {
         let mut terms = Box::new([[0; 256]; INPUT_LEN]);
         for (row, window) in terms.iter_mut().zip(key.windows(5)) {
             let window = window.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
@@ -70,16 +70,16 @@ impl Steering {
 
     /// The queue for each entry of a port's redirection table.
     pub fn redirection_table(&self, size: u16) -> Vec<u16> {
-        (0..size).map(|hash| self.worker_for(hash)).collect()
+        (0..size).map(|hash| self.worker_for(hash).into()).collect()
     }
 
     #[inline]
-    pub(crate) fn owner<A: Family>(&self, tuple: &Tuple<A>) -> usize {
-        if self.workers == 1 { 0 } else { self.worker_for(self.hash(tuple)).into() }
+    pub(crate) fn owner<A: Family>(&self, tuple: &Tuple<A>) -> u8 {
+        if self.workers == 1 { 0 } else { self.worker_for(self.hash(tuple)) }
     }
 
-    fn worker_for(&self, hash: u16) -> u16 {
-        (hash & (self.buckets - 1)) % self.workers
+    fn worker_for(&self, hash: u16) -> u8 {
+        ((hash & (self.buckets - 1)) % u16::from(self.workers)).to_le_bytes()[0]
     }
 
     fn hash<A: Family>(&self, Tuple { source, destination, .. }: &Tuple<A>) -> u16 {
@@ -128,8 +128,8 @@ mod tests {
         assert_eq!(u32::from(steering.hash(&v4)), 0x51cc_c178 & 0xffff);
         assert_eq!(u32::from(steering.hash(&v6)), 0x4020_7d3d & 0xffff);
         assert_eq!(
-            steering.owner(&v6),
-            usize::from(steering.redirection_table(512)[0x4020_7d3d % 512])
+            u16::from(steering.owner(&v6)),
+            steering.redirection_table(512)[0x4020_7d3d % 512]
         );
     }
 

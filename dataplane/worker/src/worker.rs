@@ -137,6 +137,13 @@ impl Worker {
     }
 }
 
+/// The frame's first cache line, and the one in front, where a tunnel's headers go.
+#[inline(always)]
+fn prefetch_headers(packet: &Mbuf) {
+    prefetch(packet.data().as_ptr());
+    prefetch(packet.data().as_ptr().wrapping_sub(1));
+}
+
 /// A burst's packets, untagged, with each one's headers on their way into the cache by the time
 /// it is taken.
 #[inline(always)]
@@ -145,12 +152,12 @@ fn arrivals(
     vlan: Option<u16>,
     stats: &Stats,
 ) -> impl Iterator<Item = Packet> {
-    burst.iter().take(PREFETCH_AHEAD).for_each(|packet| prefetch(packet.data().as_ptr()));
+    burst.iter().take(PREFETCH_AHEAD).for_each(prefetch_headers);
     let mut burst = burst.into_iter();
     std::iter::from_fn(move || {
         loop {
             if let Some(ahead) = burst.as_slice().get(PREFETCH_AHEAD) {
-                prefetch(ahead.data().as_ptr());
+                prefetch_headers(ahead);
             }
             let mut packet = Packet(burst.next()?);
             if packet.0.is_chained() {

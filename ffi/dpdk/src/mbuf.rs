@@ -89,15 +89,16 @@ impl Mbuf {
 
     /// Moves the packet's start `shift` bytes on, or back if negative, and gives it `len` bytes.
     /// Returns `None`, with nothing changed, if that would leave the buffer.
-    #[inline]
+    #[inline(always)]
     pub fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]> {
         // SAFETY: the handle owns a live buffer and is borrowed exclusively.
         let header = unsafe { self.0.as_mut() };
-        let offset = u16::try_from(usize::from(header.data_off).checked_add_signed(shift)?).ok()?;
-        let len = u16::try_from(len).ok()?;
-        if u32::from(offset) + u32::from(len) > u32::from(header.buf_len) {
+        let offset = usize::from(header.data_off).wrapping_add_signed(shift);
+        if len > usize::from(header.buf_len).checked_sub(offset)? {
             return None;
         }
+        #[expect(clippy::cast_possible_truncation, reason = "both are at most `buf_len`")]
+        let (offset, len) = (offset as u16, len as u16);
         header.data_off = offset;
         header.data_len = len;
         header.pkt_len = len.into();

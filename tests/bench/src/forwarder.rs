@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use tenbin_lab::{
     Chassis, Folder, Host, Process, Settings, listener,
-    plan::{Family::V4, GATEWAY, LAN, RACK},
+    plan::{Family::V4, RACK},
     slice,
 };
 use tenbin_packets::{ETHERNET_LEN, PORT_MAC, ROUTER_MAC, Seen};
@@ -52,29 +52,19 @@ fn port() -> Result<(Folder, Listener, String)> {
 impl Forwarder {
     /// As shipped: polling, on huge pages, with its counters and a flow table of the default size.
     pub(crate) fn tenbind(cpus: Cpus) -> Result<Self> {
-        let ((folder, socket, device), host) = (port()?, Host::default());
-        host.sh("ip tuntap add tenbin0 mode tap multi_queue; ip link set tenbin0 address 02:00:00:00:00:aa");
+        let (folder, socket, device) = port()?;
+        let host = Chassis::host_with_known_gateways("02:00:00:00:00:aa");
         let mut udp = listener("UDP", PORT, "gre", BACKENDS.map(|number| RACK.host(V4, number)));
         udp["idleTimeoutSeconds"] = 3600.into();
         let settings = Settings {
             cpus: vec![cpus.forwarder],
-            full_speed: true,
+            huge_pages: true,
+            idle: "poll",
             flows: 2_000_000,
             ..Settings::new(1, &device)
         };
         let chassis = Chassis::start(host, settings.write(folder.path(), &slice([udp])));
         let link = Link::accept(&socket).with_context(|| chassis.process.log())?;
-
-        // The sink answers no ARP. A tap forgets its neighbours while its link is down.
-        tenbin_lab::wait_until("the link", || {
-            chassis.host.sh("ip link show tenbin0").contains("LOWER_UP")
-        });
-        for gateway in LAN.hosts(GATEWAY) {
-            chassis.host.sh(&format!(
-                "ip neighbour replace {gateway} lladdr 02:00:00:00:00:bb dev tenbin0 nud permanent"
-            ));
-        }
-        chassis.metrics_when("the gateway", |metrics| metrics.total("neighbours_unresolved") == 0);
         let Chassis { process, host, .. } = chassis;
         Ok(Self::frozen(link, Work::Gre, process, (host, folder)))
     }

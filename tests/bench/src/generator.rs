@@ -23,8 +23,9 @@ pub(crate) struct Window {
 /// Sends each flow's packet in turn until the flows are established, which takes over a second.
 pub(crate) fn establish(forwarder: &mut Forwarder, flows: u64) {
     let mut next = (0..flows).cycle();
-    forwarder
+    let window = forwarder
         .running(|forwarder| run(forwarder, Duration::from_secs(2), || next.next().unwrap_or(0)));
+    assert!(window.mpps * 1e6 > flows as f64, "only {:.1} Mpps came back", window.mpps);
 }
 
 /// Measures with the flows in random order.

@@ -21,12 +21,14 @@ use crate::{forwarder::Forwarder, report::Round};
 
 const HUGE_PAGES_MIB: u64 = 512;
 const WINDOW: Duration = Duration::from_millis(250);
-const MOST_FLOWS: u64 = 1_000_000;
-const TESTPMD: usize = 0;
-const TENBIND: usize = 1;
-/// Each case's name, forwarder and number of flows.
-const CASES: [(&str, usize, u64); 3] =
-    [("testpmd", TESTPMD, 1000), ("tenbin_1k", TENBIND, 1000), ("tenbin_1m", TENBIND, MOST_FLOWS)];
+/// Each case's name, forwarder and number of flows. The first is the limit.
+const CASES: [(&str, Start, u64); 3] = [
+    ("testpmd", Forwarder::testpmd, 1000),
+    ("tenbin_1k", Forwarder::tenbind, 1000),
+    ("tenbin_1m", Forwarder::tenbind, 1_000_000),
+];
+
+type Start = fn(Cpus) -> Result<Forwarder>;
 
 /// Packets a second for one worker, over a zero-copy memif port.
 #[derive(Parser)]
@@ -60,10 +62,11 @@ fn main() -> Result<()> {
     ensure!(cpus.generator != cpus.forwarder, "the benchmark needs two CPUs");
 
     let _pages = HugePages::reserve(HUGE_PAGES_MIB);
-    let mut forwarders = [Forwarder::testpmd(cpus)?, Forwarder::tenbind(cpus)?];
+    let started = CASES.map(|(_, start, flows)| Ok((start(cpus)?, flows)));
+    let mut forwarders = started.into_iter().collect::<Result<Vec<_>>>()?;
     pin(cpus.generator);
-    for forwarder in &mut forwarders {
-        generator::establish(forwarder, MOST_FLOWS);
+    for (forwarder, flows) in &mut forwarders {
+        generator::establish(forwarder, *flows);
     }
 
     println!(
@@ -71,12 +74,12 @@ fn main() -> Result<()> {
     );
     let rounds = (0..if arguments.quick { 10 } else { 40 }).map(|_| {
         let mut crossings = vec![crossing::nanoseconds(cpus)];
-        let windows = CASES.map(|(_, forwarder, flows)| {
-            let window = generator::measure(&mut forwarders[forwarder], flows, WINDOW);
+        let windows = forwarders.iter_mut().map(|(forwarder, flows)| {
+            let window = generator::measure(forwarder, *flows, WINDOW);
             crossings.push(crossing::nanoseconds(cpus));
             window
         });
-        Round { windows: windows.into(), crossings }
+        Round { windows: windows.collect(), crossings }
     });
     let summary = report::print(&CASES.map(|(name, ..)| name), &rounds.collect::<Vec<_>>());
     if arguments.json {

@@ -45,7 +45,9 @@ impl Template {
         {
             let sum = (0xffff - word(self.0[at], self.0[at + 1])) + added;
             let sum = (sum & 0xffff) + (sum >> 16);
-            frame[at..][..2].copy_from_slice(&(!(sum + (sum >> 16))).to_be_bytes()[2..]);
+            let checksum = !(sum + (sum >> 16)) & 0xffff;
+            let checksum = if checksum == 0 && at == UDP_CHECKSUM_AT { 0xffff } else { checksum };
+            frame[at..][..2].copy_from_slice(&checksum.to_be_bytes()[2..]);
         }
         frame
     }

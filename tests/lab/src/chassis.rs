@@ -5,7 +5,6 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use nix::sys::signal::Signal;
@@ -23,8 +22,8 @@ const METRICS: &str = "127.0.0.1:9464";
 #[derive(Clone)]
 pub struct Settings {
     pub cpus: Vec<usize>,
-    /// Polling workers on huge pages, as in production.
-    pub full_speed: bool,
+    pub huge_pages: bool,
+    pub idle: &'static str,
     /// Each port's device and subnet.
     pub ports: Vec<(String, Net)>,
     pub flows: usize,
@@ -40,7 +39,8 @@ impl Settings {
         let cpus = (0..nix::sched::CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
         Self {
             cpus: cpus.cycle().take(workers).collect(),
-            full_speed: false,
+            huge_pages: false,
+            idle: "sleep",
             ports: vec![(device.into(), LAN)],
             flows: 20_000,
             nat_addresses: json!(NAT.hosts(1)),
@@ -51,11 +51,11 @@ impl Settings {
 
     /// Writes the chassis file and the slice into `folder`, and returns the former's path.
     pub fn write(&self, folder: &Path, slice: &Value) -> PathBuf {
-        let Self { cpus, full_speed, flows, nat_addresses, extra_port, extra_label, .. } = self;
-        let idle = if *full_speed { "poll" } else { "sleep" };
+        let Self { cpus, huge_pages, idle, flows, nat_addresses, extra_port, extra_label, .. } =
+            self;
         let mut text = format!(
             "name = 'lb01'\n\
-             [dpdk]\nworkers = {cpus:?}\nhugepages = {full_speed}\nidle = '{idle}'\n\
+             [dpdk]\nworkers = {cpus:?}\nhugepages = {huge_pages}\nidle = '{idle}'\n\
              [flows]\nipv4 = {flows}\nipv6 = {flows}\n\
              [metrics]\nlisten = '{METRICS}'\n\
              [[labels]]\nname = 'lab'\nvip_ranges = {}\nnat_addresses = {nat_addresses}\n\
@@ -84,16 +84,26 @@ pub struct Chassis {
 }
 
 impl Chassis {
-    pub fn command(host: &Host, config: &Path) -> Command {
-        let mut command = host.command(binary("tenbind"));
-        command.arg("--config").arg(config);
-        command
+    /// A host for a port on which nothing answers ARP: its tap is there already, with the port's
+    /// address and with permanent entries for the gateways.
+    pub fn host_with_known_gateways(port_mac: &str) -> Host {
+        let host = Host::default();
+        host.sh(&format!(
+            "ip tuntap add tenbin0 mode tap multi_queue; ip link set tenbin0 address {port_mac} up"
+        ));
+        for gateway in LAN.hosts(GATEWAY) {
+            host.sh(&format!(
+                "ip neighbour add {gateway} lladdr 02:00:00:00:00:bb dev tenbin0 nud permanent"
+            ));
+        }
+        host
     }
 
     /// Returns once the ports have started; see [`wait_until_ready`](Self::wait_until_ready).
     pub fn start(host: Host, config: PathBuf) -> Self {
+        let mut tenbind = host.command(binary("tenbind"));
         let process =
-            Process::start(&mut Self::command(&host, &config), &config.with_extension("log"));
+            Process::start(tenbind.arg("--config").arg(&config), &config.with_extension("log"));
         let mut chassis = Self { process, host, config };
         wait_until("tenbind to start", || {
             assert_eq!(chassis.process.exit_status(), None, "tenbind ended");

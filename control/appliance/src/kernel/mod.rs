@@ -83,9 +83,7 @@ impl Kernel {
 
     /// Catches up with the kernel, and returns the network if it has changed.
     pub(crate) async fn update(&mut self) -> Result<Option<Network>> {
-        while let Some(Some(message)) = self.events.next().now_or_never() {
-            self.note(message.payload);
-        }
+        self.read_events();
         if self.neighbours_are_stale {
             self.changed |= self.neighbours.reread(&self.netlink, &self.taps).await?;
             self.neighbours_are_stale = false;
@@ -104,6 +102,18 @@ impl Kernel {
             path_mtus: self.path_mtus.iter().map(|(&backend, &(mtu, _))| (backend, mtu)).collect(),
             ..self.network.clone()
         }))
+    }
+
+    fn read_events(&mut self) {
+        while let Some(Some(message)) = self.events.next().now_or_never() {
+            self.note(message.payload);
+        }
+    }
+
+    async fn resolve(&mut self, neighbours: impl IntoIterator<Item = (PortId, IpAddr)>) {
+        // An entry that an operator has just made permanent must be known to be so.
+        self.read_events();
+        self.neighbours.resolve(&self.netlink, &self.taps, neighbours).await;
     }
 
     fn note(&mut self, event: NetlinkPayload<RouteNetlinkMessage>) {
@@ -135,7 +145,7 @@ impl Kernel {
         let needed = self.network.neighbours_for(self.backends.iter().copied());
         let new: Vec<_> = needed.difference(&self.needed).copied().collect();
         self.needed = needed;
-        self.neighbours.resolve(&self.netlink, &self.taps, new.iter().copied()).await;
+        self.resolve(new.iter().copied()).await;
         new
     }
 
@@ -151,7 +161,7 @@ impl Kernel {
     /// nor try a failed one again. Call this every second.
     pub(crate) async fn keep_fresh(&mut self) {
         let due: BTreeSet<_> = self.unresolved().copied().chain(self.neighbours.stale()).collect();
-        self.neighbours.resolve(&self.netlink, &self.taps, due).await;
+        self.resolve(due).await;
 
         let before = self.path_mtus.len();
         self.path_mtus.retain(|_, (_, learnt)| learnt.elapsed() < PATH_MTU_LIFETIME);
@@ -161,7 +171,7 @@ impl Kernel {
     pub(crate) async fn serve(&mut self, request: Request) {
         match request {
             Request::Resolve { port, address } => {
-                self.neighbours.resolve(&self.netlink, &self.taps, [(port, address)]).await;
+                self.resolve([(port, address)]).await;
             }
             Request::LowerPathMtu { backend, mtu } => {
                 let is_lower = self.path_mtus.get(&backend).is_none_or(|&(known, _)| mtu < known);

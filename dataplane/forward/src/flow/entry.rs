@@ -56,6 +56,25 @@ impl<A: Family> Entry<A> {
         Some(Tuple { source, destination, protocol: service.protocol })
     }
 
+    /// The same as comparing with [`tuple`](Self::tuple), without building it.
+    #[inline(always)]
+    pub(crate) fn matches(&self, member: &Member, tuple: &Tuple<A>) -> bool {
+        let service = &member.listener.service;
+        let is = |end: Endpoint<A>, address, port| {
+            A::from_ip(address) == Some(end.address) && end.port == port
+        };
+        tuple.protocol == service.protocol
+            && match self.side {
+                Side::Client => {
+                    tuple.source == self.client
+                        && is(tuple.destination, service.address, service.port)
+                }
+                Side::Backend => {
+                    tuple.destination == self.nat && is(tuple.source, member.address, member.port)
+                }
+            }
+    }
+
     /// The tuple with which a NAT flow's packets leave.
     #[inline(always)]
     pub(crate) fn translated(&self, member: &Member) -> Option<Tuple<A>> {

@@ -1,8 +1,8 @@
 //! One worker's flows of one family, in a table of fixed size.
 //!
-//! A bucket is one cache line of 16-bit tags, and its entries lie in a row apart. So a lookup
-//! touches two lines, each of which can be prefetched, and a miss or an eviction needs only tags.
-//! A full bucket spills into its neighbour.
+//! A bucket is one cache line of 16-bit tags, followed by its entries. So a lookup touches two
+//! lines, nearly always on one page, and each can be prefetched; a miss or an eviction needs only
+//! the tags. A full bucket spills into its neighbour.
 
 use super::Entry;
 use crate::{
@@ -17,19 +17,16 @@ const ALL_LANES: u32 = (1 << LANES) - 1;
 const ENTRIES_PER_BUCKET: usize = 15;
 const FREE: u16 = 0;
 
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
-struct Bucket {
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Bucket<A> {
     tags: [u16; LANES],
     /// A bit for each lane that must not be evicted.
     protected: u32,
     /// Eviction goes round the lanes, so that the newest flow has the longest to prove itself.
     hand: u32,
+    entries: [Entry<A>; LANES],
 }
-
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Row<A>([Entry<A>; LANES]);
 
 /// A tuple's keyed hash.
 #[derive(Clone, Copy, Debug)]
@@ -73,8 +70,7 @@ impl Slot {
 }
 
 pub(crate) struct FlowTable<A> {
-    buckets: Box<[Bucket]>,
-    rows: Box<[Row<A>]>,
+    buckets: Box<[Bucket<A>]>,
     bucket_count: u32,
     keys: [u64; 6],
     len: usize,
@@ -103,9 +99,10 @@ fn slots(bucket: u32, mut lanes: u32) -> impl Iterator<Item = Slot> {
 impl<A: Family> FlowTable<A> {
     pub(crate) fn new(entries: usize, keys: [u64; 6]) -> Self {
         let count = entries.div_ceil(ENTRIES_PER_BUCKET).next_multiple_of(2).clamp(2, 1 << 26);
+        let empty =
+            Bucket { tags: [FREE; LANES], protected: 0, hand: 0, entries: [Entry::VACANT; LANES] };
         Self {
-            buckets: cpu::huge_table(count, Bucket::default()),
-            rows: cpu::huge_table(count, Row([Entry::VACANT; LANES])),
+            buckets: cpu::huge_table(count, empty),
             bucket_count: count.try_into().unwrap_or(0),
             keys,
             len: 0,
@@ -165,8 +162,9 @@ impl<A: Family> FlowTable<A> {
             return Slot::NONE;
         }
         let slot = Slot::new(home, lanes.trailing_zeros());
-        let row = self.rows.as_ptr().wrapping_add(slot.bucket());
-        cpu::prefetch(row.cast::<Entry<A>>().wrapping_add(slot.lane()));
+        if let Some(entry) = self.get(slot) {
+            cpu::prefetch(entry);
+        }
         slot
     }
 
@@ -184,12 +182,12 @@ impl<A: Family> FlowTable<A> {
     /// A free slot holds [`Entry::VACANT`].
     #[inline(always)]
     pub(crate) fn get(&self, slot: Slot) -> Option<&Entry<A>> {
-        self.rows.get(slot.bucket())?.0.get(slot.lane())
+        self.buckets.get(slot.bucket())?.entries.get(slot.lane())
     }
 
     #[inline(always)]
     pub(crate) fn get_mut(&mut self, slot: Slot) -> Option<&mut Entry<A>> {
-        self.rows.get_mut(slot.bucket())?.0.get_mut(slot.lane())
+        self.buckets.get_mut(slot.bucket())?.entries.get_mut(slot.lane())
     }
 
     #[inline]

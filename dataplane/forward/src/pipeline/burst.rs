@@ -1,8 +1,12 @@
-//! The fast path. A burst goes through three stages, and each prefetches what the next will read:
+//! The fast path. A burst goes through four stages together, so that its cache misses overlap:
 //!
 //! 1. parse and hash, and prefetch the bucket;
 //! 2. match the bucket's tags, and prefetch the entry;
-//! 3. compare the whole tuple, rewrite and send.
+//! 3. follow the entry to its backend, and compare the whole tuple;
+//! 4. rewrite and send.
+//!
+//! The third only reads. Where a host forbids loads to overtake stores, as hypervisors do, each
+//! packet's chain of loads would otherwise wait for the previous packet's writes.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -10,24 +14,50 @@ use arrayvec::ArrayVec;
 
 use super::{Arrival, BURST, Outcome, Pass, Stack, classify::Class};
 use crate::{
-    Buffer, Outlet, PortId,
-    flow::{Hash, Side, Slot},
+    Buffer, Millis, Outlet, PortId,
+    flow::{Entry, Hash, Side, Slot},
+    tables::{Member, Target},
     wire::{
         ETHER_TYPE_AT, Family, Segment, ip_of, read_u16,
         tcp_flags::{FIN, RST, SYN},
     },
 };
 
-struct Staged<A, B> {
-    packet: B,
+struct Staged<'a, A> {
     segment: Segment<A>,
     hash: Hash,
     guess: Slot,
+    /// Set if the guess was right and the packet is routine.
+    target: Option<Target<'a>>,
 }
 
-type Stage<A, B> = ArrayVec<Staged<A, B>, BURST>;
+/// One family's share of a burst. The packets are apart, so that only they need to move.
+struct Stage<'a, A, B> {
+    packets: ArrayVec<B, BURST>,
+    staged: ArrayVec<Staged<'a, A>, BURST>,
+}
 
-impl<O: Outlet> Pass<'_, O> {
+impl<A, B> Stage<'_, A, B> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { packets: ArrayVec::new(), staged: ArrayVec::new() }
+    }
+}
+
+/// Whether the packet is this entry's, and leaves its flow's state as it is.
+#[inline(always)]
+fn is_routine<A: Family>(
+    segment: &Segment<A>,
+    entry: &Entry<A>,
+    member: &Member,
+    now: Millis,
+) -> bool {
+    entry.matches(member, &segment.tuple)
+        && segment.flags & (SYN | FIN | RST) == 0
+        && !entry.state.is_due(now)
+}
+
+impl<'a, O: Outlet> Pass<'a, O> {
     #[inline(always)]
     pub(super) fn burst(&mut self, port: PortId, packets: impl IntoIterator<Item = O::Buffer>) {
         let arrival = Arrival { port, datagram: None };
@@ -46,7 +76,7 @@ impl<O: Outlet> Pass<'_, O> {
     #[inline(always)]
     fn stage<A: Stack>(
         &mut self,
-        stage: &mut Stage<A, O::Buffer>,
+        stage: &mut Stage<'a, A, O::Buffer>,
         packet: O::Buffer,
         arrival: Arrival,
     ) {
@@ -58,54 +88,70 @@ impl<O: Outlet> Pass<'_, O> {
         let table = &self.flows::<A>().table;
         let hash = table.hash(&segment.tuple);
         table.prefetch_bucket(hash);
-        if stage.is_full() {
+        if stage.packets.is_full() {
             self.finish(stage, arrival);
         }
-        stage.push(Staged { packet, segment, hash, guess: Slot::NONE });
+        stage.packets.push(packet);
+        stage.staged.push(Staged { segment, hash, guess: Slot::NONE, target: None });
     }
 
     #[inline(never)]
-    fn finish<A: Stack>(&mut self, stage: &mut Stage<A, O::Buffer>, arrival: Arrival) {
+    fn finish<A: Stack>(&mut self, stage: &mut Stage<'a, A, O::Buffer>, arrival: Arrival) {
+        let (members, now, worker) = (&self.tables.members, self.now, self.pipeline.worker);
         let table = &self.flows::<A>().table;
-        for staged in stage.iter_mut() {
+        for staged in &mut stage.staged {
             staged.guess = table.guess(staged.hash);
         }
-        for Staged { mut packet, segment, hash, guess } in stage.drain(..) {
-            let outcome =
-                match self.forward_established(&mut packet, &segment, hash, guess, arrival) {
-                    Some(outcome) => outcome,
-                    None => self.track(&mut packet, &segment, hash, arrival.port),
-                };
+        for staged in &mut stage.staged {
+            if let Some(entry) = table.get(staged.guess)
+                && let Some(target) = members.target(entry.member, worker)
+                && is_routine(&staged.segment, entry, target.member, now)
+            {
+                staged.target = Some(target);
+            }
+        }
+        for (mut packet, staged) in stage.packets.drain(..).zip(&stage.staged) {
+            let (segment, hash, port) = (&staged.segment, staged.hash, arrival.port);
+            let outcome = match staged.target {
+                Some(target) if !target.member.listener.is_nat() => self.deliver_directly::<A>(
+                    &mut packet,
+                    segment.len(),
+                    target,
+                    hash.entropy(),
+                    port,
+                ),
+                Some(target) => {
+                    self.translate_routine(&mut packet, segment, (hash, staged.guess), target, port)
+                }
+                None => self.track(&mut packet, segment, hash, port),
+            };
             self.dispose(packet, arrival, outcome);
         }
+        stage.staged.clear();
     }
 
-    /// `None` unless the guess was right and the packet leaves its flow's state as it is.
     #[inline(always)]
-    fn forward_established<A: Stack>(
+    fn translate_routine<A: Stack>(
         &mut self,
         packet: &mut O::Buffer,
         segment: &Segment<A>,
-        hash: Hash,
-        guess: Slot,
-        arrival: Arrival,
-    ) -> Option<Outcome> {
-        let (tables, now, worker) = (self.tables, self.now, self.pipeline.worker);
-        let entry = self.flows::<A>().table.get_mut(guess)?;
-        let target = tables.members.target(entry.member, worker)?;
-        if entry.tuple(target.member)? != segment.tuple
-            || segment.flags & (SYN | FIN | RST) != 0
-            || entry.state.is_due(now)
-        {
-            return None;
-        }
+        (hash, slot): (Hash, Slot),
+        target: Target,
+        port: PortId,
+    ) -> Outcome {
+        let now = self.now;
+        // An earlier packet of this burst may have changed the entry, or evicted it.
+        let entry = self.flows::<A>().table.get_mut(slot).filter(|entry| {
+            entry.member == target.member.handle && is_routine(segment, entry, target.member, now)
+        });
+        let Some(entry) = entry else { return self.track(packet, segment, hash, port) };
         if entry.side == Side::Backend
             && let Some(acknowledged) = segment.acknowledgement(ip_of(packet.data()))
         {
             entry.state.note_acknowledged(acknowledged);
         }
         let entry = *entry;
-        Some(self.deliver(packet, segment, &entry, target, hash.entropy(), arrival.port))
+        self.deliver_through_nat(packet, segment, &entry, target, hash.entropy(), port)
     }
 
     /// Takes one packet of any kind all the way, without stages.

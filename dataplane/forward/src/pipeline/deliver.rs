@@ -10,7 +10,7 @@ use crate::{
     flow::{Entry, Side},
     tables::{Delivery, Hop, Path, Target},
     wire::{
-        ETHERNET_LEN, Family, Segment, ip_of_mut, rewrite,
+        ETHERNET_LEN, Segment, ip_of_mut, rewrite,
         tunnel::{self, Encapsulation, Outer},
         write,
     },
@@ -25,24 +25,6 @@ pub(super) struct Way<'a, A> {
     pub(super) entropy: u32,
 }
 
-impl<A: Family> Way<'_, A> {
-    /// Cuts the frame to `len` bytes of IP, which drops any padding, and addresses it.
-    #[inline(always)]
-    pub(super) fn send(&self, packet: &mut impl Buffer, len: usize) -> Outcome {
-        self.address(packet.reframe(0, ETHERNET_LEN + len).ok_or(NoBuffer)?)
-    }
-
-    #[inline(always)]
-    pub(super) fn address(&self, frame: &mut [u8]) -> Outcome {
-        let Hop { ethernet, resolved, port, ref gateway, .. } = *self.hop;
-        write(frame, 0, ethernet).ok_or(Malformed)?;
-        if resolved {
-            return Ok(Verdict::Transmit(port));
-        }
-        Ok(Verdict::Park(port, gateway.unwrap_or(self.destination.into())))
-    }
-}
-
 impl<'a, O: Outlet> Pass<'a, O> {
     /// `port` is where the packet arrived, and where an error about it goes.
     #[inline(always)]
@@ -55,9 +37,23 @@ impl<'a, O: Outlet> Pass<'a, O> {
         entropy: u32,
         port: PortId,
     ) -> Outcome {
-        if !target.member.listener.is_nat() {
-            return self.deliver_directly::<A>(packet, segment.len(), target, entropy, port);
+        if target.member.listener.is_nat() {
+            self.deliver_through_nat(packet, segment, entry, target, entropy, port)
+        } else {
+            self.deliver_directly::<A>(packet, segment.len(), target, entropy, port)
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn deliver_through_nat<A: Stack>(
+        &mut self,
+        packet: &mut O::Buffer,
+        segment: &Segment<A>,
+        entry: &Entry<A>,
+        target: Target,
+        entropy: u32,
+        port: PortId,
+    ) -> Outcome {
         let tuple = entry.translated(target.member).ok_or(Malformed)?;
         let way = self.way_through_nat(
             entry.side,
@@ -146,7 +142,11 @@ impl<'a, O: Outlet> Pass<'a, O> {
         len: usize,
         way: &Way<A>,
     ) -> Outcome {
-        if len > way.mtu { self.send_in_pieces(packet, len, *way) } else { way.send(packet, len) }
+        if len > way.mtu {
+            self.send_in_pieces(packet, len, *way)
+        } else {
+            self.send_whole(packet, len, way)
+        }
     }
 
     #[inline(always)]
@@ -162,7 +162,7 @@ impl<'a, O: Outlet> Pass<'a, O> {
             return self.tunnel_oversize::<A, T>(packet, len, encapsulation, *way, port);
         }
         self.wrap::<A, T>(packet, len, encapsulation, way, true)?;
-        way.address(packet.data_mut())
+        self.address(packet.data_mut(), way)
     }
 
     /// `leaves_whole` says that the port will see the packet as it is, and so may finish it.
@@ -185,5 +185,27 @@ impl<'a, O: Outlet> Pass<'a, O> {
             tunnel::finish_udp_checksum::<T>(packet.data_mut()).ok_or(Malformed)?;
         }
         Ok(())
+    }
+
+    /// Cuts the frame to `len` bytes of IP, which drops any padding, and addresses it.
+    #[inline(always)]
+    pub(super) fn send_whole<A: Stack>(
+        &mut self,
+        packet: &mut O::Buffer,
+        len: usize,
+        way: &Way<A>,
+    ) -> Outcome {
+        self.address(packet.reframe(0, ETHERNET_LEN + len).ok_or(NoBuffer)?, way)
+    }
+
+    #[inline(always)]
+    pub(super) fn address<A: Stack>(&mut self, frame: &mut [u8], way: &Way<A>) -> Outcome {
+        let hop = way.hop;
+        write(frame, 0, hop.ethernet).ok_or(Malformed)?;
+        if hop.resolved {
+            return Ok(Verdict::Transmit(hop.port));
+        }
+        self.awaited = hop.gateway.unwrap_or(way.destination.into());
+        Ok(Verdict::Park(hop.port))
     }
 }

@@ -32,8 +32,9 @@ impl<'a, O: Outlet> Pass<'a, O> {
         let members = &self.tables.members;
         let table = &self.flows::<A>().table;
         let slot = table.candidates(hash).find(|&slot| {
-            table.get(slot).and_then(|entry| entry.tuple(members.get(entry.member)?))
-                == Some(*tuple)
+            table.get(slot).is_some_and(|entry| {
+                members.get(entry.member).is_some_and(|m| entry.matches(m, tuple))
+            })
         })?;
         let found = self.flow_at(slot)?;
         if self.has_ended(&found) {
@@ -143,7 +144,7 @@ impl<'a, O: Outlet> Pass<'a, O> {
         let Some(tuple) = member.and_then(|member| from.twin().tuple(member)) else { return };
         let note = Note { from, event };
         match self.other_owner(&tuple) {
-            Some(worker) => self.outlet.hand_off(worker, Handoff(A::parcel(note))),
+            Some(worker) => self.outlet.hand_off(worker.into(), Handoff(A::parcel(note))),
             None => self.read_note(&note),
         }
     }

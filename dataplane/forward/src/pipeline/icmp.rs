@@ -150,7 +150,7 @@ impl<O: Outlet> Pass<'_, O> {
             )
         };
         translate(ip_of_mut(packet.data_mut())).ok_or(Malformed)?;
-        way.send(packet, ip.len)
+        self.send_whole(packet, ip.len, &way)
     }
 
     /// Acts on a router's word that one of our tunnelled packets was too big.
@@ -197,7 +197,7 @@ impl<O: Outlet> Pass<'_, O> {
         let way = self.way(ip.source, A::routes(&self.tables.router).path_to(ip.source), 0).ok()?;
         let mut error = self.outlet.allocate()?;
         compose::too_big(&mut error, &ip, inner, mtu.checked_sub(encapsulation.overhead::<T>())?)?;
-        let verdict = way.address(error.data_mut()).ok()?;
+        let verdict = self.address(error.data_mut(), &way).ok()?;
         self.send(error, verdict, Origin::Generated);
         Some(())
     }

@@ -43,7 +43,7 @@ use crate::{
     flow::{FlowTable, Note},
     outlet::Parcel,
     tables::{Router, Routes},
-    wire::Family,
+    wire::{Family, Tuple},
 };
 
 /// The most packets that go through the stages together.
@@ -137,7 +137,7 @@ impl<B: Buffer> Pipeline<B> {
         burst: impl IntoIterator<Item = B>,
         outlet: &mut O,
     ) {
-        Pass { pipeline: self, tables, now, outlet }.burst(port, burst);
+        Pass::new(self, tables, now, outlet).burst(port, burst);
     }
 
     /// Takes what another worker handed off.
@@ -148,7 +148,7 @@ impl<B: Buffer> Pipeline<B> {
         handoff: Handoff<B>,
         outlet: &mut O,
     ) {
-        let mut pass = Pass { pipeline: self, tables, now, outlet };
+        let mut pass = Pass::new(self, tables, now, outlet);
         match handoff.0 {
             Parcel::Packet(packet, arrival) => pass.single(packet, arrival),
             Parcel::NoteV4(note) => pass.read_note(&note),
@@ -164,7 +164,7 @@ impl<B: Buffer> Pipeline<B> {
         now: Millis,
         outlet: &mut O,
     ) {
-        let mut pass = Pass { pipeline: self, tables, now, outlet };
+        let mut pass = Pass::new(self, tables, now, outlet);
         pass.sweep::<Ipv4Addr>();
         pass.sweep::<Ipv6Addr>();
         self.reassembly.expire(Some(now), outlet);
@@ -191,13 +191,15 @@ pub(crate) struct Arrival {
     datagram: Option<reassembly::Head>,
 }
 
+/// Two bytes, so that an [`Outcome`] stays in a register. One that went through memory made each
+/// packet wait for the previous one's writes.
 #[derive(Clone, Copy, Debug)]
 enum Verdict {
     Transmit(PortId),
-    /// Ready to go, but for this neighbour's MAC address.
-    Park(PortId, IpAddr),
+    /// Ready to go, but for the MAC address of [`Pass::awaited`].
+    Park(PortId),
     Host(HostKind),
-    HandOff(usize),
+    HandOff(u8),
     /// A fragment that this worker must hold until its datagram is complete.
     Reassemble,
 }
@@ -210,9 +212,21 @@ struct Pass<'a, O: Outlet> {
     tables: &'a Tables,
     now: Millis,
     outlet: &'a mut O,
+    /// The neighbour behind the latest [`Verdict::Park`].
+    awaited: IpAddr,
 }
 
-impl<O: Outlet> Pass<'_, O> {
+impl<'a, O: Outlet> Pass<'a, O> {
+    #[inline(always)]
+    fn new(
+        pipeline: &'a mut Pipeline<O::Buffer>,
+        tables: &'a Tables,
+        now: Millis,
+        outlet: &'a mut O,
+    ) -> Self {
+        Self { pipeline, tables, now, outlet, awaited: Ipv4Addr::UNSPECIFIED.into() }
+    }
+
     #[inline(always)]
     fn dispose(&mut self, packet: O::Buffer, arrival: Arrival, outcome: Outcome) {
         match outcome {
@@ -229,7 +243,7 @@ impl<O: Outlet> Pass<'_, O> {
             }
             Ok(Verdict::Host(kind)) => self.outlet.pass_to_host(arrival.port, packet, kind),
             Ok(Verdict::HandOff(worker)) => {
-                self.outlet.hand_off(worker, Handoff(Parcel::Packet(packet, arrival)));
+                self.outlet.hand_off(worker.into(), Handoff(Parcel::Packet(packet, arrival)));
             }
             Ok(Verdict::Reassemble) => self.reassemble(packet, arrival.port),
             Err(reason) => self.outlet.discard(packet, reason),
@@ -239,10 +253,10 @@ impl<O: Outlet> Pass<'_, O> {
     fn send(&mut self, packet: O::Buffer, verdict: Verdict, origin: Origin) {
         match verdict {
             Verdict::Transmit(port) => self.outlet.transmit(port, packet, origin),
-            Verdict::Park(port, neighbour) => {
+            Verdict::Park(port) => {
                 self.pipeline.parking.park(
                     packet,
-                    (port, neighbour),
+                    (port, self.awaited),
                     origin,
                     self.now,
                     self.outlet,
@@ -255,8 +269,9 @@ impl<O: Outlet> Pass<'_, O> {
 
     /// Who a packet that matched no flow here must go to, if not this worker.
     #[inline]
-    fn other_owner<A: Family>(&self, tuple: &crate::wire::Tuple<A>) -> Option<usize> {
-        Some(self.pipeline.steering.owner(tuple)).filter(|&owner| owner != self.pipeline.worker)
+    fn other_owner<A: Family>(&self, tuple: &Tuple<A>) -> Option<u8> {
+        Some(self.pipeline.steering.owner(tuple))
+            .filter(|&owner| usize::from(owner) != self.pipeline.worker)
     }
 
     #[inline(always)]

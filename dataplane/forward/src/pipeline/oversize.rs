@@ -34,7 +34,7 @@ impl<O: Outlet> Pass<'_, O> {
         len: usize,
         way: Way<A>,
     ) -> Outcome {
-        self.split::<A>(packet, len, way.mtu, |_, piece, len| way.send(piece, len))
+        self.split::<A>(packet, len, way.mtu, |pass, piece, len| pass.send_whole(piece, len, &way))
     }
 
     #[cold]
@@ -60,7 +60,7 @@ impl<O: Outlet> Pass<'_, O> {
         self.permit_splitting::<A>(packet, room, port)?;
         self.split::<A>(packet, len, room, |pass, piece, len| {
             pass.wrap::<A, T>(piece, len, encapsulation, &way, true)?;
-            way.address(piece.data_mut())
+            pass.address(piece.data_mut(), &way)
         })
     }
 

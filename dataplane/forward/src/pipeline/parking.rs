@@ -52,8 +52,11 @@ impl<B: Buffer> Parking<B> {
         outlet: &mut impl Outlet<Buffer = B>,
     ) {
         let parked = Parked { packet, neighbour, origin, deadline: now + WAIT_MILLIS };
+        if self.parked.len() == MAX_HELD {
+            return parked.give_up(outlet);
+        }
         let waiting = self.parked.iter().filter(|other| other.neighbour == neighbour).count();
-        if waiting == MAX_PER_NEIGHBOUR || self.parked.len() == MAX_HELD {
+        if waiting == MAX_PER_NEIGHBOUR {
             return parked.give_up(outlet);
         }
         if waiting == 0 {

@@ -95,7 +95,7 @@ impl Chassis {
             self.workers = Self::workers(seed);
             for entry in &entries {
                 let tuple = entry.tuple(self.tables.members.get(entry.member).unwrap()).unwrap();
-                let owner = self.workers[0].steering.owner(&tuple);
+                let owner = usize::from(self.workers[0].steering.owner(&tuple));
                 let table = &mut self.workers[owner].v4.table;
                 let hash = table.hash(&tuple);
                 table.put(table.free_slot(hash).unwrap(), hash, *entry);

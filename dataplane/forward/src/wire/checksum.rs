@@ -12,8 +12,21 @@ impl Sum {
     #[inline(always)]
     pub(crate) fn of(bytes: impl AsRef<[u8]>) -> Self {
         let (words, rest) = bytes.as_ref().as_chunks::<4>();
-        let last = rest.iter().zip([24, 16, 8]).map(|(&byte, shift)| u64::from(byte) << shift);
-        Self(words.iter().map(|&word| u64::from(u32::from_be_bytes(word))).chain(last).sum())
+        let mut sum = match *rest {
+            [a] => u32::from_be_bytes([a, 0, 0, 0]).into(),
+            [a, b] => u32::from_be_bytes([a, b, 0, 0]).into(),
+            [a, b, c] => u32::from_be_bytes([a, b, c, 0]).into(),
+            _ => 0,
+        };
+        for &word in words {
+            sum += u64::from(u32::from_be_bytes(word));
+        }
+        Self(sum)
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_words([a, b, c, d, e]: [u32; 5]) -> Self {
+        Self(u64::from(a) + u64::from(b) + u64::from(c) + u64::from(d) + u64::from(e))
     }
 
     #[inline(always)]

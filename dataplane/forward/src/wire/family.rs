@@ -94,22 +94,23 @@ impl Family for Ipv4Addr {
     #[inline(always)]
     fn write_header(packet: &mut [u8], header: &IpHeader<Self>) -> Option<()> {
         let packet = packet.first_chunk_mut::<20>()?;
-        let words = [
-            u16::from_be_bytes([0x45, header.class]),
-            header.payload_len.checked_add(20)?,
-            header.id,
-            if header.dont_fragment { DONT_FRAGMENT } else { 0 },
-            u16::from_be_bytes([header.hop_limit, header.protocol]),
+        let len = header.payload_len.checked_add(20)?;
+        // The sum doesn't care for byte order, so the words are made as little-endian CPUs load them.
+        let word = |first: u16, second: u16| {
+            u32::from(first.swap_bytes()) | u32::from(second.swap_bytes()) << 16
+        };
+        let mut words = [
+            word(0x4500 | u16::from(header.class), len),
+            word(header.id, if header.dont_fragment { DONT_FRAGMENT } else { 0 }),
+            u32::from(header.hop_limit) | u32::from(header.protocol) << 8,
+            u32::from_le_bytes(header.source.octets()),
+            u32::from_le_bytes(header.destination.octets()),
         ];
-        let (source, destination) = (header.source.bytes(), header.destination.bytes());
-        let mut sum = Sum::of(source) + Sum::of(destination);
-        for (index, word) in words.into_iter().enumerate() {
-            write_u16(packet, 2 * index, word)?;
-            sum = sum + word;
+        words[2] |= u32::from(Sum::of_words(words).checksum()) << 16;
+        for (bytes, word) in packet.as_chunks_mut().0.iter_mut().zip(words) {
+            *bytes = word.to_le_bytes();
         }
-        write_u16(packet, 10, sum.checksum())?;
-        write(packet, 12, source)?;
-        write(packet, 16, destination)
+        Some(())
     }
 }
 

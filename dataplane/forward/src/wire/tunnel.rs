@@ -6,7 +6,7 @@ use super::{
     ETHERNET_LEN, Family, IPV6_MIN_MTU, Ip, IpHeader, UDP, UDP_LEN,
     checksum::{self, Sum},
     family::{DONT_FRAGMENT, HOP_LIMIT},
-    ip_of, read_u16,
+    read, read_u16,
     rewrite::UDP_CHECKSUM_AT,
     write, write_u16,
 };
@@ -87,15 +87,15 @@ impl Encapsulation {
         len: usize,
         Outer { source, destination, entropy, id }: Outer<O>,
     ) -> Option<()> {
-        let inner = ip_of(frame.data());
-        let class = A::class(inner)?;
-        // An IPv6 sender never goes below its minimum, so routers must be free to split those.
-        let dont_fragment =
-            if A::IS_V6 { len > IPV6_MIN_MTU } else { read_u16(inner, 6)? & DONT_FRAGMENT != 0 };
         let overhead = self.overhead::<O>();
         let payload_len = u16::try_from(len + usize::from(self.len)).ok()?;
-
         let frame = frame.reframe(-overhead.cast_signed(), ETHERNET_LEN + overhead + len)?;
+        let inner: [u8; 8] = read(frame, ETHERNET_LEN + overhead)?;
+        let class = A::class(&inner)?;
+        // An IPv6 sender never goes below its minimum, so routers must be free to split those.
+        let dont_fragment =
+            if A::IS_V6 { len > IPV6_MIN_MTU } else { read_u16(&inner, 6)? & DONT_FRAGMENT != 0 };
+
         write(frame, ETHERNET_LEN + overhead - TEMPLATE_LEN, self.template)?;
         let (packet, protocol) = (frame.get_mut(ETHERNET_LEN..)?, self.protocol);
         let header = IpHeader {

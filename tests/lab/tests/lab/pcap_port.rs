@@ -5,8 +5,8 @@ use std::{net::SocketAddr, process::Command, time::Duration};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use serde_json::Value;
 use tenbin_lab::{
-    Chassis, Folder, Host, Metrics, Settings, binary, listener, output_of,
-    plan::{CLIENTS, FAMILIES, GATEWAY, LAN, NAT, RACK, VIP, VIPS},
+    Chassis, Folder, Metrics, Settings, binary, listener, output_of,
+    plan::{CLIENTS, FAMILIES, NAT, RACK, VIP, VIPS},
     slice, wait_for,
 };
 use tenbin_packets::{Packet, SYN, Seen, pcap};
@@ -24,15 +24,9 @@ pub(crate) fn run(
     extra_port: &str,
     complete: impl Fn(&[Vec<u8>]) -> bool,
 ) -> (Metrics, Vec<Vec<u8>>) {
-    let (folder, host) = (Folder::default(), Host::default());
+    let (folder, host) =
+        (Folder::default(), Chassis::host_with_known_gateways("02:70:63:61:70:00"));
     let (from, to) = (write_capture(&folder, input), folder.path().join("out.pcap"));
-    // A file answers no ARP. The address is set beforehand, since changing it flushes neighbours.
-    host.sh("ip tuntap add tenbin0 mode tap multi_queue; ip link set tenbin0 address 02:70:63:61:70:00 up");
-    for gateway in LAN.hosts(GATEWAY) {
-        host.sh(&format!(
-            "ip neighbour add {gateway} lladdr 02:00:00:00:00:bb dev tenbin0 nud permanent"
-        ));
-    }
     let device = format!("net_pcap0,rx_pcap={},tx_pcap={}", from.display(), to.display());
     let settings = Settings { extra_port: extra_port.into(), ..Settings::new(1, &device) };
     let chassis = Chassis::start(host, settings.write(folder.path(), slice));

@@ -1,1 +1,244 @@
+//! Debian's own kernel in a virtual machine: as a backend that decapsulates with the documented
+//! commands, and as a chassis with a PCI NIC. Its only network is a tap in the lab.
 
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tenbin_lab::{
+    Folder, Lab, Metrics, Options, Process, Settings, binary, documented_setup, listener,
+    output_of,
+    plan::{CLIENT, CLIENTS, FAMILIES, GATEWAY, LAN},
+    slice, unpacked,
+};
+
+/// Mounts the host's files read-only, and the test's folder for writing.
+const INIT: &str = r#"#!/busybox sh
+for module in /modules/*; do /busybox insmod $module; done
+mount9p() { /busybox mount -t 9p -o trans=virtio,msize=262144,$3 $1 $2; }
+mount9p root /host ro,cache=loose
+/busybox mount -t devtmpfs none /host/dev
+/busybox mount -t proc none /host/proc
+/busybox mount -t sysfs none /host/sys
+/busybox mount -t tmpfs none /host/run
+/busybox mkdir /host/run/test
+mount9p test /host/run/test rw
+exec /busybox chroot /host /bin/sh -e /run/test/script
+"#;
+
+struct Guest {
+    process: Process,
+    folder: Folder,
+}
+
+/// The unpacked kernel's version, once its modules have been indexed.
+fn kernel_version() -> &'static str {
+    static VERSION: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+        let versions = fs::read_dir(unpacked("lib/modules")).unwrap();
+        let version = versions.map(|entry| entry.unwrap().file_name()).max().unwrap();
+        output_of(Command::new("depmod").arg("--basedir").arg(unpacked("")).arg(&version));
+        version.into_string().unwrap()
+    });
+    &VERSION
+}
+
+fn write_program(path: &Path, text: &str) {
+    fs::write(path, text).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+fn initial_ram_disk(folder: &Path) -> PathBuf {
+    let root = folder.join("initrd");
+    ["host", "modules"].iter().for_each(|name| fs::create_dir_all(root.join(name)).unwrap());
+    fs::copy("/bin/busybox", root.join("busybox")).unwrap();
+    write_program(&root.join("init"), INIT);
+
+    let mut modprobe = Command::new("modprobe");
+    modprobe.arg("--dirname").arg(unpacked("")).args(["--set-version", kernel_version()]);
+    let order =
+        output_of(modprobe.args(["--show-depends", "--all", "virtio_pci", "9pnet_virtio", "9p"]));
+    let mut modules: Vec<_> = vec![];
+    for module in order.lines().filter_map(|line| line.strip_prefix("insmod ")).map(str::trim) {
+        if !modules.contains(&module) {
+            fs::copy(module, root.join(format!("modules/{:02}", modules.len()))).unwrap();
+            modules.push(module);
+        }
+    }
+    output_of(
+        Command::new("sh")
+            .args(["-c", "find . | cpio -o -H newc > ../initrd.cpio"])
+            .current_dir(&root),
+    );
+    folder.join("initrd.cpio")
+}
+
+impl Guest {
+    /// Runs `script` in `folder`, with a NIC on the chassis's link, and waits for it to say "done".
+    fn boot(lab: &Lab, folder: Folder, machine: &[&str], script: &str) -> Self {
+        let path = folder.path();
+        let modules = unpacked("").canonicalize().unwrap();
+        // The kernel asks for modules too, from outside the chroot.
+        write_program(
+            &path.join("modprobe"),
+            &format!("#!/bin/sh\nexec /sbin/modprobe -d '{}' \"$@\"\n", modules.display()),
+        );
+        let prelude = "cd /run/test; export PATH=/run/test:/usr/sbin:/usr/bin:/sbin:/bin
+            printf '#!/busybox sh\\nexec /busybox chroot /host /run/test/modprobe \"$@\"\\n' > /proc/2/root/modprobe
+            chmod +x /proc/2/root/modprobe; echo /modprobe > /proc/sys/kernel/modprobe
+            sysctl -qw net.ipv6.conf.default.accept_dad=0; ip link set lo up";
+        fs::write(
+            path.join("script"),
+            format!("{prelude}\n{script}\necho guest: done; sleep 600\n"),
+        )
+        .unwrap();
+        lab.router.sh("ip tuntap add guest mode tap; ip link set guest up master lan");
+
+        let share = |tag: &str, path: &Path, extra: &str| {
+            format!(
+                "local,mount_tag={tag},path={},security_model=none,multidevs=remap{extra}",
+                path.display()
+            )
+        };
+        let mut qemu = lab.router.command("qemu-system-x86_64");
+        qemu.args([
+            "-M",
+            "q35",
+            "-cpu",
+            "max",
+            "-m",
+            "1536",
+            "-nodefaults",
+            "-no-reboot",
+            "-display",
+            "none",
+        ]);
+        qemu.args([
+            "-serial",
+            "stdio",
+            "-netdev",
+            "tap,id=lan,ifname=guest,script=no,downscript=no",
+        ])
+        .args(machine);
+        qemu.args([
+            "-virtfs",
+            &share("root", Path::new("/"), ",readonly=on"),
+            "-virtfs",
+            &share("test", path, ""),
+        ]);
+        qemu.arg("-kernel").arg(unpacked(&format!("boot/vmlinuz-{}", kernel_version())));
+        qemu.arg("-initrd").arg(initial_ram_disk(path));
+        qemu.args(["-append", "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off"]);
+
+        let mut guest =
+            Self { process: Process::start(&mut qemu, &path.join("console.log")), folder };
+        guest.wait_for("guest: done");
+        guest
+    }
+
+    /// Emulation is slow, so this waits for as long as the guest runs: its scripts are bounded.
+    fn wait_for(&mut self, text: &str) {
+        while !self.process.log().contains(text) {
+            assert_eq!(self.process.exit_status(), None, "the guest ended before {text:?}");
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    }
+}
+
+fn a_real_kernel_decapsulates(mode: &'static str) {
+    const GUEST: u8 = 30;
+    let (lab, folder) =
+        (Lab::new(Options { backends: 0, ..Options::new(2, &[]) }), Folder::default());
+    let file: Vec<u8> = (0..=250).cycle().take(3_000_000).collect();
+    fs::write(folder.path().join("file"), &file).unwrap();
+    let script = [
+        "modprobe virtio_net; ip link set eth0 up\n".into(),
+        LAN.assign(GUEST, "eth0") + &LAN.route(None, GATEWAY),
+        documented_setup(mode),
+        "busybox httpd -vv -f -p '[::]:80' & until ss -Hltn | grep -q :80; do sleep 0.1; done"
+            .into(),
+    ];
+    let mut guest = Guest::boot(
+        &lab,
+        folder,
+        &["-device", "virtio-net-pci,netdev=lan,romfile="],
+        &script.concat(),
+    );
+
+    let chassis = lab.start_chassis(&slice([]));
+    for outer in FAMILIES {
+        chassis.apply(&slice([listener("TCP", 80, mode, [LAN.host(outer, GUEST)])]));
+        for inner in FAMILIES {
+            let output = lab.curl(inner, "/file").output().unwrap();
+            assert!(
+                output.stdout == file,
+                "{inner:?} in {outer:?}: {}",
+                String::from_utf8_lossy(&output.stderr)
+            );
+            assert!(guest.process.log().contains(&CLIENTS.host(inner, CLIENT).to_string()));
+        }
+    }
+    assert_eq!(guest.process.exit_status(), None);
+}
+
+#[test]
+fn a_real_kernel_decapsulates_ipip() {
+    a_real_kernel_decapsulates("ipip");
+}
+
+#[test]
+fn a_real_kernel_decapsulates_gre() {
+    a_real_kernel_decapsulates("gre");
+}
+
+#[test]
+fn a_real_kernel_decapsulates_gue() {
+    a_real_kernel_decapsulates("gue");
+}
+
+/// An emulated e1000e has two queues, RSS and checksum offload.
+#[test]
+fn tenbind_forwards_on_a_pci_nic_through_vfio_with_huge_pages() {
+    const NIC: &str = "0000:00:05.0";
+    let (lab, folder) = (Lab::new(Options::new(2, &["vxlan"])), Folder::default());
+    let settings = Settings { cpus: vec![0, 1], huge_pages: true, ..Settings::new(2, NIC) };
+    let v6_backends = lab.backend_addresses(&FAMILIES[1..]);
+    let listeners = [
+        listener("TCP", 80, "nat", lab.backend_addresses(&FAMILIES)),
+        listener("TCP", 7, "vxlan", v6_backends),
+    ];
+    settings.write(folder.path(), &slice(listeners));
+    // The first two starts fail, and each says what the next lines then do.
+    let script = format!(
+        "start() {{ '{}' --config tenbind.toml; }}
+         start 2>&1 | grep 'is not bound to a driver'
+         modprobe vfio-pci
+         echo vfio-pci > /sys/bus/pci/devices/{NIC}/driver_override; echo {NIC} > /sys/bus/pci/drivers_probe
+         eval \"$(start 2>&1 | grep -o 'echo [0-9]* > [^`]*')\"
+         modprobe tun; start &
+         timeout 300 sh -c 'until curl -sf 127.0.0.1:9464/readyz; do sleep 0.5; done'
+         (until [ -e scrape ]; do sleep 0.2; done; curl -s 127.0.0.1:9464/metrics > metrics; echo scraped) &",
+        binary("tenbind").display()
+    );
+    let nic = "e1000e,netdev=lan,addr=5,romfile=";
+    let mut guest = Guest::boot(
+        &lab,
+        folder,
+        &["-smp", "2", "-device", "intel-iommu,intremap=on", "-device", nic],
+        &script,
+    );
+    assert!(guest.process.log().contains("driver=\"net_e1000_em\""));
+
+    fs::write(lab.folder().join("file"), vec![7; 3_000_000]).unwrap();
+    for family in FAMILIES {
+        assert!(lab.curl(family, "/files/file").output().unwrap().stdout == vec![7; 3_000_000]);
+        (0..10).for_each(|_| crate::assert_echoes(&lab.connect(family).0));
+    }
+    fs::write(guest.folder.path().join("scrape"), "").unwrap();
+    guest.wait_for("scraped");
+    let metrics = Metrics(fs::read_to_string(guest.folder.path().join("metrics")).unwrap());
+    println!("{}\n{}", guest.process.log(), metrics.0);
+    assert!(metrics.values("forwarded_packets_total", &[]).iter().all(|&count| count > 0));
+}

@@ -46,7 +46,7 @@ proptest! {
     #[test]
     fn any_bytes_at_all_are_accounted_for(
         case in any::<Index>(),
-        workers in 1_u16..3,
+        workers in 1_u8..3,
         noise in vec(vec(any::<u8>(), 0..100), 10),
         edits in vec((any::<Index>(), vec((0_usize..130, any::<u8>()), 0..4), any::<Option<Index>>()), 300),
     ) {

@@ -109,7 +109,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     /// Starts with a TCP and a UDP listener, each with four backends.
-    pub(crate) fn new(workers: u16, case: Case) -> Self {
+    pub(crate) fn new(workers: u8, case: Case) -> Self {
         let port =
             Port { mac: PORT_MAC, mtu: 1500, addresses: LAN.hosts(CHASSIS).into(), up: true };
         let mut network = Network { ports: vec![port], ..Network::default() };
