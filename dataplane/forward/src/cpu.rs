@@ -1,4 +1,4 @@
-//! The pipeline's only `unsafe`: three things that Rust has no safe words for.
+//! The pipeline's only `unsafe`: hints and vector code that Rust has no safe words for.
 
 #![allow(unsafe_code)]
 
@@ -7,11 +7,23 @@ use std::arch::x86_64 as x86;
 
 /// Starts loading a cache line, so that a burst's misses overlap instead of queueing.
 #[inline(always)]
-pub fn prefetch<T>(address: *const T) {
+pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, whatever the address, and every x86-64 has SSE.
     unsafe {
         x86::_mm_prefetch::<{ x86::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Also takes the line from any other core now, so that writing it later doesn't wait again.
+#[inline(always)]
+pub fn prefetch_for_writing<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it never faults, and the x86-64 CPUs that lack it treat it as a no-op.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

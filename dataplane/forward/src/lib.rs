@@ -22,7 +22,7 @@ mod wire;
 
 pub use budget::Budget;
 pub use buffer::{Buffer, HeapBuffer};
-pub use cpu::prefetch;
+pub use cpu::prefetch_for_writing;
 pub use outlet::{Handoff, HostKind, Origin, Outlet, Request};
 pub use pipeline::{BURST, Capacity, Pipeline, TableUsage, Usage};
 pub use reason::DropReason;

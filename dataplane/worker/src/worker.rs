@@ -8,8 +8,8 @@ use std::{
 use arrayvec::ArrayVec;
 use dpdk::Mbuf;
 use tenbin_forward::{
-    BURST, Capacity, DropReason, Millis, Pipeline, PortId, Request, Steering, Tables, prefetch,
-    vlan,
+    BURST, Capacity, DropReason, Millis, Pipeline, PortId, Request, Steering, Tables,
+    prefetch_for_writing, vlan,
 };
 
 use crate::{
@@ -140,8 +140,8 @@ impl Worker {
 /// The frame's first cache line, and the one in front, where a tunnel's headers go.
 #[inline(always)]
 fn prefetch_headers(packet: &Mbuf) {
-    prefetch(packet.data().as_ptr());
-    prefetch(packet.data().as_ptr().wrapping_sub(1));
+    prefetch_for_writing(packet.data().as_ptr());
+    prefetch_for_writing(packet.data().as_ptr().wrapping_sub(1));
 }
 
 /// A burst's packets, untagged, with each one's headers on their way into the cache by the time

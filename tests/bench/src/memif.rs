@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use socket2::{Domain, SockAddr, Socket, Type};
+use tenbin_forward::prefetch_for_writing;
 
 const MESSAGE_LEN: usize = 128;
 const ACK: u8 = 1;
@@ -206,15 +207,4 @@ impl Link {
         }
         count > 0
     }
-}
-
-#[inline]
-fn prefetch_for_writing(address: *mut u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
 }

@@ -47,7 +47,7 @@ impl<A: Family> Entry<A> {
     /// The tuple of the packets that arrive for this entry.
     #[inline(always)]
     pub(crate) fn tuple(&self, member: &Member) -> Option<Tuple<A>> {
-        let service = &member.listener.service;
+        let service = &member.service;
         let endpoint = |address, port| Some(Endpoint { address: A::from_ip(address)?, port });
         let (source, destination) = match self.side {
             Side::Client => (self.client, endpoint(service.address, service.port)?),
@@ -59,7 +59,7 @@ impl<A: Family> Entry<A> {
     /// The same as comparing with [`tuple`](Self::tuple), without building it.
     #[inline(always)]
     pub(crate) fn matches(&self, member: &Member, tuple: &Tuple<A>) -> bool {
-        let service = &member.listener.service;
+        let service = &member.service;
         let is = |end: Endpoint<A>, address, port| {
             A::from_ip(address) == Some(end.address) && end.port == port
         };

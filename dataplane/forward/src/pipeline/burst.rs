@@ -1,18 +1,16 @@
-//! The fast path. A burst goes through four stages together, so that its cache misses overlap:
+//! The fast path. A burst goes through the stages together, so that its cache misses overlap:
 //!
-//! 1. parse and hash, and prefetch the bucket;
-//! 2. match the bucket's tags, and prefetch the entry;
-//! 3. follow the entry to its backend, and compare the whole tuple;
-//! 4. rewrite and send.
-//!
-//! The third only reads. Where a host forbids loads to overtake stores, as hypervisors do, each
-//! packet's chain of loads would otherwise wait for the previous packet's writes.
+//! 1. parse and hash;
+//! 2. prefetch the bucket, in a loop tight enough for page walks to overlap too;
+//! 3. match the bucket's tags, and prefetch the entry;
+//! 4. follow the entry to its backend, and compare the whole tuple;
+//! 5. rewrite and send.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use arrayvec::ArrayVec;
 
-use super::{Arrival, BURST, Outcome, Pass, Stack, classify::Class};
+use super::{Arrival, Outcome, Pass, Stack, classify::Class};
 use crate::{
     Buffer, Millis, Outlet, PortId,
     flow::{Entry, Hash, Side, Slot},
@@ -22,6 +20,9 @@ use crate::{
         tcp_flags::{FIN, RST, SYN},
     },
 };
+
+/// More packets than this would push each other's lines out of the first-level cache.
+const STAGE: usize = 32;
 
 struct Staged<'a, A> {
     segment: Segment<A>,
@@ -33,8 +34,8 @@ struct Staged<'a, A> {
 
 /// One family's share of a burst. The packets are apart, so that only they need to move.
 struct Stage<'a, A, B> {
-    packets: ArrayVec<B, BURST>,
-    staged: ArrayVec<Staged<'a, A>, BURST>,
+    packets: ArrayVec<B, STAGE>,
+    staged: ArrayVec<Staged<'a, A>, STAGE>,
 }
 
 impl<A, B> Stage<'_, A, B> {
@@ -85,9 +86,7 @@ impl<'a, O: Outlet> Pass<'a, O> {
             self.finish(stage, arrival);
             return self.single(packet, arrival);
         };
-        let table = &self.flows::<A>().table;
-        let hash = table.hash(&segment.tuple);
-        table.prefetch_bucket(hash);
+        let hash = self.flows::<A>().table.hash(&segment.tuple);
         if stage.packets.is_full() {
             self.finish(stage, arrival);
         }
@@ -97,8 +96,12 @@ impl<'a, O: Outlet> Pass<'a, O> {
 
     #[inline(never)]
     fn finish<A: Stack>(&mut self, stage: &mut Stage<'a, A, O::Buffer>, arrival: Arrival) {
+        if stage.packets.is_empty() {
+            return;
+        }
         let (members, now, worker) = (&self.tables.members, self.now, self.pipeline.worker);
         let table = &self.flows::<A>().table;
+        stage.staged.iter().for_each(|staged| table.prefetch_bucket(staged.hash));
         for staged in &mut stage.staged {
             staged.guess = table.guess(staged.hash);
         }

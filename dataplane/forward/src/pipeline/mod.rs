@@ -46,7 +46,7 @@ use crate::{
     wire::{Family, Tuple},
 };
 
-/// The most packets that go through the stages together.
+/// The most packets that a worker takes from a queue, or gives to one, at a time.
 pub const BURST: usize = 64;
 
 /// Flow-table entries for one worker. A NAT flow takes two.

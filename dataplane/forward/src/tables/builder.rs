@@ -262,8 +262,8 @@ impl Installed {
             let is_current =
                 |old: &Member| old.path == path && Arc::ptr_eq(&old.listener, &self.listener);
             if !roster.members().get(handle).is_some_and(is_current) {
-                let listener = self.listener.clone();
-                roster.set(handle, Some(Member { handle, address, port, path, listener }));
+                let (service, listener) = (self.listener.service, self.listener.clone());
+                roster.set(handle, Some(Member { handle, address, port, path, service, listener }));
             }
         }
     }

@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, net::IpAddr, sync::Arc};
 
-use super::{Listener, Path, Traffic, counters::MemberCounters};
+use super::{Listener, Path, Service, Traffic, counters::MemberCounters};
 
 const SLOT_BITS: u32 = 20;
 /// The last slot is left to [`Handle::NONE`].
@@ -41,8 +41,12 @@ pub(crate) struct Member {
     pub(crate) address: IpAddr,
     pub(crate) port: u16,
     pub(crate) path: Path,
+    /// The listener's, copied so that matching a packet reads one cache line less.
+    pub(crate) service: Service,
     pub(crate) listener: Arc<Listener>,
 }
+
+const _: () = assert!(size_of::<Option<Member>>() == 64);
 
 /// A member, with one worker's counters for it.
 #[derive(Clone, Copy)]
