@@ -29,8 +29,9 @@ use crate::{
 const TICK: Duration = Duration::from_millis(10);
 const LINK_CHECK: Duration = Duration::from_millis(100);
 const UPKEEP: Duration = Duration::from_secs(1);
-/// How long neighbours that don't answer may hold up readiness, and a reload.
-const START_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a link that is down, or a neighbour that doesn't answer, may hold up readiness.
+const START_PATIENCE: Duration = Duration::from_secs(10);
+/// How long new backends that don't answer may hold up a reload.
 const RELOAD_PATIENCE: Duration = Duration::from_millis(500);
 
 struct Appliance {
@@ -42,7 +43,7 @@ struct Appliance {
     builder: Builder,
     backends: HashSet<IpAddr>,
     reload: Option<Reload>,
-    /// Since when start-up has been waiting for neighbours; `None` once ready.
+    /// Since when start-up has been waiting for links and neighbours; `None` once ready.
     starting: Option<Instant>,
     reloads: metrics::Reloads,
     busy: BusyMeter,
@@ -107,6 +108,7 @@ impl Appliance {
         workers::keep_off_their_cpus(&chassis)?;
         let Devices { eal, steering, ports, links } = devices::start(&chassis)?;
         let (mut kernel, taps) = Kernel::open(&chassis, &ports).await?;
+        kernel.follow_links(&ports).await;
         let mut builder = Builder::new(chassis.dpdk.workers.len());
         builder.set_network(kernel.update().await?.unwrap_or_default());
         builder.set_labels(labels)?;
@@ -196,9 +198,8 @@ impl Appliance {
     fn check_readiness(&mut self) {
         let Some(since) = self.starting else { return };
         let silent = self.kernel.unresolved().next();
-        if self.workers.control.is_settled()
-            && (silent.is_none() || since.elapsed() > START_PATIENCE)
-        {
+        let connected = self.kernel.links_are_up() && silent.is_none();
+        if self.workers.control.is_settled() && (connected || since.elapsed() > START_PATIENCE) {
             if let Some((_, first)) = silent {
                 warn!(
                     "{} neighbour(s) don't answer, such as {first}",

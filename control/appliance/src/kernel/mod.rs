@@ -184,6 +184,10 @@ impl Kernel {
         }
     }
 
+    pub(crate) fn links_are_up(&self) -> bool {
+        self.network.ports.iter().all(|port| port.up)
+    }
+
     /// Passes the ports' link states on to the taps and the routes.
     pub(crate) async fn follow_links(&mut self, ports: &[devices::Port]) {
         let mut changed = false;

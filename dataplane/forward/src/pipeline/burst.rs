@@ -81,11 +81,35 @@ impl<'a, O: Outlet> Pass<'a, O> {
         packet: O::Buffer,
         arrival: Arrival,
     ) {
-        let Some(segment) = Segment::plain(ip_of(packet.data())) else {
-            // What came earlier goes first, so that a flow's packets stay in order.
-            self.finish(stage, arrival);
-            return self.single(packet, arrival);
-        };
+        match Segment::plain(ip_of(packet.data())) {
+            Some(segment) => self.push(stage, packet, segment, arrival),
+            None => self.stage_unusual(stage, packet, arrival),
+        }
+    }
+
+    /// Leaves the stage as it is, so that a flood of odd packets costs the others no batching.
+    #[inline(never)]
+    fn stage_unusual<A: Stack>(
+        &mut self,
+        stage: &mut Stage<'a, A, O::Buffer>,
+        mut packet: O::Buffer,
+        arrival: Arrival,
+    ) {
+        match self.classify::<A>(&mut packet, arrival) {
+            Ok(Class::Flow(segment)) => self.push(stage, packet, segment, arrival),
+            Ok(Class::Settled(verdict)) => self.dispose(packet, arrival, Ok(verdict)),
+            Err(reason) => self.dispose(packet, arrival, Err(reason)),
+        }
+    }
+
+    #[inline(always)]
+    fn push<A: Stack>(
+        &mut self,
+        stage: &mut Stage<'a, A, O::Buffer>,
+        packet: O::Buffer,
+        segment: Segment<A>,
+        arrival: Arrival,
+    ) {
         let hash = self.flows::<A>().table.hash(&segment.tuple);
         if stage.packets.is_full() {
             self.finish(stage, arrival);

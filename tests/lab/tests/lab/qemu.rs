@@ -6,10 +6,11 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
+    time::{Duration, Instant},
 };
 
 use tenbin_lab::{
-    Folder, Lab, Metrics, Options, Process, Settings, binary, documented_setup, listener,
+    Folder, Lab, Metrics, Options, PATIENCE, Process, Settings, binary, documented_setup, listener,
     output_of,
     plan::{CLIENT, CLIENTS, FAMILIES, GATEWAY, LAN},
     slice, unpacked,
@@ -80,21 +81,18 @@ impl Guest {
     fn boot(lab: &Lab, folder: Folder, machine: &[&str], script: &str) -> Self {
         let path = folder.path();
         let modules = unpacked("").canonicalize().unwrap();
-        // The kernel asks for modules too, from outside the chroot.
         write_program(
             &path.join("modprobe"),
             &format!("#!/bin/sh\nexec /sbin/modprobe -d '{}' \"$@\"\n", modules.display()),
         );
         let prelude = "cd /run/test; export PATH=/run/test:/usr/sbin:/usr/bin:/sbin:/bin
-            printf '#!/busybox sh\\nexec /busybox chroot /host /run/test/modprobe \"$@\"\\n' > /proc/2/root/modprobe
-            chmod +x /proc/2/root/modprobe; echo /modprobe > /proc/sys/kernel/modprobe
-            sysctl -qw net.ipv6.conf.default.accept_dad=0; ip link set lo up";
+            sysctl -qw kernel.modprobe=/run/test/modprobe net.ipv6.conf.default.accept_dad=0; ip link set lo up";
         fs::write(
             path.join("script"),
             format!("{prelude}\n{script}\necho guest: done; sleep 600\n"),
         )
         .unwrap();
-        lab.router.sh("ip tuntap add guest mode tap; ip link set guest up master lan");
+        lab.router.sh("ip tuntap add guest mode tap multi_queue; ip link set guest up master lan");
 
         let share = |tag: &str, path: &Path, extra: &str| {
             format!(
@@ -119,7 +117,7 @@ impl Guest {
             "-serial",
             "stdio",
             "-netdev",
-            "tap,id=lan,ifname=guest,script=no,downscript=no",
+            "tap,id=lan,ifname=guest,script=no,downscript=no,queues=2",
         ])
         .args(machine);
         qemu.args([
@@ -138,11 +136,13 @@ impl Guest {
         guest
     }
 
-    /// Emulation is slow, so this waits for as long as the guest runs: its scripts are bounded.
     fn wait_for(&mut self, text: &str) {
+        // Emulation is slow.
+        let deadline = Instant::now() + 5 * PATIENCE;
         while !self.process.log().contains(text) {
+            assert!(Instant::now() < deadline, "gave up waiting for {text:?}");
             assert_eq!(self.process.exit_status(), None, "the guest ended before {text:?}");
-            std::thread::sleep(std::time::Duration::from_millis(100));
+            std::thread::sleep(Duration::from_millis(100));
         }
     }
 }
@@ -163,7 +163,7 @@ fn a_real_kernel_decapsulates(mode: &'static str) {
     let mut guest = Guest::boot(
         &lab,
         folder,
-        &["-device", "virtio-net-pci,netdev=lan,romfile="],
+        &["-device", "virtio-net-pci,netdev=lan,mq=on,romfile="],
         &script.concat(),
     );
 
@@ -198,47 +198,43 @@ fn a_real_kernel_decapsulates_gue() {
     a_real_kernel_decapsulates("gue");
 }
 
-/// An emulated e1000e has two queues, RSS and checksum offload.
+/// QEMU's virtio NIC has RSS of its own making, so this also checks the key and the table that
+/// `tenbind` programs against its software hash.
 #[test]
-fn tenbind_forwards_on_a_pci_nic_through_vfio_with_huge_pages() {
+fn tenbind_forwards_on_a_pci_nic_through_vfio_with_huge_pages_and_rss() {
     const NIC: &str = "0000:00:05.0";
     let (lab, folder) = (Lab::new(Options::new(2, &["vxlan"])), Folder::default());
     let settings = Settings { cpus: vec![0, 1], huge_pages: true, ..Settings::new(2, NIC) };
-    let v6_backends = lab.backend_addresses(&FAMILIES[1..]);
-    let listeners = [
-        listener("TCP", 80, "nat", lab.backend_addresses(&FAMILIES)),
-        listener("TCP", 7, "vxlan", v6_backends),
-    ];
-    settings.write(folder.path(), &slice(listeners));
+    // VXLAN over IPv6 has the checksum that is left to the NIC.
+    let web = listener("TCP", 80, "nat", lab.backend_addresses(&FAMILIES));
+    let echo = listener("TCP", 7, "vxlan", lab.backend_addresses(&FAMILIES[1..]));
+    settings.write(folder.path(), &slice([web, echo]));
     // The first two starts fail, and each says what the next lines then do.
     let script = format!(
-        "start() {{ '{}' --config tenbind.toml; }}
-         start 2>&1 | grep 'is not bound to a driver'
-         modprobe vfio-pci
-         echo vfio-pci > /sys/bus/pci/devices/{NIC}/driver_override; echo {NIC} > /sys/bus/pci/drivers_probe
-         eval \"$(start 2>&1 | grep -o 'echo [0-9]* > [^`]*')\"
+        "start() {{ '{}' --config tenbind.toml 2>&1 | cat; }}
+         start | grep \"is bound to the kernel's virtio-pci\"
+         modprobe vfio-pci; device=/sys/bus/pci/devices/{NIC}
+         echo {NIC} > $device/driver/unbind; echo vfio-pci > $device/driver_override
+         echo {NIC} > /sys/bus/pci/drivers_probe
+         eval \"$(start | grep -o 'echo [0-9]* > [^`]*')\"
          modprobe tun; start &
-         timeout 300 sh -c 'until curl -sf 127.0.0.1:9464/readyz; do sleep 0.5; done'
+         until curl -sf 127.0.0.1:9464/readyz; do sleep 0.5; done
          (until [ -e scrape ]; do sleep 0.2; done; curl -s 127.0.0.1:9464/metrics > metrics; echo scraped) &",
         binary("tenbind").display()
     );
-    let nic = "e1000e,netdev=lan,addr=5,romfile=";
-    let mut guest = Guest::boot(
-        &lab,
-        folder,
-        &["-smp", "2", "-device", "intel-iommu,intremap=on", "-device", nic],
-        &script,
-    );
-    assert!(guest.process.log().contains("driver=\"net_e1000_em\""));
+    let nic = "virtio-net-pci,netdev=lan,addr=5,romfile=,mq=on,rss=on,disable-legacy=on,iommu_platform=on";
+    let machine = ["-smp", "2", "-device", "intel-iommu,intremap=on", "-device", nic];
+    let mut guest = Guest::boot(&lab, folder, &machine, &script);
+    assert!(guest.process.log().contains("queues=2 rss=true checksum_offload=true"));
 
     fs::write(lab.folder().join("file"), vec![7; 3_000_000]).unwrap();
     for family in FAMILIES {
         assert!(lab.curl(family, "/files/file").output().unwrap().stdout == vec![7; 3_000_000]);
-        (0..10).for_each(|_| crate::assert_echoes(&lab.connect(family).0));
+        (0..15).for_each(|_| crate::assert_echoes(&lab.connect(family).0));
     }
     fs::write(guest.folder.path().join("scrape"), "").unwrap();
     guest.wait_for("scraped");
     let metrics = Metrics(fs::read_to_string(guest.folder.path().join("metrics")).unwrap());
-    println!("{}\n{}", guest.process.log(), metrics.0);
     assert!(metrics.values("forwarded_packets_total", &[]).iter().all(|&count| count > 0));
+    assert_eq!(metrics.total("hand_offs_total"), 0);
 }

@@ -103,14 +103,15 @@ fn an_unused_address_in_a_vip_range_is_not_the_kernels_either() {
 fn the_kernels_packets_are_sorted_by_kind() {
     each(Case::is_typical, |case, rig| {
         let (peer, own) = (case.client(1), LAN.host(case.inner, CHASSIS));
-        rig.send_raw(&[
+        let frames = [
             arp_request([198, 51, 100, 1].into(), [198, 51, 100, 2].into()),
             Packet::udp(peer, (own, 3784).into()).frame(),
             Packet::tcp(peer, (own, 179).into(), SYN).frame(),
             Packet::tcp((peer.ip(), 179).into(), (own, 40_000).into(), ACK).frame(),
             Packet::tcp(peer, (own, 22).into(), SYN).frame(),
             Packet::udp(peer, case.client(2)).frame(),
-        ]);
+        ];
+        assert!(frames.iter().all(|frame| rig.send(frame).is_empty()));
         use HostKind::*;
         assert_eq!(rig.tally.to_host, [Neighbour, Bfd, Bgp, Bgp, Local, Other]);
     });
