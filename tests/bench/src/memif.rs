@@ -106,8 +106,8 @@ fn receive(socket: &Socket) -> Result<([u8; MESSAGE_LEN], Option<OwnedFd>)> {
         MsgFlags::MSG_CMSG_CLOEXEC,
     )?;
     let file = received.cmsgs()?.find_map(|message| match message {
-        // SAFETY: the kernel has just made this descriptor for us.
         ControlMessageOwned::ScmRights(files) => {
+            // SAFETY: the kernel has just made this descriptor for us.
             Some(unsafe { OwnedFd::from_raw_fd(*files.first()?) })
         }
         _ => None,

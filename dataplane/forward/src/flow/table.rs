@@ -129,7 +129,8 @@ impl<A: Family> FlowTable<A> {
         let addresses = if A::IS_V6 {
             mix(from.0 ^ k2, from.1 ^ k3) ^ mix(to.0 ^ k4, to.1 ^ k5)
         } else {
-            from.1 << 32 | to.1
+            // Back in the order of the wire, which saves the CPU from swapping them at all.
+            (from.1 << 32 | to.1).swap_bytes()
         };
         let rest =
             u64::from(source.port) << 32 | u64::from(destination.port) << 16 | *protocol as u64;

@@ -157,7 +157,8 @@ impl<'a, O: Outlet> Pass<'a, O> {
         stage.staged.clear();
     }
 
-    #[inline(always)]
+    /// Out of line, so that the loop above keeps its values in registers.
+    #[inline(never)]
     fn translate_routine<A: Stack>(
         &mut self,
         packet: &mut O::Buffer,

@@ -31,7 +31,8 @@ pub(crate) struct Path {
 }
 
 impl Path {
-    const NONE: Self = Self { first: 0, count: 0, mtu: 0 };
+    /// Past the end of any list of hops.
+    const NONE: Self = Self { first: u32::MAX, count: 0, mtu: 0 };
 
     #[inline(always)]
     pub(crate) fn mtu_over<A>(self, hop: &Hop<A>) -> usize {
@@ -74,7 +75,7 @@ impl<A: Family> Routes<A> {
     pub(crate) fn hop(&self, path: Path, entropy: u32) -> Result<&Hop<A>, DropReason> {
         let index =
             path.first as usize + (((entropy as usize >> 16) * usize::from(path.count)) >> 16);
-        self.hops.get(index).filter(|_| path.count > 0).ok_or(DropReason::NoRoute)
+        self.hops.get(index).ok_or(DropReason::NoRoute)
     }
 }
 
@@ -93,7 +94,7 @@ fn add_path<A: Family>(
     if usable.iter().any(|hop| hop.resolved) {
         usable.retain(|hop| hop.resolved);
     }
-    let (Ok(first), Ok(count)) = (hops.len().try_into(), usable.len().try_into()) else {
+    let (Ok(first), Ok(count @ 1..)) = (hops.len().try_into(), usable.len().try_into()) else {
         return Path::NONE;
     };
     hops.extend(usable);
