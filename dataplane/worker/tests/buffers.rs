@@ -87,10 +87,11 @@ struct Bench {
 
 impl Bench {
     fn start(builder: &mut Builder) -> Self {
+        // One memif slot holds any frame here: the driver leaves stale flags on slots that it chained.
         let socket = format!("socket=tenbin-test-{}", std::process::id());
         let arguments = format!(
             "--no-pci --no-huge -m 256 --no-shconf --no-telemetry --log-level=error \
-             --vdev=net_memif0,role=server,{socket} --vdev=net_memif1,role=client,{socket}"
+             --vdev=net_memif0,role=server,bsize=4096,{socket} --vdev=net_memif1,role=client,bsize=4096,{socket}"
         );
         let eal = Eal::start(&arguments.split(' ').map(String::from).collect::<Vec<_>>()).unwrap();
         let start = |name, frame_len, buffers| {

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use config::{Config, Environment, File, FileFormat};
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error as _};
+use serde_with::{DisplayFromStr, OneOrMany, PickFirst};
 use tenbin_slice::Prefix;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -34,8 +35,8 @@ pub(crate) struct Chassis {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Dpdk {
-    /// The CPU of each worker. In the environment, a list of one looks like a number.
-    #[serde_as(as = "serde_with::OneOrMany<_>")]
+    /// The CPU of each worker. From the environment, one comes as a number and several as strings.
+    #[serde_as(as = "OneOrMany<PickFirst<(_, DisplayFromStr)>>")]
     pub(crate) workers: Vec<usize>,
     #[serde(default = "yes")]
     pub(crate) hugepages: bool,
