@@ -91,6 +91,10 @@ impl State {
         Self { sequence: first.sequence.unwrap_or(0), ..Self::VACANT }.enter(phase, now, 0)
     }
 
+    pub(crate) fn renew_at(&self) -> Millis {
+        self.renew_at
+    }
+
     /// Proven flows are never evicted.
     #[inline(always)]
     pub(crate) fn is_proven(&self) -> bool {

@@ -16,6 +16,7 @@ const ALL_LANES: u32 = (1 << LANES) - 1;
 /// bytes with its share of the slack.
 const ENTRIES_PER_BUCKET: usize = 15;
 const FREE: u16 = 0;
+const VICTIM_CHOICES: usize = 3;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
@@ -204,7 +205,15 @@ impl<A: Family> FlowTable<A> {
             let bucket = self.buckets.get_mut(number as usize)?;
             let exposed = !bucket.protected & ALL_LANES;
             let ahead = exposed & u32::MAX << (bucket.hand & 31);
-            let slot = slots(number, if ahead == 0 { exposed } else { ahead }).next()?;
+            // A new flow may have filled a gap just ahead of the hand, so the oldest of a few goes.
+            let began =
+                |slot: Slot| bucket.entries.get(slot.lane()).map(|entry| entry.state.renew_at());
+            let next_few =
+                slots(number, ahead).chain(slots(number, exposed & !ahead)).take(VICTIM_CHOICES);
+            let slot = next_few.reduce(|oldest, slot| {
+                let is_older = began(slot).zip(began(oldest)).is_some_and(|(a, b)| a.is_before(b));
+                if is_older { slot } else { oldest }
+            })?;
             bucket.hand = (slot.0 & 31) + 1;
             Some(slot)
         })

@@ -17,8 +17,8 @@ use tenbin_packets::{ETHERNET_LEN, Packet, SYN};
 use crate::assert_echoes;
 
 const MOST_PACKETS: u32 = 3_000_000;
-/// Fewer than the port's ring holds.
-const BATCH: u32 = 1000;
+/// With the backends' answers, far fewer than the port's ring holds.
+const BATCH: u32 = 250;
 
 /// Floods until `meanwhile` is done and `enough` holds. It keeps pace with the chassis, so that
 /// the flood is spent on the flow table and not on overflowing the virtual port.
@@ -55,7 +55,11 @@ where
                 );
                 socket.send_to(&packet.frame()[ETHERNET_LEN..], &packet.to.into()).unwrap();
             }
-            wait_until("the batch to arrive", || received() >= before + u64::from(BATCH) / 2);
+            let mut latest = before;
+            wait_until("the batch and its answers to be taken", || {
+                let earlier = std::mem::replace(&mut latest, received());
+                earlier >= before + u64::from(BATCH) * 9 / 10 && latest - earlier < 50
+            });
         }
         panic!("the flood ended first");
     })
