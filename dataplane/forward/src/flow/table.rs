@@ -1,8 +1,8 @@
 //! One worker's flows of one family, in a table of fixed size.
 //!
 //! A bucket is one cache line of 16-bit tags, followed by its entries. So a lookup touches two
-//! lines, nearly always on one page, and each can be prefetched; a miss or an eviction needs only
-//! the tags. A full bucket spills into its neighbour.
+//! lines, nearly always on one page, and each can be prefetched; a miss needs only the tags. A full
+//! bucket spills into its neighbour.
 
 use super::Entry;
 use crate::{
