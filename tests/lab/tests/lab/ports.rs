@@ -27,12 +27,16 @@ fn flows_share_two_uplinks_and_go_round_one_that_is_down() {
     chassis.metrics_when("both gateways", |metrics| metrics.total("neighbours_unresolved") == 0);
 
     let second = [("interface", "tenbin1")];
-    let on_second = || chassis.metrics().sum("port_transmit_bytes_total", &second);
+    let sent = "port_transmit_bytes_total";
     // How many of a flow's two directions take the second uplink, by a thousand-byte echo or ten.
     let share_of = |family| {
-        let (socket, before) = (udp_client(&lab.client, family), on_second());
+        let (socket, before) = (udp_client(&lab.client, family), chassis.metrics());
         (0..10).for_each(|_| assert_udp_echoes(&socket, 1000));
-        let packets = (on_second() - before) / 1000;
+        // A port counts a frame after it has sent it, so the echo can be here first.
+        let after = chassis.metrics_when("all twenty frames to be counted", |now| {
+            now.total(sent) - before.total(sent) >= 20 * (1000 + 42)
+        });
+        let packets = (after.sum(sent, &second) - before.sum(sent, &second) + 500) / 1050;
         assert!(packets % 10 <= 2, "a flow was split between the uplinks: {packets} of 20");
         packets / 10
     };
