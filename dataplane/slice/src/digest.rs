@@ -18,22 +18,45 @@ impl fmt::Display for Digest {
     }
 }
 
-impl Slice {
-    /// SHA-256 of the label, a zero byte and the sorted SHA-256 of each instance's canonical JSON.
-    pub fn digest(&self) -> Digest {
-        let mut instances: Vec<_> = self.instances.iter().map(digest_instance).collect();
+impl Digest {
+    pub(crate) fn of(label: &str, instances: impl Iterator<Item = Fingerprint>) -> Self {
+        let mut instances: Vec<_> = instances.map(|instance| instance.hash).collect();
         instances.sort_unstable();
-        let hash = Sha256::new().chain_update(&self.label).chain_update([0]);
-        Digest(hash.chain_update(instances.as_flattened()).finalize().into())
+        let hash = Sha256::new().chain_update(label).chain_update([0]);
+        Self(hash.chain_update(instances.as_flattened()).finalize().into())
     }
 }
 
-fn digest_instance(instance: &Instance) -> [u8; 32] {
-    let mut instance = instance.clone();
-    instance.addresses.sort_unstable();
-    instance.listeners.sort_unstable_by_key(|listener| (listener.protocol, listener.port));
-    instance.listeners.iter_mut().for_each(canonicalize);
-    Sha256::digest(serde_json::to_vec(&instance).expect("an instance is plain data")).into()
+impl Slice {
+    /// SHA-256 of the label, a zero byte and the sorted SHA-256 of each instance's canonical JSON.
+    pub fn digest(&self) -> Digest {
+        Digest::of(&self.label, self.instances.iter().map(|instance| Fingerprint::of(instance)))
+    }
+}
+
+/// The hash and the length of an instance's canonical JSON.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fingerprint {
+    hash: [u8; 32],
+    pub(crate) bytes: u64,
+}
+
+impl Fingerprint {
+    pub(crate) fn of(instance: &Instance) -> Self {
+        let json = serde_json::to_vec(&instance.canonical()).expect("an instance is plain data");
+        Self { hash: Sha256::digest(&json).into(), bytes: json.len() as u64 }
+    }
+}
+
+impl Instance {
+    /// The one spelling of this instance, so that those which forward alike compare equal.
+    pub fn canonical(&self) -> Self {
+        let mut instance = self.clone();
+        instance.addresses.sort_unstable();
+        instance.listeners.sort_unstable_by_key(|listener| (listener.protocol, listener.port));
+        instance.listeners.iter_mut().for_each(canonicalize);
+        instance
+    }
 }
 
 /// Sorts the lists, and unsets whatever spells out a default.
@@ -51,4 +74,6 @@ fn canonicalize(listener: &mut Listener) {
     listener.tunnel.port.take_if(|port| Some(*port) == listener.forwarding.default_udp_port());
     listener.tunnel.vni.take_if(|vni| *vni == Tunnel::DEFAULT_VNI);
     listener.tunnel.mac.take_if(|mac| *mac == Tunnel::DEFAULT_MAC);
+    listener.health_check =
+        listener.health_check.as_ref().map(|check| check.canonical(listener).into());
 }

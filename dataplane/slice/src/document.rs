@@ -3,30 +3,34 @@
 //! Fields at their default are left out when written. The digest relies on that: a release that
 //! adds a field leaves the digests of existing slices alone.
 
-use std::net::IpAddr;
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use macaddr::MacAddr6;
 use serde::{Deserialize, Serialize};
 use serde_with::{DisplayFromStr, serde_as};
+use utoipa::ToSchema;
 
-use crate::Prefix;
+use crate::{HealthCheck, Prefix};
 
 pub(crate) const VERSION: u32 = 1;
 const TABLE_SIZE: u32 = 16_381;
 
-const fn constant<const N: u32>() -> u32 {
+pub(crate) const fn constant<const N: u32>() -> u32 {
     N
 }
 
-fn equals<const N: u32>(value: &u32) -> bool {
+pub(crate) fn equals<const N: u32>(value: &u32) -> bool {
     *value == N
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Slice {
     #[serde(default = "constant::<VERSION>")]
@@ -38,7 +42,7 @@ pub struct Slice {
     pub generation: u64,
     // Required, so that a file cut short after its first line doesn't read as an empty slice.
     #[serde(deserialize_with = "written_out")]
-    pub instances: Vec<Instance>,
+    pub instances: Vec<Arc<Instance>>,
 }
 
 /// YAML reads `key:` with nothing after it as an empty list; emptying a list takes `[]` here.
@@ -63,7 +67,7 @@ impl Slice {
     }
 
     /// Each listener once for each address of its instance.
-    pub fn listeners(&self) -> impl Iterator<Item = (&Instance, IpAddr, &Listener)> {
+    pub fn listeners(&self) -> impl Iterator<Item = (&Arc<Instance>, IpAddr, &Listener)> {
         self.instances.iter().flat_map(|instance| {
             instance.addresses.iter().flat_map(move |&vip| {
                 instance.listeners.iter().map(move |listener| (instance, vip, listener))
@@ -73,16 +77,17 @@ impl Slice {
 }
 
 /// One replica of one Gateway.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Instance {
     pub name: String,
+    #[schema(value_type = Vec<String>)]
     pub addresses: Vec<IpAddr>,
     #[serde(deserialize_with = "written_out")]
     pub listeners: Vec<Listener>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Listener {
     pub protocol: Protocol,
@@ -96,6 +101,7 @@ pub struct Listener {
     #[serde(default, skip_serializing_if = "is_default")]
     pub affinity: Affinity,
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "some_written_out")]
+    #[schema(value_type = Option<Vec<String>>)]
     pub allowed_sources: Option<Vec<Prefix>>,
     #[serde(default = "constant::<TABLE_SIZE>", skip_serializing_if = "equals::<TABLE_SIZE>")]
     pub table_size: u32,
@@ -107,6 +113,8 @@ pub struct Listener {
     pub max_segment_size: Option<u16>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tunnel: Tunnel,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health_check: Option<Box<HealthCheck>>,
 }
 
 /// An allow list whose entries were all commented out must not come to mean "everyone".
@@ -128,6 +136,10 @@ impl Listener {
         backend.port.unwrap_or(self.port)
     }
 
+    pub fn endpoint_of(&self, backend: &Backend) -> SocketAddr {
+        SocketAddr::new(backend.address, self.port_of(backend))
+    }
+
     pub fn effective_idle_timeout_seconds(&self) -> u32 {
         self.idle_timeout_seconds.unwrap_or(self.protocol.default_idle_timeout_seconds())
     }
@@ -138,9 +150,10 @@ impl Listener {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Backend {
+    #[schema(value_type = String)]
     pub address: IpAddr,
     #[serde(default, skip_serializing_if = "is_default")]
     pub port: Option<u16>,
@@ -160,6 +173,7 @@ pub struct Backend {
     Hash,
     Deserialize,
     Serialize,
+    ToSchema,
     strum::Display,
     strum::EnumString,
 )]
@@ -182,7 +196,19 @@ impl Protocol {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, strum::Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    Deserialize,
+    Serialize,
+    ToSchema,
+    strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Forwarding {
@@ -215,7 +241,7 @@ impl Forwarding {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Affinity {
     #[default]
@@ -224,7 +250,7 @@ pub enum Affinity {
 }
 
 #[serde_as]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tunnel {
     #[serde(default, skip_serializing_if = "is_default")]
@@ -234,6 +260,7 @@ pub struct Tunnel {
     /// The address of the backends' VXLAN devices.
     #[serde_as(as = "Option<DisplayFromStr>")]
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schema(value_type = Option<String>)]
     pub mac: Option<MacAddr6>,
 }
 

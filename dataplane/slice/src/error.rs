@@ -18,7 +18,11 @@ impl Invalid {
 
     /// Places the field inside an element of a list.
     pub fn within(self, list: &str, index: usize) -> Self {
-        Self { field: format!("{list}[{index}].{}", self.field), ..self }
+        self.under(format_args!("{list}[{index}]"))
+    }
+
+    pub fn under(self, parent: impl Display) -> Self {
+        Self { field: format!("{parent}.{}", self.field), ..self }
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod digest;
 mod document;
+mod edition;
 mod error;
+mod health_check;
 pub mod limits;
 mod prefix;
 mod read;
@@ -11,8 +13,10 @@ mod validate;
 
 pub use digest::Digest;
 pub use document::{Affinity, Backend, Forwarding, Instance, Listener, Protocol, Slice, Tunnel};
+pub use edition::{Edition, Patch};
 pub use error::{Invalid, ReadError};
+pub use health_check::{Encoding, HealthCheck, ProbeProtocol, WhenAllDown};
 pub use prefix::Prefix;
-pub use read::read_text;
+pub use read::{Syntax, decode_text, read_text};
 pub use scope::Scope;
 pub use validate::{check_label_name, why_not_a_host};

@@ -1,8 +1,9 @@
 //! From a file or text to a valid slice.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{borrow::Cow, fs::File, io::Read, path::Path};
 
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_path_to_error::{Deserializer as Tracked, Track};
 
 use crate::{Invalid, ReadError, Slice, limits};
 
@@ -20,13 +21,65 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String, ReadError> {
     if bytes.len() as u64 > limit {
         return Err(invalid(format!("the file is past the limit of {} MiB", limit >> 20)));
     }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
+    match decode_text(&bytes) {
+        Ok(text) => Ok(text.into_owned()),
+        Err(error) => Err(ReadError::Invalid { path: path.into(), error }),
+    }
+}
+
+pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
         (text, _, true) => {
             let line = text.lines().take_while(|line| !line.contains('\u{fffd}')).count() + 1;
-            Err(invalid(format!("line {line} is not UTF-8; save the file as UTF-8")))
+            Err(Invalid::new("", format!("line {line} is not UTF-8; save the file as UTF-8")))
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syntax {
+    /// Takes JSON too.
+    Yaml,
+    /// Many times faster.
+    Json,
+}
+
+impl Syntax {
+    /// An error names the field and the line.
+    pub fn parse<T: DeserializeOwned>(self, text: &str) -> Result<T, Invalid> {
+        let mut track = Track::new();
+        let parsed = match self {
+            Self::Yaml => parse_yaml(text, &mut track),
+            Self::Json => parse_json(text, &mut track).map_err(|error| error.to_string()),
+        };
+        parsed.map_err(|reason| {
+            Invalid::new(track.path().to_string().trim_matches(['.', '?']).escape_debug(), reason)
+        })
+    }
+}
+
+fn parse_json<T: DeserializeOwned>(text: &str, track: &mut Track) -> serde_json::Result<T> {
+    let mut json = serde_json::Deserializer::from_str(text);
+    let value = T::deserialize(Tracked::new(&mut json, track))?;
+    json.end().map(|()| value)
+}
+
+fn parse_yaml<T: DeserializeOwned>(text: &str, track: &mut Track) -> Result<T, String> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_events: MAX_EVENTS,
+            max_nodes: MAX_EVENTS,
+            max_aliases: limits::BACKENDS,
+            max_merge_keys: limits::BACKENDS,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+        T::deserialize(Tracked::new(yaml, track))
+    })
+    .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
 }
 
 impl Slice {
@@ -38,25 +91,7 @@ impl Slice {
 
     /// Parses and validates YAML, of which JSON is a subset.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
-        let options = serde_saphyr::options! {
-            with_snippet: false,
-            budget: serde_saphyr::budget! {
-                max_events: MAX_EVENTS,
-                max_nodes: MAX_EVENTS,
-                max_aliases: limits::BACKENDS,
-                max_merge_keys: limits::BACKENDS,
-                enforce_alias_anchor_ratio: false,
-            },
-        };
-        let mut track = serde_path_to_error::Track::new();
-        let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
-            Self::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
-        });
-        let slice = parsed.map_err(|error| {
-            let reason = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            Invalid::new(track.path().to_string().trim_matches(['.', '?']).escape_debug(), reason)
-        })?;
-        slice.validate()?;
-        Ok(slice)
+        let slice: Self = Syntax::Yaml.parse(text)?;
+        slice.validate().map(|()| slice)
     }
 }

@@ -1,8 +1,8 @@
 //! The rules that a slice must meet on the chassis that holds its label.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
-use crate::{Forwarding, Invalid, Listener, Prefix, Slice, require};
+use crate::{Forwarding, Instance, Invalid, Listener, Prefix, Slice, require};
 
 /// What the network team allows one label.
 pub struct Scope<'a> {
@@ -20,7 +20,12 @@ impl Scope<'_> {
     pub fn check(&self, slice: &Slice) -> Result<(), Invalid> {
         let (label, written) = (self.label, &slice.label);
         require!(written == label, "label", "is {written:?}, but the slice is for {label:?}");
-        for (index, instance) in slice.instances.iter().enumerate() {
+        self.check_instances("instances", &slice.instances)
+    }
+
+    pub fn check_instances(&self, list: &str, instances: &[Arc<Instance>]) -> Result<(), Invalid> {
+        let label = self.label;
+        for (index, instance) in instances.iter().enumerate() {
             let check = || {
                 for (index, &vip) in instance.addresses.iter().enumerate() {
                     require!(
@@ -34,7 +39,7 @@ impl Scope<'_> {
                         .map_err(|error| error.within("listeners", index))
                 })
             };
-            check().map_err(|error| error.within("instances", index))?;
+            check().map_err(|error| error.within(list, index))?;
         }
         Ok(())
     }
@@ -49,7 +54,7 @@ impl Scope<'_> {
                 return Err(Invalid::new(field, format_args!("{address} is {kind}")));
             }
 
-            let family = if address.is_ipv4() { "IPv4" } else { "IPv6" };
+            let family = family_of(address);
             let has_family = |all: &[IpAddr]| all.iter().any(|a| a.is_ipv4() == address.is_ipv4());
             if listener.forwarding == Forwarding::Nat && has_family(vips) {
                 let usable = has_family(self.nat_addresses);
@@ -63,6 +68,15 @@ impl Scope<'_> {
                 require!(usable, field, "a tunnel to it needs an {family} address on a port");
             }
         }
+        for &vip in vips.iter().filter(|_| listener.health_check.is_some()) {
+            let usable = listener.backends_for(vip).next().is_none()
+                || self.port_addresses.iter().any(|own| own.is_ipv4() == vip.is_ipv4());
+            require!(usable, "healthCheck", "probes need an {} address on a port", family_of(vip));
+        }
         Ok(())
     }
+}
+
+fn family_of(address: IpAddr) -> &'static str {
+    if address.is_ipv4() { "IPv4" } else { "IPv6" }
 }

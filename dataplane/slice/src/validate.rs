@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     net::IpAddr,
+    sync::Arc,
 };
 
 use crate::{
@@ -19,39 +20,56 @@ impl Slice {
         let version = self.version;
         require!(version == VERSION, "version", "this release reads {VERSION}, not {version}");
         check_label_name("label", &self.label)?;
-        if let Some(owner) = &self.owner {
-            check_name("owner", owner)?;
-        }
-        self.check_size()?;
-
-        let mut names = HashSet::new();
-        let mut claims = HashMap::new();
-        for (index, instance) in self.instances.iter().enumerate() {
-            let mut check = || {
-                let name = &instance.name;
-                require!(names.insert(name), "name", "{name:?} is used twice");
-                instance.validate()?;
-                instance.claim(&mut claims)
-            };
-            check().map_err(|error| error.within("instances", index))?;
-        }
-        Ok(())
+        check_owner(self.owner.as_deref())?;
+        check_size("instances", &self.instances)?;
+        check_instances("instances", &self.instances, &[])
     }
+}
 
-    /// Comes first, since the other checks take time in proportion to these products.
-    fn check_size(&self) -> Result<(), Invalid> {
-        let (mut listeners, mut backends) = (0, 0);
-        for Instance { addresses, listeners: own, .. } in &self.instances {
-            listeners += addresses.len() * own.len();
-            backends += addresses.len() * own.iter().map(|l| l.backends.len()).sum::<usize>();
-        }
-        for (count, limit, what) in
-            [(listeners, limits::LISTENERS, "listeners"), (backends, limits::BACKENDS, "backends")]
-        {
-            require!(count <= limit, "instances", "{count} {what} are past the limit of {limit}");
-        }
-        Ok(())
+pub(crate) fn check_owner(owner: Option<&str>) -> Result<(), Invalid> {
+    owner.map_or(Ok(()), |owner| check_name("owner", owner))
+}
+
+/// Comes first, since the other checks take time in proportion to these products.
+pub(crate) fn check_size<'a>(
+    list: &str,
+    instances: impl IntoIterator<Item = &'a Arc<Instance>>,
+) -> Result<(), Invalid> {
+    let (mut listeners, mut backends) = (0, 0);
+    for Instance { addresses, listeners: own, .. } in instances.into_iter().map(Arc::as_ref) {
+        listeners += addresses.len() * own.len();
+        backends += addresses.len() * own.iter().map(|l| l.backends.len()).sum::<usize>();
     }
+    for (count, limit, what) in
+        [(listeners, limits::LISTENERS, "listeners"), (backends, limits::BACKENDS, "backends")]
+    {
+        require!(count <= limit, list, "{count} {what} are past the limit of {limit}");
+    }
+    Ok(())
+}
+
+/// Checks the instances of a `list`, which are to join others that are known to be valid.
+pub(crate) fn check_instances(
+    list: &str,
+    instances: &[Arc<Instance>],
+    others: &[&Arc<Instance>],
+) -> Result<(), Invalid> {
+    let vips: HashSet<_> = instances.iter().flat_map(|instance| &instance.addresses).collect();
+    let mut claims = HashMap::new();
+    for other in others.iter().filter(|other| other.addresses.iter().any(|a| vips.contains(a))) {
+        other.claim(&mut claims)?;
+    }
+    let mut names = HashSet::new();
+    for (index, instance) in instances.iter().enumerate() {
+        let mut check = || {
+            let name = &instance.name;
+            require!(names.insert(name), "name", "{name:?} is used twice");
+            instance.validate()?;
+            instance.claim(&mut claims)
+        };
+        check().map_err(|error| error.within(list, index))?;
+    }
+    Ok(())
 }
 
 type Claims<'a> = HashMap<(IpAddr, Protocol, u16), &'a str>;
@@ -97,7 +115,9 @@ impl Listener {
         self.check_backends()?;
         self.check_table_size()?;
         self.check_options()?;
-        self.check_tunnel()
+        self.check_tunnel()?;
+        let Some(check) = &self.health_check else { return Ok(()) };
+        check.validate(self).map_err(|error| error.under("healthCheck"))
     }
 
     fn check_backends(&self) -> Result<(), Invalid> {

@@ -152,9 +152,9 @@ fn each_rule_names_its_field() {
 #[test]
 fn a_listener_that_two_instances_want_is_refused_with_both_names() {
     let mut slice = example();
-    slice
-        .instances
-        .push(tenbin_slice::Instance { name: "thief\n".into(), ..slice.instances[0].clone() });
+    slice.instances.push(
+        tenbin_slice::Instance { name: "thief\n".into(), ..(*slice.instances[0]).clone() }.into(),
+    );
     assert_eq!(
         slice.validate().unwrap_err().to_string(),
         r#"instances[1].listeners[0].port: "thief\n" wants TCP port 443 on 192.0.2.10, which "shop/web/0" has"#
@@ -170,7 +170,8 @@ fn past_a_limit_the_refusal_names_it() {
     assert!(with("backends", backends(4097)).unwrap_err().contains("limit of 4096"));
 
     let mut slice = example();
-    slice.instances[0].addresses = vec![slice.instances[0].addresses[0]; limits::LISTENERS];
+    std::sync::Arc::make_mut(&mut slice.instances[0]).addresses =
+        vec![slice.instances[0].addresses[0]; limits::LISTENERS];
     assert!(slice.validate().unwrap_err().reason.contains("limit of 65536"));
 
     assert!(read(&vec![b' '; (64 << 20) + 1]).unwrap_err().contains("limit of 64 MiB"));
