@@ -18,18 +18,21 @@ mod reason;
 mod steering;
 mod tables;
 mod time;
+pub mod watch;
 mod wire;
 
 pub use budget::Budget;
 pub use buffer::{Buffer, HeapBuffer};
 pub use cpu::prefetch_for_writing;
+pub use flow::{Phase, Pin, State, Witness};
 pub use outlet::{Handoff, HostKind, Origin, Outlet, Request};
-pub use pipeline::{BURST, Capacity, Pipeline, TableUsage, Usage};
+pub use pipeline::{BURST, Capacity, Pipeline, Survey, TableUsage, Usage, Wanted};
 pub use reason::DropReason;
 pub use steering::Steering;
 pub use tables::{
-    Builder, Choice, Counter, Label, ListenerTraffic, Mac, NAT_PORTS, Network, NextHop, Port,
-    PortId, Route, Service, Tables, TooLarge, Traffic,
+    Ailing, BackendTraffic, Builder, Choice, Counter, Described, Detour, Flow, Health, Label,
+    ListenerTraffic, Mac, NAT_PORTS, Network, NextHop, PROBE_MAC, Plan, Port, PortId, ProbeKey,
+    ProbeSources, Reports, Route, Service, Sharing, Tables, TooLarge, Traffic, share_moved,
 };
 pub use time::Millis;
 pub use wire::vlan;

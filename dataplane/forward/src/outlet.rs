@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::{Buffer, DropReason, PortId, flow::Note, pipeline::Arrival};
+use crate::{Buffer, DropReason, Pin, PortId, flow::Note, pipeline::Arrival};
 
 /// Each packet that enters a pipeline leaves by exactly one call here, so an outlet that counts
 /// its calls accounts for every packet.
@@ -23,6 +23,9 @@ pub trait Outlet {
 
     /// May be ignored under load: the next packet asks again.
     fn request(&mut self, request: Request);
+
+    /// A flow's new state, for peers.
+    fn report(&mut self, _pin: Pin) {}
 
     /// Leaves the checksum of a UDP tunnel over IPv6 to the port, if the port can do it.
     fn offload_udp6_checksum(&mut self, _port: PortId, _packet: &mut Self::Buffer) -> bool {
@@ -72,6 +75,14 @@ pub(crate) enum Parcel<B> {
 }
 
 impl<B> Handoff<B> {
+    /// The packet, and the port on which it arrived.
+    pub fn packet(&self) -> Option<(&B, PortId)> {
+        match &self.0 {
+            Parcel::Packet(packet, arrival) => Some((packet, arrival.port)),
+            _ => None,
+        }
+    }
+
     /// The packet in a hand-off that can't be delivered, so that it can be counted.
     pub fn into_packet(self) -> Option<B> {
         match self.0 {

@@ -11,6 +11,7 @@
     Ord,
     strum::EnumCount,
     strum::EnumMessage,
+    strum::EnumString,
     strum::IntoStaticStr,
     strum::VariantArray,
 )]
@@ -36,6 +37,8 @@ pub enum DropReason {
     NoBackend,
     /// Belongs to no NAT flow
     NoFlow,
+    /// Belongs to no flow, just after traffic may have moved here
+    AwaitingSync,
     /// The listener is at its maxFlows
     MaxFlows,
     /// No room in the flow table for a NAT flow

@@ -39,10 +39,13 @@ impl Control {
         }
     }
 
+    pub fn view(&self) -> View {
+        View(self.shared.clone())
+    }
+
     /// Whether every worker forwards with the latest tables.
     pub fn is_settled(&self) -> bool {
-        let version = self.shared.version.load(Ordering::Relaxed);
-        self.stats().all(|stats| stats.tables_version.get() == version)
+        self.view().have_reached(self.shared.version.load(Ordering::Relaxed))
     }
 
     pub fn swaps(&self) -> u64 {
@@ -66,6 +69,26 @@ impl Control {
 
     pub fn stop(&self) {
         self.shared.stopping.store(true, Ordering::Relaxed);
+    }
+}
+
+/// What any task on the control side may read of the workers.
+#[derive(Clone)]
+pub struct View(Arc<Shared>);
+
+impl View {
+    /// The latest. Holding them delays the reuse of removed backends' slots.
+    pub fn tables(&self) -> Arc<Tables> {
+        self.0.tables.load_full()
+    }
+
+    /// Whether every worker forwards with this version of the tables, or a later one.
+    pub fn have_reached(&self, version: u64) -> bool {
+        self.stats().all(|stats| stats.tables_version.get() >= version)
+    }
+
+    pub fn stats(&self) -> impl Iterator<Item = &Stats> {
+        self.0.stats.iter().map(|stats| &**stats)
     }
 }
 

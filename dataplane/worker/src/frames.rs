@@ -1,4 +1,4 @@
-//! A wait-free ring of copied frames, between a worker and the host path's thread.
+//! A wait-free ring of copied frames, between a worker and a thread that is not one.
 //!
 //! That thread can be preempted at any moment. If it shared a buffer pool or a many-writer ring
 //! with the workers, one of them could be left spinning until it ran again.
@@ -6,12 +6,11 @@
 use rtrb::{Consumer, Producer, RingBuffer};
 use tenbin_forward::PortId;
 
-const RING_BYTES: usize = 256 << 10;
 /// The port, then the frame's length.
 const HEADER_LEN: usize = 3;
 
-pub(crate) fn ring() -> (FrameWriter, FrameReader) {
-    let (producer, consumer) = RingBuffer::new(RING_BYTES);
+pub(crate) fn ring(bytes: usize) -> (FrameWriter, FrameReader) {
+    let (producer, consumer) = RingBuffer::new(bytes);
     (FrameWriter(producer), FrameReader(consumer))
 }
 
@@ -22,10 +21,12 @@ impl FrameWriter {
         self.0.slots() >= HEADER_LEN + len
     }
 
-    pub(crate) fn push(&mut self, port: PortId, frame: &[u8]) -> Option<()> {
-        let [high, low] = u16::try_from(frame.len()).ok()?.to_be_bytes();
-        let chunk = self.0.write_chunk_uninit(HEADER_LEN + frame.len()).ok()?;
-        chunk.fill_from_iter([port, high, low].into_iter().chain(frame.iter().copied()));
+    pub(crate) fn push(&mut self, port: PortId, parts: &[&[u8]]) -> Option<()> {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        let [high, low] = u16::try_from(len).ok()?.to_be_bytes();
+        let chunk = self.0.write_chunk_uninit(HEADER_LEN + len).ok()?;
+        let frame = parts.iter().copied().flatten().copied();
+        chunk.fill_from_iter([port, high, low].into_iter().chain(frame));
         Some(())
     }
 }

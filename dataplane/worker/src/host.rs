@@ -19,6 +19,7 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// From each ring and tap in turn, so that none starves the others.
 const FRAMES_PER_TURN: usize = 32;
+const RING_BYTES: usize = 256 << 10;
 const LARGEST_FRAME: usize = 16 << 10;
 
 /// For each worker.
@@ -39,7 +40,7 @@ impl ToHost {
     pub(crate) fn pass(&mut self, port: PortId, frame: &[u8], kind: HostKind, now: Millis) -> bool {
         self.0
             .get_mut(kind as usize)
-            .is_some_and(|(budget, ring)| budget.spend(now) && ring.push(port, frame).is_some())
+            .is_some_and(|(budget, ring)| budget.spend(now) && ring.push(port, &[frame]).is_some())
     }
 }
 
@@ -51,13 +52,13 @@ pub struct HostPath {
 
 impl HostPath {
     pub(crate) fn new(shared: Arc<Shared>) -> (Self, FrameReader) {
-        let (to_worker, from_host) = frames::ring();
+        let (to_worker, from_host) = frames::ring(RING_BYTES);
         (Self { shared, from_workers: vec![], to_worker }, from_host)
     }
 
     pub(crate) fn connect_worker(&mut self) -> ToHost {
         let lanes = HostKind::VARIANTS.iter().map(|&kind| {
-            let (writer, reader) = frames::ring();
+            let (writer, reader) = frames::ring(RING_BYTES);
             self.from_workers.push(reader);
             (Budget::per_second(packets_per_second(kind)), writer)
         });
@@ -89,7 +90,7 @@ impl HostPath {
         let mut read = |port: PortId, mut tap: &File| {
             self.to_worker.has_room_for(frame.len()).then_some(())?;
             let len = tap.read(frame).ok()?;
-            self.to_worker.push(port, frame.get(..len)?)
+            self.to_worker.push(port, &[frame.get(..len)?])
         };
         let ports = (0..=PortId::MAX).zip(taps);
         ports.map(|(port, tap)| (0..FRAMES_PER_TURN).map_while(|_| read(port, tap)).count()).sum()

@@ -1,13 +1,12 @@
 //! Poll loops over NIC queues, and the rings that join them to each other, the kernel and the
-//! control thread.
-//!
-//! [`assemble`] makes the three ends: a [`Control`] for the control thread, a [`Seat`] for each
-//! worker, and a [`HostPath`] for the thread that serves the taps.
+//! control thread. [`assemble`] makes them.
 
 // Workers never panic.
 #![deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod capture;
 mod control;
+mod errands;
 mod frames;
 mod host;
 mod link;
@@ -26,13 +25,15 @@ use crossbeam_utils::CachePadded;
 use tenbin_forward::{BURST, Handoff, Pipeline, Tables};
 
 pub use self::{
-    control::Control,
+    capture::{Captured, Captures, Stage},
+    control::{Control, View},
+    errands::{Adoptions, Reports, Surveys},
     host::HostPath,
     link::Link,
     stats::{Stats, TableStats},
     worker::{Idle, Seat, Worker},
 };
-use crate::link::Packet;
+use crate::{errands::Errands, link::Packet};
 
 const INBOX_LEN: usize = 4096;
 const REQUESTS_LEN: usize = 256;
@@ -49,7 +50,20 @@ struct Shared {
     stats: Box<[CachePadded<Stats>]>,
 }
 
-pub fn assemble(workers: usize, tables: Arc<Tables>) -> (Control, Vec<Seat>, HostPath) {
+/// Both ends of every ring.
+pub struct Assembly {
+    pub control: Control,
+    pub surveys: Surveys,
+    pub reports: Reports,
+    pub adoptions: Adoptions,
+    pub captures: Captures,
+    /// For the thread that serves the taps.
+    pub host_path: HostPath,
+    /// One for each worker.
+    pub seats: Vec<Seat>,
+}
+
+pub fn assemble(workers: usize, tables: Arc<Tables>) -> Assembly {
     let shared = Arc::new(Shared {
         version: CachePadded::new(tables.version().into()),
         tables: ArcSwap::new(tables),
@@ -57,15 +71,29 @@ pub fn assemble(workers: usize, tables: Arc<Tables>) -> (Control, Vec<Seat>, Hos
         inboxes: (0..workers).map(|_| ArrayQueue::new(INBOX_LEN)).collect(),
         stats: (0..workers).map(|_| CachePadded::default()).collect(),
     });
+    let (mut surveys, mut reports, mut adoptions) = Default::default();
+    let mut captures = Captures::default();
     let (mut host_path, from_host) = HostPath::new(shared.clone());
     let mut from_host = Some(from_host);
     let (seats, requests) = (0..workers)
         .map(|index| {
             let (requests, request_reader) = rtrb::RingBuffer::new(REQUESTS_LEN);
-            let (shared, to_host) = (shared.clone(), host_path.connect_worker());
-            // The first worker sends for the kernel.
-            (Seat { index, shared, to_host, from_host: from_host.take(), requests }, request_reader)
+            let (errands, reports) =
+                Errands::connect(shared.clone(), &mut surveys, &mut reports, &mut adoptions);
+            let seat = Seat {
+                index,
+                shared: shared.clone(),
+                to_host: host_path.connect_worker(),
+                // The first worker sends for the kernel.
+                from_host: from_host.take(),
+                requests,
+                reports,
+                errands,
+                recorder: captures.connect_worker(),
+            };
+            (seat, request_reader)
         })
         .unzip();
-    (Control::new(shared, requests), seats, host_path)
+    let control = Control::new(shared, requests);
+    Assembly { control, surveys, reports, adoptions, captures, host_path, seats }
 }

@@ -56,14 +56,21 @@ impl Link {
         self.outgoing.push(packet.0);
     }
 
-    /// Sends a frame of the kernel's.
-    pub(crate) fn inject(&mut self, parts: [&[u8]; 2]) -> Option<()> {
+    pub(crate) fn outgoing(&self) -> impl Iterator<Item = &[u8]> {
+        self.outgoing.iter().map(Mbuf::data)
+    }
+
+    pub(crate) fn copy_in(&self, [first, second]: [&[u8]; 2]) -> Option<Packet> {
         let mut packet = Packet(self.pool.allocate()?);
-        let [first, second] = parts;
         let frame = packet.reframe(0, first.len() + second.len())?;
         let (front, back) = frame.split_at_mut_checked(first.len())?;
         front.copy_from_slice(first);
         back.copy_from_slice(second);
+        Some(packet)
+    }
+
+    /// Sends a frame of the kernel's as it is.
+    pub(crate) fn inject(&mut self, mut packet: Packet) -> Option<()> {
         self.vlan.map_or(Some(()), |id| vlan::insert(&mut packet, id))?;
         let mut burst = ArrayVec::from([packet.0]);
         self.queue.transmit(&mut burst);

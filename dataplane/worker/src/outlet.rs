@@ -2,18 +2,27 @@
 
 use crossbeam_queue::ArrayQueue;
 use tenbin_forward::{
-    Buffer, DropReason, Handoff, HostKind, Millis, Origin, Outlet, PortId, Request,
+    Buffer, DropReason, Handoff, HostKind, Millis, Origin, Outlet, Pin, PortId, Request,
 };
 
-use crate::{Link, Stats, host::ToHost, link::Packet};
+use crate::{Link, Stats, capture::Tape, host::ToHost, link::Packet};
 
 pub(crate) struct WorkerOutlet<'a> {
     pub(crate) links: &'a mut [Link],
     pub(crate) to_host: &'a mut ToHost,
     pub(crate) requests: &'a mut rtrb::Producer<Request>,
+    pub(crate) reports: &'a mut rtrb::Producer<Pin>,
+    pub(crate) tape: &'a mut Tape,
     pub(crate) inboxes: &'a [ArrayQueue<Handoff<Packet>>],
     pub(crate) stats: &'a Stats,
     pub(crate) now: Millis,
+}
+
+impl WorkerOutlet<'_> {
+    #[inline]
+    pub(crate) fn flush(&mut self) {
+        self.links.iter_mut().for_each(|link| link.flush(self.stats));
+    }
 }
 
 impl Outlet for WorkerOutlet<'_> {
@@ -39,7 +48,10 @@ impl Outlet for WorkerOutlet<'_> {
         }
     }
 
-    fn discard(&mut self, _packet: Packet, reason: DropReason) {
+    fn discard(&mut self, packet: Packet, reason: DropReason) {
+        if let Some(watch) = self.tape.watch {
+            self.tape.dropped(packet.data(), reason, watch.vip, self.stats);
+        }
         self.stats.count_drops(reason, 1);
     }
 
@@ -57,6 +69,12 @@ impl Outlet for WorkerOutlet<'_> {
 
     fn request(&mut self, request: Request) {
         let _ = self.requests.push(request);
+    }
+
+    fn report(&mut self, pin: Pin) {
+        if self.reports.push(pin).is_err() {
+            self.stats.lost_reports.add(1);
+        }
     }
 
     fn offload_udp6_checksum(&mut self, port: PortId, packet: &mut Packet) -> bool {

@@ -15,6 +15,12 @@ pub struct Stats {
     pub held: Counter,
     pub busy_nanoseconds: Counter,
     pub tables_version: Counter,
+    /// Grows about once a millisecond, unless the worker is stuck.
+    pub pulse: Counter,
+    /// Changes to flows that found their ring full.
+    pub lost_reports: Counter,
+    /// Likewise for the packets of a capture.
+    pub capture_misses: Counter,
     pub ipv4: TableStats,
     pub ipv6: TableStats,
     to_host: [Counter; HostKind::COUNT],

@@ -8,12 +8,18 @@ use std::{
 use arrayvec::ArrayVec;
 use dpdk::Mbuf;
 use tenbin_forward::{
-    BURST, Capacity, DropReason, Millis, Pipeline, PortId, Request, Steering, Tables,
-    prefetch_for_writing, vlan,
+    BURST, Buffer, Capacity, DropReason, Millis, PROBE_MAC, Pin, Pipeline, PortId, Request,
+    Steering, Tables, prefetch_for_writing, vlan,
 };
 
 use crate::{
-    Link, Shared, Stats, frames::FrameReader, host::ToHost, link::Packet, outlet::WorkerOutlet,
+    Link, Shared, Stats,
+    capture::{Came, Recorder, remember},
+    errands::Errands,
+    frames::FrameReader,
+    host::ToHost,
+    link::Packet,
+    outlet::WorkerOutlet,
 };
 
 /// How many packets ahead of the parser their headers are prefetched.
@@ -36,6 +42,9 @@ pub struct Seat {
     pub(crate) to_host: ToHost,
     pub(crate) from_host: Option<FrameReader>,
     pub(crate) requests: rtrb::Producer<Request>,
+    pub(crate) reports: rtrb::Producer<Pin>,
+    pub(crate) errands: Errands,
+    pub(crate) recorder: Recorder,
 }
 
 pub struct Worker {
@@ -86,23 +95,29 @@ impl Worker {
     /// One turn: a burst from each port, from the other workers and from the kernel. Returns
     /// whether there was any.
     pub fn poll(&mut self, now: Millis) -> bool {
-        let Seat { index, shared, to_host, from_host, requests } = &mut self.seat;
+        let Seat { index, shared, to_host, from_host, requests, reports, errands, recorder } =
+            &mut self.seat;
+        let Recorder { tape, before } = recorder;
         let (Some(stats), Some(inbox)) = (shared.stats.get(*index), shared.inboxes.get(*index))
         else {
             return false;
         };
         if shared.version.load(Ordering::Acquire) != self.tables.version() {
             self.tables = shared.tables.load_full();
+            tape.watch = self.tables.watch();
         }
         let (tables, pipeline) = (&*self.tables, &mut self.pipeline);
         let (links, inboxes) = (&mut *self.links, &*shared.inboxes);
-        let outlet = &mut WorkerOutlet { links, to_host, requests, inboxes, stats, now };
+        let outlet =
+            &mut WorkerOutlet { links, to_host, requests, reports, tape, inboxes, stats, now };
         let mut work = 0;
 
         // First, so that packets that waited for a neighbour leave before newer ones.
         if self.maintained != now || stats.tables_version.get() != tables.version() {
             self.maintained = now;
-            pipeline.maintain(tables, now, outlet);
+            outlet.record(&[], Came::Never, |outlet| pipeline.maintain(tables, now, outlet));
+            work += usize::from(errands.run(pipeline, tables, now, outlet));
+            stats.pulse.add(1);
             let usage = pipeline.usage();
             stats.ipv4.copy(usage.ipv4);
             stats.ipv6.copy(usage.ipv6);
@@ -117,23 +132,68 @@ impl Worker {
             if !burst.is_empty() {
                 work += burst.len();
                 stats.received.add(burst.len() as u64);
-                pipeline.process(tables, now, port, arrivals(burst, link.vlan, stats), outlet);
+                let burst = arrivals(burst, link.vlan, stats);
+                if outlet.tape.watch.is_none() {
+                    pipeline.process(tables, now, port, burst, outlet);
+                } else {
+                    process_watched(pipeline, tables, (port, burst), before, outlet);
+                }
             }
         }
         for handoff in (0..BURST).map_while(|_| inbox.pop()) {
             work += 1;
-            pipeline.accept(tables, now, handoff, outlet);
+            if let Some(watch) = outlet.tape.watch
+                && let Some((packet, port)) = handoff.packet()
+                && tables.may_concern(packet.data(), watch.vip)
+            {
+                remember(before, packet.data());
+                let step = |outlet: &mut _| pipeline.accept(tables, now, handoff, outlet);
+                outlet.record(before, Came::HandedOver(port), step);
+            } else {
+                pipeline.accept(tables, now, handoff, outlet);
+            }
         }
-        outlet.links.iter_mut().for_each(|link| link.flush(stats));
-
         if let Some(ring) = from_host {
             let mut inject = |port: PortId, parts: [&[u8]; 2]| {
-                let sent = outlet.links.get_mut(usize::from(port)).and_then(|l| l.inject(parts));
-                stats.from_host.add(sent.is_some().into());
+                let Some(link) = outlet.links.get_mut(usize::from(port)) else { return };
+                match link.copy_in(parts) {
+                    Some(probe) if probe.data().starts_with(&PROBE_MAC) => {
+                        pipeline.send_probe(tables, now, probe, outlet);
+                    }
+                    Some(packet) => stats.from_host.add(link.inject(packet).is_some().into()),
+                    None => {}
+                }
             };
             work += (0..BURST).map_while(|_| ring.pop(&mut inject)).count();
         }
+        outlet.flush();
         work > 0
+    }
+}
+
+/// During a capture, everyone else's packets still go through together.
+#[cold]
+#[inline(never)]
+fn process_watched(
+    pipeline: &mut Pipeline<Packet>,
+    tables: &Tables,
+    (port, burst): (PortId, impl Iterator<Item = Packet>),
+    before: &mut Vec<u8>,
+    outlet: &mut WorkerOutlet,
+) {
+    let (now, watch) = (outlet.now, outlet.tape.watch);
+    let mut process = |packets: ArrayVec<Packet, BURST>, outlet: &mut WorkerOutlet| {
+        pipeline.process(tables, now, port, packets, outlet);
+    };
+    let (watched, others): (ArrayVec<_, BURST>, _) = burst.partition(|packet| {
+        watch.is_some_and(|watch| tables.may_concern(packet.data(), watch.vip))
+    });
+    process(others, outlet);
+    for packet in watched {
+        remember(before, packet.data());
+        outlet.record(before, Came::From(port), |outlet| {
+            process(ArrayVec::from_iter([packet]), outlet)
+        });
     }
 }
 

@@ -11,11 +11,14 @@ use serde_json::json;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use strum::VariantArray;
 use tenbin_forward::{
-    Builder, Capacity, DropReason, HostKind, Label, Millis, Network, NextHop, Route, Steering,
+    Builder, Capacity, DropReason, HostKind, Label, Millis, Network, NextHop, Route, Sharing,
+    Steering, Wanted, watch::Watch,
 };
 use tenbin_packets::{ACK, Packet, SYN, Seen, arp_request, fragments, ping};
 use tenbin_slice::Slice;
-use tenbin_worker::{Control, Link, Worker};
+use tenbin_worker::{
+    Adoptions, Assembly, Captures, Control, Link, Reports, Stage, Surveys, Worker,
+};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -78,6 +81,8 @@ fn builder() -> Builder {
 struct Bench {
     workers: Vec<Worker>,
     control: Control,
+    errands: (Surveys, Reports, Adoptions, Captures),
+    steering: Arc<Steering>,
     pool: Pool,
     far_queues: Vec<Queue>,
     far_pool: Pool,
@@ -111,7 +116,8 @@ impl Bench {
         let (port, queues, pool) = start("net_memif1", 2048, 16_384);
         tenbin_lab::wait_until("the link", || port.link_is_up() && far_port.link_is_up());
 
-        let (control, seats, _) = tenbin_worker::assemble(2, builder.build());
+        let Assembly { control, seats, surveys, reports, adoptions, captures, .. } =
+            tenbin_worker::assemble(2, builder.build());
         let steering = Arc::new(Steering::new(2, 2, [0; 32]));
         let workers = seats.into_iter().zip(queues).map(|(seat, queue)| {
             let links = vec![Link::new(queue, pool, Some(VLAN.into()), false)];
@@ -121,6 +127,8 @@ impl Bench {
         Self {
             workers,
             control,
+            errands: (surveys, reports, adoptions, captures),
+            steering,
             pool,
             far_queues,
             far_pool,
@@ -267,6 +275,50 @@ fn exhaust_everything(bench: &mut Bench) {
     });
 }
 
+/// Captures, reports, surveys and adoptions, with the flow tables full.
+fn run_errands(bench: &mut Bench, builder: &mut Builder) {
+    builder.watch = Some(Watch { vip: vip(0).ip(), snap_len: 60 });
+    let reports = tenbin_forward::Reports::Everything;
+    builder.sharing = Sharing { reports, awaits_flows: true, peer_lost_at: Some(bench.now) };
+    bench.control.publish(builder.build());
+    bench.wait(1);
+    bench.send(&Packet::tcp(client(70_000), vip(10), ACK).frame());
+    bench.send(&Packet::udp(client(0), vip(1)).sized(1000).frame());
+    let captured =
+        bench.errands.3.take(10).into_iter().map(|p| (p.stage, p.frame.len(), p.original_len));
+    let refused = Stage::Dropped(DropReason::AwaitingSync);
+    assert_eq!(
+        captured.collect::<Vec<_>>(),
+        [
+            (Stage::Received, 54, 54),
+            (refused, 54, 54),
+            (Stage::Received, 60, 1014),
+            (Stage::Sent, 60, 1038)
+        ]
+    );
+    bench.wait(500_000);
+    bench.send(&Packet::udp(client(0), vip(2)).frame());
+    assert!(bench.errands.1.take().count() > 0);
+
+    let (tables, mut flows) = (bench.control.view().tables(), vec![]);
+    bench.errands.0.begin(Wanted::All);
+    while !bench.errands.0.collect(|pin| flows.extend(tables.describe(pin).map(|found| found.flow)))
+    {
+        bench.wait(1);
+    }
+    assert!(flows.len() > 10_000);
+    for flow in &flows {
+        let (worker, pin) = tables.place("a", flow, &bench.steering).unwrap();
+        while bench.errands.2.offer(worker, pin).is_none() {
+            bench.wait(1);
+        }
+    }
+    while bench.errands.2.backlog() > 0 {
+        bench.wait(1);
+    }
+    (builder.watch, builder.sharing) = Default::default();
+}
+
 #[test]
 fn nothing_leaks_and_workers_never_allocate_or_free() {
     let mut builder = builder();
@@ -284,6 +336,7 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
         assert!(bench.control.is_settled());
     }
 
+    run_errands(&mut bench, &mut builder);
     bench.wait(3000);
     let unseen: Vec<_> =
         DropReason::VARIANTS.iter().filter(|&&reason| bench.dropped(reason) == 0).collect();

@@ -32,7 +32,6 @@ pub(crate) struct Entry<A> {
     pub(crate) state: State,
 }
 
-// Six bytes of an IPv4 entry are padding, free for the state of flow sync.
 const _: () = assert!(size_of::<Entry<Ipv4Addr>>() == 32 && size_of::<Entry<Ipv6Addr>>() == 64);
 
 impl<A: Family> Entry<A> {
@@ -87,9 +86,25 @@ impl<A: Family> Entry<A> {
         Self { side, ..*self }
     }
 
+    /// Whether this is the entry that decides its flow's state.
+    pub(crate) fn leads(&self) -> bool {
+        self.side == Side::Backend || self.nat.port == 0
+    }
+
     pub(crate) fn is_same_flow(&self, other: &Self) -> bool {
         (self.client, self.nat, self.member) == (other.client, other.nat, other.member)
     }
+}
+
+/// A copy of an entry, on its way between a worker and the control side. The
+/// [tables](crate::Tables::describe) turn it into a flow, and back.
+#[derive(Clone, Copy, Debug)]
+pub struct Pin(pub(crate) Twin);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Twin {
+    V4(Entry<Ipv4Addr>),
+    V6(Entry<Ipv6Addr>),
 }
 
 /// Word for one twin from the other. A lost note is made good by the next packet's.
@@ -104,5 +119,7 @@ pub(crate) enum Event {
     ClientSent(Report),
     /// The sender's state is the flow's.
     Moved,
+    /// The sender's state is a peer's, and the recipient may not exist yet.
+    Adopted,
     Removed,
 }

@@ -19,8 +19,6 @@ const CLOSED_MILLIS: u32 = 60_000;
 const PROOF_MILLIS: u32 = 1000;
 /// Packets still under way when a flow closes must not revive it.
 const SETTLE_MILLIS: u32 = 1000;
-/// Renewals come this many times in an idle timeout, which is therefore up to an eighth longer.
-const RENEWALS: u32 = 8;
 /// How far past the backend's last acknowledgement a client's RST or FIN is believed. A FIN may
 /// follow a whole send buffer, and alone it closes nothing.
 const RESET_WINDOW: u32 = 1 << 20;
@@ -28,8 +26,11 @@ const FINISH_WINDOW: u32 = 1 << 24;
 /// A challenged client may answer an acknowledgement that is a little old.
 const WINDOW_BEHIND: u32 = 1 << 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+/// Flow sync sends these by number, so new ones go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, strum::IntoStaticStr)]
+#[strum(serialize_all = "camelCase")]
+#[repr(u8)]
+pub enum Phase {
     /// The client's SYN has passed; `sequence` is its number.
     Opening,
     /// The backend's SYN-ACK has passed; in its twin, `sequence` is that packet's number.
@@ -44,6 +45,16 @@ enum Phase {
     Reset,
     /// With direct return, `sequence` is where the client's stream ended.
     Closed,
+}
+
+/// Who last saw the flow's traffic. Flow sync sends these by number too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
+pub enum Witness {
+    Us,
+    Peer,
+    /// A peer that was lost, and may have seen more than it could say.
+    Presumed,
 }
 
 /// What a packet tells about its flow.
@@ -74,25 +85,37 @@ impl Report {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct State {
-    phase: Phase,
-    sequence: u32,
-    renew_at: Millis,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct State {
+    pub phase: Phase,
+    pub sequence: u32,
+    pub renew_at: Millis,
+    pub witness: Witness,
+    /// The flow may have begun on another chassis, with another backend.
+    pub guessed: bool,
 }
 
 impl State {
-    pub(crate) const VACANT: Self = Self { phase: Phase::Closed, sequence: 0, renew_at: Millis(0) };
+    pub(crate) const VACANT: Self = Self {
+        phase: Phase::Closed,
+        sequence: 0,
+        renew_at: Millis(0),
+        witness: Witness::Us,
+        guessed: false,
+    };
+    /// Renewals come this many times in an idle timeout, which is therefore up to an eighth longer.
+    pub(super) const RENEWALS: u32 = 8;
 
     /// The state after a flow's first packet.
     #[inline]
-    pub(crate) fn begin(first: &Report, now: Millis) -> Self {
+    pub(crate) fn begin(first: &Report, now: Millis, guessed: bool) -> Self {
         let phase = if first.has(SYN) { Phase::Opening } else { Phase::Young };
-        Self { sequence: first.sequence.unwrap_or(0), ..Self::VACANT }.enter(phase, now, 0)
+        Self { sequence: first.sequence.unwrap_or(0), guessed, ..Self::VACANT }.enter(phase, now, 0)
     }
 
-    pub(crate) fn renew_at(&self) -> Millis {
-        self.renew_at
+    /// When the flow's traffic was last noted.
+    pub(super) fn seen_at(&self, idle_millis: u32) -> Millis {
+        self.renew_at + self.phase.undisturbed_millis(idle_millis).wrapping_neg()
     }
 
     /// Proven flows are never evicted.
@@ -108,12 +131,16 @@ impl State {
 
     #[inline]
     pub(crate) fn expires_at(&self, idle_millis: u32) -> Millis {
-        let timeout = match self.phase {
+        self.renew_at + self.timeout(idle_millis)
+    }
+
+    #[inline]
+    pub(super) fn timeout(&self, idle_millis: u32) -> u32 {
+        match self.phase {
             Phase::Opening | Phase::Answered => HANDSHAKE_MILLIS,
             Phase::Reset | Phase::Closed => CLOSED_MILLIS.min(idle_millis),
             _ => idle_millis,
-        };
-        self.renew_at + timeout
+        }
     }
 
     /// Whether a client's SYN starts a new connection. Otherwise it is a retransmission, or a
@@ -142,7 +169,13 @@ impl State {
         if packet.has(FIN | RST) {
             let end = packet.sequence.unwrap_or(0).wrapping_add(packet.payload_len);
             let sequence = end.wrapping_add(packet.has(FIN).into());
-            return Self { phase: Phase::Closed, sequence, renew_at: now };
+            return Self {
+                phase: Phase::Closed,
+                sequence,
+                renew_at: now,
+                witness: Witness::Us,
+                ..self
+            };
         }
         let next = match self.phase {
             Phase::Opening if packet.has(SYN) => Phase::Opening,
@@ -219,12 +252,19 @@ impl State {
 
     #[inline]
     fn enter(self, phase: Phase, now: Millis, idle_millis: u32) -> Self {
-        let undisturbed = match phase {
-            Phase::Opening | Phase::Answered => 0,
-            Phase::Young => PROOF_MILLIS,
-            Phase::Reset | Phase::Closed => SETTLE_MILLIS,
-            _ => idle_millis / RENEWALS,
-        };
-        Self { phase, renew_at: now + undisturbed, ..self }
+        let renew_at = now + phase.undisturbed_millis(idle_millis);
+        Self { phase, renew_at, witness: Witness::Us, ..self }
+    }
+}
+
+impl Phase {
+    #[inline]
+    fn undisturbed_millis(self, idle_millis: u32) -> u32 {
+        match self {
+            Self::Opening | Self::Answered => 0,
+            Self::Young => PROOF_MILLIS,
+            Self::Reset | Self::Closed => SETTLE_MILLIS,
+            _ => idle_millis / State::RENEWALS,
+        }
     }
 }

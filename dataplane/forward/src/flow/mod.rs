@@ -2,8 +2,11 @@
 
 mod entry;
 mod lifecycle;
+mod merge;
 mod table;
 
-pub(crate) use entry::{Entry, Event, Note, Side};
-pub(crate) use lifecycle::{Report, State};
+pub use entry::Pin;
+pub(crate) use entry::{Entry, Event, Note, Side, Twin};
+pub(crate) use lifecycle::Report;
+pub use lifecycle::{Phase, State, Witness};
 pub(crate) use table::{FlowTable, Hash, Slot};

@@ -151,7 +151,12 @@ impl<A: Family> FlowTable<A> {
 
     #[inline(always)]
     pub(crate) fn prefetch_bucket(&self, hash: Hash) {
-        cpu::prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash) as usize));
+        self.prefetch_tags(self.home(hash));
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_tags(&self, bucket: u32) {
+        cpu::prefetch(self.buckets.as_ptr().wrapping_add(bucket as usize));
     }
 
     /// The slot that most likely holds the flow, with its entry on the way into the cache.
@@ -178,7 +183,17 @@ impl<A: Family> FlowTable<A> {
     }
 
     pub(crate) fn occupied(&self, bucket: u32) -> impl Iterator<Item = Slot> + use<A> {
-        slots(bucket, !self.lanes(bucket, FREE) & ALL_LANES)
+        self.occupied_unless_protected(bucket, false)
+    }
+
+    pub(crate) fn occupied_unless_protected(
+        &self,
+        bucket: u32,
+        skip_protected: bool,
+    ) -> impl Iterator<Item = Slot> + use<A> {
+        let skipped = |bucket: &Bucket<A>| if skip_protected { bucket.protected } else { 0 };
+        let skipped = self.buckets.get(bucket as usize).map_or(ALL_LANES, skipped);
+        slots(bucket, !self.lanes(bucket, FREE) & !skipped & ALL_LANES)
     }
 
     /// A free slot holds [`Entry::VACANT`].
@@ -207,7 +222,7 @@ impl<A: Family> FlowTable<A> {
             let ahead = exposed & u32::MAX << (bucket.hand & 31);
             // A new flow may have filled a gap just ahead of the hand, so the oldest of a few goes.
             let began =
-                |slot: Slot| bucket.entries.get(slot.lane()).map(|entry| entry.state.renew_at());
+                |slot: Slot| bucket.entries.get(slot.lane()).map(|entry| entry.state.renew_at);
             let next_few =
                 slots(number, ahead).chain(slots(number, exposed & !ahead)).take(VICTIM_CHOICES);
             let slot = next_few.reduce(|oldest, slot| {

@@ -4,7 +4,7 @@ use tenbin_slice::Protocol;
 
 use super::{Outcome, Pass, Stack, Verdict, track::clamp_segment_size};
 use crate::{
-    Buffer, DropReason, Outlet, PortId, Service,
+    Buffer, DropReason, Outlet, PortId, Reports, Service,
     flow::{Entry, Hash, Report, Side, State},
     tables::{Listener, Role, Target},
     wire::{
@@ -37,6 +37,7 @@ impl<'a, O: Outlet> Pass<'a, O> {
 
         let opened = match listener {
             Some(listener) => self.open(listener, segment, ip_of(packet.data()), hash),
+            None if self.tables.sharing.awaits_flows => Err(DropReason::AwaitingSync),
             None => Err(DropReason::NoFlow),
         };
         let (entry, target) =
@@ -70,14 +71,20 @@ impl<'a, O: Outlet> Pass<'a, O> {
             Protocol::Tcp => segment.opens_connection(),
             Protocol::Udp => segment.transport_at().is_some(),
         };
+        let (is_tcp, sharing) = (segment.tuple.protocol == Protocol::Tcp, &self.tables.sharing);
+        // The sender tries again, whereas a reset or a wrong backend would end the connection.
+        if sharing.awaits_flows && is_tcp && !is_first {
+            return Err(DropReason::AwaitingSync);
+        }
         if listener.is_nat() && !is_first {
             return Err(DropReason::NoFlow);
         }
         let target = self.choose(listener, client)?;
+        let guessed = if is_tcp { !is_first } else { sharing.awaits_flows };
         let mut entry = Entry {
             client,
             member: target.member.handle,
-            state: State::begin(&Report::new(Side::Client, segment, packet), self.now),
+            state: State::begin(&Report::new(Side::Client, segment, packet), self.now, guessed),
             ..Entry::VACANT
         };
 
@@ -96,6 +103,9 @@ impl<'a, O: Outlet> Pass<'a, O> {
             false
         };
         target.counters.new_flows.add((pinned || segment.opens_connection()).into());
+        if pinned && sharing.reports == Reports::Everything {
+            self.outlet.report(A::pin(entry));
+        }
         Ok((entry, target))
     }
 

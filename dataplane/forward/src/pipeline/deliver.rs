@@ -101,17 +101,31 @@ impl<'a, O: Outlet> Pass<'a, O> {
         port: PortId,
     ) -> Outcome {
         counters.inbound.count(len);
-        match (&member.listener.delivery, member.address) {
+        let (delivery, to) = (&member.listener.delivery, (&member.address, &member.path));
+        self.send_directly::<A>(packet, len, delivery, to, entropy, port)
+    }
+
+    #[inline(always)]
+    pub(super) fn send_directly<A: Stack>(
+        &mut self,
+        packet: &mut O::Buffer,
+        len: usize,
+        delivery: &Delivery,
+        (backend, path): (&IpAddr, &Path),
+        entropy: u32,
+        port: PortId,
+    ) -> Outcome {
+        match (delivery, *backend) {
             (Delivery::Tunnel(encapsulation), IpAddr::V4(backend)) => {
-                let way = self.way(backend, member.path, entropy)?;
+                let way = self.way(backend, *path, entropy)?;
                 self.tunnel::<A, _>(packet, len, encapsulation, &way, port)
             }
             (Delivery::Tunnel(encapsulation), IpAddr::V6(backend)) => {
-                let way = self.way(backend, member.path, entropy)?;
+                let way = self.way(backend, *path, entropy)?;
                 self.tunnel::<A, _>(packet, len, encapsulation, &way, port)
             }
             (_, backend) => {
-                let way = self.way(A::from_ip(backend).ok_or(NoRoute)?, member.path, entropy)?;
+                let way = self.way(A::from_ip(backend).ok_or(NoRoute)?, *path, entropy)?;
                 // A router would send a packet for the VIP straight back.
                 if way.hop.gateway.is_some() {
                     return Err(DropReason::NotOnLink);

@@ -36,10 +36,21 @@ impl<'a, O: Outlet> Pass<'a, O> {
                 members.get(entry.member).is_some_and(|m| entry.matches(m, tuple))
             })
         })?;
-        let found = self.flow_at(slot)?;
-        if self.has_ended(&found) {
+        let found = self.live_flow_at(slot);
+        if found.is_none() {
             self.remove::<A>(slot);
-            return None;
+        }
+        found
+    }
+
+    #[inline]
+    pub(super) fn live_flow_at<A: Stack>(&mut self, slot: Slot) -> Option<Found<'a, A>> {
+        let mut found = self.flow_at(slot)?;
+        if self.has_ended(&found) {
+            let state = found.entry.state.after_losing_peer(self.tables.sharing.peer_lost_at?)?;
+            self.set_state(&found, state);
+            found.entry.state = state;
+            return Some(found).filter(|found| !self.has_ended(found));
         }
         Some(found)
     }

@@ -8,6 +8,8 @@
 //! | `admit`, `nat_ports` | packets that match no flow |
 //! | `flows`, `sweep` | the flow tables' upkeep |
 //! | `deliver`, `oversize`, `parking` | packets on their way out |
+//! | `sync`, `survey` | flows, to and from the control side |
+//! | `probe` | the kernel's health probes |
 //! | `icmp`, `fragments`, `answer` | the rest |
 //!
 //! Steps borrow a packet and return an [`Outcome`]; only [`Pass::dispose`] lets go of it.
@@ -23,8 +25,11 @@ mod icmp;
 mod nat_ports;
 mod oversize;
 mod parking;
+mod probe;
 mod reassembly;
+mod survey;
 mod sweep;
+mod sync;
 mod track;
 
 use std::{
@@ -37,13 +42,14 @@ use rand_chacha::{
     rand_core::{Rng, SeedableRng},
 };
 
+pub use self::survey::{Survey, Wanted};
 use self::{answer::Budgets, parking::Parking, reassembly::Reassembly, sweep::Cursor};
 use crate::{
     Buffer, DropReason, Handoff, HostKind, Millis, Origin, Outlet, PortId, Steering, Tables,
-    flow::{FlowTable, Note},
+    flow::{Entry, FlowTable, Note, Pin, Twin},
     outlet::Parcel,
     tables::{Router, Routes},
-    wire::{Family, Tuple},
+    wire::{ETHER_TYPE_AT, Family, Tuple, read_u16},
 };
 
 /// The most packets that a worker takes from a queue, or gives to one, at a time.
@@ -156,6 +162,48 @@ impl<B: Buffer> Pipeline<B> {
         }
     }
 
+    /// Takes flows of peers, which the same tables have [placed](Tables::place) on this worker.
+    pub fn adopt<O: Outlet<Buffer = B>>(
+        &mut self,
+        tables: &Tables,
+        now: Millis,
+        pins: &[Pin],
+        outlet: &mut O,
+    ) {
+        let mut pass = Pass::new(self, tables, now, outlet);
+        for Pin(twin) in pins {
+            match twin {
+                Twin::V4(entry) => pass.prefetch_for(entry),
+                Twin::V6(entry) => pass.prefetch_for(entry),
+            };
+        }
+        for &Pin(twin) in pins {
+            match twin {
+                Twin::V4(entry) => pass.adopt(entry),
+                Twin::V6(entry) => pass.adopt(entry),
+            }
+        }
+    }
+
+    /// Takes a frame that the kernel sent to [`PROBE_MAC`](crate::PROBE_MAC). It was never
+    /// received, so it is no drop if it has nowhere to go: its probe times out.
+    pub fn send_probe<O: Outlet<Buffer = B>>(
+        &mut self,
+        tables: &Tables,
+        now: Millis,
+        mut packet: B,
+        outlet: &mut O,
+    ) {
+        let mut pass = Pass::new(self, tables, now, outlet);
+        let outcome = match read_u16(packet.data(), ETHER_TYPE_AT) {
+            Some(Ipv4Addr::ETHER_TYPE) => pass.route_probe::<Ipv4Addr>(&mut packet),
+            _ => pass.route_probe::<Ipv6Addr>(&mut packet),
+        };
+        if let Ok(verdict) = outcome {
+            pass.send(packet, verdict, Origin::Generated);
+        }
+    }
+
     /// Expires flows and fragments, and sends what waited for a neighbour. The work is in
     /// proportion to the time since the last call, so call it every millisecond or so.
     pub fn maintain<O: Outlet<Buffer = B>>(
@@ -186,7 +234,7 @@ impl<B: Buffer> Pipeline<B> {
 /// What is known of a packet beyond its bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
-    port: PortId,
+    pub(crate) port: PortId,
     /// For a fragment whose datagram is complete: what the first fragment said.
     datagram: Option<reassembly::Head>,
 }
@@ -285,10 +333,11 @@ trait Stack: Family {
     fn flows<B>(pipeline: &mut Pipeline<B>) -> &mut Flows<Self>;
     fn routes(router: &Router) -> &Routes<Self>;
     fn parcel<B>(note: Note<Self>) -> Parcel<B>;
+    fn pin(entry: Entry<Self>) -> Pin;
 }
 
 macro_rules! stack {
-    ($address:ty, $half:ident, $note:ident) => {
+    ($address:ty, $half:ident, $note:ident, $twin:ident) => {
         impl Stack for $address {
             #[inline(always)]
             fn flows<B>(pipeline: &mut Pipeline<B>) -> &mut Flows<Self> {
@@ -303,12 +352,16 @@ macro_rules! stack {
             fn parcel<B>(note: Note<Self>) -> Parcel<B> {
                 Parcel::$note(note)
             }
+
+            fn pin(entry: Entry<Self>) -> Pin {
+                Pin(Twin::$twin(entry))
+            }
         }
     };
 }
 
-stack!(Ipv4Addr, v4, NoteV4);
-stack!(Ipv6Addr, v6, NoteV6);
+stack!(Ipv4Addr, v4, NoteV4, V4);
+stack!(Ipv6Addr, v6, NoteV6, V6);
 
 #[cfg(test)]
 mod tests;

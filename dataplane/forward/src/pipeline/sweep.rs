@@ -35,7 +35,7 @@ impl<O: Outlet> Pass<'_, O> {
             flows.cursor.bucket = (flows.cursor.bucket + 1) % buckets;
             for slot in flows.table.occupied(flows.cursor.bucket) {
                 // Twins end at the same moment, so neither needs to tell the other.
-                if self.flow_at::<A>(slot).is_none_or(|found| self.has_ended(&found)) {
+                if self.live_flow_at::<A>(slot).is_none() {
                     self.remove_entry::<A>(slot);
                 }
             }

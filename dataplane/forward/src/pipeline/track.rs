@@ -47,6 +47,7 @@ impl<O: Outlet> Pass<'_, O> {
             entry.state.after_unwatched(report, self.now, listener.idle_millis)
         };
         self.set_state(found, state);
+        self.report(Entry { state, ..entry }, &entry.state, listener);
         if listener.is_nat() {
             self.tell_twin(Entry { state, ..entry }, Event::Moved);
         }
@@ -54,6 +55,9 @@ impl<O: Outlet> Pass<'_, O> {
 
     pub(super) fn read_note<A: Stack>(&mut self, &Note { from, event }: &Note<A>) {
         let recipient = from.twin();
+        if let Event::Adopted = event {
+            return self.adopt(recipient);
+        }
         let member = self.tables.members.get(from.member);
         let Some(tuple) = member.and_then(|member| recipient.tuple(member)) else { return };
         let found = self.look_up(&tuple).filter(|found| found.entry.is_same_flow(&from));
@@ -63,7 +67,7 @@ impl<O: Outlet> Pass<'_, O> {
                 self.set_state(&found, found.entry.state.following(from.state));
             }
             (Some(found), Event::Removed) => drop(self.remove_entry::<A>(found.slot)),
-            (None, Event::Removed) => {}
+            (None, Event::Removed) | (_, Event::Adopted) => {}
             // Half a flow can't carry traffic, and its port may be another's by now.
             (None, _) => self.tell_twin(recipient, Event::Removed),
         }

@@ -1,19 +1,24 @@
 //! Builds each version of the tables from the one before, sharing whatever did not change.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     net::{IpAddr, SocketAddr},
     sync::{Arc, Weak},
 };
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use tenbin_slice::{Forwarding, Prefix, Slice, limits};
 
 use super::{
-    Delivery, Directory, Handle, Listener, Member, Network, Router, Service, Tables, Traffic,
-    counters::Census, members::Roster, recipe::Recipe,
+    Ailing, Detour, Directory, Handle, Listener, ListenerTraffic, Network, Plan, ProbeKey,
+    ProbeSources, Router, Service, Sharing, Tables, TooLarge, Traffic,
+    counters::Census,
+    health::Triage,
+    installed::{Installed, Seat, Source},
+    members::Roster,
+    recipe::{Recipe, TableCache},
 };
-use crate::maglev;
+use crate::watch::Watch;
 
 /// A valid slice, with the chassis's settings for its label. No two labels may share a VIP.
 #[derive(Clone, Debug)]
@@ -23,38 +28,6 @@ pub struct Label {
     pub nat_addresses: Vec<IpAddr>,
     /// Whether ARP and NDP are answered for the VIPs and NAT addresses.
     pub answers_neighbours: bool,
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{count} {what} are past the limit of {limit} a chassis")]
-pub struct TooLarge {
-    what: &'static str,
-    count: usize,
-    limit: usize,
-}
-
-pub struct ListenerTraffic<'a> {
-    pub label: &'a str,
-    pub instance: &'a str,
-    pub service: Service,
-    /// Empty with direct return.
-    pub nat_addresses: &'a [IpAddr],
-    /// Includes what went to backends that have been removed.
-    pub total: Traffic,
-    pub backends: Vec<(SocketAddr, Traffic)>,
-}
-
-/// What the builder remembers of a listener on one VIP.
-struct Installed {
-    label: String,
-    instance: String,
-    spec: tenbin_slice::Listener,
-    nat_addresses: Vec<IpAddr>,
-    listener: Arc<Listener>,
-    members: BTreeMap<SocketAddr, Handle>,
-    /// Removed members whose counters a worker may still write.
-    departing: Vec<Handle>,
-    departed: Traffic,
 }
 
 struct Retired {
@@ -67,11 +40,17 @@ struct Retired {
 pub struct Builder {
     workers: usize,
     version: u64,
-    installed: HashMap<Service, Installed>,
-    roster: Roster,
-    maglev_tables: HashMap<Recipe, Arc<maglev::Table>>,
+    pub(super) installed: HashMap<Service, Installed>,
+    pub(super) roster: Roster,
+    pub(super) maglev_tables: TableCache,
+    pub(super) health: HashMap<Service, Ailing>,
+    /// Listeners whose health has changed since they were installed.
+    stale: BTreeSet<Service>,
     directory: Arc<Directory>,
     router: Arc<Router>,
+    detours: Arc<HashMap<ProbeKey, Detour>>,
+    pub sharing: Sharing,
+    pub watch: Option<Watch>,
     retired: VecDeque<Retired>,
     built: VecDeque<(u64, Weak<Tables>)>,
 }
@@ -83,113 +62,171 @@ impl Builder {
             version: 0,
             installed: HashMap::default(),
             roster: Roster::new(workers),
-            maglev_tables: HashMap::default(),
+            maglev_tables: TableCache::default(),
+            health: HashMap::default(),
+            stale: BTreeSet::new(),
             directory: Arc::new(Directory::new(&[], HashMap::default())),
             router: Arc::new(Router::new(Network::default())),
+            detours: Arc::default(),
+            sharing: Sharing::default(),
+            watch: None,
             retired: VecDeque::new(),
             built: VecDeque::new(),
         }
     }
 
-    /// Says quickly whether these labels fit in one chassis.
-    pub fn check(labels: &[Label]) -> Result<(), TooLarge> {
-        Self::plan(labels).map(drop)
-    }
-
-    /// Each listener's recipe, in order, and the number of members.
-    fn plan(labels: &[Label]) -> Result<(Vec<Recipe>, usize), TooLarge> {
-        let listeners = || labels.iter().flat_map(|label| label.slice.listeners());
-        within("labels", labels.len(), limits::LABELS)?;
-        within("listeners", listeners().count(), limits::LISTENERS)?;
-        let members = listeners().map(|(_, vip, spec)| spec.backends_for(vip).count()).sum();
-        within("backends", members, limits::BACKENDS)?;
-        let recipes: Vec<_> = listeners().map(|(_, vip, spec)| Recipe::new(spec, vip)).collect();
-        let bytes = recipes.iter().collect::<HashSet<_>>().into_iter().map(Recipe::bytes).sum();
-        within("bytes of Maglev tables", bytes, limits::TABLE_BYTES)?;
-        Ok((recipes, members))
-    }
-
     /// Replaces every label, or on an error changes nothing.
     pub fn set_labels(&mut self, labels: &[Label]) -> Result<(), TooLarge> {
-        let (recipes, members) = Self::plan(labels)?;
         self.release_retired();
-        within("backends added while old tables are in use", members, self.roster.vacancies())?;
+        self.plan(labels.into()).map(|plan| self.apply(plan))
+    }
 
+    pub fn apply(&mut self, Plan { labels, filled, .. }: Plan) {
+        filled.iter().for_each(|(recipe, table)| self.maglev_tables.insert(recipe.clone(), table));
         let mut previous = std::mem::take(&mut self.installed);
-        let listeners =
-            labels.iter().flat_map(|label| label.slice.listeners().map(move |l| (label, l)));
-        for ((label, (instance, address, spec)), recipe) in listeners.zip(&recipes) {
-            let service = Service { address, protocol: spec.protocol, port: spec.port };
-            let mut installed =
-                self.install(service, label, spec, recipe, previous.remove(&service));
-            installed.instance.clone_from(&instance.name);
-            self.installed.insert(service, installed);
+        self.installed.reserve(previous.len());
+        for label in &labels {
+            let name: Arc<str> = label.slice.label.as_str().into();
+            let nat_addresses: Arc<[IpAddr]> = label.nat_addresses.as_slice().into();
+            for instance in &label.slice.instances {
+                for (index, spec) in instance.listeners.iter().enumerate() {
+                    for &vip in &instance.addresses {
+                        let service = Service::new(vip, spec);
+                        let source = || Source {
+                            label: name.clone(),
+                            nat_addresses: nat_addresses.clone(),
+                            instance: instance.clone(),
+                            index,
+                        };
+                        let installed = match previous.remove(&service) {
+                            Some(old) if old.is_current(label, instance) => old,
+                            old => self.update(service, source(), spec, old),
+                        };
+                        self.installed.insert(service, installed);
+                    }
+                }
+            }
         }
         for (service, installed) in previous {
-            installed.members.into_values().for_each(|handle| self.retire(service, handle));
+            self.health.remove(&service);
+            installed.seats.into_values().for_each(|seat| self.retire(service, seat.handle));
         }
-
-        let in_use: HashSet<_> = recipes.iter().collect();
-        self.maglev_tables.retain(|recipe, _| in_use.contains(recipe));
+        self.maglev_tables.forget_unused();
         let listeners = self.installed.iter().map(|(&service, i)| (service, i.listener.clone()));
-        self.directory = Arc::new(Directory::new(labels, listeners.collect()));
-        Ok(())
+        self.directory = Arc::new(Directory::new(&labels, listeners.collect()));
+    }
+
+    fn update(
+        &mut self,
+        service: Service,
+        source: Source,
+        spec: &tenbin_slice::Listener,
+        previous: Option<Installed>,
+    ) -> Installed {
+        let is_nat = spec.forwarding == Forwarding::Nat;
+        match previous {
+            Some(old) if old.source.label == source.label && old.listener.is_nat() == is_nat => {
+                let is_same = old.source.spec() == Some(spec)
+                    && old.source.nat_addresses == source.nat_addresses;
+                if is_same {
+                    return Installed { source, ..old };
+                }
+                self.install(service, source, spec, Some(old))
+            }
+            // Flows can't cross between `nat` and direct return, or between labels.
+            old => {
+                let seats = old.into_iter().flat_map(|old| old.seats.into_values());
+                seats.for_each(|seat| self.retire(service, seat.handle));
+                self.install(service, source, spec, None)
+            }
+        }
     }
 
     fn install(
         &mut self,
         service: Service,
-        label: &Label,
+        source: Source,
         spec: &tenbin_slice::Listener,
-        recipe: &Recipe,
         previous: Option<Installed>,
     ) -> Installed {
-        let (name, nat_addresses) = (&label.slice.label, &label.nat_addresses);
-        let is_nat = spec.forwarding == Forwarding::Nat;
-        let (mut old_members, census, mut departing, departed) = match previous {
-            Some(old) if old.label == *name && old.listener.is_nat() == is_nat => {
-                if old.spec == *spec && old.nat_addresses == *nat_addresses {
-                    return old;
+        let (mut old_seats, census, mut departing, mut departed) = match previous {
+            Some(old) => (old.seats, old.listener.census.clone(), old.departing, old.departed),
+            None => (BTreeMap::new(), Census::new(self.workers).into(), vec![], Traffic::default()),
+        };
+        let already_departing = departing.len();
+        let triage = Triage::new(spec, service.address, self.health.get(&service));
+        let seat = |backend| {
+            let (endpoint, loses) = (spec.endpoint_of(backend), triage.loses_its_flows(backend));
+            let (handle, earlier) = match old_seats.remove(&endpoint) {
+                Some(old) if old.has_lost_its_flows || !loses => (old.handle, old.earlier),
+                Some(old) => {
+                    departing.push((endpoint, old.handle));
+                    (self.roster.reserve(), old.earlier)
                 }
-                (old.members, old.listener.census.clone(), old.departing, old.departed)
-            }
-            // Flows can't cross between `nat` and direct return, or between labels.
-            old => {
-                let handles = old.into_iter().flat_map(|old| old.members.into_values());
-                handles.for_each(|handle| self.retire(service, handle));
-                (BTreeMap::new(), Arc::new(Census::new(self.workers)), vec![], Traffic::default())
-            }
+                None => (self.roster.reserve(), Traffic::default()),
+            };
+            let takes_new_flows = triage.takes_new_flows(backend);
+            (endpoint, Seat { handle, takes_new_flows, has_lost_its_flows: loses, earlier })
         };
-
-        let members: BTreeMap<_, _> = spec
-            .backends_for(service.address)
-            .map(|backend| SocketAddr::new(backend.address, spec.port_of(backend)))
-            .map(|key| (key, old_members.remove(&key).unwrap_or_else(|| self.roster.reserve())))
-            .collect();
-        for handle in old_members.into_values() {
-            self.retire(service, handle);
-            departing.push(handle);
+        let seats: BTreeMap<_, _> = spec.backends_for(service.address).map(seat).collect();
+        let recipe = Recipe::new(spec, service.address, &triage);
+        for (endpoint, removed) in old_seats {
+            departing.push((endpoint, removed.handle));
+            departed = departed + removed.earlier;
         }
+        departing.iter().skip(already_departing).for_each(|&(_, h)| self.retire(service, h));
 
-        let table =
-            self.maglev_tables.entry(recipe.clone()).or_insert_with(|| recipe.table().into());
         let contenders = recipe.shares.iter().map(|&(backend, _)| {
-            let (address, port) = (backend?.ip(), if is_nat { backend?.port() } else { spec.port });
-            members.get(&SocketAddr::new(address, port)).copied()
+            let port = if spec.forwarding == Forwarding::Nat { backend?.port() } else { spec.port };
+            Some(seats.get(&SocketAddr::new(backend?.ip(), port))?.handle)
         });
-        let maglev = (table.clone(), contenders.collect());
-        let installed = Installed {
-            label: name.clone(),
-            instance: String::new(),
-            spec: spec.clone(),
-            nat_addresses: nat_addresses.clone(),
-            listener: Arc::new(Listener::new(service, spec, nat_addresses, census, maglev)),
-            members,
-            departing,
-            departed,
-        };
+        let contenders = contenders.collect();
+        let maglev = (self.maglev_tables.get_or_fill(recipe), contenders);
+        let usable = seats.iter().filter(|(_, seat)| !seat.has_lost_its_flows);
+        let handles = usable.map(|(&endpoint, seat)| (endpoint, seat.handle)).collect();
+        let listener = Listener::new(service, &source, spec, census, maglev, handles).into();
+        let installed = Installed { source, listener, seats, departing, departed };
         installed.enrol(&mut self.roster, &self.router);
+        self.stale.remove(&service);
         installed
+    }
+
+    /// Takes effect when the listener changes, or through [`follow_health`](Self::follow_health).
+    pub fn set_health(&mut self, service: Service, ailing: Ailing) {
+        if self.health.get(&service).map_or(!ailing.is_empty(), |known| *known != ailing) {
+            self.stale.insert(service);
+            self.health.remove(&service);
+            self.health.extend((!ailing.is_empty()).then_some((service, ailing)));
+        }
+    }
+
+    /// Brings at most `most` listeners into line with their health, since one dead backend can
+    /// call for thousands of new tables. Returns whether there were any.
+    pub fn follow_health(&mut self, most: usize) -> bool {
+        let mut changed = false;
+        for _ in 0..most {
+            // A plan may be counting on the rest.
+            let has_room =
+                self.roster.vacancies() > limits::BACKENDS + limits::BACKENDS_PER_LISTENER;
+            let Some(service) = has_room.then(|| self.stale.pop_first()).flatten() else { break };
+            let Some(old) = self.installed.remove(&service) else { continue };
+            let source = old.source.clone();
+            let Some(spec) = source.spec() else { continue };
+            let installed = self.install(service, source.clone(), spec, Some(old));
+            Arc::make_mut(&mut self.directory).replace(installed.listener.clone());
+            self.installed.insert(service, installed);
+            changed = true;
+        }
+        if changed {
+            self.maglev_tables.forget_unused();
+        }
+        changed
+    }
+
+    /// Whether a label has listeners that [`follow_health`](Self::follow_health) has yet to reach.
+    pub fn lags_behind_health(&self, label: &str) -> bool {
+        let mut stale = self.stale.iter().filter_map(|service| self.installed.get(service));
+        stale.any(|installed| *installed.source.label == *label)
     }
 
     fn retire(&mut self, service: Service, handle: Handle) {
@@ -205,12 +242,8 @@ impl Builder {
         let oldest_alive = self.built.front().map_or(u64::MAX, |&(version, _)| version);
         let ready = self.retired.partition_point(|retired| retired.version < oldest_alive);
         for Retired { handle, service, .. } in self.retired.drain(..ready) {
-            if let Some(installed) = self.installed.get_mut(&service)
-                && let Some(position) = installed.departing.iter().position(|&h| h == handle)
-            {
-                let traffic = self.roster.traffic(installed.departing.swap_remove(position));
-                installed.listener.census.orphaned.add(traffic.flows);
-                installed.departed = installed.departed + traffic;
+            if let Some(installed) = self.installed.get_mut(&service) {
+                installed.bury(handle, &self.roster);
             }
             self.roster.release(handle);
         }
@@ -223,6 +256,19 @@ impl Builder {
         }
     }
 
+    /// Sends a probe of a VIP to one backend; `None` forgets the probe.
+    pub fn set_detour(&mut self, key: ProbeKey, detour: Option<Detour>) {
+        let detours = Arc::make_mut(&mut self.detours);
+        match detour {
+            Some(detour) => detours.insert(key, detour),
+            None => detours.remove(&key),
+        };
+    }
+
+    pub fn probe_sources(&self) -> ProbeSources {
+        ProbeSources(self.router.clone())
+    }
+
     /// The next version. Whoever drops it last frees it, so keep a reference away from workers.
     pub fn build(&mut self) -> Arc<Tables> {
         self.version += 1;
@@ -231,6 +277,9 @@ impl Builder {
             members: self.roster.members().clone(),
             directory: self.directory.clone(),
             router: self.router.clone(),
+            detours: self.detours.clone(),
+            sharing: self.sharing,
+            watch: self.watch,
         });
         self.built.push_back((self.version, Arc::downgrade(&tables)));
         tables
@@ -238,37 +287,10 @@ impl Builder {
 
     /// Every listener's counters, summed over the workers.
     pub fn traffic(&self) -> impl Iterator<Item = ListenerTraffic<'_>> {
-        self.installed.iter().map(|(&service, installed)| {
-            let Installed { label, instance, listener, members, departing, departed, .. } =
-                installed;
-            let backends: Vec<_> =
-                members.iter().map(|(&key, &handle)| (key, self.roster.traffic(handle))).collect();
-            let departing = departing.iter().map(|&handle| self.roster.traffic(handle));
-            let gone = Traffic { flows: 0, ..departing.fold(*departed, |a, b| a + b) };
-            let total = backends.iter().fold(gone, |total, &(_, traffic)| total + traffic);
-            let nat_addresses = if listener.is_nat() { &listener.nat_addresses[..] } else { &[] };
-            ListenerTraffic { label, instance, service, nat_addresses, total, backends }
-        })
+        self.installed.values().filter_map(|installed| installed.traffic(&self.roster))
     }
-}
 
-impl Installed {
-    /// Writes the members that differ, so that untouched chunks stay shared.
-    fn enrol(&self, roster: &mut Roster, router: &Router) {
-        let tunnelled = matches!(self.listener.delivery, Delivery::Tunnel(_));
-        for (backend, &handle) in &self.members {
-            let (address, port) = (backend.ip(), backend.port());
-            let path = router.path_to_backend(address, tunnelled);
-            let is_current =
-                |old: &Member| old.path == path && Arc::ptr_eq(&old.listener, &self.listener);
-            if !roster.members().get(handle).is_some_and(is_current) {
-                let (service, listener) = (self.listener.service, self.listener.clone());
-                roster.set(handle, Some(Member { handle, address, port, path, service, listener }));
-            }
-        }
+    pub fn traffic_of(&self, service: &Service) -> Option<ListenerTraffic<'_>> {
+        self.installed.get(service)?.traffic(&self.roster)
     }
-}
-
-fn within(what: &'static str, count: usize, limit: usize) -> Result<(), TooLarge> {
-    if count > limit { Err(TooLarge { what, count, limit }) } else { Ok(()) }
 }

@@ -14,6 +14,7 @@ pub(crate) enum Role {
     Nat,
 }
 
+#[derive(Clone)]
 pub(crate) struct Directory {
     listeners: HashMap<Service, Arc<Listener>>,
     /// With whether ARP and NDP are answered for the address.
@@ -32,6 +33,10 @@ impl Directory {
         let ranges = labels.iter().flat_map(|label| &label.vip_ranges);
         let vip_ranges = PrefixMap::new(ranges.map(|range| (range.0, Role::UnusedVip)));
         Self { listeners, addresses: addresses.collect(), vip_ranges }
+    }
+
+    pub(super) fn replace(&mut self, listener: Arc<Listener>) {
+        self.listeners.insert(listener.service, listener);
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! A listener on one VIP, as workers use it.
 
 use std::{
+    fmt,
     net::{IpAddr, SocketAddr},
     ops::RangeInclusive,
     sync::Arc,
@@ -8,7 +9,7 @@ use std::{
 
 use tenbin_slice::{Affinity, Forwarding, Protocol};
 
-use super::{Handle, counters::Census, ranges::PrefixMap};
+use super::{Handle, counters::Census, installed::Source, ranges::PrefixMap};
 use crate::{
     DropReason, maglev,
     wire::{Family, Tuple, tunnel::Encapsulation},
@@ -25,7 +26,22 @@ pub struct Service {
     pub port: u16,
 }
 
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.protocol, self.endpoint())
+    }
+}
+
 impl Service {
+    pub fn new(vip: IpAddr, listener: &tenbin_slice::Listener) -> Self {
+        Self { address: vip, protocol: listener.protocol, port: listener.port }
+    }
+
+    #[inline]
+    pub fn endpoint(&self) -> SocketAddr {
+        SocketAddr::new(self.address, self.port)
+    }
+
     #[inline(always)]
     pub(crate) fn of<A: Family>(Tuple { destination, protocol, .. }: &Tuple<A>) -> Self {
         Self { address: destination.address.into(), protocol: *protocol, port: destination.port }
@@ -37,6 +53,16 @@ pub(crate) enum Delivery {
     Nat,
     Link,
     Tunnel(Encapsulation),
+}
+
+impl Delivery {
+    pub(super) fn new(spec: &tenbin_slice::Listener, vip: IpAddr) -> Self {
+        match Encapsulation::new(spec, vip.is_ipv6()) {
+            Some(encapsulation) => Self::Tunnel(encapsulation),
+            None if spec.forwarding == Forwarding::Nat => Self::Nat,
+            None => Self::Link,
+        }
+    }
 }
 
 /// What an established flow's packets read comes first, in one cache line.
@@ -55,29 +81,28 @@ pub(crate) struct Listener {
     pub(super) table: Arc<maglev::Table>,
     /// The backend behind each of the table's contenders; `None` refuses.
     contenders: Box<[Option<Handle>]>,
+    pub(super) label: Arc<str>,
+    /// The backends that may have flows, in order.
+    handles: Box<[(SocketAddr, Handle)]>,
 }
 
 impl Listener {
     pub(super) fn new(
         service: Service,
+        Source { label, nat_addresses, .. }: &Source,
         spec: &tenbin_slice::Listener,
-        nat_addresses: &[IpAddr],
         census: Arc<Census>,
         (table, contenders): (Arc<maglev::Table>, Box<[Option<Handle>]>),
+        handles: Box<[(SocketAddr, Handle)]>,
     ) -> Self {
         let is_v6 = service.address.is_ipv6();
-        let delivery = match Encapsulation::new(spec, is_v6) {
-            Some(encapsulation) => Delivery::Tunnel(encapsulation),
-            None if spec.forwarding == Forwarding::Nat => Delivery::Nat,
-            None => Delivery::Link,
-        };
         if let Some(max_flows) = spec.max_flows {
             census.prepare_for(max_flows);
         }
         let allowed = spec.allowed_sources.as_deref();
         Self {
             service,
-            delivery,
+            delivery: Delivery::new(spec, service.address),
             max_segment_size: spec.max_segment_size,
             idle_millis: spec.effective_idle_timeout_seconds().saturating_mul(1000),
             max_flows: spec.max_flows,
@@ -87,7 +112,14 @@ impl Listener {
             allowed_sources: allowed.map(|all| PrefixMap::new(all.iter().map(|p| (p.0, ())))),
             table,
             contenders,
+            label: label.clone(),
+            handles,
         }
+    }
+
+    pub(super) fn handle_of(&self, backend: SocketAddr) -> Option<Handle> {
+        let index = self.handles.binary_search_by_key(&backend, |&(endpoint, _)| endpoint).ok()?;
+        self.handles.get(index).map(|&(_, handle)| handle)
     }
 
     #[inline(always)]
@@ -110,8 +142,7 @@ impl Listener {
 
     #[inline]
     pub(crate) fn slot_for(&self, client: SocketAddr) -> usize {
-        let Service { address, protocol, port } = self.service;
-        let vip = SocketAddr::new(address, port);
+        let (protocol, vip) = (self.service.protocol, self.service.endpoint());
         self.table.slot_of(maglev::flow_hash(self.affinity, protocol, client, vip))
     }
 

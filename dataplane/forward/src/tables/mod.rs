@@ -3,26 +3,38 @@
 mod builder;
 mod counters;
 mod directory;
+mod health;
+mod installed;
 mod listener;
 mod members;
 mod network;
+mod plan;
+mod probes;
 mod ranges;
 mod recipe;
 mod routes;
+mod sharing;
 
 use std::{net::SocketAddr, sync::Arc};
 
-pub use builder::{Builder, Label, ListenerTraffic, TooLarge};
+pub use builder::{Builder, Label};
 pub use counters::{Counter, Traffic};
 pub(crate) use directory::{Directory, Role};
+use foldhash::HashMap;
+pub use health::{Ailing, Health};
+pub use installed::{BackendTraffic, ListenerTraffic};
 pub(crate) use listener::{Delivery, Listener};
 pub use listener::{NAT_PORTS, Service};
 pub(crate) use members::{Handle, Member, Members, Target};
 pub use network::{Mac, Network, NextHop, Port, PortId, Route};
+pub use plan::{Plan, TooLarge};
+pub use probes::{Detour, PROBE_MAC, ProbeKey, ProbeSources};
+pub use recipe::share_moved;
 pub(crate) use routes::{Hop, Path, Router, Routes};
+pub use sharing::{Described, Flow, Reports, Sharing};
 use tenbin_slice::Protocol;
 
-use crate::DropReason;
+use crate::{DropReason, watch::Watch};
 
 /// One version of everything that forwarding depends on.
 pub struct Tables {
@@ -30,6 +42,9 @@ pub struct Tables {
     pub(crate) members: Members,
     pub(crate) directory: Arc<Directory>,
     pub(crate) router: Arc<Router>,
+    pub(crate) detours: Arc<HashMap<ProbeKey, Detour>>,
+    pub(crate) sharing: Sharing,
+    pub(crate) watch: Option<Watch>,
 }
 
 /// Where a new flow would go.

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use crate::wire::Family;
 
+#[derive(Clone)]
 pub(crate) struct Ranges<A, V> {
     starts: Vec<A>,
     values: Vec<Option<V>>,
@@ -54,6 +55,7 @@ impl<A: Family, V: Copy> Ranges<A, V> {
 }
 
 /// [`Ranges`] for both families.
+#[derive(Clone)]
 pub(crate) struct PrefixMap<V>(Ranges<Ipv4Addr, V>, Ranges<Ipv6Addr, V>);
 
 impl<V: Copy> PrefixMap<V> {

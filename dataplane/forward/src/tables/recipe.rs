@@ -1,9 +1,14 @@
 //! All that a listener's Maglev table depends on. Listeners with equal recipes share a table.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, Weak},
+};
 
+use foldhash::HashMap;
 use tenbin_slice::{Forwarding, Listener};
 
+use super::health::Triage;
 use crate::maglev::{Contender, Table};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -14,10 +19,10 @@ pub(super) struct Recipe {
 }
 
 impl Recipe {
-    pub(super) fn new(listener: &Listener, vip: IpAddr) -> Self {
+    pub(super) fn new(listener: &Listener, vip: IpAddr, triage: &Triage) -> Self {
         // With direct return a backend is its address alone, so that a VIP's ports agree.
         let is_nat = listener.forwarding == Forwarding::Nat;
-        let backends = listener.backends_for(vip).filter(|backend| backend.weight > 0);
+        let backends = listener.backends_for(vip).filter(|backend| triage.takes_new_flows(backend));
         let mut shares: Vec<_> = backends
             .map(|backend| {
                 let port = if is_nat { listener.port_of(backend) } else { 0 };
@@ -33,8 +38,11 @@ impl Recipe {
         Self { size: listener.table_size, shares }
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        Table::bytes(self.size, self.shares.len())
+    /// The size of the listener's table when all its backends are up.
+    pub(super) fn most_bytes(listener: &Listener, vip: IpAddr) -> usize {
+        let backends = listener.backends_for(vip).filter(|backend| backend.weight > 0).count();
+        let refuses = backends > 0 && listener.reject_weight > 0;
+        Table::bytes(listener.table_size, backends + usize::from(refuses))
     }
 
     pub(super) fn table(&self) -> Table {
@@ -42,6 +50,67 @@ impl Recipe {
             self.shares.iter().map(|&(backend, weight)| Contender::new(backend, weight, self.size));
         Table::new(self.size, &contenders.collect::<Vec<_>>())
     }
+}
+
+/// The tables that some listener still has.
+#[derive(Default)]
+pub(super) struct TableCache(HashMap<Recipe, Weak<Table>>);
+
+impl TableCache {
+    pub(super) fn get(&self, recipe: &Recipe) -> Option<Arc<Table>> {
+        self.0.get(recipe)?.upgrade()
+    }
+
+    pub(super) fn insert(&mut self, recipe: Recipe, table: &Arc<Table>) {
+        if self.get(&recipe).is_none() {
+            self.0.insert(recipe, Arc::downgrade(table));
+        }
+    }
+
+    pub(super) fn get_or_fill(&mut self, recipe: Recipe) -> Arc<Table> {
+        self.get(&recipe).unwrap_or_else(|| {
+            let table = Arc::new(recipe.table());
+            self.insert(recipe, &table);
+            table
+        })
+    }
+
+    pub(super) fn forget_unused(&mut self) {
+        self.0.retain(|_, table| table.strong_count() > 0);
+    }
+}
+
+/// The share of new flows, from 0 to 1, that would go elsewhere if `old` became `new` with every
+/// backend up. Being refused counts as a place to go.
+pub fn share_moved(old: &Listener, new: &Listener, vip: IpAddr) -> f64 {
+    let [before, after] = [old, new].map(|listener| {
+        let recipe = Recipe::new(listener, vip, &Triage::new(listener, vip, None));
+        let table = recipe.table();
+        let winner = |slot| {
+            let backend = recipe.shares.get(table.winner(slot)?)?.0?;
+            Some((backend.ip(), if backend.port() == 0 { listener.port } else { backend.port() }))
+        };
+        (0..recipe.size as usize).map(winner).collect::<Vec<_>>()
+    });
+    let mut staying = 0;
+    if old.affinity == new.affinity {
+        // Each table cuts the same range of hashes into equal parts.
+        let (mut slot_before, mut slot_after, mut from) = (0, 0, 0);
+        while let (Some(was), Some(is)) = (before.get(slot_before), after.get(slot_after)) {
+            let ends = [(slot_before + 1) * after.len(), (slot_after + 1) * before.len()];
+            let to = ends[0].min(ends[1]);
+            staying += if was == is { to - from } else { 0 };
+            slot_before += usize::from(to == ends[0]);
+            slot_after += usize::from(to == ends[1]);
+            from = to;
+        }
+    } else {
+        // The two hashes have nothing to do with each other.
+        let mut slots = HashMap::<_, usize>::default();
+        before.iter().for_each(|winner| *slots.entry(winner).or_default() += 1);
+        staying = after.iter().filter_map(|winner| slots.get(winner)).sum();
+    }
+    1.0 - staying as f64 / (before.len() * after.len()) as f64
 }
 
 fn gcd(a: u32, b: u32) -> u32 {

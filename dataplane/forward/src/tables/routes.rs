@@ -133,13 +133,28 @@ impl Router {
         Self { v4: Routes::new(&network, &best), v6: Routes::new(&network, &best), network }
     }
 
-    pub(super) fn path_to_backend(&self, backend: IpAddr, tunnelled: bool) -> Path {
+    pub(crate) fn path_to_backend(&self, backend: IpAddr, tunnelled: bool) -> Path {
         let path = match backend {
             IpAddr::V4(address) => self.v4.path_to(address),
             IpAddr::V6(address) => self.v6.path_to(address),
         };
         let learnt = self.network.path_mtus.get(&backend).filter(|_| tunnelled);
         Path { mtu: path.mtu.min(learnt.copied().unwrap_or(u16::MAX)), ..path }
+    }
+
+    pub(super) fn port_to(&self, destination: IpAddr) -> Option<PortId> {
+        let path = self.path_to_backend(destination, false);
+        match destination {
+            IpAddr::V4(_) => self.v4.hop(path, 0).map(|hop| hop.port).ok(),
+            IpAddr::V6(_) => self.v6.hop(path, 0).map(|hop| hop.port).ok(),
+        }
+    }
+
+    /// The port's first of the family, or else another port's.
+    pub(super) fn own_address(&self, port: PortId, is_v4: bool) -> Option<IpAddr> {
+        let ports = &self.network.ports;
+        let candidates = ports.get(usize::from(port)).into_iter().chain(ports).filter(|p| p.up);
+        candidates.flat_map(|port| &port.addresses).find(|own| own.is_ipv4() == is_v4).copied()
     }
 
     pub(crate) fn neighbour(&self, port: PortId, address: IpAddr) -> Option<Mac> {

@@ -60,7 +60,7 @@ fn a_slot_is_reused_only_after_its_tables_are_gone_and_never_by_an_old_handle() 
             let traffic = builder.traffic().next().unwrap();
             assert!(
                 traffic.total.bytes_in == 100
-                    && traffic.backends.iter().all(|(_, t)| t.bytes_in == 0)
+                    && traffic.backends.iter().all(|backend| backend.traffic.bytes_in == 0)
             );
             tables.members.get(handle.next_generation()).is_some()
         });

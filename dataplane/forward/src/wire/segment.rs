@@ -22,6 +22,11 @@ pub(crate) struct Endpoint<A> {
 impl<A: Family> Endpoint<A> {
     pub(crate) const UNSPECIFIED: Self = Self { address: A::UNSPECIFIED, port: 0 };
 
+    /// `None` for the other family.
+    pub(crate) fn of(socket: SocketAddr) -> Option<Self> {
+        Some(Self { address: A::from_ip(socket.ip())?, port: socket.port() })
+    }
+
     #[inline(always)]
     pub(crate) fn socket(self) -> SocketAddr {
         SocketAddr::new(self.address.into(), self.port)

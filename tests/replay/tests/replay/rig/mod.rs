@@ -1,5 +1,7 @@
 //! A chassis without DPDK: real pipelines, joined by plain queues, on a clock that the test winds.
 
+mod control;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     net::{IpAddr, SocketAddr},
@@ -11,7 +13,7 @@ use std::{
 use serde_json::{Value, json};
 use tenbin_forward::{
     Buffer, Builder, Capacity, DropReason, Handoff, HeapBuffer, HostKind, Label, Network, NextHop,
-    Origin, Outlet, Pipeline, Port, PortId, Request, Route, Steering, Tables, Traffic,
+    Origin, Outlet, Pin, Pipeline, Port, PortId, Request, Route, Steering, Tables, Traffic,
 };
 use tenbin_lab::{
     binary, output_of,
@@ -37,6 +39,7 @@ pub(crate) struct Tally {
     pub(crate) dropped: BTreeMap<DropReason, usize>,
     pub(crate) requests: Vec<Request>,
     pub(crate) ports: Vec<PortId>,
+    reports: Vec<Pin>,
     frames: Vec<Vec<u8>>,
     handoffs: VecDeque<(usize, Handoff<HeapBuffer>)>,
 }
@@ -69,6 +72,10 @@ impl Outlet for Tally {
 
     fn request(&mut self, request: Request) {
         self.requests.push(request);
+    }
+
+    fn report(&mut self, pin: Pin) {
+        self.reports.push(pin);
     }
 }
 

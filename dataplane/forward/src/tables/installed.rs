@@ -1,0 +1,125 @@
+//! What the builder remembers of a listener on one VIP.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use tenbin_slice::Instance;
+
+use super::{Delivery, Handle, Label, Listener, Member, Router, Service, Traffic, members::Roster};
+
+pub struct ListenerTraffic<'a> {
+    pub label: &'a str,
+    pub instance: &'a Arc<Instance>,
+    pub spec: &'a tenbin_slice::Listener,
+    pub service: Service,
+    /// Empty with direct return.
+    pub nat_addresses: &'a [IpAddr],
+    /// Includes what went to backends that have been removed.
+    pub total: Traffic,
+    pub backends: Vec<BackendTraffic>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BackendTraffic {
+    pub endpoint: SocketAddr,
+    pub takes_new_flows: bool,
+    pub traffic: Traffic,
+}
+
+/// Where a listener is written down.
+#[derive(Clone)]
+pub(super) struct Source {
+    pub(super) label: Arc<str>,
+    pub(super) nat_addresses: Arc<[IpAddr]>,
+    pub(super) instance: Arc<Instance>,
+    /// Into the instance's listeners.
+    pub(super) index: usize,
+}
+
+impl Source {
+    pub(super) fn spec(&self) -> Option<&tenbin_slice::Listener> {
+        self.instance.listeners.get(self.index)
+    }
+}
+
+pub(super) struct Installed {
+    pub(super) source: Source,
+    pub(super) listener: Arc<Listener>,
+    pub(super) seats: BTreeMap<SocketAddr, Seat>,
+    /// Handles that have been given up, but whose counters a worker may still write.
+    pub(super) departing: Vec<(SocketAddr, Handle)>,
+    /// Of backends that have been removed.
+    pub(super) departed: Traffic,
+}
+
+/// One backend. It gets a new handle when it must lose its flows.
+#[derive(Clone, Copy)]
+pub(super) struct Seat {
+    pub(super) handle: Handle,
+    pub(super) takes_new_flows: bool,
+    pub(super) has_lost_its_flows: bool,
+    /// Under its earlier handles.
+    pub(super) earlier: Traffic,
+}
+
+impl Installed {
+    /// A quick test, which fails for an instance that is merely equal.
+    pub(super) fn is_current(&self, label: &Label, instance: &Arc<Instance>) -> bool {
+        Arc::ptr_eq(&self.source.instance, instance)
+            && *self.source.label == label.slice.label
+            && *self.source.nat_addresses == label.nat_addresses
+    }
+
+    /// Writes the members that differ, so that untouched chunks stay shared.
+    pub(super) fn enrol(&self, roster: &mut Roster, router: &Router) {
+        let tunnelled = matches!(self.listener.delivery, Delivery::Tunnel(_));
+        for (backend, &Seat { handle, .. }) in &self.seats {
+            let (address, port) = (backend.ip(), backend.port());
+            let path = router.path_to_backend(address, tunnelled);
+            let is_current =
+                |old: &Member| old.path == path && Arc::ptr_eq(&old.listener, &self.listener);
+            if !roster.members().get(handle).is_some_and(is_current) {
+                let (service, listener) = (self.listener.service, self.listener.clone());
+                roster.set(handle, Some(Member { handle, address, port, path, service, listener }));
+            }
+        }
+    }
+
+    /// Keeps the final counts of a handle that no worker can reach any more.
+    pub(super) fn bury(&mut self, handle: Handle, roster: &Roster) {
+        let Some(position) = self.departing.iter().position(|&(_, h)| h == handle) else { return };
+        let (backend, _) = self.departing.swap_remove(position);
+        let traffic = roster.traffic(handle);
+        self.listener.census.orphaned.add(traffic.flows);
+        let heir =
+            self.seats.get_mut(&backend).map_or(&mut self.departed, |seat| &mut seat.earlier);
+        *heir = *heir + Traffic { flows: 0, ..traffic };
+    }
+
+    pub(super) fn traffic(&self, roster: &Roster) -> Option<ListenerTraffic<'_>> {
+        let Self { source, listener, seats, departing, departed } = self;
+        let backends = seats.iter().map(|(&endpoint, seat)| BackendTraffic {
+            endpoint,
+            takes_new_flows: seat.takes_new_flows,
+            traffic: seat.earlier + roster.traffic(seat.handle),
+        });
+        let (mut backends, mut gone) = (backends.collect::<Vec<_>>(), *departed);
+        for &(endpoint, handle) in departing {
+            let seat = backends.binary_search_by_key(&endpoint, |backend| backend.endpoint).ok();
+            let heir = seat.and_then(|i| backends.get_mut(i)).map_or(&mut gone, |b| &mut b.traffic);
+            *heir = *heir + Traffic { flows: 0, ..roster.traffic(handle) };
+        }
+        Some(ListenerTraffic {
+            label: &source.label,
+            instance: &source.instance,
+            spec: source.spec()?,
+            service: listener.service,
+            nat_addresses: if listener.is_nat() { &listener.nat_addresses[..] } else { &[] },
+            total: backends.iter().fold(gone, |total, backend| total + backend.traffic),
+            backends,
+        })
+    }
+}
