@@ -1,162 +1,146 @@
-//! The control thread: it starts everything, then keeps the workers' tables current.
+//! All that the control thread knows, and the step that turns it into the workers' tables.
 
 use std::{
-    collections::HashSet,
-    net::IpAddr,
-    path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use tenbin_forward::{Builder, Label, PortId};
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::{Interval, MissedTickBehavior},
-};
-use tracing::{error, info, warn};
+use anyhow::Result;
+use tenbin_api::{LabelStatus, Status};
+use tenbin_forward::{Builder, Plan, TooLarge, watch::Watch};
+use tenbin_worker::{Captures, Surveys};
+use tracing::{info, warn};
 
 use crate::{
+    announce::{Announcer, Facts, RouteTable},
     config::Chassis,
     devices::{self, Devices},
+    health::Checks,
     kernel::Kernel,
-    labels,
-    metrics::{self, BusyMeter, Query, Snapshot},
-    preflight,
-    workers::{self, Workers},
+    labels::{self, Held},
+    metrics::{BusyMeter, Tally},
+    store::Store,
+    sync::Hub,
+    workers::{self, Ends, Workers},
 };
 
-/// Workers can't wake this thread, so it looks at what they ask this often.
-const TICK: Duration = Duration::from_millis(10);
-const LINK_CHECK: Duration = Duration::from_millis(100);
-const UPKEEP: Duration = Duration::from_secs(1);
 /// How long a link that is down, or a neighbour that doesn't answer, may hold up readiness.
 const START_PATIENCE: Duration = Duration::from_secs(10);
-/// How long new backends that don't answer may hold up a reload.
-const RELOAD_PATIENCE: Duration = Duration::from_millis(500);
+/// So that new Maglev tables hold this thread for some milliseconds at a time.
+const LISTENERS_PER_STEP: usize = 32;
 
-struct Appliance {
-    chassis: Chassis,
+pub(crate) struct Appliance {
+    pub(crate) chassis: Arc<Chassis>,
+    pub(crate) labels: Arc<[Held]>,
     // Before the ports, so that polling stops before the devices do.
-    workers: Workers,
-    ports: Vec<devices::Port>,
-    kernel: Kernel,
-    builder: Builder,
-    backends: HashSet<IpAddr>,
-    reload: Option<Reload>,
+    pub(crate) workers: Workers,
+    pub(crate) ports: Vec<devices::Port>,
+    pub(crate) kernel: Kernel,
+    pub(crate) builder: Builder,
+    pub(crate) checks: Checks,
+    pub(crate) announcer: Announcer,
+    pub(crate) hub: Arc<Hub>,
+    pub(crate) tally: Tally,
+    pub(crate) busy: BusyMeter,
+    fullness: f64,
     /// Since when start-up has been waiting for links and neighbours; `None` once ready.
     starting: Option<Instant>,
-    reloads: metrics::Reloads,
-    busy: BusyMeter,
-}
-
-/// Labels that take effect once their new backends are resolved.
-struct Reload {
-    chassis: Chassis,
-    labels: Vec<Label>,
-    awaited: Vec<(PortId, IpAddr)>,
-    since: Instant,
-}
-
-fn every(period: Duration) -> Interval {
-    let mut interval = tokio::time::interval(period);
-    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    interval
-}
-
-pub(crate) async fn run(path: &Path) -> Result<()> {
-    let mut hang_up = signal(SignalKind::hangup())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-
-    let chassis = Chassis::read(path)?;
-    let labels = labels::load(&chassis)?;
-    preflight::check(&chassis)?;
-    let mut appliance = Appliance::start(chassis, &labels).await?;
-    // Only now, since the address may be a tap's.
-    let (ask, mut queries) = tokio::sync::mpsc::channel(16);
-    if let Some(settings) = &appliance.chassis.metrics {
-        metrics::serve(settings.listen, ask.clone()).await?;
-    }
-
-    let (mut tick, mut link_check, mut upkeep) = (every(TICK), every(LINK_CHECK), every(UPKEEP));
-    loop {
-        tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            _ = hang_up.recv() => {
-                if let Err(error) = appliance.begin_reload(path).await {
-                    appliance.refuse_reload(&error);
-                }
-            }
-            Some(query) = queries.recv() => appliance.answer(query),
-            _ = link_check.tick() => appliance.kernel.follow_links(&appliance.ports).await,
-            _ = upkeep.tick() => {
-                ensure!(appliance.workers.all_running(), "a worker has died");
-                appliance.kernel.keep_fresh().await;
-                appliance.busy.sample(&appliance.workers.control);
-            }
-            _ = tick.tick() => {}
-        }
-        appliance.advance().await;
-    }
-    info!("stopping");
-    Ok(())
 }
 
 impl Appliance {
-    async fn start(chassis: Chassis, labels: &[Label]) -> Result<Self> {
+    pub(crate) async fn start(
+        chassis: Chassis,
+        labels: Vec<Held>,
+        store: &Store,
+    ) -> Result<(Self, Surveys, Captures)> {
         workers::keep_off_their_cpus(&chassis)?;
+        let routes = RouteTable::clear(chassis.routing.table).await?;
         let Devices { eal, steering, ports, links } = devices::start(&chassis)?;
         let (mut kernel, taps) = Kernel::open(&chassis, &ports).await?;
         kernel.follow_links(&ports).await;
-        let mut builder = Builder::new(chassis.dpdk.workers.len());
+
+        let (mut builder, mut checks) =
+            (Builder::new(chassis.dpdk.workers.len()), Checks::start()?);
         builder.set_network(kernel.update().await?.unwrap_or_default());
-        builder.set_labels(labels)?;
-        let workers = Workers::start(&chassis, (eal, steering, links), taps, builder.build())?;
-        let backends = labels::backends(labels);
-        kernel.set_backends(backends.clone()).await;
-        log_labels(labels);
-        Ok(Self {
+        checks.follow_network(&builder);
+        let plan = builder.plan(labels.iter().map(Held::for_tables).collect())?;
+        let fullness = plan.fullness();
+        checks.set_labels(plan.labels(), &mut builder);
+        builder.apply(plan);
+        let is_restoring = store.flows_path().exists();
+        builder.sharing.awaits_flows = is_restoring || chassis.sync.is_some();
+
+        let devices = (eal, steering.clone(), links);
+        let (workers, Ends { surveys, reports, adoptions, captures }) =
+            Workers::start(&chassis, devices, taps, builder.build())?;
+        kernel.add_backends(&labels::backends_only_in(&labels, &[])).await;
+        let hub = Hub::new(
+            &chassis.name,
+            (workers.control.view(), workers.clock, steering),
+            (reports, adoptions),
+            is_restoring,
+        );
+        let mut appliance = Self {
             busy: BusyMeter::new(&workers.control),
-            chassis,
+            chassis: chassis.into(),
+            labels: labels.into(),
             workers,
             ports,
             kernel,
             builder,
-            backends,
-            reload: None,
+            checks,
+            announcer: Announcer::new(routes),
+            hub: hub.into(),
+            tally: Tally::default(),
+            fullness,
             starting: Some(Instant::now()),
-            reloads: metrics::Reloads::default(),
-        })
+        };
+        appliance.reconfigure(appliance.chassis.clone(), &appliance.labels.clone(), store);
+        Ok((appliance, surveys, captures))
     }
 
-    async fn begin_reload(&mut self, path: &Path) -> Result<()> {
-        let read = Chassis::read(path)?;
-        let ignored = self.chassis.changes_needing_restart(&read);
-        let chassis = self.chassis.with_labels(read.labels).context(path.display().to_string())?;
-        let labels = labels::load(&chassis)?;
-        for setting in ignored {
-            warn!("{}: the change to `{setting}` takes a restart", path.display());
-        }
-        // The old backends carry traffic until the swap, so they stay resolved too.
-        let mut awaited =
-            self.kernel.set_backends(&self.backends | &labels::backends(&labels)).await;
-        let mut since = Instant::now();
-        if let Some(overtaken) = self.reload.take() {
-            awaited.extend(overtaken.awaited);
-            since = overtaken.since;
-        }
-        self.reload = Some(Reload { chassis, labels, awaited, since });
-        Ok(())
+    pub(crate) fn configuration(&self) -> (Arc<Chassis>, Arc<[Held]>) {
+        (self.chassis.clone(), self.labels.clone())
     }
 
-    fn refuse_reload(&mut self, error: &anyhow::Error) {
-        self.reloads.refused += 1;
-        error!("the reload changed nothing: {error:#}");
+    pub(crate) fn label(&self, name: &str) -> Option<&Held> {
+        self.labels.iter().find(|held| held.name() == name)
+    }
+
+    pub(crate) fn reconfigure(&mut self, chassis: Arc<Chassis>, labels: &[Held], store: &Store) {
+        self.announcer.configure(&chassis, store);
+        self.chassis = chassis;
+        for Held { edition, .. } in labels.iter().filter(|held| held.lacking.is_none()) {
+            let (slice, digest) = (edition.slice(), edition.digest());
+            info!(label = slice.label, instances = slice.instances.len(), %digest, "loaded");
+        }
+    }
+
+    pub(crate) fn plan(&mut self, labels: &[Held]) -> Result<Plan, TooLarge> {
+        self.builder.release_retired();
+        self.builder.plan(labels.iter().map(Held::for_tables).collect())
+    }
+
+    /// The kernel must already have the backends that these labels bring.
+    pub(crate) fn install(&mut self, labels: Vec<Held>, plan: Plan) {
+        self.kernel.remove_backends(&labels::backends_only_in(&self.labels, &labels));
+        (self.labels, self.fullness) = (labels.into(), plan.fullness());
+        self.checks.set_labels(plan.labels(), &mut self.builder);
+        self.builder.apply(plan);
+        self.publish();
+    }
+
+    pub(crate) fn set_watch(&mut self, watch: Option<Watch>) {
+        self.builder.watch = watch;
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        self.workers.control.publish(self.builder.build());
     }
 
     /// Does whatever has become possible, and publishes the result in one swap.
-    async fn advance(&mut self) {
+    pub(crate) async fn advance(&mut self) {
         for request in self.workers.control.take_requests() {
             self.kernel.serve(request).await;
         }
@@ -165,71 +149,70 @@ impl Appliance {
             None
         });
         let mut changed = network.map(|network| self.builder.set_network(network)).is_some();
-
-        let is_due = |reload: &mut Reload| {
-            reload.awaited.iter().all(|neighbour| self.kernel.is_resolved(neighbour))
-                || reload.since.elapsed() > RELOAD_PATIENCE
-        };
-        if let Some(reload) = self.reload.take_if(is_due) {
-            match self.finish_reload(reload).await {
-                Ok(()) => changed = true,
-                Err(error) => self.refuse_reload(&error),
-            }
-        }
-
         if changed {
-            self.workers.control.publish(self.builder.build());
+            self.checks.follow_network(&self.builder);
+        }
+        self.check_readiness();
+        self.review();
+        self.checks.collect(&mut self.builder);
+        changed |= self.builder.follow_health(LISTENERS_PER_STEP);
+        let sharing = self.hub.sharing();
+        changed |= std::mem::replace(&mut self.builder.sharing, sharing) != sharing;
+        if changed {
+            self.publish();
         }
         self.workers.control.reclaim();
         self.builder.release_retired();
-        self.check_readiness();
     }
 
-    async fn finish_reload(&mut self, Reload { chassis, labels, .. }: Reload) -> Result<()> {
-        self.builder.set_labels(&labels)?;
-        self.chassis = chassis;
-        self.backends = labels::backends(&labels);
-        self.kernel.set_backends(self.backends.clone()).await;
-        self.reloads.applied += 1;
-        log_labels(&labels);
-        Ok(())
+    /// Lets probes and routes catch up with the workers.
+    pub(crate) fn review(&mut self) {
+        let is_settled = self.is_ready() && self.workers.control.is_settled();
+        if is_settled {
+            self.checks.begin_probing();
+        }
+        let links_are_down = !self.kernel.links().any(|up| up);
+        let facts = Facts {
+            fault: (self.workers.stuck().map(|index| format!("worker {index} is stuck")))
+                .or(links_are_down.then(|| "every link is down".into())),
+            is_settled: is_settled && !self.hub.is_restoring(),
+            knows_health: &|label| {
+                self.checks.are_complete_for(label) && !self.builder.lags_behind_health(label)
+            },
+        };
+        self.announcer.review(&self.labels, &facts, &self.hub);
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.starting.is_none()
     }
 
     fn check_readiness(&mut self) {
         let Some(since) = self.starting else { return };
         let silent = self.kernel.unresolved().next();
-        let connected = self.kernel.links_are_up() && silent.is_none();
+        let connected = self.kernel.links().all(|up| up) && silent.is_none();
         if self.workers.control.is_settled() && (connected || since.elapsed() > START_PATIENCE) {
             if let Some((_, first)) = silent {
-                warn!(
-                    "{} neighbour(s) don't answer, such as {first}",
-                    self.kernel.unresolved().count()
-                );
+                let count = self.kernel.unresolved().count();
+                warn!("{count} neighbour(s) don't answer, such as {first}");
             }
             info!(chassis = ?self.chassis.name, "ready");
             self.starting = None;
         }
     }
 
-    fn answer(&self, query: Query) {
-        // A scraper that has hung up needs no answer.
-        match query {
-            Query::Ready(reply) => drop(reply.send(self.starting.is_none())),
-            Query::Metrics(reply) => drop(reply.send(Snapshot::take(&metrics::Sources {
-                chassis: &self.chassis,
-                control: &self.workers.control,
-                builder: &self.builder,
-                ports: &self.ports,
-                reloads: self.reloads,
-                busy: &self.busy,
-                unresolved_neighbours: self.kernel.unresolved().count(),
-            }))),
-        }
+    pub(crate) fn label_statuses(&self) -> Vec<LabelStatus> {
+        self.labels.iter().map(|held| self.announcer.status_of(held)).collect()
     }
-}
 
-fn log_labels(labels: &[Label]) {
-    for Label { slice, .. } in labels {
-        info!(label = slice.label, instances = slice.instances.len(), digest = %slice.digest(), "loaded");
+    pub(crate) fn status(&self) -> Status {
+        Status {
+            name: self.chassis.name.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            labels: self.label_statuses(),
+            peers: self.hub.peer_statuses(),
+            load: self.busy.load(),
+            fullness: self.fullness,
+        }
     }
 }

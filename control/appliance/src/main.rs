@@ -1,12 +1,20 @@
 //! The Tenbin appliance: DPDK workers that forward, and a control thread that feeds them tables.
 
+mod announce;
+mod api;
 mod appliance;
 mod config;
+mod daemon;
 mod devices;
+mod health;
+mod http;
 mod kernel;
 mod labels;
 mod metrics;
 mod preflight;
+mod store;
+mod survey;
+mod sync;
 mod workers;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
@@ -16,13 +24,17 @@ use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 /// A network load balancer for bare metal.
 ///
-/// SIGHUP reloads the labels and their slices. TENBIN_LOG sets the log level.
+/// SIGHUP reloads the chassis file. SIGTERM moves the traffic away and then stops; a second one
+/// stops at once. TENBIN_LOG sets the log level.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
     /// The chassis file
-    #[arg(long, value_name = "FILE")]
-    config: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "openapi")]
+    config: Option<PathBuf>,
+    /// Print the API's OpenAPI document
+    #[arg(long, conflicts_with = "config")]
+    openapi: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -39,7 +51,13 @@ async fn main() -> ExitCode {
         .with_target(false)
         .init();
 
-    match appliance::run(&arguments.config).await {
+    let result = match &arguments.config {
+        Some(path) => daemon::run(path).await,
+        None => {
+            serde_json::to_writer_pretty(std::io::stdout(), &api::document()).map_err(Into::into)
+        }
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");

@@ -13,14 +13,38 @@ use nix::{
     sched::{sched_getaffinity, sched_setaffinity},
     unistd::Pid,
 };
-use tenbin_forward::{Capacity, Steering, Tables};
-use tenbin_worker::{Control, Idle, Link, Worker};
+use tenbin_forward::{Capacity, Millis, Steering, Tables};
+use tenbin_worker::{Adoptions, Assembly, Captures, Control, Idle, Link, Reports, Surveys, Worker};
 
 use crate::config::{self, Chassis};
+
+/// A worker that has stood still for this many pulses in a row is stuck.
+const MISSED_PULSES: u32 = 10;
+
+/// The time as workers have it.
+#[derive(Clone, Copy)]
+pub(crate) struct Clock(pub(crate) Instant);
+
+impl Clock {
+    pub(crate) fn now(self) -> Millis {
+        self.0.elapsed().into()
+    }
+}
+
+/// The rings that tasks of their own serve.
+pub(crate) struct Ends {
+    pub(crate) surveys: Surveys,
+    pub(crate) reports: Reports,
+    pub(crate) adoptions: Adoptions,
+    pub(crate) captures: Captures,
+}
 
 /// Dropping it stops the threads and waits for them.
 pub(crate) struct Workers {
     pub(crate) control: Control,
+    pub(crate) clock: Clock,
+    /// Each worker's last pulse, and how often it has been the same.
+    pulses: Vec<(u64, u32)>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -42,18 +66,20 @@ impl Workers {
         (eal, steering, links): (Eal, Arc<Steering>, Vec<Vec<Link>>),
         taps: Vec<File>,
         tables: Arc<Tables>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Ends)> {
         let cpus = &chassis.dpdk.workers;
-        let (control, seats, host_path) = tenbin_worker::assemble(cpus.len(), tables);
-        let mut workers = Self { control, threads: vec![] };
+        let Assembly { control, surveys, reports, adoptions, captures, host_path, seats } =
+            tenbin_worker::assemble(cpus.len(), tables);
+        let (ends, epoch) = (Ends { surveys, reports, adoptions, captures }, Instant::now());
+        let pulses = vec![(0, 0); cpus.len()];
+        let mut workers = Self { control, clock: Clock(epoch), pulses, threads: vec![] };
         workers.spawn("taps".into(), move || host_path.run(&taps))?;
 
         let config::Flows { ipv4, ipv6 } = chassis.flows;
         let capacity =
             Capacity { ipv4: ipv4.div_ceil(cpus.len()), ipv6: ipv6.div_ceil(cpus.len()) };
         let idle = if chassis.dpdk.idle == config::Idle::Sleep { Idle::Sleep } else { Idle::Poll };
-        let epoch = Instant::now();
-        let (report, reports) = mpsc::channel();
+        let (report, failures) = mpsc::channel();
         for (index, ((seat, links), &cpu)) in seats.into_iter().zip(links).zip(cpus).enumerate() {
             let (steering, report) = (steering.clone(), report.clone());
             workers.spawn(format!("worker{index}"), move || match eal.adopt_thread(cpu) {
@@ -66,12 +92,24 @@ impl Workers {
             })?;
         }
         drop(report);
-        reports.recv().map_or(Ok(workers), |error| Err(error.into()))
+        failures.recv().map_or(Ok((workers, ends)), |error| Err(error.into()))
     }
 
     fn spawn(&mut self, name: String, work: impl FnOnce() + Send + 'static) -> Result<()> {
         self.threads.push(thread::Builder::new().name(name).spawn(work).context("start a thread")?);
         Ok(())
+    }
+
+    /// Counts calls and not time, so that a pause of the whole process blames no worker.
+    pub(crate) fn take_pulses(&mut self) {
+        for ((last, missed), stats) in self.pulses.iter_mut().zip(self.control.stats()) {
+            let stood_still = std::mem::replace(last, stats.pulse.get()) == *last;
+            *missed = if stood_still { missed.saturating_add(1) } else { 0 };
+        }
+    }
+
+    pub(crate) fn stuck(&self) -> Option<usize> {
+        self.pulses.iter().position(|&(_, missed)| missed >= MISSED_PULSES)
     }
 
     pub(crate) fn all_running(&self) -> bool {

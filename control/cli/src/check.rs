@@ -3,8 +3,12 @@
 use std::{io::Write, net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
+use serde_json::json;
 
-use crate::{offline, output};
+use crate::{
+    offline,
+    output::{self, Output},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -12,8 +16,12 @@ pub(crate) struct Arguments {
     slice: PathBuf,
 }
 
-pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+pub(crate) fn run(arguments: &Arguments, out: &mut Output) -> Result<()> {
     let slice = offline::label(&arguments.slice, vec![])?.slice;
+    if out.wants_json {
+        let (digest, listeners) = (slice.digest().to_string(), slice.listeners().count());
+        return out.json(&json!({"label": slice.label, "digest": digest, "listeners": listeners}));
+    }
     let rows = slice.listeners().map(|(instance, vip, listener)| {
         let backends = listener.backends_for(vip);
         let (active, draining): (Vec<&_>, Vec<_>) = backends.partition(|b| b.weight > 0);
@@ -23,7 +31,7 @@ pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
             (_, draining) => format!("{draining} more draining"),
         };
         [
-            instance.name.escape_debug().to_string(),
+            instance.name.clone(),
             format!("{} {}", listener.protocol, SocketAddr::new(vip, listener.port)),
             listener.forwarding.to_string(),
             active.len().to_string(),

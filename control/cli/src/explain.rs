@@ -1,21 +1,29 @@
 //! `tenbin explain`.
 
-use std::{io::Write, net::SocketAddr, path::PathBuf};
+use std::{
+    io::Write,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
-use tenbin_forward::Builder;
-use tenbin_slice::Protocol;
+use tenbin_api::{ExplainQuery, Explanation};
+use tenbin_forward::{Builder, Service};
+use tenbin_slice::{Protocol, Slice};
 
-use crate::{offline, output};
+use crate::{
+    fleet::Targets,
+    offline,
+    output::{Output, plain},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A YAML or JSON file
+    /// Ask this YAML or JSON file instead of running chassis
     #[arg(long)]
-    slice: PathBuf,
+    slice: Option<PathBuf>,
     /// tcp or udp
-    #[arg(value_parser = |text: &str| text.parse::<Protocol>().or(Err("expected tcp or udp")))]
+    #[arg(value_parser = protocol)]
     protocol: Protocol,
     /// Such as 203.0.113.5:40000 or [2001:db8:c::5]:40000
     #[arg(value_parser = endpoint)]
@@ -23,52 +31,106 @@ pub(crate) struct Arguments {
     /// Such as 192.0.2.10:443
     #[arg(value_parser = endpoint)]
     vip: SocketAddr,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+}
+
+pub(crate) fn protocol(text: &str) -> Result<Protocol, &'static str> {
+    text.parse().or(Err("expected tcp or udp"))
 }
 
 fn endpoint(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().or(Err("expected ADDRESS:PORT, with an IPv6 address in brackets"))
 }
 
-pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let Arguments { protocol, client, vip, .. } = *arguments;
-    ensure!(client.is_ipv4() == vip.is_ipv4(), "{client} and {vip} are of different families");
-    let label = offline::label(&arguments.slice, vec![])?;
+fn from_file(
+    path: &Path,
+    ExplainQuery { protocol, client, vip }: ExplainQuery,
+) -> Result<Explanation> {
+    let (label, service) =
+        (offline::label(path, vec![])?, Service { address: vip.ip(), protocol, port: vip.port() });
     let (instance, _, listener) = (label.slice.listeners())
-        .find(|(_, address, l)| (*address, l.protocol, l.port) == (vip.ip(), protocol, vip.port()))
-        .with_context(|| {
-            format!("{} has no listener on {protocol} {vip}", arguments.slice.display())
-        })?;
+        .find(|&(_, address, listener)| Service::new(address, listener) == service)
+        .with_context(|| format!("{} has no listener on {service}", path.display()))?;
 
     // One listener's table depends on no other's, and ten thousand take seconds to build.
-    let mut slice = tenbin_slice::Slice::empty(&label.slice.label);
-    slice.instances.push(instance.clone());
+    let slice = Slice { instances: vec![instance.clone()], ..Slice::empty(&label.slice.label) };
     let mut builder = Builder::new(1);
     builder.set_labels(&[tenbin_forward::Label { slice: slice.into(), ..label.clone() }])?;
     let choice = builder.build().explain(protocol, client, vip);
+    let chosen = choice.ok().map(|choice| choice.backend.into());
+    Ok(Explanation {
+        instance: instance.name.clone(),
+        forwarding: listener.forwarding,
+        backend: chosen,
+        chosen,
+        slot: choice.ok().map(|choice| choice.slot),
+        table_size: listener.table_size,
+        refused: choice.err().map(|reason| reason.name().into()),
+        pinned: None,
+    })
+}
 
-    if arguments.json {
-        let backend =
-            choice.ok().map(|c| json!({"address": c.backend.ip(), "port": c.backend.port()}));
-        let explanation = json!({
-            "instance": instance.name,
-            "forwarding": listener.forwarding,
-            "backend": backend,
-            "slot": choice.ok().map(|choice| choice.slot),
-            "refused": choice.err().map(|reason| reason.name()),
-        });
-        return output::json(out, &explanation);
+fn show(explanation: &Explanation, out: &mut Output) -> Result<()> {
+    let Explanation { instance, forwarding, chosen, slot, table_size, refused, pinned, .. } =
+        explanation;
+    writeln!(out, "Instance  {}", plain(instance))?;
+    if let Some(flow) = pinned {
+        let nat = flow.nat.map_or(String::new(), |nat| format!(" from {nat}"));
+        let (backend, phase, seconds) = (flow.backend, plain(&flow.phase), flow.expires_in_seconds);
+        let synced = if flow.synced { ", synced" } else { "" };
+        writeln!(
+            out,
+            "Pinned    {backend} by {forwarding}{nat} ({phase}{synced}, expires in {seconds} s)"
+        )?;
     }
-    writeln!(out, "Flow      {protocol} {client} -> {vip}")?;
-    writeln!(out, "Instance  {}", instance.name.escape_debug())?;
-    match choice {
-        Ok(choice) => {
-            writeln!(out, "Slot      {} of {}", choice.slot, listener.table_size)?;
-            writeln!(out, "Backend   {} by {}", choice.backend, listener.forwarding)?;
-        }
-        Err(reason) => writeln!(out, "Refused   {} ({})", reason.meaning(), reason.name())?,
+    if let Some((backend, slot)) = chosen.zip(*slot) {
+        writeln!(out, "Slot      {slot} of {table_size}")?;
+        writeln!(
+            out,
+            "{}   {backend} by {forwarding}",
+            if pinned.is_some() { "If new " } else { "Backend" }
+        )?;
+    }
+    if let Some(name) = refused {
+        let meaning = name.parse().map_or("", tenbin_forward::DropReason::meaning);
+        writeln!(out, "Refused   {meaning} ({})", plain(name))?;
     }
     Ok(())
+}
+
+impl Arguments {
+    pub(crate) async fn run(self, targets: &Targets, out: &mut Output) -> Result<()> {
+        let Self { slice, protocol, client, vip } = self;
+        ensure!(client.is_ipv4() == vip.is_ipv4(), "{client} and {vip} are of different families");
+        let (query, flow) = (
+            ExplainQuery { protocol, client, vip },
+            format!("Flow      {protocol} {client} -> {vip}"),
+        );
+        if let Some(path) = slice {
+            let explanation = from_file(&path, query)?;
+            if out.wants_json {
+                return out.json(&explanation);
+            }
+            writeln!(out, "{flow}")?;
+            return show(&explanation, out);
+        }
+
+        let fleet = targets.connect()?;
+        let answers = fleet.ask(async |client, _| match client.explain(&query).await {
+            Err(error) if error.status() == Some(404) => Ok(None),
+            explanation => explanation.map(Some),
+        });
+        let answers = answers
+            .await
+            .or_else(|| format!("no listed chassis has a listener on {protocol} {vip}"))?;
+        if out.wants_json {
+            out.json(&answers.to_json("explanation"))?;
+        } else {
+            writeln!(out, "{flow}")?;
+            for answer in &answers.good {
+                writeln!(out, "\nChassis   {}", plain(&answer.name))?;
+                show(&answer.value, out)?;
+            }
+        }
+        answers.finish()
+    }
 }

@@ -2,39 +2,99 @@
 
 mod check;
 mod explain;
+mod fleet;
+mod live;
 mod offline;
 mod output;
 mod replay;
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
-use clap::Parser;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 
-/// Checks slices, and shows what Tenbin would do with packets.
+use crate::live::{backends, capture, diff, drain, flows, slices, status, top};
+
+/// Runs Tenbin chassis, checks slices, and shows what Tenbin does with packets.
 ///
 /// Exits with 0 for success, 1 for bad input or a failure, and 2 for a wrong call.
 #[derive(Parser)]
 #[command(version)]
-enum Command {
-    /// Validate a slice, and print its listeners and its digest
-    Check(check::Arguments),
-    /// Show which backend a new flow would go to
-    Explain(explain::Arguments),
-    /// Run a capture through the pipeline, and write what the appliance would send
-    Replay(replay::Arguments),
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    targets: fleet::Targets,
 }
 
-fn main() -> ExitCode {
-    let out = &mut io::stdout().lock();
-    let result = match Command::parse() {
+#[derive(Subcommand)]
+enum Command {
+    /// Show who holds each label, and what is amiss between chassis
+    Status,
+    /// Print a label's slice
+    Get(slices::Get),
+    /// Replace a label's slice on every listed chassis that holds it
+    Push(slices::Push),
+    /// Show what a slice would change, and what share of new flows would move
+    Diff(diff::Arguments),
+    /// List backends, with their health and the reason for it
+    Backends(backends::Arguments),
+    /// List flows
+    Flows(flows::Arguments),
+    /// Show which backend a flow goes to
+    Explain(explain::Arguments),
+    /// Record a VIP's packets before and after forwarding, as pcapng
+    Capture(capture::Arguments),
+    /// Show the busiest listeners and the drops, live
+    Top(top::Arguments),
+    /// Move labels' traffic to other chassis
+    Drain(drain::Drain),
+    /// Let drained labels take their traffic back
+    Undrain(drain::Undrain),
+    /// Validate a slice, and print its listeners and its digest
+    Check(check::Arguments),
+    /// Run a capture through the pipeline, and write what the appliance would send
+    Replay(replay::Arguments),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+}
+
+async fn run(Arguments { command, json, targets }: Arguments) -> Result<()> {
+    let out = &mut output::Output::new(json);
+    match command {
+        Command::Status => status::run(&targets.connect()?, out).await,
+        Command::Get(get) => get.run(&targets.connect()?, out).await,
+        Command::Push(push) => push.run(&targets.connect()?, out).await,
+        Command::Diff(diff) => diff.run(&targets.connect()?, out).await,
+        Command::Backends(backends) => backends.run(&targets.connect()?, out).await,
+        Command::Flows(flows) => flows.run(&targets.connect()?, out).await,
+        Command::Explain(explain) => explain.run(&targets, out).await,
+        Command::Capture(capture) => capture.run(&targets.connect()?).await,
+        Command::Top(top) => top.run(&targets.connect()?, out).await,
+        Command::Drain(drain) => drain.run(&targets.connect()?, out).await,
+        Command::Undrain(undrain) => undrain.run(&targets.connect()?, out).await,
         Command::Check(arguments) => check::run(&arguments, out),
-        Command::Explain(arguments) => explain::run(&arguments, out),
         Command::Replay(arguments) => replay::run(&arguments, out),
-    };
-    let Err(error) = result else { return ExitCode::SUCCESS };
+        Command::Completions { shell } => {
+            let mut script = vec![];
+            clap_complete::generate(shell, &mut Arguments::command(), "tenbin", &mut script);
+            Ok(out.write_all(&script)?)
+        }
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse()).await else { return ExitCode::SUCCESS };
     // A reader such as `head` that has seen enough is not worth a message.
     if error.downcast_ref::<io::Error>().is_none_or(|e| e.kind() != io::ErrorKind::BrokenPipe) {
-        eprintln!("error: {error:#}");
+        format!("{error:#}").lines().for_each(|line| eprintln!("error: {}", output::plain(line)));
     }
     ExitCode::FAILURE
 }

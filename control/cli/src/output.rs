@@ -1,9 +1,48 @@
 //! Tables for people and JSON for scripts.
 
-use std::io::Write;
+use std::io::{self, StdoutLock, Write};
 
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
+
+pub(crate) struct Output {
+    pub(crate) wants_json: bool,
+    stdout: StdoutLock<'static>,
+}
+
+impl Output {
+    pub(crate) fn new(wants_json: bool) -> Self {
+        Self { wants_json, stdout: io::stdout().lock() }
+    }
+
+    pub(crate) fn json(&mut self, value: &impl serde::Serialize) -> Result<()> {
+        Ok(writeln!(self, "{}", serde_json::to_string(value)?)?)
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stdout.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stdout.flush()
+    }
+}
+
+/// Text from a tenant or a chassis, which must not steer the terminal or break a line.
+pub(crate) fn plain(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\'' | '\\' => c.into(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(escape).collect()
+}
+
+/// Enough of a digest to tell two apart.
+pub(crate) fn short(digest: &str) -> String {
+    digest.chars().take(12).collect()
+}
 
 /// A table with no lines, whose `numeric` columns are aligned right.
 pub(crate) fn table<const N: usize>(
@@ -12,6 +51,7 @@ pub(crate) fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     let mut table = Table::new();
+    let rows = rows.into_iter().map(|row| row.map(|cell| plain(&cell)));
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
@@ -20,8 +60,4 @@ pub(crate) fn table<const N: usize>(
         }
     }
     table.trim_fmt()
-}
-
-pub(crate) fn json(out: &mut impl Write, value: &impl serde::Serialize) -> Result<()> {
-    Ok(writeln!(out, "{}", serde_json::to_string(value)?)?)
 }

@@ -1,5 +1,6 @@
 //! The chassis file.
 
+mod access;
 mod validate;
 
 use std::{
@@ -14,6 +15,8 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_with::{DisplayFromStr, OneOrMany, PickFirst};
 use tenbin_slice::Prefix;
 
+pub(crate) use self::access::{Api, FlowSync, Role, Routing};
+
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -22,10 +25,16 @@ pub(crate) struct Chassis {
     pub(crate) name: String,
     #[serde(default = "default_state_dir")]
     pub(crate) state_dir: PathBuf,
+    /// Of the CLI on the chassis.
+    pub(crate) socket: Option<PathBuf>,
     pub(crate) dpdk: Dpdk,
     #[serde(default)]
     pub(crate) flows: Flows,
     pub(crate) ports: Vec<Port>,
+    pub(crate) api: Option<Api>,
+    pub(crate) sync: Option<FlowSync>,
+    #[serde(default)]
+    pub(crate) routing: Routing,
     pub(crate) metrics: Option<Metrics>,
     #[serde(default)]
     pub(crate) labels: Vec<Label>,
@@ -153,9 +162,15 @@ impl Chassis {
         let mut chassis = Self::parse(&text, overrides()).context(path.display().to_string())?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let slices = chassis.labels.iter_mut().filter_map(|label| label.slice.as_mut());
-        for path in slices.chain([&mut chassis.state_dir]) {
-            *path = folder.join(&*path);
-        }
+        let paths = slices
+            .chain([&mut chassis.state_dir])
+            .chain(&mut chassis.socket)
+            .chain(&mut chassis.routing.bird_socket)
+            .chain(chassis.api.iter_mut().flat_map(Api::paths))
+            .chain(chassis.sync.iter_mut().flat_map(FlowSync::paths));
+        paths.for_each(|path| *path = folder.join(&*path));
+        chassis.sync =
+            chassis.sync.zip(chassis.api.as_ref()).map(|(sync, api)| sync.or_those_of(api));
         Ok(chassis)
     }
 
@@ -172,25 +187,47 @@ impl Chassis {
         self.ports.iter().flat_map(|port| &port.addresses).map(IpNet::addr)
     }
 
-    /// The settings that differ in `new` and only take effect at start-up.
-    pub(crate) fn changes_needing_restart(&self, new: &Self) -> Vec<&'static str> {
-        let Self { name, state_dir, dpdk, flows, ports, metrics, labels: _ } = self;
-        let changes = [
-            ("name", *name != new.name),
-            ("state_dir", *state_dir != new.state_dir),
-            ("dpdk", *dpdk != new.dpdk),
-            ("flows", *flows != new.flows),
-            ("ports", *ports != new.ports),
-            ("metrics", *metrics != new.metrics),
-        ];
-        changes.into_iter().filter_map(|(setting, changed)| changed.then_some(setting)).collect()
+    pub(crate) fn socket_path(&self) -> PathBuf {
+        self.socket.clone().unwrap_or_else(|| self.state_dir.join("api.sock"))
     }
 
-    /// The running settings, with the labels of a file that was read later.
-    pub(crate) fn with_labels(&self, labels: Vec<Label>) -> Result<Self> {
-        let chassis = Self { labels, ..self.clone() };
+    /// The running settings with what a reload can take from `new`, and the names of the changes
+    /// that must wait for a restart.
+    pub(crate) fn reloaded(&self, new: Self) -> Result<(Self, Vec<&'static str>)> {
+        let Self {
+            name,
+            state_dir,
+            socket,
+            dpdk,
+            flows,
+            ports,
+            api,
+            sync,
+            routing,
+            metrics,
+            labels,
+        } = new;
+        let listen = |api: &Option<Api>| api.as_ref().map(|api| api.listen);
+        let changes = [
+            ("name", name != self.name),
+            ("state_dir", state_dir != self.state_dir),
+            ("socket", socket != self.socket),
+            ("dpdk", dpdk != self.dpdk),
+            ("flows", flows != self.flows),
+            ("ports", ports != self.ports),
+            ("api.listen", listen(&api) != listen(&self.api)),
+            ("routing.table", routing.table != self.routing.table),
+            ("metrics", metrics != self.metrics),
+        ];
+        let api = self.api.clone().map(|old| Api { listen: old.listen, ..api.unwrap_or(old) });
+        let mut chassis =
+            Self { sync: sync.filter(|_| api.is_some()), api, routing, labels, ..self.clone() };
+        chassis.routing.table = self.routing.table;
         chassis.validate()?;
-        Ok(chassis)
+        Ok((
+            chassis,
+            changes.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect(),
+        ))
     }
 }
 
@@ -200,6 +237,7 @@ fn overrides() -> Environment {
         .try_parsing(true)
         .list_separator(",")
         .with_list_parse_key("dpdk.workers")
+        .with_list_parse_key("sync.peers")
 }
 
 #[cfg(test)]

@@ -10,8 +10,10 @@ fn parse(text: &str, environment: &[(&str, &str)]) -> Result<Chassis> {
 #[test]
 fn the_example_and_its_slice_load() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../conf/tenbind.toml");
-    let labels = crate::labels::load(&Chassis::read(&path).unwrap()).unwrap();
-    assert_eq!(labels[0].slice.instances[0].name, "shop/web/0");
+    let state = tempfile::tempdir().unwrap();
+    let store = &mut crate::store::Store::open(state.path()).unwrap();
+    let labels = crate::labels::load(&Chassis::read(&path).unwrap(), &[], store).unwrap();
+    assert_eq!(labels[0].edition.slice().instances[0].name, "shop/web/0");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{collections::HashSet, net::IpAddr, ops::RangeInclusive};
 
 use tenbin_slice::{Invalid, Prefix, check_label_name, limits, require, why_not_a_host};
 
-use super::{Chassis, Label, Port};
+use super::{Api, Chassis, FlowSync, Label, Port};
 
 const MAX_WORKERS: usize = 64;
 const MAX_PORTS: usize = 16;
@@ -48,6 +48,15 @@ impl Chassis {
         for (index, port) in self.ports.iter().enumerate() {
             port.validate(&self.ports[..index]).map_err(|error| error.within("ports", index))?;
         }
+
+        self.api.as_ref().map_or(Ok(()), Api::validate)?;
+        self.sync.as_ref().map_or(Ok(()), FlowSync::validate)?;
+        require!(
+            self.sync.is_none() || self.api.is_some(),
+            "sync",
+            "needs [api], which peers read from"
+        );
+        self.routing.validate()?;
 
         let (count, limit) = (self.labels.len(), limits::LABELS);
         require!(count <= limit, "labels", "{count} are past the limit of {limit}");

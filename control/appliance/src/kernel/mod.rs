@@ -2,11 +2,12 @@
 //! learns into a [`Network`] for the workers.
 
 mod neighbours;
+mod probe_route;
 mod routes;
 mod tap;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fs::File,
     net::IpAddr,
     time::{Duration, Instant},
@@ -14,19 +15,25 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use nix::errno::Errno;
 use rtnetlink::{
     Handle, MulticastGroup,
     packet_core::{NetlinkMessage, NetlinkPayload},
-    packet_route::RouteNetlinkMessage,
+    packet_route::{RouteNetlinkMessage, route::RouteHeader},
 };
 use tenbin_forward::{Network, PortId, Request};
 use tracing::{info, warn};
 
+pub(crate) use self::probe_route::PROBE_MARK;
 use self::{neighbours::Neighbours, tap::Taps};
 use crate::{config::Chassis, devices};
 
 /// As long as Linux keeps one, after which a wider path is tried again (RFC 1191).
 const PATH_MTU_LIFETIME: Duration = Duration::from_secs(600);
+
+pub(crate) fn is_errno(error: &rtnetlink::Error, errno: Errno) -> bool {
+    matches!(error, rtnetlink::Error::NetlinkError(e) if e.raw_code() == -(errno as i32))
+}
 
 pub(crate) struct Kernel {
     netlink: Handle,
@@ -36,7 +43,8 @@ pub(crate) struct Kernel {
     /// Without its neighbours and path MTUs, which are kept apart.
     network: Network,
     path_mtus: BTreeMap<IpAddr, (u16, Instant)>,
-    backends: HashSet<IpAddr>,
+    /// With how many listeners have each.
+    backends: HashMap<IpAddr, usize>,
     /// The gateways, and the backends that are on a link.
     needed: BTreeSet<(PortId, IpAddr)>,
     routes_are_stale: bool,
@@ -59,6 +67,10 @@ impl Kernel {
         tokio::spawn(connection);
 
         let (taps, files) = Taps::open(&netlink, &chassis.ports, ports).await?;
+        let own: Vec<_> = chassis.port_addresses().collect();
+        if let Err(error) = probe_route::install(&netlink, &taps, &own).await {
+            warn!("health probes will follow the main routing table: {error:#}");
+        }
         let ports = chassis.ports.iter().zip(ports).map(|(settings, port)| tenbin_forward::Port {
             mac: port.mac,
             mtu: settings.mtu,
@@ -72,7 +84,7 @@ impl Kernel {
             neighbours: Neighbours::default(),
             network: Network { ports: ports.collect(), ..Network::default() },
             path_mtus: BTreeMap::new(),
-            backends: HashSet::new(),
+            backends: HashMap::new(),
             needed: BTreeSet::new(),
             routes_are_stale: true,
             neighbours_are_stale: true,
@@ -117,7 +129,7 @@ impl Kernel {
     }
 
     fn note(&mut self, event: NetlinkPayload<RouteNetlinkMessage>) {
-        use RouteNetlinkMessage::{DelNeighbour, NewNeighbour};
+        use RouteNetlinkMessage::{DelNeighbour, DelRoute, NewNeighbour, NewRoute};
         match event {
             NetlinkPayload::InnerMessage(NewNeighbour(entry)) => {
                 self.changed |= self.neighbours.note(&entry, &self.taps, true);
@@ -125,6 +137,9 @@ impl Kernel {
             NetlinkPayload::InnerMessage(DelNeighbour(entry)) => {
                 self.changed |= self.neighbours.note(&entry, &self.taps, false);
             }
+            // Such as our own announcements.
+            NetlinkPayload::InnerMessage(NewRoute(route) | DelRoute(route))
+                if route.header.table != RouteHeader::RT_TABLE_MAIN => {}
             // IPv4 routes go without a word when their link or address does, so all are read anew.
             NetlinkPayload::InnerMessage(_) => self.routes_are_stale = true,
             // Events were lost.
@@ -133,20 +148,32 @@ impl Kernel {
     }
 
     /// Starts resolving these backends, and returns the neighbours that are needed only now.
-    pub(crate) async fn set_backends(
-        &mut self,
-        backends: HashSet<IpAddr>,
-    ) -> Vec<(PortId, IpAddr)> {
-        self.backends = backends;
-        self.resolve_needed().await
+    pub(crate) async fn add_backends(&mut self, backends: &[IpAddr]) -> Vec<(PortId, IpAddr)> {
+        let unknown = backends.iter().copied().filter(|&backend| {
+            *self.backends.entry(backend).and_modify(|users| *users += 1).or_insert(1) == 1
+        });
+        let neighbours = self.network.neighbours_for(unknown).into_iter();
+        let new: Vec<_> = neighbours.filter(|&neighbour| self.needed.insert(neighbour)).collect();
+        self.resolve(new.clone()).await;
+        new
     }
 
-    async fn resolve_needed(&mut self) -> Vec<(PortId, IpAddr)> {
-        let needed = self.network.neighbours_for(self.backends.iter().copied());
-        let new: Vec<_> = needed.difference(&self.needed).copied().collect();
+    /// Undoes [`add_backends`](Self::add_backends).
+    pub(crate) fn remove_backends(&mut self, backends: &[IpAddr]) {
+        let unused = backends.iter().copied().filter(|backend| {
+            self.backends.entry(*backend).and_modify(|users| *users -= 1);
+            self.backends.get(backend) == Some(&0) && self.backends.remove(backend).is_some()
+        });
+        for neighbour in &self.network.neighbours_for(unused) - &self.network.neighbours_for([]) {
+            self.needed.remove(&neighbour);
+        }
+    }
+
+    async fn resolve_needed(&mut self) {
+        let needed = self.network.neighbours_for(self.backends.keys().copied());
+        let new = &needed - &self.needed;
         self.needed = needed;
-        self.resolve(new.iter().copied()).await;
-        new
+        self.resolve(new).await;
     }
 
     pub(crate) fn is_resolved(&self, neighbour: &(PortId, IpAddr)) -> bool {
@@ -175,7 +202,7 @@ impl Kernel {
             }
             Request::LowerPathMtu { backend, mtu } => {
                 let is_lower = self.path_mtus.get(&backend).is_none_or(|&(known, _)| mtu < known);
-                if is_lower && self.backends.contains(&backend) {
+                if is_lower && self.backends.contains_key(&backend) {
                     info!(%backend, mtu, "a router lowered the path MTU");
                     self.path_mtus.insert(backend, (mtu, Instant::now()));
                     self.changed = true;
@@ -184,8 +211,9 @@ impl Kernel {
         }
     }
 
-    pub(crate) fn links_are_up(&self) -> bool {
-        self.network.ports.iter().all(|port| port.up)
+    /// Whether each port's link is up.
+    pub(crate) fn links(&self) -> impl Iterator<Item = bool> {
+        self.network.ports.iter().map(|port| port.up)
     }
 
     /// Passes the ports' link states on to the taps and the routes.

@@ -82,7 +82,9 @@ impl Neighbours {
     ) {
         let mut failure = None;
         // The request would also turn an operator's permanent entry into a learnt one.
-        for (port, address) in keys.into_iter().filter(|key| self.0.get(key).is_none_or(|n| n.1)) {
+        let due: Vec<_> =
+            keys.into_iter().filter(|key| self.0.get(key).is_none_or(|n| n.1)).collect();
+        for (port, address) in due {
             let Some(tap) = taps.get(port) else { continue };
             let request = netlink.neighbours().add(tap.index, address).state(NeighbourState::None);
             if let Err(error) = request.flags(NeighbourFlags::Use).replace().execute().await {

@@ -94,10 +94,11 @@ impl Tap {
         device.set_nonblocking(true)?;
         let index = device.if_index()?;
 
-        // Without duplicate detection NDP works at once. Both settings only help, so a read-only
-        // /proc/sys is no reason to stop.
+        // Without duplicate detection NDP works at once, and a probe's reply may come from a VIP
+        // that has no route. These settings only help, so a read-only /proc/sys is no reason to stop.
         for (family, setting, value) in [
             ("ipv6", "accept_dad", "0"),
+            ("ipv4", "rp_filter", "0"),
             ("ipv4", "ignore_routes_with_linkdown", "1"),
             ("ipv6", "ignore_routes_with_linkdown", "1"),
         ] {

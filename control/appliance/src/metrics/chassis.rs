@@ -3,27 +3,14 @@
 use std::time::Instant;
 
 use strum::VariantArray;
-use tenbin_forward::{Builder, DropReason, HostKind};
+use tenbin_forward::{DropReason, HostKind};
 use tenbin_worker::{Control, Stats};
 
 use super::Families;
-use crate::{config::Chassis, devices};
+use crate::{appliance::Appliance, devices};
 
-pub(crate) struct Sources<'a> {
-    pub(crate) chassis: &'a Chassis,
-    pub(crate) control: &'a Control,
-    pub(crate) builder: &'a Builder,
-    pub(crate) ports: &'a [devices::Port],
-    pub(crate) reloads: Reloads,
-    pub(crate) busy: &'a BusyMeter,
-    pub(crate) unresolved_neighbours: usize,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Reloads {
-    pub(crate) applied: u64,
-    pub(crate) refused: u64,
-}
+/// The load follows a change by about two thirds in this time.
+const LOAD_SECONDS: f64 = 300.0;
 
 /// Each worker's busy share between the last two samples. A polling worker's CPU use is always
 /// 100%, so this is the figure that shows load.
@@ -31,11 +18,21 @@ pub(crate) struct BusyMeter {
     sampled: Instant,
     /// Busy nanoseconds at the last sample, and the share.
     workers: Vec<(u64, f64)>,
+    load: f64,
 }
 
 impl BusyMeter {
     pub(crate) fn new(control: &Control) -> Self {
-        Self { sampled: Instant::now(), workers: control.stats().map(|_| (0, 0.0)).collect() }
+        Self {
+            sampled: Instant::now(),
+            workers: control.stats().map(|_| (0, 0.0)).collect(),
+            load: 0.0,
+        }
+    }
+
+    /// The busiest worker's share, smoothed over minutes.
+    pub(crate) fn load(&self) -> f64 {
+        self.load
     }
 
     pub(crate) fn sample(&mut self, control: &Control) {
@@ -45,17 +42,15 @@ impl BusyMeter {
             let busy = stats.busy_nanoseconds.get();
             *worker = (busy, ((busy - worker.0) as f64 / elapsed).min(1.0));
         }
+        let busiest = self.workers.iter().map(|&(_, share)| share).fold(0.0, f64::max);
+        self.load += (busiest - self.load) * (elapsed / 1e9 / LOAD_SECONDS).min(1.0);
     }
 }
 
-pub(super) fn describe(sources: &Sources) -> Families {
-    let Sources { chassis, control, reloads, .. } = sources;
-    let mut out = Families::default();
+pub(super) fn describe(appliance: &Appliance, out: &mut Families) {
+    let (chassis, control) = (&appliance.chassis, &appliance.workers.control);
     let identity = [("chassis", chassis.name.as_str()), ("version", env!("CARGO_PKG_VERSION"))];
     out.add("build_info", "Always 1.", &identity, 1);
-    for (result, count) in [("applied", reloads.applied), ("refused", reloads.refused)] {
-        out.add("reloads_total", "Reloads after SIGHUP.", &[("result", result)], count);
-    }
     out.add("table_swaps_total", "Versions of the tables replaced.", &[], control.swaps());
     out.add(
         "tables_freed_total",
@@ -64,7 +59,7 @@ pub(super) fn describe(sources: &Sources) -> Families {
         control.freed(),
     );
     let help = "Gateways and on-link backends with no MAC address.";
-    out.add("neighbours_unresolved", help, &[], sources.unresolved_neighbours as u64);
+    out.add("neighbours_unresolved", help, &[], appliance.kernel.unresolved().count() as u64);
 
     for &reason in DropReason::VARIANTS {
         let count = control.stats().map(|stats| stats.dropped(reason)).sum();
@@ -82,13 +77,12 @@ pub(super) fn describe(sources: &Sources) -> Families {
     let from_host = control.stats().map(|stats| stats.from_host.get()).sum();
     out.add("from_host_packets_total", "Packets sent for the kernel.", &[], from_host);
 
-    for (index, (stats, &(_, busy))) in control.stats().zip(&sources.busy.workers).enumerate() {
-        describe_worker(&mut out, &index.to_string(), stats, busy);
+    for (index, (stats, &(_, busy))) in control.stats().zip(&appliance.busy.workers).enumerate() {
+        describe_worker(out, &index.to_string(), stats, busy);
     }
-    for (settings, port) in chassis.ports.iter().zip(sources.ports) {
-        describe_port(&mut out, &settings.interface, port);
+    for (settings, port) in chassis.ports.iter().zip(&appliance.ports) {
+        describe_port(out, &settings.interface, port);
     }
-    out
 }
 
 fn describe_worker(out: &mut Families, worker: &str, stats: &Stats, busy: f64) {

@@ -1,82 +1,75 @@
 //! The metrics listener: `/metrics`, `/healthz` and `/readyz`. It changes nothing.
 
 mod chassis;
+mod control;
 mod families;
 mod traffic;
 
-use std::net::SocketAddr;
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use axum::{
     Router,
+    body::Body,
     extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{
+        StatusCode,
+        header::{CONNECTION, CONTENT_TYPE},
+    },
     response::IntoResponse,
     routing::get,
 };
 use prometheus::{TEXT_FORMAT, TextEncoder};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 
-pub(crate) use self::chassis::{BusyMeter, Reloads, Sources};
-use self::{families::Families, traffic::Listener};
+pub(crate) use self::{chassis::BusyMeter, control::Tally};
+use self::{families::Families, traffic::Listeners};
+use crate::{daemon::Daemon, http};
 
-/// A question for the control thread, which owns all that the answers come from.
-pub(crate) enum Query {
-    Ready(oneshot::Sender<bool>),
-    Metrics(oneshot::Sender<Snapshot>),
-}
+/// Each holds a copy of every counter.
+static SCRAPES: Semaphore = Semaphore::const_new(4);
 
-/// The counters at one moment. Turning many listeners into text takes a while, so that is left
-/// to another thread.
-pub(crate) struct Snapshot {
-    families: Families,
-    listeners: Vec<Listener>,
-}
+type Shared = State<Arc<Daemon>>;
 
-impl Snapshot {
-    pub(crate) fn take(sources: &Sources) -> Self {
-        let listeners = sources.builder.traffic().map(Listener::from).collect();
-        Self { families: chassis::describe(sources), listeners }
-    }
-
-    fn render(mut self) -> prometheus::Result<String> {
-        traffic::describe(self.listeners, &mut self.families);
-        TextEncoder::new().encode_to_string(&self.families.into_vec())
-    }
-}
-
-type Control = State<mpsc::Sender<Query>>;
-
-pub(crate) async fn serve(address: SocketAddr, control: mpsc::Sender<Query>) -> Result<()> {
-    let listener = tokio::net::TcpListener::bind(address).await;
-    let listener =
-        listener.with_context(|| format!("metrics.listen: cannot listen on {address}"))?;
+pub(crate) fn serve(daemon: &Arc<Daemon>, address: SocketAddr) -> Result<()> {
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness));
-    tokio::spawn(axum::serve(listener, routes.with_state(control)).into_future());
-    Ok(())
+    http::serve_tcp(address, routes.with_state(daemon.clone()), || None)
+        .with_context(|| format!("metrics.listen: cannot listen on {address}"))
 }
 
-async fn ask<T>(control: Control, query: fn(oneshot::Sender<T>) -> Query) -> Result<T, StatusCode> {
-    let (reply, answer) = oneshot::channel();
-    control.send(query(reply)).await.or(Err(StatusCode::SERVICE_UNAVAILABLE))?;
-    answer.await.or(Err(StatusCode::SERVICE_UNAVAILABLE))
+async fn metrics(State(daemon): Shared) -> impl IntoResponse {
+    let turn = SCRAPES.acquire().await;
+    let (mut families, listeners) = {
+        let (appliance, mut families) = (daemon.appliance().await, Families::default());
+        chassis::describe(&appliance, &mut families);
+        control::describe(&appliance, &mut families);
+        (families, Listeners::read(&appliance))
+    };
+    // A hundred megabytes of text at the limits, so another thread makes it as it is read.
+    let (sender, pieces) = mpsc::channel(4);
+    tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        listeners.describe_nat_ports(&mut families);
+        let text = TextEncoder::new().encode_to_string(&families.into_vec());
+        sender.blocking_send(text.expect("every family has a name and a sample"))?;
+        listeners.write(|piece| sender.blocking_send(piece))
+    });
+    // A connection's time is bounded, and must not run out in the middle of a later scrape.
+    let headers = [(CONTENT_TYPE, TEXT_FORMAT), (CONNECTION, "close")];
+    (headers, Body::from_stream(ReceiverStream::new(pieces).map(Ok::<_, Infallible>)))
 }
 
-async fn metrics(control: Control) -> Result<impl IntoResponse, StatusCode> {
-    let snapshot = ask(control, Query::Metrics).await?;
-    match tokio::task::spawn_blocking(|| snapshot.render()).await {
-        Ok(Ok(text)) => Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text)),
-        _ => Err(StatusCode::INTERNAL_SERVER_ERROR),
-    }
+async fn health(State(daemon): Shared) -> impl IntoResponse {
+    drop(daemon.appliance().await);
+    ([(CONNECTION, "close")], "ok\n")
 }
 
-async fn health(control: Control) -> Result<&'static str, StatusCode> {
-    ask(control, Query::Ready).await.map(|_| "ok\n")
-}
-
-async fn readiness(control: Control) -> Result<&'static str, StatusCode> {
-    ask(control, Query::Ready).await?.then_some("ready\n").ok_or(StatusCode::SERVICE_UNAVAILABLE)
+async fn readiness(State(daemon): Shared) -> impl IntoResponse {
+    let appliance = daemon.appliance().await;
+    let is_ready = appliance.is_ready() && appliance.workers.stuck().is_none();
+    ([(CONNECTION, "close")], is_ready.then_some("ready\n").ok_or(StatusCode::SERVICE_UNAVAILABLE))
 }

@@ -1,112 +1,183 @@
 //! Metrics of listeners, backends and NAT ports.
+//!
+//! There can be millions of series, and the `prometheus` crate allocates for every label of each.
+//! So these are written as text, with each listener's labels made once.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    net::SocketAddr,
+    fmt::Write,
+    sync::Arc,
 };
 
-use tenbin_forward::{ListenerTraffic, NAT_PORTS, Service, Traffic};
+use tenbin_forward::{BackendTraffic, Health, ListenerTraffic, NAT_PORTS, Service, Traffic};
+use tenbin_slice::Instance;
 
-use super::{Families, families::Labels};
+use super::Families;
+use crate::appliance::Appliance;
 
-/// The names of the packet, byte, new-flow and open-flow families.
-type Names = [&'static str; 4];
+const PIECE_BYTES: usize = 256 << 10;
 
-const LISTENER: Names = [
-    "listener_packets_total",
-    "listener_bytes_total",
-    "listener_new_flows_total",
-    "listener_flows",
+/// A family's name after `listener_` or `backend_`, its help, and its value from clients and to them.
+type Measure = (&'static str, &'static str, fn(&Traffic) -> (u64, Option<u64>));
+
+const MEASURES: [Measure; 4] = [
+    ("packets_total", "Packets in from clients, or in nat out to them.", |t| {
+        (t.packets_in, Some(t.packets_out))
+    }),
+    ("bytes_total", "IP bytes of those packets, before encapsulation.", |t| {
+        (t.bytes_in, Some(t.bytes_out))
+    }),
+    ("new_flows_total", "Flows begun.", |t| (t.new_flows, None)),
+    ("flows", "Flows in the flow table.", |t| (t.flows, None)),
 ];
-const BACKEND: Names =
-    ["backend_packets_total", "backend_bytes_total", "backend_new_flows_total", "backend_flows"];
 
-pub(super) struct Listener {
+struct Listener {
     label: String,
-    instance: String,
+    instance: Arc<Instance>,
     service: Service,
     /// 0 with direct return.
     nat_addresses: usize,
     total: Traffic,
-    backends: Vec<(SocketAddr, Traffic)>,
+    /// With whether each is up, if the listener has a health check.
+    backends: Vec<(BackendTraffic, Option<bool>)>,
 }
 
-impl From<ListenerTraffic<'_>> for Listener {
-    fn from(traffic: ListenerTraffic) -> Self {
-        let ListenerTraffic { label, instance, service, nat_addresses, total, backends } = traffic;
-        let (label, instance, nat_addresses) = (label.into(), instance.into(), nat_addresses.len());
-        Self { label, instance, service, nat_addresses, total, backends }
-    }
-}
+/// The counters at one moment.
+pub(super) struct Listeners(Vec<Listener>);
 
-pub(super) fn describe(mut listeners: Vec<Listener>, out: &mut Families) {
-    listeners.sort_unstable_by_key(|listener| listener.service);
-    for listener in &listeners {
-        let Service { address, protocol, port } = listener.service;
-        let (vip, protocol, port) = (address.to_string(), protocol.to_string(), port.to_string());
-        // Prometheus keeps `instance` for the scraped target.
-        let labels = [
-            ("label", listener.label.as_str()),
-            ("instance_name", &listener.instance),
-            ("vip", &vip),
-            ("protocol", &protocol),
-            ("port", &port),
-        ];
-        let is_nat = listener.nat_addresses > 0;
-        describe_traffic(out, LISTENER, &labels, &listener.total, is_nat);
-        for (backend, traffic) in &listener.backends {
-            let backend = backend.to_string();
-            describe_traffic(out, BACKEND, &with(&labels, "backend", &backend), traffic, is_nat);
-        }
-    }
-    describe_nat_ports(&listeners, out);
-}
-
-fn with<'a>(labels: &Labels<'a>, name: &'a str, value: &'a str) -> Vec<(&'a str, &'a str)> {
-    [labels, &[(name, value)]].concat()
-}
-
-fn describe_traffic(
-    out: &mut Families,
-    names: Names,
-    labels: &Labels,
-    traffic: &Traffic,
+/// Labels as text, with the counters that they name.
+struct Series<'a> {
+    listener: &'a str,
+    backend: String,
     is_nat: bool,
-) {
-    let [packets, bytes, new_flows, flows] = names;
-    let inbound = ("in", traffic.packets_in, traffic.bytes_in);
-    let outbound = is_nat.then_some(("out", traffic.packets_out, traffic.bytes_out));
-    for (direction, packet_count, byte_count) in [inbound].into_iter().chain(outbound) {
-        let labels = with(labels, "direction", direction);
-        out.add(packets, "Packets in from clients, or in nat out to them.", &labels, packet_count);
-        out.add(bytes, "IP bytes of those packets, before encapsulation.", &labels, byte_count);
-    }
-    out.add(new_flows, "Flows begun.", labels, traffic.new_flows);
-    out.add(flows, "Flows in the flow table.", labels, traffic.flows);
+    traffic: &'a Traffic,
+    is_up: Option<bool>,
 }
 
-/// Ports run out for one backend at a time, so the busiest backend is the one to watch.
-fn describe_nat_ports(listeners: &[Listener], out: &mut Families) {
-    let mut pools = BTreeMap::<_, HashMap<_, u64>>::new();
-    for listener in listeners.iter().filter(|listener| listener.nat_addresses > 0) {
-        let family = if listener.service.address.is_ipv4() { "ipv4" } else { "ipv6" };
-        let pool = pools.entry((&listener.label, family, listener.nat_addresses)).or_default();
-        for (backend, traffic) in &listener.backends {
-            *pool.entry((backend, listener.service.protocol)).or_default() += traffic.flows;
+impl Listeners {
+    pub(super) fn read(Appliance { builder, checks, .. }: &Appliance) -> Self {
+        let copy =
+            |ListenerTraffic {
+                 label, instance, service, nat_addresses, total, backends, ..
+             }| {
+                let is_up = |b: &BackendTraffic| {
+                    checks.verdict(&service, b.endpoint).map(|v| v.health == Health::Up)
+                };
+                Listener {
+                    label: label.into(),
+                    instance: instance.clone(),
+                    service,
+                    nat_addresses: nat_addresses.len(),
+                    total,
+                    backends: backends
+                        .into_iter()
+                        .map(|backend| (backend, is_up(&backend)))
+                        .collect(),
+                }
+            };
+        Self(builder.traffic().map(copy).collect())
+    }
+
+    pub(super) fn write<E>(
+        mut self,
+        mut send: impl FnMut(String) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.0.sort_unstable_by_key(|listener| listener.service);
+        let labels: Vec<_> = self.0.iter().map(Listener::labels).collect();
+        let (mut listeners, mut backends) = (vec![], vec![]);
+        for (own, listener) in self.0.iter().zip(&labels) {
+            let series = |backend, traffic, is_up| Series {
+                listener,
+                backend,
+                is_nat: own.nat_addresses > 0,
+                traffic,
+                is_up,
+            };
+            listeners.push(series(String::new(), &own.total, None));
+            backends.extend(own.backends.iter().map(|(backend, is_up)| {
+                series(format!(",backend=\"{}\"", backend.endpoint), &backend.traffic, *is_up)
+            }));
+        }
+
+        for (scope, all) in [("listener", &listeners), ("backend", &backends)] {
+            for (measure, help, read) in MEASURES {
+                let samples = all.iter().flat_map(|series| match read(series.traffic) {
+                    (value, None) => [Some((series, "", value)), None],
+                    (inbound, Some(outbound)) => [
+                        Some((series, ",direction=\"in\"", inbound)),
+                        series.is_nat.then_some((series, ",direction=\"out\"", outbound)),
+                    ],
+                });
+                write_family(
+                    &format!("tenbin_{scope}_{measure}"),
+                    help,
+                    samples.flatten(),
+                    &mut send,
+                )?;
+            }
+        }
+        let health = backends.iter().filter_map(|series| Some((series, "", series.is_up?.into())));
+        write_family(
+            "tenbin_backend_up",
+            "Whether the backend passes its health check.",
+            health,
+            &mut send,
+        )
+    }
+
+    /// Ports run out for one backend at a time, so the busiest backend is the one to watch.
+    pub(super) fn describe_nat_ports(&self, out: &mut Families) {
+        let mut pools = BTreeMap::<_, HashMap<_, u64>>::new();
+        for listener in self.0.iter().filter(|listener| listener.nat_addresses > 0) {
+            let family = if listener.service.address.is_ipv4() { "ipv4" } else { "ipv6" };
+            let pool = pools.entry((&listener.label, family, listener.nat_addresses)).or_default();
+            for (backend, _) in
+                listener.backends.iter().filter(|(backend, _)| backend.traffic.flows > 0)
+            {
+                *pool.entry((backend.endpoint, listener.service.protocol)).or_default() +=
+                    backend.traffic.flows;
+            }
+        }
+        for ((label, family, addresses), by_backend) in pools {
+            let labels = [("label", label.as_str()), ("family", family)];
+            let (used, busiest) = (by_backend.values().sum(), by_backend.values().max());
+            out.add("nat_ports_used", "NAT ports in use, over all backends.", &labels, used);
+            let help = "NAT ports in use towards the backend that has the most.";
+            out.add("nat_ports_busiest_backend", help, &labels, busiest.copied().unwrap_or(0));
+            let (help, capacity) =
+                ("NAT ports that each backend can have.", addresses * NAT_PORTS.len());
+            out.add("nat_ports_per_backend", help, &labels, capacity as u64);
         }
     }
-    for ((label, family, addresses), by_backend) in pools {
-        let labels = [("label", label.as_str()), ("family", family)];
-        let (used, busiest) = (by_backend.values().sum(), by_backend.values().max());
-        out.add("nat_ports_used", "NAT ports in use, over all backends.", &labels, used);
-        let help = "NAT ports in use towards the backend that has the most.";
-        out.add("nat_ports_busiest_backend", help, &labels, busiest.copied().unwrap_or(0));
-        let capacity = (addresses * NAT_PORTS.len()) as u64;
-        out.add(
-            "nat_ports_per_backend",
-            "NAT ports that each backend can have.",
-            &labels,
-            capacity,
-        );
+}
+
+impl Listener {
+    fn labels(&self) -> String {
+        let (label, Service { address, protocol, port }) = (&self.label, self.service);
+        let name =
+            self.instance.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        // Prometheus keeps `instance` for the scraped target.
+        format!(
+            r#"label="{label}",instance_name="{name}",vip="{address}",protocol="{protocol}",port="{port}""#
+        )
     }
+}
+
+fn write_family<'a, E>(
+    name: &str,
+    help: &str,
+    samples: impl Iterator<Item = (&'a Series<'a>, &'a str, u64)>,
+    send: &mut impl FnMut(String) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut samples = samples.peekable();
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    let mut text = format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+    while let Some((Series { listener, backend, .. }, direction, value)) = samples.next() {
+        text.extend([name, "{", listener, backend, direction, "} "]);
+        writeln!(text, "{value}").expect("a string takes any text");
+        if text.len() >= PIECE_BYTES || samples.peek().is_none() {
+            send(std::mem::take(&mut text))?;
+        }
+    }
+    Ok(())
 }

@@ -1,15 +1,16 @@
 //! An imaginary chassis: one worker and one port, whose clock is the capture's.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use tenbin_forward::{
-    Buffer, Builder, Capacity, DropReason, Handoff, HeapBuffer, HostKind, Label, Mac, Network,
-    NextHop, Origin, Outlet, Pipeline, Port, PortId, Request, Route, Steering, Tables,
+    BackendTraffic, Buffer, Builder, Capacity, DropReason, Handoff, HeapBuffer, HostKind, Label,
+    Mac, Network, NextHop, Origin, Outlet, Pipeline, Port, PortId, Request, Route, Steering,
+    Tables,
 };
 
 use super::{Arguments, capture::Record, report::Report};
@@ -120,15 +121,14 @@ impl Chassis {
         let mut listeners: Vec<_> = self.builder.traffic().collect();
         listeners.sort_unstable_by_key(|listener| listener.service);
         let rows = listeners.into_iter().flat_map(|listener| {
-            let service = listener.service;
-            let name =
-                format!("{} {}", service.protocol, SocketAddr::new(service.address, service.port));
-            let used = listener.backends.into_iter().filter(|(_, traffic)| traffic.packets_in > 0);
-            used.map(move |(backend, traffic)| {
+            let name = listener.service.to_string();
+            let used =
+                listener.backends.into_iter().filter(|backend| backend.traffic.packets_in > 0);
+            used.map(move |BackendTraffic { endpoint, traffic, .. }| {
                 let packets = traffic.packets_in + traffic.packets_out;
                 [
                     name.clone(),
-                    backend.to_string(),
+                    endpoint.to_string(),
                     traffic.new_flows.to_string(),
                     packets.to_string(),
                 ]

@@ -21,7 +21,7 @@ use pcap_file::{
 };
 
 use self::{capture::Capture, chassis::Chassis};
-use crate::output;
+use crate::output::Output;
 
 /// tcpdump's own, and more than any frame that is written.
 const SNAP_LEN: u32 = 262_144;
@@ -40,9 +40,6 @@ pub(crate) struct Arguments {
     /// The port's MTU
     #[arg(long, default_value_t = 1500, value_parser = clap::value_parser!(u16).range(576..))]
     mtu: u16,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
     /// A pcap or pcapng file
     #[arg(value_name = "IN")]
     input: PathBuf,
@@ -51,7 +48,7 @@ pub(crate) struct Arguments {
     output: PathBuf,
 }
 
-pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+pub(crate) fn run(arguments: &Arguments, out: &mut Output) -> Result<()> {
     let reading = || arguments.input.display().to_string();
     let writing = || arguments.output.display().to_string();
     let mut chassis = Chassis::new(arguments)?;
@@ -78,7 +75,7 @@ pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     progress.finish_and_clear();
 
     let report = chassis.finish();
-    if arguments.json { output::json(out, &report) } else { report.print(out) }?;
+    if out.wants_json { out.json(&report) } else { report.print(out) }?;
     ending.with_context(|| format!("{}: after {} whole packet(s)", reading(), report.received))
 }
 

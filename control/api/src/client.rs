@@ -1,0 +1,244 @@
+//! Talks to one chassis.
+
+use std::{path::Path, time::Duration};
+
+use bytes::Bytes;
+use reqwest::{
+    ClientBuilder, Method, RequestBuilder, Response, Url,
+    header::{AUTHORIZATION, ETAG, HeaderMap, HeaderValue, IF_MATCH},
+    redirect::Policy,
+};
+use rustls::{ClientConfig, RootCertStore};
+use serde::{Serialize, de::DeserializeOwned};
+use tenbin_slice::{Patch, Slice};
+
+use crate::{
+    CaptureQuery, Drain, ExplainQuery, Explanation, FlowQuery, Flows, ListenerQuery,
+    ListenerStatus, Problem, Status, Traffic, Written,
+    secrets::{self, Secret, SecretError},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+/// Long enough for the largest push to wait behind another.
+const TIMEOUT: Duration = Duration::from_secs(120);
+/// Shorter than the chassis's, so that no request goes into a connection as it is being closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Problem),
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    /// The request may or may not have been carried out.
+    #[error("{0}")]
+    Transport(String),
+    #[error("{0}")]
+    Settings(String),
+}
+
+impl From<reqwest::Error> for Error {
+    /// The layers above the first cause only say that a request failed.
+    fn from(error: reqwest::Error) -> Self {
+        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+        let doing = if error.is_connect() { "cannot connect" } else { "no proper answer" };
+        Self::Transport(format!("{doing}: {}", causes.last().unwrap_or(&error)))
+    }
+}
+
+impl Error {
+    /// The HTTP status, if the chassis answered.
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused(problem) => Some(problem.status),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Credentials {
+    /// The authority that signed the chassis's certificate.
+    pub ca: Option<Secret>,
+    /// Of several tokens, the first is sent.
+    pub token: Option<Secret>,
+    /// A certificate and its key.
+    pub identity: Option<(Secret, Secret)>,
+}
+
+/// What must hold for a write to go ahead.
+#[derive(Clone, Debug, Default)]
+pub struct Condition {
+    /// The digest that the slice must have.
+    pub if_match: Option<String>,
+    /// Overrides another owner and a higher generation.
+    pub takeover: bool,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+}
+
+/// A long answer, in pieces.
+pub struct Stream(Response);
+
+impl Stream {
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        Ok(self.0.chunk().await?)
+    }
+}
+
+impl Client {
+    /// The URL of a chassis, which may leave out its `https://`.
+    pub fn parse_url(text: &str) -> Result<Url, Error> {
+        let url =
+            if text.contains("://") { text.parse() } else { format!("https://{text}").parse() };
+        let is_plain = |url: &Url| url.scheme() == "https" && url.username().is_empty();
+        url.ok().filter(is_plain).ok_or_else(|| {
+            Error::Settings(format!("{text:?} is not a URL such as https://192.0.2.101"))
+        })
+    }
+
+    pub fn new(
+        url: &str,
+        Credentials { ca, token, identity }: &Credentials,
+    ) -> Result<Self, Error> {
+        let base = Self::parse_url(url)?;
+        let no_ca = || Error::Settings("needs the CA that signed the chassis's certificate".into());
+        let tls = tls(ca.as_ref().ok_or_else(no_ca)?.roots()?, identity.as_ref())?;
+        let mut headers = HeaderMap::new();
+        if let Some(token) = token {
+            let value = HeaderValue::try_from(format!("Bearer {}", token.tokens()?[0]));
+            let mut value = value.expect("a token is visible ASCII");
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        Ok(Self { http: builder(tls).default_headers(headers).build()?, base })
+    }
+
+    /// Through the Unix socket of a chassis on this machine.
+    pub fn local(socket: &Path) -> Result<Self, Error> {
+        let http = builder(tls(RootCertStore::empty(), None)?).unix_socket(socket).build()?;
+        Ok(Self { http, base: "http://localhost".parse().expect("a valid URL") })
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        url.path_segments_mut().expect("an HTTP URL").pop_if_empty().push("v1").extend(path);
+        self.http.request(method, url)
+    }
+
+    async fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: impl Serialize,
+    ) -> Result<T, Error> {
+        json(self.request(Method::GET, &[path]).query(&query).timeout(TIMEOUT)).await
+    }
+
+    pub async fn status(&self) -> Result<Status, Error> {
+        json(self.request(Method::GET, &["status"]).timeout(STATUS_TIMEOUT)).await
+    }
+
+    /// With its digest.
+    pub async fn slice(&self, label: &str) -> Result<(Slice, String), Error> {
+        let request = self.request(Method::GET, &["labels", label, "slice"]);
+        let response = send(request.timeout(TIMEOUT)).await?;
+        let tag = response.headers().get(ETAG).and_then(|tag| tag.to_str().ok());
+        let digest = tag.unwrap_or_default().trim_matches('"').to_owned();
+        Ok((response.json().await?, digest))
+    }
+
+    pub async fn put(&self, slice: &Slice, condition: &Condition) -> Result<Written, Error> {
+        json(self.write(Method::PUT, &slice.label, condition).json(slice)).await
+    }
+
+    pub async fn patch(
+        &self,
+        label: &str,
+        patch: &Patch,
+        condition: &Condition,
+    ) -> Result<Written, Error> {
+        json(self.write(Method::PATCH, label, condition).json(patch)).await
+    }
+
+    fn write(&self, method: Method, label: &str, condition: &Condition) -> RequestBuilder {
+        let request = self.request(method, &["labels", label, "slice"]).timeout(TIMEOUT);
+        let request = request.query(&[("takeover", condition.takeover.then_some(true))]);
+        match &condition.if_match {
+            Some(digest) => request.header(IF_MATCH, format!("\"{digest}\"")),
+            None => request,
+        }
+    }
+
+    /// Returns once the traffic has moved.
+    pub async fn drain(&self, drain: &Drain) -> Result<Status, Error> {
+        json(self.request(Method::POST, &["drain"]).json(drain)).await
+    }
+
+    pub async fn undrain(&self, drain: &Drain) -> Result<Status, Error> {
+        json(self.request(Method::POST, &["undrain"]).json(drain).timeout(TIMEOUT)).await
+    }
+
+    pub async fn backends(&self, query: &ListenerQuery) -> Result<Vec<ListenerStatus>, Error> {
+        self.get("backends", query).await
+    }
+
+    pub async fn traffic(&self, query: &ListenerQuery) -> Result<Traffic, Error> {
+        self.get("traffic", query).await
+    }
+
+    pub async fn flows(&self, query: &FlowQuery) -> Result<Flows, Error> {
+        self.get("flows", query).await
+    }
+
+    pub async fn explain(&self, query: &ExplainQuery) -> Result<Explanation, Error> {
+        self.get("explain", query).await
+    }
+
+    /// A pcapng file. The capture is running by the time that this returns.
+    pub async fn capture(&self, query: &CaptureQuery) -> Result<Stream, Error> {
+        send(self.request(Method::GET, &["capture"]).query(query)).await.map(Stream)
+    }
+
+    /// The flow-sync stream of these labels, in a version up to `version`.
+    pub async fn sync(&self, version: u16, labels: &[String]) -> Result<Stream, Error> {
+        let query = [("version", version.to_string()), ("labels", labels.join(","))];
+        send(self.request(Method::GET, &["sync"]).query(&query)).await.map(Stream)
+    }
+}
+
+fn tls(roots: RootCertStore, identity: Option<&(Secret, Secret)>) -> Result<ClientConfig, Error> {
+    let config = ClientConfig::builder_with_provider(secrets::crypto())
+        .with_safe_default_protocol_versions()
+        .expect("the provider has the default versions")
+        .with_root_certificates(roots);
+    let Some((certificate, key)) = identity else { return Ok(config.with_no_client_auth()) };
+    config
+        .with_client_auth_cert(certificate.certificates()?, key.key()?)
+        .map_err(|error| Error::Settings(format!("the client's certificate and key: {error}")))
+}
+
+/// A token goes to the chassis that was named, and to nothing on the way or beyond.
+fn builder(tls: ClientConfig) -> ClientBuilder {
+    let builder = reqwest::Client::builder().no_proxy().redirect(Policy::none());
+    let builder = builder.connect_timeout(CONNECT_TIMEOUT).pool_idle_timeout(IDLE_TIMEOUT);
+    builder.tls_backend_preconfigured(tls)
+}
+
+async fn send(request: RequestBuilder) -> Result<Response, Error> {
+    let response = request.send().await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let stranger = |_| Problem::new(status, "the answer is not from a Tenbin API");
+    Err(response.json().await.unwrap_or_else(stranger).into())
+}
+
+async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
+    Ok(send(request).await?.json().await?)
+}

@@ -1,0 +1,22 @@
+//! The types of a chassis's API, and its client.
+//!
+//! A fleet is upgraded one chassis at a time, so answers may have fields that these types lack.
+
+mod client;
+mod problem;
+pub mod secrets;
+mod status;
+mod traffic;
+
+pub use self::{
+    client::{Client, Condition, Credentials, Error, Stream},
+    problem::Problem,
+    status::{Drain, LabelState, LabelStatus, PeerStatus, Status, Written},
+    traffic::{
+        BackendStatus, CaptureQuery, Counts, ExplainQuery, Explanation, Flow, FlowQuery, Flows,
+        Health, ListenerQuery, ListenerStatus, Place, Traffic,
+    },
+};
+
+/// Where `tenbind` serves the CLI on a chassis with the default `state_dir`.
+pub const DEFAULT_SOCKET: &str = "/var/lib/tenbin/api.sock";

@@ -1,0 +1,231 @@
+//! The routes that show what the chassis is forwarding.
+
+use std::ops::ControlFlow;
+
+use axum::{
+    Json,
+    extract::{Query, State},
+    http::StatusCode,
+    response::Response,
+};
+use strum::VariantArray;
+use tenbin_api::{
+    BackendStatus, Counts, ExplainQuery, Explanation, Flow, FlowQuery, Flows, Health,
+    ListenerQuery, ListenerStatus, Problem, Traffic,
+};
+use tenbin_forward::{Described, DropReason, ListenerTraffic, Millis, Service, Wanted, Witness};
+use tenbin_slice::Invalid;
+
+use super::{
+    Shared,
+    request::{Refusal, large_json},
+};
+use crate::{appliance::Appliance, health::Checks, labels::write::not_held};
+
+const FLOWS: usize = 1000;
+const MOST_FLOWS: usize = 100_000;
+
+fn allows<T: PartialEq>(filter: Option<T>, value: T) -> bool {
+    filter.is_none_or(|wanted| wanted == value)
+}
+
+fn check_label(appliance: &Appliance, label: Option<&str>) -> Result<(), Problem> {
+    label.filter(|label| appliance.label(label).is_none()).map_or(Ok(()), |l| Err(not_held(l)))
+}
+
+fn counts(traffic: tenbin_forward::Traffic) -> Counts {
+    let tenbin_forward::Traffic { packets_in, bytes_in, packets_out, bytes_out, new_flows, flows } =
+        traffic;
+    Counts { packets_in, bytes_in, packets_out, bytes_out, new_flows, flows }
+}
+
+fn backends_of(listener: &ListenerTraffic, checks: &Checks) -> Vec<BackendStatus> {
+    let ListenerTraffic { spec, service, backends, .. } = listener;
+    let status = |written| {
+        let endpoint = spec.endpoint_of(written);
+        let backend = &backends[backends.binary_search_by_key(&endpoint, |b| b.endpoint).ok()?];
+        let verdict = checks.verdict(service, endpoint);
+        Some(BackendStatus {
+            place: endpoint.into(),
+            weight: written.weight,
+            health: match verdict.map(|verdict| verdict.health) {
+                None => Health::Unchecked,
+                Some(tenbin_forward::Health::Unprobed) => Health::Unprobed,
+                Some(tenbin_forward::Health::Up) => Health::Up,
+                Some(tenbin_forward::Health::Down) => Health::Down,
+            },
+            reason: verdict.map_or("the listener has no health check", |v| &v.reason).into(),
+            takes_new_flows: backend.takes_new_flows,
+            counts: counts(backend.traffic),
+        })
+    };
+    spec.backends_for(service.address).filter_map(status).collect()
+}
+
+fn listeners(
+    appliance: &Appliance,
+    query: &ListenerQuery,
+    with_backends: bool,
+) -> Result<Vec<ListenerStatus>, Problem> {
+    check_label(appliance, query.label.as_deref())?;
+    let wanted = appliance.builder.traffic().filter(|listener| {
+        allows(query.label.as_deref(), listener.label)
+            && allows(query.instance.as_ref(), &listener.instance.name)
+            && allows(query.vip, listener.service.address)
+            && allows(query.port, listener.service.port)
+    });
+    let mut wanted: Vec<_> = wanted.collect();
+    wanted.sort_unstable_by_key(|listener| {
+        (listener.label, &listener.instance.name, listener.service)
+    });
+    let status = |listener: &ListenerTraffic| ListenerStatus {
+        label: listener.label.into(),
+        instance: listener.instance.name.clone(),
+        protocol: listener.service.protocol,
+        vip: listener.service.endpoint().into(),
+        forwarding: listener.spec.forwarding,
+        counts: counts(listener.total),
+        backends: with_backends.then(|| backends_of(listener, &appliance.checks)),
+    };
+    Ok(wanted.iter().map(status).collect())
+}
+
+/// Listeners and their backends, with each one's health and the reason for it
+#[utoipa::path(
+    get, path = "/v1/backends", params(ListenerQuery),
+    responses(
+        (status = OK, body = Vec<ListenerStatus>),
+        (status = "default", body = Problem, content_type = Problem::CONTENT_TYPE),
+    ),
+)]
+pub(super) async fn backends(
+    State(daemon): Shared,
+    Query(query): Query<ListenerQuery>,
+) -> Result<Response, Refusal> {
+    let listeners = listeners(&*daemon.appliance().await, &query, true)?;
+    Ok(large_json(listeners).await)
+}
+
+/// Counters of the chassis and its listeners
+#[utoipa::path(
+    get, path = "/v1/traffic", params(ListenerQuery),
+    responses(
+        (status = OK, body = Traffic),
+        (status = "default", body = Problem, content_type = Problem::CONTENT_TYPE),
+    ),
+)]
+pub(super) async fn traffic(
+    State(daemon): Shared,
+    Query(query): Query<ListenerQuery>,
+) -> Result<Response, Refusal> {
+    let traffic = {
+        let appliance = daemon.appliance().await;
+        let stats = || appliance.workers.control.stats();
+        let dropped =
+            |&reason: &DropReason| (reason.name().into(), stats().map(|s| s.dropped(reason)).sum());
+        Traffic {
+            uptime_seconds: appliance.workers.clock.0.elapsed().as_secs_f64(),
+            busy_seconds: stats().map(|stats| stats.busy_nanoseconds.get() as f64 / 1e9).collect(),
+            received: stats().map(|stats| stats.received.get()).sum(),
+            dropped: DropReason::VARIANTS.iter().map(dropped).collect(),
+            listeners: listeners(&appliance, &query, false)?,
+        }
+    };
+    Ok(large_json(traffic).await)
+}
+
+/// `None` if the flow has ended, and only the sweep has yet to reach it.
+fn live(Described { label, flow, expires_at }: &Described, now: Millis) -> Option<Flow> {
+    now.is_before(*expires_at).then(|| Flow {
+        label: (*label).into(),
+        protocol: flow.service.protocol,
+        client: flow.client.into(),
+        vip: flow.service.endpoint().into(),
+        backend: flow.backend.into(),
+        nat: flow.nat.map(Into::into),
+        phase: <&str>::from(flow.state.phase).into(),
+        synced: flow.state.witness != Witness::Us,
+        expires_in_seconds: expires_at.since(now).div_ceil(1000),
+    })
+}
+
+/// The flows that match every filter
+#[utoipa::path(
+    get, path = "/v1/flows", params(FlowQuery),
+    responses(
+        (status = OK, body = Flows),
+        (status = "default", body = Problem, content_type = Problem::CONTENT_TYPE),
+    ),
+)]
+pub(super) async fn flows(
+    State(daemon): Shared,
+    Query(query): Query<FlowQuery>,
+) -> Result<Response, Refusal> {
+    let limit = query.limit.unwrap_or(FLOWS);
+    if limit > MOST_FLOWS {
+        return Err(Invalid::new(
+            "limit",
+            format_args!("{limit} is past the limit of {MOST_FLOWS}"),
+        )
+        .into());
+    }
+    check_label(&*daemon.appliance().await, query.label.as_deref())?;
+    let matches = |Described { label, flow, .. }: &&Described| {
+        allows(query.label.as_deref(), label)
+            && allows(query.protocol, flow.service.protocol)
+            && allows(query.vip, flow.service.address)
+            && allows(query.port, flow.service.port)
+            && query.client.is_none_or(|prefix| prefix.0.contains(&flow.client.ip()))
+            && query.backend.is_none_or(|prefix| prefix.0.contains(&flow.backend.ip()))
+    };
+    let mut flows = vec![];
+    let take = |batch: &[Described]| {
+        let now = daemon.hub.clock.now();
+        flows.extend(batch.iter().filter(matches).filter_map(|flow| live(flow, now)));
+        if flows.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    daemon.surveyor.run(Wanted::All, take).await?;
+    let truncated = flows.drain(limit.min(flows.len())..).count() > 0;
+    flows.sort_unstable_by_key(|f| (f.vip.address, f.vip.port, f.client.address, f.client.port));
+    Ok(large_json(Flows { flows, truncated }).await)
+}
+
+/// Where a flow is pinned, and where it would go if it were new
+#[utoipa::path(
+    get, path = "/v1/explain", params(ExplainQuery),
+    responses(
+        (status = OK, body = Explanation),
+        (status = "default", body = Problem, content_type = Problem::CONTENT_TYPE),
+    ),
+)]
+pub(super) async fn explain(
+    State(daemon): Shared,
+    Query(ExplainQuery { protocol, client, vip }): Query<ExplainQuery>,
+) -> Result<Json<Explanation>, Refusal> {
+    if client.is_ipv4() != vip.is_ipv4() {
+        return Err(Invalid::new("client", "is not of the VIP's family").into());
+    }
+    let (service, mut pinned) = (Service { address: vip.ip(), protocol, port: vip.port() }, None);
+    let take = |batch: &[Described]| {
+        batch.iter().for_each(|flow| pinned = live(flow, daemon.hub.clock.now()));
+        ControlFlow::Continue(())
+    };
+    daemon.surveyor.run(Wanted::One { client, service }, take).await?;
+
+    let appliance = daemon.appliance().await;
+    let listener = appliance.builder.traffic_of(&service).ok_or_else(|| {
+        Problem::new(StatusCode::NOT_FOUND, format_args!("there is no listener on {service}"))
+    })?;
+    let choice = appliance.workers.control.view().tables().explain(protocol, client, vip);
+    let chosen = choice.ok().map(|choice| choice.backend.into());
+    Ok(Json(Explanation {
+        instance: listener.instance.name.clone(),
+        forwarding: listener.spec.forwarding,
+        backend: pinned.as_ref().map(|flow| flow.backend).or(chosen),
+        chosen,
+        slot: choice.ok().map(|choice| choice.slot),
+        table_size: listener.spec.table_size,
+        refused: choice.err().map(|reason| reason.name().into()),
+        pinned,
+    }))
+}

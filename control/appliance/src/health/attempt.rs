@@ -1,0 +1,147 @@
+//! One try of one probe, on a socket that never blocks.
+
+use std::{
+    io::{self, ErrorKind, Read},
+    net::SocketAddr,
+    os::fd::AsRawFd,
+    time::Duration,
+};
+
+use mio::{Interest, Registry, Token, unix::SourceFd};
+use nix::errno::Errno;
+use socket2::{Domain, Socket, Type};
+use tenbin_slice::{ProbeProtocol, Protocol};
+
+use super::{probe::Probe, verdict::Outcome};
+use crate::kernel::PROBE_MARK;
+
+/// How much of an answer is looked at.
+const ANSWER_BYTES: usize = 4096;
+
+pub(super) struct Attempt {
+    socket: Socket,
+    is_connected: bool,
+    answer: Vec<u8>,
+}
+
+fn describe(error: &io::Error) -> String {
+    error.kind().to_string()
+}
+
+impl Attempt {
+    pub(super) fn begin(
+        probe: &Probe,
+        source: SocketAddr,
+        (registry, token): (&Registry, Token),
+    ) -> Result<Self, Outcome> {
+        let open = || {
+            let is_tcp = probe.target.protocol == Protocol::Tcp;
+            let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
+            let socket = Socket::new(Domain::for_address(source), kind.nonblocking(), None)?;
+            socket.set_mark(PROBE_MARK)?;
+            if source.port() != 0 {
+                // Probes of other VIPs have the same port.
+                socket.set_reuse_address(true)?;
+            }
+            socket.bind(&source.into())?;
+            if is_tcp {
+                // A reset leaves no TIME-WAIT, so the next attempt can have the same ports. With
+                // the handshake's last ACK held back, a plain connect never reaches the server.
+                socket.set_linger(Some(Duration::ZERO))?;
+                socket.set_tcp_quickack(false)?;
+            }
+            match socket.connect(&probe.target.endpoint().into()) {
+                Err(error) if error.raw_os_error() == Some(Errno::EINPROGRESS as i32) => {}
+                connected => connected?,
+            }
+            if !is_tcp {
+                socket.send(&probe.check.decode(&probe.check.send))?;
+            }
+            let interest =
+                if is_tcp { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
+            registry.register(&mut SourceFd(&socket.as_raw_fd()), token, interest)?;
+            Ok(Self { socket, is_connected: !is_tcp, answer: vec![] })
+        };
+        open()
+            .map_err(|error: io::Error| Outcome::NotTried(format!("cannot probe: {error}").into()))
+    }
+
+    /// Call this when the socket is ready. `None` means that there is more to come.
+    pub(super) fn advance(&mut self, probe: &Probe, has_error: bool) -> Option<Outcome> {
+        match self.step(probe, has_error) {
+            Ok(outcome) => Some(outcome),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+            Err(error) => Some(Outcome::Failed(describe(&error).into())),
+        }
+    }
+
+    fn step(&mut self, probe: &Probe, has_error: bool) -> io::Result<Outcome> {
+        let protocol = probe.check.protocol;
+        if !self.is_connected {
+            if has_error && let Some(error) = self.socket.take_error()? {
+                return Err(error);
+            }
+            if protocol == Some(ProbeProtocol::Tcp) {
+                return Ok(Outcome::Passed("connected".into()));
+            }
+            self.is_connected = true;
+            self.socket.send(http_request(probe).as_bytes())?;
+        }
+        let mut piece = [0; ANSWER_BYTES];
+        loop {
+            let len = (&self.socket).read(&mut piece)?;
+            if protocol == Some(ProbeProtocol::Udp) {
+                return Ok(judge_datagram(probe, &piece[..len]));
+            }
+            if len == 0 {
+                return Ok(Outcome::Failed("closed without an HTTP status".into()));
+            }
+            self.answer.extend(&piece[..len]);
+            if let Some(outcome) = judge_http(probe, &self.answer) {
+                return Ok(outcome);
+            }
+        }
+    }
+
+    pub(super) fn time_out(&self, probe: &Probe) -> Outcome {
+        let missing = if self.is_connected { "answer" } else { "connection" };
+        Outcome::Failed(format!("no {missing} within {} ms", probe.timeout().as_millis()).into())
+    }
+}
+
+fn http_request(Probe { target, check, .. }: &Probe) -> String {
+    let host = check.host.clone().unwrap_or_else(|| target.endpoint().to_string());
+    let path = check.path.as_deref().unwrap_or("/");
+    format!(
+        "GET {path} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: tenbin\r\nConnection: close\r\n\r\n"
+    )
+}
+
+fn judge_datagram(Probe { check, .. }: &Probe, reply: &[u8]) -> Outcome {
+    let expected = check.decode(&check.expect);
+    if expected.is_empty() || reply.windows(expected.len()).any(|part| part == expected) {
+        Outcome::Passed("replied".into())
+    } else {
+        Outcome::Failed("the reply lacks what is expected".into())
+    }
+}
+
+/// `None` until the final status has arrived.
+fn judge_http(Probe { check, .. }: &Probe, answer: &[u8]) -> Option<Outcome> {
+    let mut rest = answer;
+    loop {
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut response = httparse::Response::new(&mut headers);
+        match (response.parse(rest), response.code) {
+            (_, Some(status @ 200..)) => {
+                let judged =
+                    if check.passes_status(status) { Outcome::Passed } else { Outcome::Failed };
+                return Some(judged(format!("HTTP {status}").into()));
+            }
+            // An interim answer, such as 103 Early Hints.
+            (Ok(httparse::Status::Complete(len)), _) => rest = &rest[len..],
+            (Ok(httparse::Status::Partial), _) if answer.len() < ANSWER_BYTES => return None,
+            _ => return Some(Outcome::Failed("the answer is not HTTP".into())),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! All that tells one probe from another. Equal probes are run once.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use tenbin_forward::Service;
+use tenbin_slice::{
+    Forwarding, HealthCheck, Listener, ProbeProtocol, Protocol, Tunnel, WhenAllDown,
+};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Probe {
+    /// The backend in `nat`, and otherwise the VIP.
+    pub(super) target: Service,
+    /// With direct return: the backend, and how packets for the VIP reach it.
+    pub(super) via: Option<(IpAddr, Forwarding, Tunnel)>,
+    pub(super) check: Arc<HealthCheck>,
+}
+
+impl Probe {
+    /// Each backend's, if the listener has a check.
+    pub(super) fn all_of(spec: &Listener, vip: IpAddr) -> impl Iterator<Item = (SocketAddr, Self)> {
+        spec.health_check.iter().flat_map(move |written| {
+            let kind = written.protocol_for(spec);
+            let protocol = if kind == ProbeProtocol::Udp { Protocol::Udp } else { Protocol::Tcp };
+            let check = Arc::new(HealthCheck {
+                protocol: Some(kind),
+                port: None,
+                when_all_down: WhenAllDown::default(),
+                ..written.canonical(spec)
+            });
+            spec.backends_for(vip).map(move |backend| {
+                let is_nat = spec.forwarding == Forwarding::Nat;
+                let address = if is_nat { backend.address } else { vip };
+                let port = written.port.unwrap_or(spec.port_of(backend));
+                let via = (!is_nat).then_some((backend.address, spec.forwarding, spec.tunnel));
+                let target = Service { address, protocol, port };
+                (spec.endpoint_of(backend), Self { target, via, check: check.clone() })
+            })
+        })
+    }
+
+    pub(super) fn backend(&self) -> IpAddr {
+        self.via.map_or(self.target.address, |(backend, ..)| backend)
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        Duration::from_millis(self.check.effective_timeout_millis().into())
+    }
+
+    pub(super) fn interval(&self) -> Duration {
+        Duration::from_millis(self.check.interval_millis.into())
+    }
+
+    pub(super) fn jittered_interval(&self) -> Duration {
+        let jitter = f64::from(self.check.jitter_percent) / 100.0;
+        self.interval().mul_f64(rand::random_range(1.0 - jitter..=1.0 + jitter))
+    }
+}

@@ -1,0 +1,219 @@
+//! The thread that runs every probe, on one `mio` loop.
+
+use std::{
+    cmp::Reverse,
+    collections::BinaryHeap,
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        mpsc::{self, TryRecvError},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use mio::{Events, Poll, Token, Waker};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tenbin_forward::{Counter, Health, ProbeSources};
+
+use super::{
+    ProbeId,
+    attempt::Attempt,
+    probe::Probe,
+    verdict::{Outcome, Verdict},
+};
+
+/// Timers are looked at this often, so that one wake-up serves many probes.
+const TURN: Duration = Duration::from_millis(5);
+/// 25,000 a second, which the taps' rings and budgets can carry.
+const STARTS_PER_TURN: usize = 125;
+const RETRY: Duration = Duration::from_millis(200);
+/// Left for the API and the state folder, however many backends are silent.
+const RESERVED_FILES: u64 = 2048;
+const WAKER: Token = Token(usize::MAX);
+
+pub(super) enum Order {
+    Start { id: ProbeId, probe: Probe, source_port: u16, health: Health },
+    Stop(ProbeId),
+    Sources(ProbeSources),
+}
+
+pub(super) struct Prober {
+    orders: mpsc::Sender<Order>,
+    waker: Waker,
+    attempts: Arc<Counter>,
+    thread: JoinHandle<io::Result<()>>,
+}
+
+impl Prober {
+    /// Also returns each probe's verdict whenever it changes.
+    pub(super) fn start() -> io::Result<(Self, mpsc::Receiver<(ProbeId, Verdict)>)> {
+        let (_, files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, files, files)?;
+        let poll = Poll::new()?;
+        let (waker, attempts) = (Waker::new(poll.registry(), WAKER)?, Arc::<Counter>::default());
+        let ((orders, inbox), (verdicts, outbox)) = (mpsc::channel(), mpsc::channel());
+        let schedule = Schedule {
+            poll,
+            probes: HashMap::default(),
+            timers: BinaryHeap::new(),
+            sources: None,
+            free_sockets: files.saturating_sub(RESERVED_FILES).max(files / 4),
+            attempts: attempts.clone(),
+            verdicts,
+        };
+        let thread =
+            thread::Builder::new().name("prober".into()).spawn(move || schedule.run(&inbox))?;
+        Ok((Self { orders, waker, attempts, thread }, outbox))
+    }
+
+    pub(super) fn send(&self, orders: impl IntoIterator<Item = Order>) {
+        // A prober that has ended shows in `is_running`.
+        orders.into_iter().for_each(|order| drop(self.orders.send(order)));
+        let _ = self.waker.wake();
+    }
+
+    pub(super) fn attempts(&self) -> u64 {
+        self.attempts.get()
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        !self.thread.is_finished()
+    }
+}
+
+struct Scheduled {
+    probe: Probe,
+    source_port: u16,
+    verdict: Verdict,
+    attempt: Option<Attempt>,
+    began: Instant,
+    /// The attempt's deadline, or else the start of the next.
+    due: Instant,
+}
+
+struct Schedule {
+    poll: Poll,
+    probes: HashMap<ProbeId, Scheduled>,
+    /// One that is not its probe's `due` any more is skipped.
+    timers: BinaryHeap<Reverse<(Instant, ProbeId)>>,
+    sources: Option<ProbeSources>,
+    free_sockets: u64,
+    attempts: Arc<Counter>,
+    verdicts: mpsc::Sender<(ProbeId, Verdict)>,
+}
+
+impl Schedule {
+    fn run(mut self, orders: &mpsc::Receiver<Order>) -> io::Result<()> {
+        let (mut events, mut next_turn) = (Events::with_capacity(1024), Instant::now());
+        loop {
+            let wake_at = self.timers.peek().map(|&Reverse((due, _))| due.max(next_turn));
+            let timeout = wake_at.map(|at| at.saturating_duration_since(Instant::now()));
+            match self.poll.poll(&mut events, timeout) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                polled => polled?,
+            }
+            // Answers come before timers, so that our own lateness fails nobody.
+            for event in &events {
+                let id = event.token().0;
+                let outcome =
+                    self.probes.get_mut(&id).and_then(|Scheduled { attempt, probe, .. }| {
+                        attempt.as_mut()?.advance(probe, event.is_error())
+                    });
+                outcome.into_iter().for_each(|outcome| self.conclude(id, outcome));
+            }
+            loop {
+                match orders.try_recv() {
+                    Ok(order) => self.obey(order),
+                    Err(TryRecvError::Empty) => break,
+                    Err(TryRecvError::Disconnected) => return Ok(()),
+                }
+            }
+            let now = Instant::now();
+            if now >= next_turn {
+                next_turn = now + TURN;
+                self.fire_timers(now);
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Start { id, probe, source_port, health } => {
+                let (verdict, now) = (Verdict::pending(health), Instant::now());
+                let scheduled =
+                    Scheduled { probe, source_port, verdict, attempt: None, began: now, due: now };
+                self.probes.insert(id, scheduled);
+                self.timers.push(Reverse((now, id)));
+            }
+            Order::Stop(id) => {
+                let attempt = self.probes.remove(&id).and_then(|scheduled| scheduled.attempt);
+                self.free_sockets += u64::from(attempt.is_some());
+            }
+            Order::Sources(sources) => self.sources = Some(sources),
+        }
+    }
+
+    fn fire_timers(&mut self, now: Instant) {
+        let mut starts = 0;
+        while starts < STARTS_PER_TURN
+            && let Some(&Reverse((due, id))) = self.timers.peek().filter(|timer| timer.0.0 <= now)
+        {
+            self.timers.pop();
+            let Some(scheduled) = self.probes.get(&id).filter(|s| s.due == due) else { continue };
+            let outcome = match &scheduled.attempt {
+                Some(attempt) => Some(attempt.time_out(&scheduled.probe)),
+                None => {
+                    starts += 1;
+                    self.begin(id, now).err()
+                }
+            };
+            outcome.into_iter().for_each(|outcome| self.conclude(id, outcome));
+        }
+    }
+
+    fn begin(&mut self, id: ProbeId, now: Instant) -> Result<(), Outcome> {
+        let Some(scheduled) = self.probes.get_mut(&id) else { return Ok(()) };
+        let probe = &scheduled.probe;
+        scheduled.began = now;
+        if self.free_sockets == 0 {
+            return Err(Outcome::NotTried(
+                "cannot probe: the limit on open files is too low".into(),
+            ));
+        }
+        let source =
+            self.sources.as_ref().and_then(|s| s.toward(probe.backend(), probe.target.address));
+        // Just after a start, BGP may have yet to supply the route.
+        let no_route =
+            if scheduled.verdict.is_tested { Outcome::Failed } else { Outcome::NotTried };
+        let source = source.ok_or_else(|| no_route("no route over a working port".into()))?;
+        let source = SocketAddr::new(source, scheduled.source_port);
+        scheduled.attempt = Some(Attempt::begin(probe, source, (self.poll.registry(), Token(id)))?);
+        scheduled.due = now + probe.timeout();
+        self.timers.push(Reverse((scheduled.due, id)));
+        self.free_sockets -= 1;
+        self.attempts.add(1);
+        Ok(())
+    }
+
+    fn conclude(&mut self, id: ProbeId, outcome: Outcome) {
+        let Some(scheduled) = self.probes.get_mut(&id) else { return };
+        self.free_sockets += u64::from(scheduled.attempt.take().is_some());
+        let probe = &scheduled.probe;
+        let pause = match outcome {
+            Outcome::NotTried(_) => RETRY,
+            // Probes that began together spread over the interval from here on.
+            _ if !scheduled.verdict.is_tested => probe.interval().mul_f64(rand::random()),
+            _ => probe.jittered_interval(),
+        };
+        scheduled.due = Instant::now().max(scheduled.began + pause);
+        self.timers.push(Reverse((scheduled.due, id)));
+        let verdict = scheduled.verdict.after(outcome, &probe.check);
+        if verdict != scheduled.verdict {
+            scheduled.verdict = verdict.clone();
+            let _ = self.verdicts.send((id, verdict));
+        }
+    }
+}

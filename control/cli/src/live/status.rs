@@ -1,0 +1,145 @@
+//! `tenbin status`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+};
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+use tenbin_api::{LabelState, LabelStatus, Status};
+
+use crate::{
+    fleet::Fleet,
+    output::{Output, plain, short, table},
+};
+
+type Holders<'a> = Vec<(&'a str, &'a LabelStatus)>;
+
+#[derive(Serialize)]
+struct Finding<'a> {
+    label: &'a str,
+    kind: &'static str,
+    message: String,
+}
+
+/// Each label's holders, the most preferred first.
+fn by_label<'a>(statuses: &[&'a Status]) -> BTreeMap<&'a str, Holders<'a>> {
+    let mut labels = BTreeMap::<_, Holders>::new();
+    for status in statuses {
+        status
+            .labels
+            .iter()
+            .for_each(|l| labels.entry(l.name.as_str()).or_default().push((&status.name, l)));
+    }
+    labels
+        .values_mut()
+        .for_each(|all| all.sort_by_key(|&(name, l)| (std::cmp::Reverse(l.preference), name)));
+    labels
+}
+
+fn differ<T: Ord>(holders: &Holders, value: impl Fn(&LabelStatus) -> T) -> bool {
+    holders.iter().map(|(_, label)| value(label)).collect::<BTreeSet<_>>().len() > 1
+}
+
+/// One chassis can't tell whether a label has a spare.
+fn findings<'a>(label: &'a str, holders: &Holders, is_fleet: bool) -> Vec<Finding<'a>> {
+    let set = |all: &mut dyn Iterator<Item = String>| all.collect::<BTreeSet<_>>();
+    let ready: Vec<_> = holders.iter().filter(|(_, l)| l.state == LabelState::Announced).collect();
+    let is_in_use = holders.iter().any(|(_, label)| label.state != LabelState::Empty);
+    let tie = holders.windows(2).find(|pair| {
+        pair[0].1.preference == pair[1].1.preference
+            && pair.iter().any(|(_, l)| !l.nat_addresses.is_empty())
+    });
+    let spare = match ready[..] {
+        [] => "no chassis is ready for it".into(),
+        [(only, _), ..] => format!("it has no spare: only {only} is ready"),
+    };
+    let tie = tie.map(|pair| {
+        let (first, second, preference) = (pair[0].0, pair[1].0, pair[0].1.preference);
+        format!("{first} and {second} share preference {preference}, which nat can't take")
+    });
+    let found = [
+        (
+            "digestsDiffer",
+            differ(holders, |l| l.digest.clone()).then(|| "its holders' digests differ".into()),
+        ),
+        (
+            "natAddressesDiffer",
+            differ(holders, |l| set(&mut l.nat_addresses.iter().map(ToString::to_string)))
+                .then(|| "its holders' NAT addresses differ, so nat flows can't fail over".into()),
+        ),
+        (
+            "vipRangesDiffer",
+            differ(holders, |l| set(&mut l.vip_ranges.iter().map(ToString::to_string)))
+                .then(|| "its holders' VIP ranges differ".into()),
+        ),
+        ("noSpare", (is_fleet && is_in_use && ready.len() < 2).then_some(spare)),
+        ("natTie", tie),
+    ];
+    found
+        .into_iter()
+        .filter_map(|(kind, message)| Some(Finding { label, kind, message: message? }))
+        .collect()
+}
+
+pub(crate) async fn run(fleet: &Fleet, out: &mut Output) -> Result<()> {
+    let answers = fleet.ask(async |_, status| Ok(Some(status))).await;
+    let statuses: Vec<_> = answers.good.iter().map(|answer| &answer.value).collect();
+    let labels = by_label(&statuses);
+    let findings: Vec<_> =
+        labels.iter().flat_map(|(label, all)| findings(label, all, fleet.0.len() > 1)).collect();
+    if out.wants_json {
+        out.json(&json!({"chassis": answers.to_json("status"), "findings": findings}))?;
+    } else if !statuses.is_empty() {
+        show_labels(&statuses, out)?;
+        show_peers(&statuses, out)?;
+        for (index, Finding { label, message, .. }) in findings.iter().enumerate() {
+            let gap = if index == 0 { "\n" } else { "" };
+            writeln!(out, "{gap}Warning: {}", plain(&format!("{label}: {message}")))?;
+        }
+    }
+    answers.finish()
+}
+
+pub(super) fn show_labels(statuses: &[&Status], out: &mut Output) -> Result<()> {
+    let held = by_label(statuses).into_values().flatten().map(|(chassis, label)| {
+        [
+            label.name.clone(),
+            chassis.into(),
+            label.preference.to_string(),
+            label.state.to_string(),
+            label.instances.to_string(),
+            label.generation.to_string(),
+            short(&label.digest),
+            if label.state == LabelState::Announced { String::new() } else { label.reason.clone() },
+        ]
+    });
+    let idle = statuses.iter().filter(|status| status.labels.is_empty()).map(|status| {
+        ["-", &status.name, "", "", "", "", "", "it holds no label"].map(String::from)
+    });
+    let header =
+        ["LABEL", "CHASSIS", "PREFERENCE", "STATE", "INSTANCES", "GENERATION", "DIGEST", ""];
+    Ok(writeln!(out, "{}", table(header, &[2, 4, 5], held.chain(idle)))?)
+}
+
+fn show_peers(statuses: &[&Status], out: &mut Output) -> Result<()> {
+    let links =
+        statuses.iter().flat_map(|status| status.peers.iter().map(move |peer| (status, peer)));
+    let rows: Vec<_> = links
+        .map(|(status, peer)| {
+            let lag = peer.lag_millis.map_or("-".into(), |lag| format!("{lag} ms"));
+            [
+                status.name.clone(),
+                peer.name.clone().unwrap_or(peer.url.clone()),
+                lag,
+                peer.reason.clone(),
+            ]
+        })
+        .collect();
+    if !rows.is_empty() {
+        writeln!(out, "\n{}", table(["CHASSIS", "FLOWS FROM", "LAG", ""], &[2], rows))?;
+    }
+    Ok(())
+}
