@@ -21,6 +21,7 @@ use crate::{
 };
 
 const BACKENDS: std::ops::Range<u8> = 11..111;
+pub(crate) const MAC: &str = "02:00:00:00:00:aa";
 const GRE_OVERHEAD: usize = 24;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,23 +40,28 @@ pub(crate) struct Forwarder {
 }
 
 /// A folder with a memif socket in it, and the device that connects to it.
-fn port() -> Result<(Folder, Listener, String)> {
+pub(crate) fn port() -> Result<(Folder, Listener, String)> {
     let folder = Folder::default();
     let path = folder.path().join("memif");
     let device = format!(
-        "net_memif0,role=client,rsize=10,zero-copy=yes,mac=02:00:00:00:00:aa,socket-abstract=no,socket={}",
+        "net_memif0,role=client,rsize=10,zero-copy=yes,mac={MAC},socket-abstract=no,socket={}",
         path.display()
     );
     Ok((folder, Listener::bind(&path)?, device))
+}
+
+/// One listener for the generator's packets.
+pub(crate) fn balancing(mode: &str) -> serde_json::Value {
+    let mut udp = listener("UDP", PORT, mode, BACKENDS.map(|number| RACK.host(V4, number)));
+    udp["idleTimeoutSeconds"] = 3600.into();
+    slice([udp])
 }
 
 impl Forwarder {
     /// As shipped: polling, on huge pages, with its counters and a flow table of the default size.
     pub(crate) fn tenbind(cpus: Cpus) -> Result<Self> {
         let (folder, socket, device) = port()?;
-        let host = Chassis::host_with_known_gateways("02:00:00:00:00:aa");
-        let mut udp = listener("UDP", PORT, "gre", BACKENDS.map(|number| RACK.host(V4, number)));
-        udp["idleTimeoutSeconds"] = 3600.into();
+        let host = Chassis::host_with_known_gateways(MAC);
         let settings = Settings {
             cpus: vec![cpus.forwarder],
             huge_pages: true,
@@ -63,7 +69,7 @@ impl Forwarder {
             flows: 2_000_000,
             ..Settings::new(1, &device)
         };
-        let chassis = Chassis::start(host, settings.write(folder.path(), &slice([udp])));
+        let chassis = Chassis::start(host, settings.write(folder.path(), &balancing("gre")));
         let link = Link::accept(&socket).with_context(|| chassis.process.log())?;
         let Chassis { process, host, .. } = chassis;
         Ok(Self::frozen(link, Work::Gre, process, (host, folder)))

@@ -1,6 +1,9 @@
-//! Measures one worker of `tenbind` beside `dpdk-testpmd`. `scripts/bench` builds and runs it.
+//! Measures `tenbind`. `scripts/bench` builds and runs it.
 
+mod bulk_copy;
+mod control;
 mod crossing;
+mod failover;
 mod forwarder;
 mod generator;
 mod memif;
@@ -30,16 +33,30 @@ const CASES: [(&str, Start, u64); 3] = [
 
 type Start = fn(Cpus) -> Result<Forwarder>;
 
-/// Packets a second for one worker, over a zero-copy memif port.
+/// Measures Tenbin. See docs/performance.md.
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
 struct Arguments {
-    /// Run 10 rounds instead of 40
+    /// All by default
+    parts: Vec<Part>,
+    /// Run only 10 rounds of `packets`, instead of 40
     #[arg(long)]
     quick: bool,
-    /// End with one line of JSON
+    /// End `packets` with one line of JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Part {
+    /// Pushes, scrapes, memory and probes
+    Control,
+    /// Pauses and losses, with real BIRD
+    Failover,
+    /// A million flows from one chassis to another
+    BulkCopy,
+    /// Packets a second for one worker, beside dpdk-testpmd
+    Packets,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +74,18 @@ fn pin(cpu: usize) {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    let wants = |part| match &arguments.parts[..] {
+        [] => part == Part::Packets || !arguments.quick,
+        parts => parts.contains(&part),
+    };
+    wants(Part::Control).then(control::run);
+    wants(Part::Failover).then(failover::run);
+    wants(Part::BulkCopy).then(bulk_copy::run).transpose()?;
+    // Last, since it pins this thread.
+    wants(Part::Packets).then(|| packets(&arguments)).transpose().map(drop)
+}
+
+fn packets(arguments: &Arguments) -> Result<()> {
     let first_two = Settings::new(2, "").cpus;
     let cpus = Cpus { generator: first_two[0], forwarder: first_two[1] };
     ensure!(cpus.generator != cpus.forwarder, "the benchmark needs two CPUs");
@@ -70,7 +99,7 @@ fn main() -> Result<()> {
     }
 
     println!(
-        "One worker, gre, 64-byte IPv4 packets, 100 backends, established flows in random order"
+        "\nOne worker, gre, 64-byte IPv4 packets, 100 backends, established flows in random order"
     );
     let rounds = (0..if arguments.quick { 10 } else { 40 }).map(|_| {
         let mut crossings = vec![crossing::nanoseconds(cpus)];

@@ -23,6 +23,16 @@ impl Round {
     }
 }
 
+pub(crate) fn print_table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) {
+    println!(
+        "{}",
+        Table::new().load_style(presets::NOTHING).set_header(header).add_rows(rows).trim_fmt()
+    );
+}
+
 /// The least, the median and the greatest.
 fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
     let mut values: Vec<_> = values.collect();
@@ -45,18 +55,9 @@ pub(crate) fn print(names: &[&str], rounds: &[Round]) -> Value {
             rounds.len()
         );
 
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING);
-        table.set_header([
-            "",
-            "Mpps",
-            "range",
-            "of testpmd",
-            "range",
-            "generator busy",
-            "longest stall",
-        ]);
-        let mut mpps = json!({});
+        let header =
+            ["", "Mpps", "range", "of testpmd", "range", "generator busy", "longest stall"];
+        let (mut rows, mut mpps) = (vec![], json!({}));
         for (case, name) in names.iter().enumerate() {
             let over_rounds =
                 |value: &dyn Fn(&Round) -> f64| spread(rounds.iter().map(|round| value(round)));
@@ -66,7 +67,7 @@ pub(crate) fn print(names: &[&str], rounds: &[Round]) -> Value {
             let [_, busy, _] = over_rounds(&|round| 100.0 * round.windows[case].generator_busy);
             let [.., stall] =
                 over_rounds(&|round| round.windows[case].longest_stall.as_secs_f64() * 1e3);
-            table.add_row([
+            rows.push([
                 name.to_string(),
                 format!("{rate:.1}"),
                 format!("{slowest:.1}-{fastest:.1}"),
@@ -77,7 +78,7 @@ pub(crate) fn print(names: &[&str], rounds: &[Round]) -> Value {
             ]);
             mpps[name] = json!((rate * 100.0).round() / 100.0);
         }
-        println!("{}", table.trim_fmt());
+        print_table(header, rows);
         if medians.is_null() {
             medians = mpps;
         }

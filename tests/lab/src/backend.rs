@@ -74,6 +74,15 @@ impl Backend {
         self.net.host(family, self.number)
     }
 
+    /// Makes `/health` answer 204 or 503.
+    pub fn set_healthy(&self, is_healthy: bool) {
+        let marker = self.folder.with_file_name(format!("sick{}", self.number));
+        if marker.exists() == is_healthy {
+            if is_healthy { fs::remove_file(marker) } else { fs::write(marker, "") }
+                .expect("a marker");
+        }
+    }
+
     fn start_nginx(&mut self, files: &Path) {
         let (number, files) = (self.number, files.display());
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -85,6 +94,7 @@ impl Backend {
                  server {{
                      listen 80; listen [::]:80; listen 8080; listen [::]:8080;
                      location / {{ return 200 'backend{number} $remote_addr\\n'; }}
+                     location /health {{ if (-f {files}/sick{number}) {{ return 503; }} return 204; }}
                      location /files/ {{ alias {files}/; dav_methods PUT; }}
                  }}
              }}",

@@ -1,4 +1,4 @@
-//! A running `tenbind`, with one label that a file owns.
+//! A running `tenbind`, and its files.
 
 use std::{
     fs,
@@ -21,6 +21,8 @@ const METRICS: &str = "127.0.0.1:9464";
 /// A chassis file. Each `extra` is TOML that goes at the end of its table.
 #[derive(Clone)]
 pub struct Settings {
+    /// Its host number on each subnet.
+    pub number: u8,
     pub cpus: Vec<usize>,
     pub huge_pages: bool,
     pub idle: &'static str,
@@ -30,6 +32,20 @@ pub struct Settings {
     pub nat_addresses: Value,
     pub extra_port: String,
     pub extra_label: String,
+    /// In place of the one label, `lab`, that a file owns.
+    pub labels: Option<Vec<String>>,
+    /// Further tables.
+    pub extra: String,
+}
+
+/// A label's table. `half` is 0 or 1: which half of the lab's VIPs it has, and which NAT address.
+pub fn label(name: &str, half: u8, preference: u16) -> String {
+    let [v4, v6] = VIPS.hosts(32 * half);
+    format!(
+        "[[labels]]\nname = '{name}'\npreference = {preference}\n\
+         vip_ranges = ['{v4}/27', '{v6}/123']\nnat_addresses = {}\n",
+        json!(NAT.hosts(1 + half))
+    )
 }
 
 impl Settings {
@@ -38,6 +54,7 @@ impl Settings {
             nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0)).expect("our CPUs");
         let cpus = (0..nix::sched::CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
         Self {
+            number: CHASSIS,
             cpus: cpus.cycle().take(workers).collect(),
             huge_pages: false,
             idle: "sleep",
@@ -46,27 +63,40 @@ impl Settings {
             nat_addresses: json!(NAT.hosts(1)),
             extra_port: String::new(),
             extra_label: String::new(),
+            labels: None,
+            extra: String::new(),
         }
+    }
+
+    /// For a chassis on `net_af_packet`.
+    pub fn set_workers(&mut self, workers: usize) {
+        let queues = |count: usize| format!("qpairs={count}");
+        self.ports[0].0 = self.ports[0].0.replace(&queues(self.cpus.len()), &queues(workers));
+        self.cpus = Self::new(workers, "").cpus;
     }
 
     /// Writes the chassis file and the slice into `folder`, and returns the former's path.
     pub fn write(&self, folder: &Path, slice: &Value) -> PathBuf {
-        let Self { cpus, huge_pages, idle, flows, nat_addresses, extra_port, extra_label, .. } =
-            self;
+        let Self { number, cpus, huge_pages, idle, flows, extra_port, extra, .. } = self;
+        let file_owned = format!(
+            "[[labels]]\nname = 'lab'\nvip_ranges = {}\nnat_addresses = {}\nslice = 'slice.yaml'\n{}\n",
+            json!(VIPS.prefixed(0)),
+            self.nat_addresses,
+            self.extra_label
+        );
         let mut text = format!(
-            "name = 'lb01'\n\
+            "name = 'lb{:02}'\nstate_dir = 'state'\n\
              [dpdk]\nworkers = {cpus:?}\nhugepages = {huge_pages}\nidle = '{idle}'\n\
              [flows]\nipv4 = {flows}\nipv6 = {flows}\n\
-             [metrics]\nlisten = '{METRICS}'\n\
-             [[labels]]\nname = 'lab'\nvip_ranges = {}\nnat_addresses = {nat_addresses}\n\
-             slice = 'slice.yaml'\n{extra_label}\n",
-            json!(VIPS.prefixed(0))
+             [metrics]\nlisten = '{METRICS}'\n{extra}\n{}",
+            number + 1 - CHASSIS,
+            self.labels.as_ref().map_or(file_owned, |labels| labels.concat())
         );
         for (index, (device, net)) in self.ports.iter().enumerate() {
             text += &format!(
                 "[[ports]]\ndevice = '{device}'\ninterface = 'tenbin{index}'\n\
                  addresses = {}\ngateways = {}\n{extra_port}\n",
-                json!(net.prefixed(CHASSIS)),
+                json!(net.prefixed(*number)),
                 json!(net.hosts(GATEWAY))
             );
         }
@@ -101,15 +131,47 @@ impl Chassis {
 
     /// Returns once the ports have started; see [`wait_until_ready`](Self::wait_until_ready).
     pub fn start(host: Host, config: PathBuf) -> Self {
-        let mut tenbind = host.command(binary("tenbind"));
-        let process =
-            Process::start(tenbind.arg("--config").arg(&config), &config.with_extension("log"));
-        let mut chassis = Self { process, host, config };
-        wait_until("tenbind to start", || {
-            assert_eq!(chassis.process.exit_status(), None, "tenbind ended");
-            chassis.get("/healthz").is_some()
-        });
+        let mut chassis = Self { process: Self::launch(&host, &config), host, config };
+        chassis.wait_until_started();
         chassis
+    }
+
+    fn launch(host: &Host, config: &Path) -> Process {
+        let mut tenbind = host.command(binary("tenbind"));
+        Process::start(tenbind.arg("--config").arg(config), &config.with_extension("log"))
+    }
+
+    fn wait_until_started(&mut self) {
+        wait_until("tenbind to start", || {
+            assert_eq!(self.process.exit_status(), None, "tenbind ended");
+            self.get("/healthz").is_some()
+        });
+    }
+
+    /// Returns once the process has ended.
+    pub fn stop(&mut self, signal: Signal) {
+        self.process.signal(signal);
+        let status = self.process.wait();
+        assert!(status.success() || signal == Signal::SIGKILL, "tenbind ended with {status}");
+    }
+
+    /// After it has ended.
+    pub fn start_again(&mut self) {
+        self.process = Self::launch(&self.host, &self.config);
+        self.wait_until_started();
+    }
+
+    pub fn state_folder(&self) -> PathBuf {
+        self.config.with_file_name("state")
+    }
+
+    /// Changes the chassis file, and returns whether a reload took it.
+    #[track_caller]
+    pub fn edit(&self, from: &str, to: &str) -> bool {
+        let text = fs::read_to_string(&self.config).expect("the chassis file");
+        assert!(text.contains(from), "no {from:?} in {text}");
+        fs::write(&self.config, text.replacen(from, to, 1)).expect("to write the chassis file");
+        self.reload()
     }
 
     pub fn wait_until_ready(&self) {

@@ -6,6 +6,7 @@ use std::{
     os::fd::AsRawFd,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
+    sync::Arc,
     thread,
 };
 
@@ -22,7 +23,8 @@ const PREPARE: &str = "
     sysctl -qw net.ipv4.ip_forward=0 net.ipv4.icmp_ratemask=0
     ip link set lo up";
 
-pub struct Host(File);
+#[derive(Clone)]
+pub struct Host(Arc<File>);
 
 impl Default for Host {
     fn default() -> Self {
@@ -30,7 +32,7 @@ impl Default for Host {
             unshare(CloneFlags::CLONE_NEWNET).expect("the lab needs root: use the scripts");
             File::open("/proc/thread-self/ns/net").expect("the new namespace")
         };
-        let host = Self(thread::spawn(create).join().expect("a namespace"));
+        let host = Self(thread::spawn(create).join().expect("a namespace").into());
         host.sh(PREPARE);
         host
     }
@@ -61,7 +63,7 @@ impl Host {
     /// Runs `work` in the namespace. Sockets that it opens stay there.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let inside = || {
-            setns(&self.0, CloneFlags::CLONE_NEWNET).expect("to enter the namespace");
+            setns(&*self.0, CloneFlags::CLONE_NEWNET).expect("to enter the namespace");
             work()
         };
         thread::scope(|scope| scope.spawn(inside).join())

@@ -162,8 +162,14 @@ impl Lab {
         self.start_chassis_on(self.add_host("chassis"), &self.settings(), slice)
     }
 
-    /// Port N of the settings takes over the host's interface `ethN`.
     pub fn start_chassis_on(&self, host: Host, settings: &Settings, slice: &Value) -> Chassis {
+        let chassis = self.launch(host, settings, settings.write(self.folder(), slice));
+        chassis.wait_until_ready();
+        chassis
+    }
+
+    /// Port N of the settings takes over the host's interface `ethN`.
+    pub(crate) fn launch(&self, host: Host, settings: &Settings, config: PathBuf) -> Chassis {
         let each_port = |script: &str| {
             (0..settings.ports.len())
                 .map(|n| script.replace('N', &n.to_string()))
@@ -177,7 +183,7 @@ impl Lab {
                  nft 'add chain netdev quiet ethN { type filter hook ingress device ethN priority 0; policy drop; }'\n",
             ));
         }
-        let chassis = Chassis::start(host, settings.write(self.folder(), slice));
+        let chassis = Chassis::start(host, config);
         if self.options.device == Device::Tap {
             // The driver gives the tap's kernel side the port's address, which a bridge would keep.
             chassis.host.sh(&each_port(
@@ -189,7 +195,6 @@ impl Lab {
                  ip link set brN up\n",
             ));
         }
-        chassis.wait_until_ready();
         chassis
     }
 
@@ -271,7 +276,7 @@ impl Lab {
 }
 
 /// Wires a host to the bridge of another.
-fn plug(host: &Host, interface: &str, switch: &Host, port: &str, mtu: u16) {
+pub(crate) fn plug(host: &Host, interface: &str, switch: &Host, port: &str, mtu: u16) {
     host.wire(interface, switch, port, mtu);
     switch.sh(&format!("ip link set {port} master lan"));
 }

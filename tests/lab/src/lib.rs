@@ -5,11 +5,16 @@
 
 mod backend;
 mod chassis;
+pub mod crowd;
+pub mod fleet;
 mod host;
 mod lab;
 mod metrics;
+mod pki;
 pub mod plan;
+mod remote;
 mod servers;
+mod site;
 mod undo;
 
 use std::{
@@ -18,10 +23,13 @@ use std::{
 };
 
 pub use backend::{Backend, documented_setup};
-pub use chassis::{Chassis, Settings};
+pub use chassis::{Chassis, Settings, label};
 pub use host::{Host, Process, output_of};
 pub use lab::{BIG_FILE_BYTES, Device, Lab, Options, listener, slice};
 pub use metrics::Metrics;
+pub use pki::Authority;
+pub use remote::Remote;
+pub use site::{Site, TOKEN};
 pub use undo::{Folder, HugePages};
 
 /// Far longer than anything takes, so that only a real failure reaches it.
@@ -61,4 +69,11 @@ pub fn unpacked(path: &str) -> PathBuf {
         PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/unpacked")).join(path);
     assert!(path.exists(), "{} is missing: run scripts/setup", path.display());
     path
+}
+
+/// For tests with a thousand connections.
+pub fn allow_many_files() {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    let (_, most) = getrlimit(RLIMIT_NOFILE).expect("the limit on open files");
+    setrlimit(RLIMIT_NOFILE, most, most).expect("to raise the limit");
 }

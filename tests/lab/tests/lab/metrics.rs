@@ -1,11 +1,9 @@
 //! What a scrape says.
 
-use std::{collections::BTreeSet, fs, process::Command};
-
 use tenbin_lab::{
     Lab, Options, PATIENCE, listener,
     plan::{Family::V4, LAN},
-    slice, unpacked,
+    slice,
 };
 
 use crate::udp_client;
@@ -49,20 +47,4 @@ fn counters_match_the_traffic_and_survive_swaps() {
     let busy =
         metrics.0.lines().filter(|line| line.starts_with("tenbin_worker_busy_seconds_total"));
     assert_eq!(busy.filter(|line| !line.ends_with(" 0")).count(), 2);
-
-    let scrape = lab.folder().join("scrape");
-    fs::write(&scrape, &metrics.0).unwrap();
-    let mut promtool = Command::new(unpacked("usr/bin/promtool"));
-    let verdict = promtool
-        .args(["check", "metrics"])
-        .stdin(fs::File::open(scrape).unwrap())
-        .output()
-        .unwrap();
-    assert!(verdict.status.success() && verdict.stderr.is_empty(), "{verdict:?}");
-
-    let names = |text: &'static str| text.split('`').filter(|word| word.starts_with("tenbin_"));
-    let documented: BTreeSet<_> = names(include_str!("../../../../docs/metrics.md")).collect();
-    let types =
-        metrics.0.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    assert_eq!(types.collect::<BTreeSet<_>>(), documented);
 }

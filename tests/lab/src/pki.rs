@@ -1,0 +1,29 @@
+//! A certificate authority.
+
+use std::{fs, path::Path};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    /// Writes its certificate to `path`.
+    pub fn new(path: &Path) -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, path.display().to_string());
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().expect("a key"));
+        let issuer = issuer.expect("a certificate");
+        fs::write(path, issuer.pem()).expect("to write the certificate");
+        Self(issuer)
+    }
+
+    /// Writes `STEM.pem` and `STEM.key`, for a DNS name or an address.
+    pub fn issue(&self, stem: &Path, name: impl ToString) {
+        let key = KeyPair::generate().expect("a key");
+        let params = CertificateParams::new([name.to_string()]).expect("a valid name");
+        let certificate = params.signed_by(&key, &self.0).expect("a certificate");
+        fs::write(stem.with_extension("pem"), certificate.pem()).expect("to write the certificate");
+        fs::write(stem.with_extension("key"), key.serialize_pem()).expect("to write the key");
+    }
+}

@@ -1,0 +1,56 @@
+//! One chassis's API, for code that would rather wait than await.
+
+use serde_json::Value;
+use tenbin_api::{Client, Condition, Error, LabelState, LabelStatus, Written};
+use tokio::runtime::Runtime;
+
+use crate::{Host, wait_for};
+
+pub struct Remote<'a> {
+    from: &'a Host,
+    client: Client,
+    runtime: Runtime,
+}
+
+impl<'a> Remote<'a> {
+    pub fn new(from: &'a Host, client: Client) -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        Self { from, client, runtime: runtime.expect("a runtime") }
+    }
+
+    pub fn call<T: Send>(&self, request: impl AsyncFnOnce(&Client) -> T + Send) -> T {
+        self.from.enter(|| self.runtime.block_on(request(&self.client)))
+    }
+
+    pub fn try_put(&self, slice: &Value) -> Result<Written, Error> {
+        let slice = serde_json::from_value(slice.clone()).expect("a slice");
+        self.call(async |client| client.put(&slice, &Condition::default()).await)
+    }
+
+    #[track_caller]
+    pub fn put(&self, slice: &Value) -> Written {
+        self.try_put(slice).expect("the slice to be taken")
+    }
+
+    pub fn patch(&self, label: &str, patch: &Value) -> Result<Written, Error> {
+        let patch = serde_json::from_value(patch.clone()).expect("a patch");
+        self.call(async |client| client.patch(label, &patch, &Condition::default()).await)
+    }
+
+    /// `None` if the chassis doesn't answer or doesn't hold the label.
+    pub fn try_label(&self, name: &str) -> Option<LabelStatus> {
+        self.call(async |client| client.status().await).ok()?.label(name).cloned()
+    }
+
+    #[track_caller]
+    pub fn label(&self, name: &str) -> LabelStatus {
+        self.try_label(name).expect("the label's status")
+    }
+
+    #[track_caller]
+    pub fn label_when(&self, name: &str, state: LabelState) -> LabelStatus {
+        wait_for(&format!("{name} to be {state}"), || {
+            self.try_label(name).filter(|l| l.state == state)
+        })
+    }
+}

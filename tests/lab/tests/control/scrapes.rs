@@ -1,0 +1,120 @@
+//! Metrics across pushes, and in a real Prometheus.
+
+use std::{collections::BTreeSet, fs, net::UdpSocket, process::Command};
+
+use serde_json::{Value, json};
+use tenbin_lab::{
+    Options, PATIENCE, Process, Site, listener, output_of,
+    plan::{Family::V4, VIP, VIPS},
+    slice, unpacked, wait_for,
+};
+
+use crate::{instance, serve, start};
+
+const ODD_NAME: &str = "../../a \"b\\\" /c\n\u{1b}[2J ERROR forged} 1\n# HELP";
+
+#[test]
+fn c10_series_go_with_their_listeners() {
+    let (site, chassis) = start(Options { backends: 1, ..Options::new(2, &["nat"]) });
+    let series = || chassis.metrics().0.lines().filter(|line| !line.starts_with('#')).count();
+    let before = series();
+    let names: Vec<_> = (1..=1000).map(|port| format!("web/{port}")).collect();
+    let checked = names.iter().zip(1..).map(|(name, port)| {
+        let mut web = instance(name, VIP, port, 11);
+        web["listeners"][0]["healthCheck"] = json!({});
+        web
+    });
+    site.remote(1).patch("lab", &json!({"upsert": checked.collect::<Value>()})).unwrap();
+    assert_eq!(site.lab.whoami(V4).0, "backend11");
+    assert!(series() > before + 12_000);
+    site.remote(1).patch("lab", &json!({"remove": names})).unwrap();
+    assert_eq!((series(), chassis.metrics().total("health_probes")), (before, 0));
+}
+
+#[test]
+fn prometheus_returns_the_packets_that_were_sent_under_any_name() {
+    let (site, chassis) = start(Options::new(2, &["nat"]));
+    let mut echo = slice([listener("UDP", 7, "nat", site.lab.backend_addresses(&[V4]))]);
+    (echo["instances"][0]["name"], echo["owner"]) = (ODD_NAME.into(), ODD_NAME.into());
+    serve(&site, &echo);
+    let clash = json!({"owner": ODD_NAME, "upsert": [echo["instances"][0], echo["instances"][0]]});
+    site.remote(1).patch("lab", &clash).unwrap_err();
+
+    let config = "global: {scrape_interval: 1s}\nscrape_configs: [{job_name: tenbin, static_configs: [{targets: ['127.0.0.1:9464']}]}]";
+    fs::write(site.path("prometheus.yml"), config).unwrap();
+    let mut prometheus = chassis.host.command(unpacked("usr/bin/prometheus"));
+    prometheus.current_dir(site.lab.folder());
+    prometheus.args([
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=tsdb",
+        "--web.listen-address=127.0.0.1:9090",
+    ]);
+    let _prometheus = Process::start(&mut prometheus, &site.path("prometheus.log"));
+    let sockets: Vec<_> =
+        (0..25).map(|_| site.lab.client.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap()).collect();
+    for socket in sockets.iter().flat_map(|socket| [socket; 10]) {
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket
+            .send_to(&[0; 72], (VIPS.host(V4, VIP), 7))
+            .and_then(|_| socket.recv(&mut [0; 72]))
+            .unwrap();
+    }
+
+    for (query, expected) in [
+        (r#"sum by (instance_name) (tenbin_listener_packets_total{direction="in"})"#, "250"),
+        (r#"sum by (instance_name) (tenbin_backend_bytes_total{direction="out"})"#, "25000"),
+        ("sum by (instance_name) (tenbin_backend_new_flows_total)", "25"),
+    ] {
+        let result = wait_for(query, || {
+            let mut curl = chassis.host.command("curl");
+            curl.args([
+                "--silent",
+                "http://127.0.0.1:9090/api/v1/query",
+                "--data-urlencode",
+                &format!("query={query}"),
+            ]);
+            let answer: Value = serde_json::from_slice(&curl.output().unwrap().stdout).ok()?;
+            Some(answer["data"]["result"][0].clone())
+                .filter(|result| result["value"][1] == expected)
+        });
+        assert_eq!(result["metric"]["instance_name"], ODD_NAME);
+    }
+
+    let log = chassis.process.log();
+    assert!(
+        log.contains("forged") && !log.contains('\u{1b}') && !log.contains("\n# HELP"),
+        "{log}"
+    );
+    let files =
+        output_of(Command::new("find").current_dir(chassis.state_folder()).args(["-type", "f"]));
+    assert_eq!(files, "./labels/lab.slice");
+}
+
+#[test]
+fn promtool_accepts_every_metric_and_the_manual_lists_exactly_those() {
+    let (site, chassis) = start(Options { backends: 0, ..Options::new(2, &[]) });
+    assert!(chassis.edit(
+        "[api]",
+        &format!("[sync]\npeers = ['{}:1']\nca = '../ca.pem'\n[api]", Site::url(1))
+    ));
+    let mut web = instance(ODD_NAME, VIP, 80, 11);
+    web["listeners"][0]["healthCheck"] = json!({});
+    site.remote(1).patch("lab", &json!({"upsert": [web]})).unwrap();
+    let scrape = chassis.metrics().0;
+
+    fs::write(site.path("scrape"), &scrape).unwrap();
+    let mut promtool = Command::new(unpacked("usr/bin/promtool"));
+    let verdict = promtool
+        .args(["check", "metrics"])
+        .stdin(fs::File::open(site.path("scrape")).unwrap())
+        .output()
+        .unwrap();
+    assert!(verdict.status.success() && verdict.stderr.is_empty(), "{verdict:?}");
+
+    let manual = include_str!("../../../../docs/metrics.md").split('`');
+    let types = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+    assert_eq!(
+        types.collect::<BTreeSet<_>>(),
+        manual.filter(|word| word.starts_with("tenbin_")).collect()
+    );
+}

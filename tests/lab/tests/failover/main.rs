@@ -1,0 +1,72 @@
+//! Open connections through crashes and planned work, with real BIRD and real TCP.
+
+mod crashes;
+mod faults;
+mod planned;
+mod routes;
+
+use std::{
+    io::{Read, Write},
+    net::SocketAddr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
+
+use tenbin_lab::{
+    Host,
+    crowd::{self, Crowd},
+    fleet::{ECHO_PORTS, Fleet},
+};
+
+/// This many connections in each mode to a label. Then a backend is added, so that the hash alone
+/// would send a third of them astray.
+fn pinned_crowds(fleet: &Fleet, half: u8, holders: &[u8], count: u32) -> Vec<Crowd> {
+    let crowds = ECHO_PORTS
+        .map(|(_, port)| Crowd::open(&fleet.lab().client, &Fleet::vips(half), port, count));
+    fleet.push(&fleet.slice(half, 3), holders);
+    assert_none_lost(&crowds, "a push");
+    crowds.into()
+}
+
+#[track_caller]
+fn assert_none_lost(crowds: &[Crowd], event: &str) {
+    let lost: Vec<_> = crowds.iter().map(|crowd| crowd.roll_call().lost).collect();
+    assert!(lost.iter().all(|&lost| lost == 0), "{event} lost {lost:?}");
+}
+
+/// Opens connections to both labels in both modes all through `work`. Each must carry data at once,
+/// and again a little later.
+fn with_newcomers(client: &Host, work: impl FnOnce()) {
+    struct Finish<'a>(&'a AtomicBool);
+    impl Drop for Finish<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let (is_finished, vips) = (AtomicBool::new(false), [0, 1].map(Fleet::vips).concat());
+    let arrive = |port| {
+        let mut open = std::collections::VecDeque::new();
+        for &vip in vips.iter().cycle().take_while(|_| !is_finished.load(Relaxed)) {
+            open.push_back(
+                crowd::connect(client, SocketAddr::new(vip, port)).expect("a new connection"),
+            );
+            if open.len() > 20
+                && let Some(mut older) = open.pop_front()
+            {
+                older
+                    .write_all(b"x")
+                    .and_then(|()| older.read_exact(&mut [0]))
+                    .expect("a young connection");
+            }
+            // The pace of arrivals.
+            thread::sleep(Duration::from_millis(10));
+        }
+        assert_eq!(open.len(), 20);
+    };
+    thread::scope(|scope| {
+        ECHO_PORTS.iter().for_each(|&(_, port)| drop(scope.spawn(move || arrive(port))));
+        let _finish = Finish(&is_finished);
+        work();
+    });
+}
