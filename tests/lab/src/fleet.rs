@@ -71,7 +71,8 @@ fn start_bird(host: &Host, folder: &Path, config: &str, layout: &Layout) -> Proc
 impl Fleet {
     pub fn new(layout: Layout) -> Self {
         crate::allow_many_files();
-        let site = Site::new(Options { backends: 3, ..Options::new(1, &["gre"]) });
+        let site =
+            Site::new(Options { backends: 3, far_backends: true, ..Options::new(1, &["gre"]) });
         for backend in &site.lab.backends {
             backend
                 .host
@@ -125,6 +126,7 @@ impl Fleet {
             .numbers()
             .for_each(|n| drop(fleet.site.remote(n).label_when(LABELS[0], LabelState::Announced)));
         fleet.await_routes(0, &[1, 2]);
+        wait_until("BFD", || fleet.has_bfd_with(&[1, 2]));
         fleet
     }
 
@@ -201,15 +203,30 @@ impl Fleet {
             self.site.remote(number).label_when(LABELS[usize::from(half)], LabelState::Announced);
         }
         self.await_routes(half, &holders[..1]);
-        // A spare is of use only once the router has its routes too.
-        let mut birdc = self.lab().router.command(unpacked("usr/sbin/birdc"));
-        birdc.current_dir(self.lab().folder()).args(["-s", "bird.ctl", "show", "route"]);
+        // A spare is of use only once the router has its routes, and a death is seen only by a BFD
+        // session that has come up.
         wait_until("the router to hear every holder", || {
-            let routes = crate::output_of(&mut birdc);
-            holders.iter().all(|n| {
-                ["4", "6"].iter().all(|family| routes.contains(&format!("lb{n:02}_{family}")))
-            })
+            let heard = |address| {
+                let routes = self.ask_router(&format!("show route for {address}"));
+                holders.iter().all(|number| routes.contains(&format!("lb{number:02}_")))
+            };
+            Self::vips(half).into_iter().all(heard) && self.has_bfd_with(holders)
         });
+    }
+
+    fn has_bfd_with(&self, chassis: &[u8]) -> bool {
+        let sessions = self.ask_router("show bfd sessions");
+        let mut addresses = chassis.iter().flat_map(|number| LAN.hosts(CHASSIS + number - 1));
+        addresses.all(|address| {
+            sessions.lines().any(|s| s.starts_with(&format!("{address} ")) && s.contains(" Up "))
+        })
+    }
+
+    fn ask_router(&self, question: &str) -> String {
+        let mut birdc = self.lab().router.command(unpacked("usr/sbin/birdc"));
+        let answer =
+            birdc.current_dir(self.lab().folder()).args(["-s", "bird.ctl", question]).output();
+        String::from_utf8_lossy(&answer.expect("to run birdc").stdout).into_owned()
     }
 
     /// The chassis that the router sends an address to.
@@ -234,5 +251,23 @@ impl Fleet {
     pub fn await_sync(&self, number: u8, peers: u64) {
         self.chassis(number)
             .metrics_when("flow sync", |metrics| metrics.total("sync_peer_in_sync") == peers);
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let kernel = self.lab().router.sh("ip route show table all proto bird");
+            eprintln!("--- the router\n{kernel}\n{}", self.ask_router("show route"));
+            eprintln!("{}", self.ask_router("show bfd sessions"));
+            for (number, scrape) in
+                self.numbers().filter_map(|n| Some((n, self.chassis(n).get("/metrics")?)))
+            {
+                let drops = scrape
+                    .lines()
+                    .filter(|l| l.starts_with("tenbin_dropped") && !l.ends_with(" 0"));
+                drops.for_each(|line| eprintln!("lb{number:02}: {line}"));
+            }
+        }
     }
 }

@@ -16,6 +16,31 @@ fn the_example_and_its_slice_load() {
     assert_eq!(labels[0].edition.slice().instances[0].name, "shop/web/0");
 }
 
+const SPARE: &str = include_str!("../../../../conf/spare.toml");
+
+#[test]
+fn the_api_is_never_served_without_credentials_and_its_mistakes_are_named() {
+    assert_eq!(parse(SPARE, &[]).unwrap().labels.len(), 2);
+    let credentials = &SPARE[SPARE.find("token_file").unwrap()..SPARE.find("[sync]").unwrap()];
+    let api = &SPARE[SPARE.find("[api]").unwrap()..SPARE.find("[sync]").unwrap()];
+    for (from, to, expected) in [
+        (credentials, "", "api: needs token_file or client_ca"),
+        (api, "", "sync: needs [api]"),
+        ("key = \"lb03.key\"", "", "api.key"),
+        ("\"read\"", "\"admin\"", "api.credentials[0]"),
+        ("token_file = \"read-token\"", "", "api.credentials[0]: needs either"),
+        (
+            "https://192.0.2.102",
+            "http://192.0.2.102",
+            "sync.peers[1]: \"http://192.0.2.102\" is not",
+        ),
+        ("[routing]", "[routing]\ntable = 254", "routing.table: 254 is reserved"),
+    ] {
+        let error = format!("{:#}", parse(&SPARE.replacen(from, to, 1), &[]).unwrap_err());
+        assert!(error.contains(expected), "{to}: {error}");
+    }
+}
+
 #[test]
 fn the_environment_overrides_the_file() {
     let environment = [

@@ -109,12 +109,15 @@ impl Tap {
         if device.mac_address()? != mac {
             link = link.address(mac.into());
         }
-        netlink.link().set(link.up().build()).execute().await?;
+        netlink.link().set(link.build()).execute().await?;
         for address in &settings.addresses {
             let mut request = netlink.address().add(index, address.addr(), address.prefix_len());
             request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
             request.replace().execute().await.with_context(|| format!("add {address}"))?;
         }
+        // Last. BIRD remembers a dead tap's addresses, binds BFD to them as soon as a tap of that
+        // name is up, and does not try again.
+        netlink.link().set(LinkUnspec::new_with_index(index).up().build()).execute().await?;
         Ok((Self { name: name.clone(), index }, device.as_fd().try_clone_to_owned()?.into()))
     }
 

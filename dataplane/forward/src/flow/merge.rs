@@ -21,19 +21,12 @@ impl State {
         self.is_proven() || self.is_over() || (self.phase == Young && is_tcp && !self.guessed)
     }
 
-    /// Whether this state, which follows `old`, is worth a record.
+    /// Whether this state, which follows `old`, is worth a record. Some flows are renewed by every
+    /// packet, such as those handed between workers, so renewals count once in each period.
     #[inline]
-    pub(crate) fn is_news_after(&self, old: &Self, now: Millis, idle_millis: u32) -> bool {
-        match self.phase {
-            phase if phase != old.phase => true,
-            Opening | Answered => false,
-            // Every packet renews these, and a half-closed download may go on for hours.
-            Reset | Closed => {
-                let period = (self.timeout(idle_millis) / Self::RENEWALS).max(1);
-                self.renew_at.0 / period != old.renew_at.0 / period
-            }
-            _ => old.is_due(now),
-        }
+    pub(crate) fn is_news_after(&self, old: &Self, idle_millis: u32) -> bool {
+        let period = (self.timeout(idle_millis) / Self::RENEWALS).max(1);
+        self.phase != old.phase || self.renew_at.0 / period != old.renew_at.0 / period
     }
 
     /// Whether a peer's record is a later state of the flow that is `held`.

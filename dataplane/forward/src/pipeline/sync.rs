@@ -22,7 +22,7 @@ impl<O: Outlet> Pass<'_, O> {
             }
             Reports::Everything => true,
         };
-        if is_wanted && entry.state.is_news_after(old, self.now, listener.idle_millis) {
+        if is_wanted && entry.state.is_news_after(old, listener.idle_millis) {
             self.outlet.report(A::pin(entry));
         }
     }

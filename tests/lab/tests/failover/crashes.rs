@@ -6,6 +6,7 @@ use tenbin_api::{Health, ListenerQuery};
 use tenbin_lab::{
     crowd::Crowd,
     fleet::{ECHO_PORTS, Fleet, LABELS, Layout},
+    plan::FAMILIES,
     wait_until,
 };
 
@@ -98,11 +99,8 @@ fn c8_a_chassis_takes_traffic_back_only_with_the_current_slice_health_and_flows(
     assert_eq!(remote.label(LABELS[0]).digest, digest);
     assert_eq!(listeners.iter().map(|listener| listener.counts.flows).sum::<u64>(), 400);
     for backend in listeners.iter().flat_map(|listener| listener.backends.iter().flatten()) {
-        let is_dead = backend
-            .place
-            .address
-            .to_string()
-            .ends_with(if backend.place.address.is_ipv4() { ".11" } else { ":b" });
+        let is_dead =
+            FAMILIES.map(|f| fleet.lab().backends[0].address(f)).contains(&backend.place.address);
         assert_eq!(backend.health, if is_dead { Health::Down } else { Health::Up }, "{backend:?}");
     }
     assert_none_lost(&crowds, "the return");

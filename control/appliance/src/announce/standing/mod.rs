@@ -52,6 +52,12 @@ pub(super) struct Situation<'a> {
     pub(super) confirm_limit: Duration,
 }
 
+impl Situation<'_> {
+    fn is_probed(&self, waiting_since: Instant) -> bool {
+        self.is_settled && (self.now - waiting_since > HEALTH_PATIENCE || (self.knows_health)())
+    }
+}
+
 pub(super) struct Wish {
     pub(super) rank: Option<Rank>,
     /// There is no time to hand flows over first.
@@ -70,6 +76,7 @@ pub(super) struct Standing {
     is_heard: bool,
     settled_since: Option<Instant>,
     heard_since: Option<Instant>,
+    current_since: Option<Instant>,
     /// What stands between the label and the upper band.
     obstacle: Option<String>,
 }
@@ -98,6 +105,7 @@ impl Standing {
             (_, Some(_)) => (rank(self.is_drained || !self.is_confirmed), silence),
             _ if self.is_drained => (rank(true), Some("it has been drained")),
             _ if self.is_confirmed => (rank(false), None),
+            _ if self.current_since.is_some() => (rank(true), Some("awaiting health probes")),
             _ if self.is_vouched => (rank(true), Some("awaiting the peers' flows")),
             _ => (rank(true), Some("no push or peer has vouched for the slice")),
         };
@@ -108,10 +116,10 @@ impl Standing {
     }
 
     /// Only once: later pushes must not take the label's other VIPs away.
-    fn prepare(&mut self, &Situation { now, is_settled, knows_health, .. }: &Situation) {
-        if !self.is_prepared && is_settled {
-            let since = *self.settled_since.get_or_insert(now);
-            self.is_prepared = now - since > HEALTH_PATIENCE || knows_health();
+    fn prepare(&mut self, situation: &Situation) {
+        if !self.is_prepared && situation.is_settled {
+            self.is_prepared =
+                situation.is_probed(*self.settled_since.get_or_insert(situation.now));
         }
     }
 
@@ -126,8 +134,12 @@ impl Standing {
         self.heard_since = counts.then(|| self.heard_since.unwrap_or(now));
         self.is_vouched |= situation.is_file_owned || (counts && company.vouches);
         let grace = if company.is_awaited { COPY_PATIENCE } else { Duration::ZERO };
-        self.is_confirmed |=
-            counts && ((self.is_vouched && company.has_flows) || self.is_overdue(situation, grace));
+        let is_current =
+            (self.is_vouched && company.has_flows) || self.is_overdue(situation, grace);
+        self.current_since = (counts && is_current).then(|| self.current_since.unwrap_or(now));
+        // The slice may be another than the one that was first probed.
+        self.is_confirmed =
+            self.is_confirmed || self.current_since.is_some_and(|since| situation.is_probed(since));
     }
 
     fn is_overdue(&self, situation: &Situation, grace: Duration) -> bool {

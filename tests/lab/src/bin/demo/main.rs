@@ -1,5 +1,7 @@
 //! Shows Tenbin at work in the lab. `scripts/demo` builds and runs it.
 
+mod failover;
+
 use std::collections::BTreeMap;
 
 use clap::Parser;
@@ -10,11 +12,11 @@ use tenbin_lab::{
     slice, wait_for, wait_until,
 };
 
-/// Runs Tenbin between a client and four servers, in network namespaces.
+/// Runs Tenbin between a client and its servers in network namespaces, and then kills a chassis.
 #[derive(Parser)]
 #[command(name = "scripts/demo")]
 struct Arguments {
-    /// Leave the lab running until Ctrl-C, and print commands to try
+    /// Leave the first lab running until Ctrl-C, and print commands to try
     #[arg(long)]
     keep: bool,
 }
@@ -49,7 +51,9 @@ fn main() {
             std::thread::park();
         }
     }
-    println!("Removing the lab.");
+    drop((chassis, lab));
+    failover::run();
+    println!("\nRemoving the lab.");
 }
 
 fn demo_slice(lab: &Lab, drained: Option<usize>) -> Value {
