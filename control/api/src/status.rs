@@ -45,6 +45,9 @@ pub struct LabelStatus {
     pub file_owned: bool,
     /// Whether the chassis takes its slice and its flows to be current.
     pub confirmed: bool,
+    /// When a push last vouched for this slice, here or on a peer, in milliseconds since 1970. A
+    /// restart forgets it.
+    pub pushed_at: Option<u64>,
     pub state: LabelState,
     pub reason: String,
 }

@@ -112,8 +112,9 @@ impl Workers {
         self.pulses.iter().position(|&(_, missed)| missed >= MISSED_PULSES)
     }
 
+    /// Or have been told to stop.
     pub(crate) fn all_running(&self) -> bool {
-        !self.threads.iter().any(JoinHandle::is_finished)
+        self.control.is_stopping() || !self.threads.iter().any(JoinHandle::is_finished)
     }
 }
 

@@ -67,6 +67,10 @@ impl Control {
         self.shared.stats.iter().map(|stats| &**stats)
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.shared.stopping.load(Ordering::Relaxed)
+    }
+
     pub fn stop(&self) {
         self.shared.stopping.store(true, Ordering::Relaxed);
     }

@@ -16,7 +16,7 @@ const REPORTS_LEN: usize = 32_768;
 const ADOPTIONS_LEN: usize = 16_384;
 const SURVEY_EFFORT: usize = 1024;
 const ADOPTION_BATCH: usize = 16;
-const ADOPTION_BATCHES: usize = 22;
+const ADOPTION_BATCHES: usize = 18;
 
 enum Finding {
     Begun(u64),

@@ -17,7 +17,7 @@ const SIZES: [u32; 2] = [1000, 10_000];
 const BACKENDS_EACH: usize = 10;
 const PATCHES: u32 = 1500;
 const PROBE_WINDOW: Duration = Duration::from_secs(10);
-const ROWS: [&str; 9] = [
+const ROWS: [&str; 10] = [
     "first push, s",
     "change to one instance, median ms",
     "change to one instance, 99th percentile ms",
@@ -25,8 +25,9 @@ const ROWS: [&str; 9] = [
     "scrape, MB",
     "peak memory of the process, MiB",
     "probes a second",
-    "probing: % of a core in all but the worker",
-    "probing: % of the worker's time",
+    "% of a core in all but the worker: with no probes",
+    "% of a core in all but the worker: added by probes",
+    "% of the worker's time, with probes",
 ];
 
 /// The documentation ranges are too small, so these are from the benchmarking range (RFC 2544).
@@ -64,6 +65,15 @@ fn seconds_outside_workers(chassis: &Chassis) -> f64 {
     nanoseconds.sum::<f64>() / 1e9
 }
 
+fn percent_outside_workers(chassis: &Chassis) -> f64 {
+    let (window, used) = timed(|| {
+        let start = seconds_outside_workers(chassis);
+        std::thread::sleep(PROBE_WINDOW);
+        seconds_outside_workers(chassis) - start
+    });
+    100.0 * used / window
+}
+
 fn peak_mebibytes(chassis: &Chassis) -> f64 {
     let status =
         fs::read_to_string(format!("/proc/{}/status", chassis.process.id())).expect("its status");
@@ -98,6 +108,7 @@ fn measure(size: u32) -> [f64; ROWS.len()] {
     let mut scrapes = [(); 5].map(|()| timed(|| chassis.metrics().0.len()));
     scrapes.sort_by(|a, b| a.0.total_cmp(&b.0));
 
+    let idle = percent_outside_workers(&chassis);
     // Every backend is in some listener, but for a few in a hundred thousand.
     for instance in slice["instances"].as_array_mut().expect("a list") {
         instance["listeners"][0]["healthCheck"] = json!({"intervalMillis": 2000});
@@ -114,11 +125,7 @@ fn measure(size: u32) -> [f64; ROWS.len()] {
         (Instant::now(), chassis.metrics().total("health_attempts_total") as f64, busy)
     };
     let before = counts();
-    let (window, used) = timed(|| {
-        let start = seconds_outside_workers(&chassis);
-        std::thread::sleep(PROBE_WINDOW);
-        seconds_outside_workers(&chassis) - start
-    });
+    let probing = percent_outside_workers(&chassis);
     let after = counts();
     assert!(all_up(), "a backend went down, so the probes did not keep up");
     let elapsed = (after.0 - before.0).as_secs_f64();
@@ -130,7 +137,8 @@ fn measure(size: u32) -> [f64; ROWS.len()] {
         scrapes[2].1 as f64 / 1e6,
         peak_mebibytes(&chassis),
         (after.1 - before.1) / elapsed,
-        100.0 * used / window,
+        idle,
+        probing - idle,
         100.0 * (after.2 - before.2) / elapsed,
     ]
 }

@@ -71,7 +71,9 @@ impl Announcer {
     }
 
     pub(crate) fn vouch(&mut self, label: &str, vouches: bool) {
-        self.standings.get_mut(label).into_iter().for_each(|s| s.is_vouched |= vouches);
+        if let Some(standing) = self.standings.get_mut(label).filter(|_| vouches) {
+            (standing.is_vouched, standing.pushed_at) = (true, Some(crate::sync::unix_millis()));
+        }
     }
 
     pub(crate) fn is_vouched(&self, label: &str) -> bool {
@@ -154,6 +156,7 @@ impl Announcer {
             instances: edition.slice().instances.len(),
             file_owned: settings.slice.is_some(),
             confirmed: self.standings.get(held.name()).is_some_and(|s| s.is_confirmed),
+            pushed_at: self.standings.get(held.name()).and_then(|s| s.pushed_at),
             state,
             reason,
         }

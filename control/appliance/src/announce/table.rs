@@ -89,8 +89,7 @@ impl RouteTable {
     pub(super) fn written(&self) -> impl Future<Output = ()> + use<> {
         let (wanted, mut progress) = (self.wanted.subscribe(), self.progress.clone());
         async move {
-            let is_done =
-                |p: &Progress| p.error.is_some() || Arc::ptr_eq(&p.written, &wanted.borrow());
+            let is_done = |p: &Progress| Arc::ptr_eq(&p.written, &wanted.borrow());
             let is_idle = wanted.borrow().is_empty() && progress.borrow().written.is_empty();
             if !is_idle {
                 let _ = progress.wait_for(is_done).await;
@@ -142,7 +141,7 @@ impl Writer {
             if reports.borrow().error.is_none() {
                 warn!("{error}");
             }
-            reports.send_modify(|progress| progress.error = Some(error));
+            reports.send_replace(Progress { written, error: Some(error) });
             tokio::time::sleep(RETRY).await;
             wishes.mark_changed();
         }
@@ -155,10 +154,13 @@ impl Writer {
             let vips = slice.instances.iter().flat_map(|instance| &instance.addresses);
             wanted.extend(nat_addresses.iter().chain(vips).map(|&address| (address, *metric)));
         }
+        // A route that can't be added must not keep others from being withdrawn.
+        let mut added = Ok(());
         for &route in &wanted {
             if !self.routes.contains(&route) {
-                self.netlink.route().add(self.message(route)?).replace().execute().await?;
-                self.routes.insert(route);
+                let result =
+                    self.netlink.route().add(self.message(route)?).replace().execute().await;
+                added = added.and(result.map(|()| _ = self.routes.insert(route)));
             }
         }
         for route in &self.routes - &wanted.into_iter().collect() {
@@ -168,7 +170,7 @@ impl Writer {
             }
             self.routes.remove(&route);
         }
-        Ok(())
+        Ok(added?)
     }
 
     fn message(&self, (address, metric): (IpAddr, u32)) -> Result<RouteMessage> {

@@ -25,10 +25,10 @@ use super::{
     verdict::{Outcome, Verdict},
 };
 
-/// Timers are looked at this often, so that one wake-up serves many probes.
-const TURN: Duration = Duration::from_millis(5);
+/// Sockets and timers are looked at no more often, so that one wake-up serves many probes.
+const TURN: Duration = Duration::from_millis(10);
 /// 25,000 a second, which the taps' rings and budgets can carry.
-const STARTS_PER_TURN: usize = 125;
+const STARTS_PER_TURN: usize = 250;
 const RETRY: Duration = Duration::from_millis(200);
 /// Left for the API and the state folder, however many backends are silent.
 const RESERVED_FILES: u64 = 2048;
@@ -107,14 +107,17 @@ struct Schedule {
 
 impl Schedule {
     fn run(mut self, orders: &mpsc::Receiver<Order>) -> io::Result<()> {
-        let (mut events, mut next_turn) = (Events::with_capacity(1024), Instant::now());
+        let (mut events, mut next_turn) =
+            (Events::with_capacity(16 * STARTS_PER_TURN), Instant::now());
         loop {
-            let wake_at = self.timers.peek().map(|&Reverse((due, _))| due.max(next_turn));
+            thread::sleep(next_turn.saturating_duration_since(Instant::now()));
+            let wake_at = self.timers.peek().map(|&Reverse((due, _))| due);
             let timeout = wake_at.map(|at| at.saturating_duration_since(Instant::now()));
             match self.poll.poll(&mut events, timeout) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 polled => polled?,
             }
+            let now = Instant::now();
             // Answers come before timers, so that our own lateness fails nobody.
             for event in &events {
                 let id = event.token().0;
@@ -131,11 +134,8 @@ impl Schedule {
                     Err(TryRecvError::Disconnected) => return Ok(()),
                 }
             }
-            let now = Instant::now();
-            if now >= next_turn {
-                next_turn = now + TURN;
-                self.fire_timers(now);
-            }
+            next_turn = now + TURN;
+            self.fire_timers(now);
         }
     }
 

@@ -15,6 +15,8 @@ use crate::{
     store::Store,
 };
 
+const NEVER_PUSHED: &str = "awaiting its first push";
+
 #[derive(Clone)]
 pub(crate) struct Held {
     pub(crate) settings: config::Label,
@@ -100,7 +102,7 @@ pub(crate) fn load(chassis: &Chassis, running: &[Held], store: &mut Store) -> Re
             }
             (None, blank) => stored(chassis, settings, store).unwrap_or_else(|| {
                 let why = blank.and_then(|held| held.lacking.clone());
-                Held::without_slice(settings, why.unwrap_or("awaiting its first push".into()))
+                Held::without_slice(settings, why.unwrap_or(NEVER_PUSHED.into()))
             }),
         });
     }

@@ -104,6 +104,13 @@ impl Daemon {
         let index = old.iter().position(|held| held.name() == write.label);
         let index = index.ok_or_else(|| not_held(&write.label))?;
         write.check_authority(&old[index])?;
+        // A blind patch says nothing about the rest of the slice, unless nobody can have more.
+        let is_whole = matches!(write.change, Change::Replace(_))
+            || write.if_match.is_some()
+            || self.appliance().await.announcer.is_vouched(&write.label)
+            || (old[index].lacking.as_deref() == Some(super::NEVER_PUSHED)
+                && chassis.sync.is_none());
+        let vouches = write.is_push && is_whole;
 
         let (held, Write { label, change, is_push, .. }) = (old[index].clone(), write);
         let (edition, patch, written) = unblocked(move || {
@@ -113,7 +120,7 @@ impl Daemon {
         })
         .await?;
         if old[index].lacking.is_none() && written == summary(&old[index].edition) {
-            self.appliance().await.announcer.vouch(&label, is_push);
+            self.appliance().await.announcer.vouch(&label, vouches);
             return Ok(written);
         }
 
@@ -146,7 +153,7 @@ impl Daemon {
             )
         })?;
         appliance.install(new, plan);
-        appliance.announcer.vouch(&label, is_push);
+        appliance.announcer.vouch(&label, vouches);
         let Written { digest, owner, generation, .. } = &written;
         info!(
             label,

@@ -26,14 +26,16 @@ fn delay_before_taking(
     theirs: &LabelStatus,
 ) -> Option<Duration> {
     let has_same_owner = ours.owner == theirs.owner;
+    let was_pushed_later = theirs.pushed_at > ours.pushed_at;
     let is_better = match ours.state {
         _ if ours.file_owned || theirs.state == LabelState::Empty => false,
         LabelState::Empty => true,
         _ if has_same_owner && ours.generation != theirs.generation => {
-            theirs.generation > ours.generation
+            // A takeover may have lowered ours on purpose.
+            theirs.generation > ours.generation && (was_pushed_later || ours.pushed_at.is_none())
         }
-        // Generations can't tell, but the peer has been in touch with the world and we have not.
-        _ => theirs.confirmed && !is_vouched && (ours.digest != theirs.digest || !has_same_owner),
+        // Generations can't tell, but the peer has had a push while we were out of touch.
+        _ => was_pushed_later && !is_vouched && (ours.digest != theirs.digest || !has_same_owner),
     };
     is_better.then_some(if is_vouched { PUSH_GRACE } else { Duration::ZERO })
 }
@@ -103,12 +105,12 @@ impl Daemon {
 mod tests {
     use super::*;
 
-    fn label(owner: &str, generation: u64, digest: &str, confirmed: bool) -> LabelStatus {
+    fn label(owner: &str, generation: u64, digest: &str, pushed_at: Option<u64>) -> LabelStatus {
         let state = if digest.is_empty() { "empty" } else { "unconfirmed" };
         serde_json::from_value(serde_json::json!({
             "name": "a", "preference": 1, "vipRanges": [], "natAddresses": [], "digest": digest,
             "owner": owner, "generation": generation, "instances": 0, "fileOwned": false,
-            "confirmed": confirmed, "state": state, "reason": "",
+            "confirmed": true, "pushedAt": pushed_at, "state": state, "reason": "",
         }))
         .unwrap()
     }
@@ -116,24 +118,29 @@ mod tests {
     #[test]
     fn only_a_better_slice_is_taken_and_a_push_is_never_raced() {
         let (ours, now, later) =
-            (label("a", 5, "x", false), Some(Duration::ZERO), Some(PUSH_GRACE));
+            (label("a", 5, "x", Some(2)), Some(Duration::ZERO), Some(PUSH_GRACE));
         for (theirs, unvouched, vouched) in [
-            (label("a", 6, "y", false), now, later),
-            (label("a", 6, "x", false), now, later),
-            (label("a", 4, "y", true), None, None),
-            (label("a", 5, "x", true), None, None),
-            (label("a", 5, "y", true), now, None),
-            (label("a", 5, "y", false), None, None),
-            (label("b", 1, "y", true), now, None),
-            (label("b", 9, "y", false), None, None),
-            (label("a", 9, "", false), None, None),
+            (label("a", 6, "y", Some(3)), now, later),
+            (label("a", 6, "y", None), None, None),
+            (label("a", 6, "x", Some(3)), now, later),
+            (label("a", 4, "y", Some(3)), None, None),
+            (label("a", 5, "x", Some(3)), None, None),
+            (label("a", 5, "y", Some(3)), now, None),
+            (label("a", 5, "y", Some(1)), None, None),
+            (label("b", 1, "y", Some(3)), now, None),
+            (label("b", 9, "y", None), None, None),
+            (label("a", 9, "", None), None, None),
         ] {
             let delays =
                 [false, true].map(|is_vouched| delay_before_taking(&ours, is_vouched, &theirs));
             assert_eq!(delays, [unvouched, vouched], "{theirs:?}");
         }
-        assert_eq!(delay_before_taking(&label("", 0, "", false), false, &ours), now);
-        let file_owned = LabelStatus { file_owned: true, ..label("a", 1, "y", false) };
+        assert_eq!(delay_before_taking(&label("", 0, "", None), false, &ours), now);
+        assert_eq!(
+            delay_before_taking(&label("a", 5, "x", None), false, &label("a", 6, "y", None)),
+            now
+        );
+        let file_owned = LabelStatus { file_owned: true, ..label("a", 1, "y", None) };
         assert_eq!(delay_before_taking(&file_owned, false, &ours), None);
     }
 }

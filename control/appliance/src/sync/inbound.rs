@@ -24,7 +24,7 @@ const SILENCE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(250);
 
 enum Ending {
-    /// We hold another label now, or lack some of the flows.
+    /// We hold other labels now, or lack some of the flows.
     Resubscribe,
     Itself,
 }
@@ -122,8 +122,7 @@ impl Hub {
                     let sent = Instant::now().checked_sub(lateness).unwrap_or(self.clock.0);
                     let needs_copy = parking.retry(self, &beat.labels).await;
                     beat.asks.inspect(|&id| self.hear_ask(id));
-                    let needs_copy =
-                        needs_copy || !self.labels_to_follow().iter().all(|l| labels.contains(l));
+                    let needs_copy = needs_copy || self.labels_to_follow() != labels;
                     let (labels, incomplete) = (labels.clone(), parking.incomplete_labels());
                     self.update_peer(url, |peer| {
                         peer.name = Some(beat.chassis.clone());

@@ -76,7 +76,7 @@ pub(crate) fn credentials(settings: &config::FlowSync) -> Result<Credentials, Se
     credentials.ca.iter().try_for_each(|ca| ca.roots().map(drop)).map(|()| credentials)
 }
 
-fn unix_millis() -> u64 {
+pub(crate) fn unix_millis() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().try_into().unwrap_or(0)
 }
 

@@ -127,6 +127,9 @@ impl Hub {
         let holders =
             || peers().filter_map(Peer::live).filter_map(|live| Some((live, live.label(label)?)));
         let current = || holders().filter(|(live, _)| live.is_current());
+        let vouchers = || {
+            current().filter(|(_, theirs)| theirs.confirmed && theirs.digest == digest.to_string())
+        };
         Company {
             has_peers: peers().next().is_some(),
             is_awaited: peers().any(|peer| matches!(peer.link, Link::Untried))
@@ -135,8 +138,8 @@ impl Hub {
             has_flows: holders()
                 .any(|(live, theirs)| theirs.confirmed && live.has_given_all(label))
                 || peers().all(|peer| peer.live().is_some_and(|live| live.has_given_all(label))),
-            vouches: current()
-                .any(|(_, theirs)| theirs.confirmed && theirs.digest == digest.to_string()),
+            vouches: vouchers().next().is_some(),
+            pushed_at: vouchers().filter_map(|(_, theirs)| theirs.pushed_at).max(),
             is_shared: holders().next().is_some(),
             is_announced: current().any(|(_, theirs)| theirs.state == LabelState::Announced),
         }

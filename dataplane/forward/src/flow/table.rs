@@ -154,6 +154,12 @@ impl<A: Family> FlowTable<A> {
         self.prefetch_tags(self.home(hash));
     }
 
+    /// For a flow that is likely new, since a miss reads the neighbour's tags too.
+    pub(crate) fn prefetch_both_buckets(&self, hash: Hash) {
+        self.prefetch_bucket(hash);
+        self.prefetch_tags(self.home(hash) ^ 1);
+    }
+
     #[inline(always)]
     pub(crate) fn prefetch_tags(&self, bucket: u32) {
         cpu::prefetch(self.buckets.as_ptr().wrapping_add(bucket as usize));

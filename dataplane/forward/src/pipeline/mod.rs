@@ -171,18 +171,8 @@ impl<B: Buffer> Pipeline<B> {
         outlet: &mut O,
     ) {
         let mut pass = Pass::new(self, tables, now, outlet);
-        for Pin(twin) in pins {
-            match twin {
-                Twin::V4(entry) => pass.prefetch_for(entry),
-                Twin::V6(entry) => pass.prefetch_for(entry),
-            };
-        }
-        for &Pin(twin) in pins {
-            match twin {
-                Twin::V4(entry) => pass.adopt(entry),
-                Twin::V6(entry) => pass.adopt(entry),
-            }
-        }
+        pass.adopt_all(pins.iter().filter_map(Ipv4Addr::entry_of));
+        pass.adopt_all(pins.iter().filter_map(Ipv6Addr::entry_of));
     }
 
     /// Takes a frame that the kernel sent to [`PROBE_MAC`](crate::PROBE_MAC). It was never
@@ -334,6 +324,7 @@ trait Stack: Family {
     fn routes(router: &Router) -> &Routes<Self>;
     fn parcel<B>(note: Note<Self>) -> Parcel<B>;
     fn pin(entry: Entry<Self>) -> Pin;
+    fn entry_of(pin: &Pin) -> Option<Entry<Self>>;
 }
 
 macro_rules! stack {
@@ -355,6 +346,10 @@ macro_rules! stack {
 
             fn pin(entry: Entry<Self>) -> Pin {
                 Pin(Twin::$twin(entry))
+            }
+
+            fn entry_of(pin: &Pin) -> Option<Entry<Self>> {
+                if let Pin(Twin::$twin(entry)) = pin { Some(*entry) } else { None }
             }
         }
     };

@@ -1,11 +1,12 @@
 //! The pipeline's part in flow sync: it reports its flows, and adopts those of peers.
 
+use arrayvec::ArrayVec;
 use tenbin_slice::Protocol;
 
 use super::{Pass, Stack, flows::Found};
 use crate::{
-    Outlet, Reports,
-    flow::{Entry, Event, Side, Slot, State},
+    BURST, Outlet, Reports, cpu,
+    flow::{Entry, Event, Hash, Side, Slot, State},
     tables::Listener,
 };
 
@@ -64,13 +65,22 @@ impl<O: Outlet> Pass<'_, O> {
         Some(())
     }
 
-    pub(super) fn prefetch_for<A: Stack>(&mut self, entry: &Entry<A>) -> Option<()> {
-        let member = self.tables.members.get(entry.member)?;
+    /// The hashes of the entries that adopting this one will add.
+    fn hashes_of<A: Stack>(&mut self, entry: &Entry<A>) -> [Option<Hash>; 2] {
+        let member = self.tables.members.get(entry.member);
         let table = &self.flows::<A>().table;
-        table.prefetch_bucket(table.hash(&entry.tuple(member)?));
-        if entry.side == Side::Backend {
-            table.prefetch_bucket(table.hash(&entry.twin().tuple(member)?));
-        }
-        Some(())
+        let twin = (entry.side == Side::Backend).then(|| entry.twin());
+        [Some(*entry), twin].map(|entry| Some(table.hash(&entry?.tuple(member?)?)))
+    }
+
+    /// In stages, as for a burst, so that the cache misses overlap.
+    pub(super) fn adopt_all<A: Stack>(&mut self, entries: impl Iterator<Item = Entry<A>> + Clone) {
+        let hashes = entries.clone().flat_map(|entry| self.hashes_of(&entry)).flatten();
+        let hashes: ArrayVec<_, BURST> = hashes.take(BURST).collect();
+        let table = &self.flows::<A>().table;
+        hashes.iter().for_each(|&hash| table.prefetch_both_buckets(hash));
+        let free = hashes.iter().filter_map(|&hash| table.get(table.free_slot(hash)?));
+        free.for_each(|entry| cpu::prefetch(entry));
+        entries.for_each(|entry| self.adopt(entry));
     }
 }

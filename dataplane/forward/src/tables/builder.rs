@@ -185,7 +185,8 @@ impl Builder {
         let usable = seats.iter().filter(|(_, seat)| !seat.has_lost_its_flows);
         let handles = usable.map(|(&endpoint, seat)| (endpoint, seat.handle)).collect();
         let listener = Listener::new(service, &source, spec, census, maglev, handles).into();
-        let installed = Installed { source, listener, seats, departing, departed };
+        let table_bytes = Recipe::most_bytes(spec, service.address);
+        let installed = Installed { source, listener, table_bytes, seats, departing, departed };
         installed.enrol(&mut self.roster, &self.router);
         self.stale.remove(&service);
         installed

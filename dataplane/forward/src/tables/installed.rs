@@ -48,6 +48,8 @@ impl Source {
 pub(super) struct Installed {
     pub(super) source: Source,
     pub(super) listener: Arc<Listener>,
+    /// With every backend up. Kept here so that a plan need not read the backends.
+    pub(super) table_bytes: usize,
     pub(super) seats: BTreeMap<SocketAddr, Seat>,
     /// Handles that have been given up, but whose counters a worker may still write.
     pub(super) departing: Vec<(SocketAddr, Handle)>,
@@ -100,7 +102,7 @@ impl Installed {
     }
 
     pub(super) fn traffic(&self, roster: &Roster) -> Option<ListenerTraffic<'_>> {
-        let Self { source, listener, seats, departing, departed } = self;
+        let Self { source, listener, seats, departing, departed, .. } = self;
         let backends = seats.iter().map(|(&endpoint, seat)| BackendTraffic {
             endpoint,
             takes_new_flows: seat.takes_new_flows,

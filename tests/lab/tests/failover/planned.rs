@@ -48,6 +48,9 @@ fn the_spares_role_moves_by_editing_labels_alone() {
         // A label that is removed from its leader moves too.
         assert!(fleet.chassis(2).edit(&Layout::holding(1, 200), ""));
         fleet.await_order(1, &[1]);
+        // And it moves back, to a chassis whose streams have stayed up.
+        assert!(fleet.chassis(3).edit("[[labels]]", &(Layout::holding(1, 300) + "[[labels]]")));
+        fleet.await_order(1, &[3, 1]);
     });
     assert_none_lost(&crowds, "the move");
     fleet.stop(3, SIGKILL);

@@ -143,6 +143,11 @@ fn a_slice_from_the_disk_is_in_the_lower_band_until_a_push_vouches_for_it() {
     chassis.start_again();
     site.remote(1).label_when("lab", Unconfirmed);
     assert_eq!(metrics(&chassis), [1901; 4]);
-    site.remote(1).patch("lab", &json!({})).unwrap();
+    let digest = site.remote(1).patch("lab", &json!({})).unwrap().digest;
+    assert_eq!(site.remote(1).label("lab").state, Unconfirmed, "a blind patch vouched for it");
+    let condition = tenbin_api::Condition { if_match: Some(digest), takeover: false };
+    site.remote(1)
+        .call(async |api| api.patch("lab", &Default::default(), &condition).await)
+        .unwrap();
     assert_eq!((site.remote(1).label("lab").state, metrics(&chassis)), (Announced, vec![901; 4]));
 }

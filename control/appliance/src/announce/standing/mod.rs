@@ -33,6 +33,8 @@ pub(crate) struct Company {
     pub(crate) has_flows: bool,
     /// A confirmed peer has the same slice.
     pub(crate) vouches: bool,
+    /// When that slice was last pushed to any of them.
+    pub(crate) pushed_at: Option<u64>,
     /// A peer has the label, so traffic may move between the two.
     pub(crate) is_shared: bool,
     pub(crate) is_announced: bool,
@@ -69,6 +71,7 @@ pub(super) struct Standing {
     pub(super) is_drained: bool,
     pub(super) is_leaving: bool,
     pub(super) is_vouched: bool,
+    pub(super) pushed_at: Option<u64>,
     pub(super) is_confirmed: bool,
     /// As it is announced now.
     pub(super) rank: Option<Rank>,
@@ -133,6 +136,7 @@ impl Standing {
         let counts = self.is_prepared && (is_heard || !company.has_peers);
         self.heard_since = counts.then(|| self.heard_since.unwrap_or(now));
         self.is_vouched |= situation.is_file_owned || (counts && company.vouches);
+        self.pushed_at = self.pushed_at.max(company.pushed_at);
         let grace = if company.is_awaited { COPY_PATIENCE } else { Duration::ZERO };
         let is_current =
             (self.is_vouched && company.has_flows) || self.is_overdue(situation, grace);
