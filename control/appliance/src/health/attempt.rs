@@ -18,8 +18,38 @@ use crate::kernel::PROBE_MARK;
 /// How much of an answer is looked at.
 const ANSWER_BYTES: usize = 4096;
 
-pub(super) struct Attempt {
+/// A socket that is bound and registered. Making one costs as much as the rest of a probe, so a
+/// TCP probe keeps its own from one attempt to the next.
+pub(super) struct Line {
     socket: Socket,
+    pub(super) source: SocketAddr,
+}
+
+impl Line {
+    pub(super) fn open(
+        probe: &Probe,
+        source: SocketAddr,
+        registry: &Registry,
+        token: Token,
+    ) -> io::Result<Self> {
+        let (kind, interest) = match probe.target.protocol {
+            Protocol::Tcp => (Type::STREAM, Interest::READABLE | Interest::WRITABLE),
+            Protocol::Udp => (Type::DGRAM, Interest::READABLE),
+        };
+        let socket = Socket::new(Domain::for_address(source), kind.nonblocking(), None)?;
+        socket.set_mark(PROBE_MARK)?;
+        // Probes of other VIPs have the same port.
+        socket.set_reuse_address(source.port() != 0)?;
+        // A reset leaves no TIME-WAIT, so the next attempt can have the same ports.
+        socket.set_linger(Some(Duration::ZERO))?;
+        socket.bind(&source.into())?;
+        registry.register(&mut SourceFd(&socket.as_raw_fd()), token, interest)?;
+        Ok(Self { socket, source })
+    }
+}
+
+pub(super) struct Attempt {
+    line: Line,
     is_connected: bool,
     answer: Vec<u8>,
 }
@@ -29,41 +59,26 @@ fn describe(error: &io::Error) -> String {
 }
 
 impl Attempt {
-    pub(super) fn begin(
-        probe: &Probe,
-        source: SocketAddr,
-        (registry, token): (&Registry, Token),
-    ) -> Result<Self, Outcome> {
-        let open = || {
-            let is_tcp = probe.target.protocol == Protocol::Tcp;
-            let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
-            let socket = Socket::new(Domain::for_address(source), kind.nonblocking(), None)?;
-            socket.set_mark(PROBE_MARK)?;
-            if source.port() != 0 {
-                // Probes of other VIPs have the same port.
-                socket.set_reuse_address(true)?;
-            }
-            socket.bind(&source.into())?;
-            if is_tcp {
-                // A reset leaves no TIME-WAIT, so the next attempt can have the same ports. With
-                // the handshake's last ACK held back, a plain connect never reaches the server.
-                socket.set_linger(Some(Duration::ZERO))?;
-                socket.set_tcp_quickack(false)?;
-            }
-            match socket.connect(&probe.target.endpoint().into()) {
-                Err(error) if error.raw_os_error() == Some(Errno::EINPROGRESS as i32) => {}
-                connected => connected?,
-            }
-            if !is_tcp {
-                socket.send(&probe.check.decode(&probe.check.send))?;
-            }
-            let interest =
-                if is_tcp { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
-            registry.register(&mut SourceFd(&socket.as_raw_fd()), token, interest)?;
-            Ok(Self { socket, is_connected: !is_tcp, answer: vec![] })
-        };
-        open()
-            .map_err(|error: io::Error| Outcome::NotTried(format!("cannot probe: {error}").into()))
+    pub(super) fn begin(probe: &Probe, line: Line) -> io::Result<Self> {
+        let (socket, is_tcp) = (&line.socket, probe.target.protocol == Protocol::Tcp);
+        if is_tcp {
+            // With the handshake's last ACK held back, a plain connect never reaches the server.
+            socket.set_tcp_quickack(false)?;
+        }
+        match socket.connect(&probe.target.endpoint().into()) {
+            Err(error) if error.raw_os_error() == Some(Errno::EINPROGRESS as i32) => {}
+            connected => connected?,
+        }
+        if !is_tcp {
+            socket.send(&probe.check.decode(&probe.check.send))?;
+        }
+        Ok(Self { line, is_connected: !is_tcp, answer: vec![] })
+    }
+
+    /// Resets the connection. A UDP socket is not kept, or a late reply would pass the next attempt.
+    pub(super) fn hang_up(self, probe: &Probe) -> Option<Line> {
+        let is_tcp = probe.target.protocol == Protocol::Tcp;
+        Some(self.line).filter(|line| is_tcp && rustix::net::connect_unspec(&line.socket).is_ok())
     }
 
     /// Call this when the socket is ready. `None` means that there is more to come.
@@ -78,18 +93,18 @@ impl Attempt {
     fn step(&mut self, probe: &Probe, has_error: bool) -> io::Result<Outcome> {
         let protocol = probe.check.protocol;
         if !self.is_connected {
-            if has_error && let Some(error) = self.socket.take_error()? {
+            if has_error && let Some(error) = self.line.socket.take_error()? {
                 return Err(error);
             }
             if protocol == Some(ProbeProtocol::Tcp) {
                 return Ok(Outcome::Passed("connected".into()));
             }
             self.is_connected = true;
-            self.socket.send(http_request(probe).as_bytes())?;
+            self.line.socket.send(http_request(probe).as_bytes())?;
         }
         let mut piece = [0; ANSWER_BYTES];
         loop {
-            let len = (&self.socket).read(&mut piece)?;
+            let len = (&self.line.socket).read(&mut piece)?;
             if protocol == Some(ProbeProtocol::Udp) {
                 return Ok(judge_datagram(probe, &piece[..len]));
             }

@@ -20,7 +20,7 @@ use tenbin_forward::{Counter, Health, ProbeSources};
 
 use super::{
     ProbeId,
-    attempt::Attempt,
+    attempt::{Attempt, Line},
     probe::Probe,
     verdict::{Outcome, Verdict},
 };
@@ -32,6 +32,8 @@ const STARTS_PER_TURN: usize = 250;
 const RETRY: Duration = Duration::from_millis(200);
 /// Left for the API and the state folder, however many backends are silent.
 const RESERVED_FILES: u64 = 2048;
+/// With fewer left, no probe keeps its socket between attempts.
+const SPARE_SOCKETS: u64 = 4096;
 const WAKER: Token = Token(usize::MAX);
 
 pub(super) enum Order {
@@ -89,6 +91,8 @@ struct Scheduled {
     source_port: u16,
     verdict: Verdict,
     attempt: Option<Attempt>,
+    /// Between attempts.
+    line: Option<Line>,
     began: Instant,
     /// The attempt's deadline, or else the start of the next.
     due: Instant,
@@ -143,14 +147,21 @@ impl Schedule {
         match order {
             Order::Start { id, probe, source_port, health } => {
                 let (verdict, now) = (Verdict::pending(health), Instant::now());
-                let scheduled =
-                    Scheduled { probe, source_port, verdict, attempt: None, began: now, due: now };
+                let scheduled = Scheduled {
+                    probe,
+                    source_port,
+                    verdict,
+                    attempt: None,
+                    line: None,
+                    began: now,
+                    due: now,
+                };
                 self.probes.insert(id, scheduled);
                 self.timers.push(Reverse((now, id)));
             }
             Order::Stop(id) => {
-                let attempt = self.probes.remove(&id).and_then(|scheduled| scheduled.attempt);
-                self.free_sockets += u64::from(attempt.is_some());
+                let has_socket = |old: Scheduled| old.attempt.is_some() || old.line.is_some();
+                self.free_sockets += u64::from(self.probes.remove(&id).is_some_and(has_socket));
             }
             Order::Sources(sources) => self.sources = Some(sources),
         }
@@ -178,6 +189,8 @@ impl Schedule {
         let Some(scheduled) = self.probes.get_mut(&id) else { return Ok(()) };
         let probe = &scheduled.probe;
         scheduled.began = now;
+        let line = scheduled.line.take();
+        self.free_sockets += u64::from(line.is_some());
         if self.free_sockets == 0 {
             return Err(Outcome::NotTried(
                 "cannot probe: the limit on open files is too low".into(),
@@ -190,7 +203,11 @@ impl Schedule {
             if scheduled.verdict.is_tested { Outcome::Failed } else { Outcome::NotTried };
         let source = source.ok_or_else(|| no_route("no route over a working port".into()))?;
         let source = SocketAddr::new(source, scheduled.source_port);
-        scheduled.attempt = Some(Attempt::begin(probe, source, (self.poll.registry(), Token(id)))?);
+        let open = || Line::open(probe, source, self.poll.registry(), Token(id));
+        let line = line.filter(|line| line.source == source).map_or_else(open, Ok);
+        let attempt = line.and_then(|line| Attempt::begin(probe, line));
+        scheduled.attempt =
+            Some(attempt.map_err(|e| Outcome::NotTried(format!("cannot probe: {e}").into()))?);
         scheduled.due = now + probe.timeout();
         self.timers.push(Reverse((scheduled.due, id)));
         self.free_sockets -= 1;
@@ -200,8 +217,12 @@ impl Schedule {
 
     fn conclude(&mut self, id: ProbeId, outcome: Outcome) {
         let Some(scheduled) = self.probes.get_mut(&id) else { return };
-        self.free_sockets += u64::from(scheduled.attempt.take().is_some());
         let probe = &scheduled.probe;
+        if let Some(attempt) = scheduled.attempt.take() {
+            let has_plenty = self.free_sockets > SPARE_SOCKETS;
+            scheduled.line = has_plenty.then(|| attempt.hang_up(probe)).flatten();
+            self.free_sockets += u64::from(scheduled.line.is_none());
+        }
         let pause = match outcome {
             Outcome::NotTried(_) => RETRY,
             // Probes that began together spread over the interval from here on.
