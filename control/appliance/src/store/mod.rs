@@ -2,7 +2,7 @@
 //!
 //! | Path | Holds |
 //! |---|---|
-//! | `labels/LABEL.slice` | The label's [journal] |
+//! | `labels/LABEL.slice` | The label's journal |
 //! | `labels/LABEL.drained` | Exists while the label is drained |
 //! | `flows` | The flow-sync stream, between a clean stop and the next start |
 
