@@ -6,8 +6,9 @@ mod planned;
 mod routes;
 
 use std::{
+    collections::VecDeque,
     io::{Read, Write},
-    net::SocketAddr,
+    net::{SocketAddr, TcpStream},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::Duration,
@@ -46,23 +47,25 @@ fn with_newcomers(client: &Host, work: impl FnOnce()) {
     }
     let (is_finished, vips) = (AtomicBool::new(false), [0, 1].map(Fleet::vips).concat());
     let arrive = |port| {
-        let mut open = std::collections::VecDeque::new();
-        for &vip in vips.iter().cycle().take_while(|_| !is_finished.load(Relaxed)) {
+        let assert_works = |mut stream: TcpStream| {
+            stream
+                .write_all(b"x")
+                .and_then(|()| stream.read_exact(&mut [0]))
+                .expect("a young connection");
+        };
+        let mut open = VecDeque::new();
+        for &vip in vips.iter().cycle() {
             open.push_back(
                 crowd::connect(client, SocketAddr::new(vip, port)).expect("a new connection"),
             );
-            if open.len() > 20
-                && let Some(mut older) = open.pop_front()
-            {
-                older
-                    .write_all(b"x")
-                    .and_then(|()| older.read_exact(&mut [0]))
-                    .expect("a young connection");
+            if is_finished.load(Relaxed) {
+                break;
             }
+            open.drain(..open.len().saturating_sub(20)).for_each(assert_works);
             // The pace of arrivals.
             thread::sleep(Duration::from_millis(10));
         }
-        assert_eq!(open.len(), 20);
+        open.into_iter().for_each(assert_works);
     };
     thread::scope(|scope| {
         ECHO_PORTS.iter().for_each(|&(_, port)| drop(scope.spawn(move || arrive(port))));

@@ -71,8 +71,10 @@ fn a_drain_moves_even_half_open_flows_lasts_through_a_restart_and_spares_the_las
             .flows;
         flows.iter().filter(|flow| flow.client.port == 999).count()
     };
-    // A SYN whose answer never arrives, once the moves of the start are over.
-    fleet.lab().client.sh("nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; add rule inet t c tcp dport 999 drop'");
+    // A SYN that no backend answers, once the moves of the start are over. Its DSCP marks it.
+    for backend in &fleet.lab().backends {
+        backend.host.sh("nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; add rule inet t c ip dscp cs1 drop'");
+    }
     wait_until("strays to be reset again", || {
         let (before, stray) = (
             fleet.chassis(1).metrics(),
@@ -93,6 +95,7 @@ fn a_drain_moves_even_half_open_flows_lasts_through_a_restart_and_spares_the_las
         .client
         .enter(|| Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None))
         .unwrap();
+    socket.set_tos_v4(0x20).unwrap();
     socket.bind(&SocketAddr::from(([0; 4], 999)).into()).unwrap();
     socket.connect(&SocketAddr::new(Fleet::vips(0)[0], 8).into()).unwrap_err();
     assert_none_lost(&crowds, "a SYN");

@@ -4,9 +4,9 @@ use std::{io::Read, net::SocketAddr};
 
 use socket2::{Domain, Protocol, Socket, Type};
 use tenbin_lab::{
-    Device, Host, Lab, Options, PATIENCE, Settings, listener,
+    Device, Host, Lab, Metrics, Options, PATIENCE, Settings, listener,
     plan::{CLIENT, CLIENTS, FAMILIES, Family, GATEWAY, LAN, RACK, SECOND_UPLINK, VIP, VIPS},
-    slice, wait_until,
+    slice, wait_for, wait_until,
 };
 use tenbin_packets::{Packet, Seen, arp_request, pcap};
 
@@ -29,17 +29,23 @@ fn flows_share_two_uplinks_and_go_round_one_that_is_down() {
     let second = [("interface", "tenbin1")];
     let sent = "port_transmit_bytes_total";
     // How many of a flow's two directions take the second uplink, by a thousand-byte echo or ten.
-    let share_of = |family| {
-        let (socket, before) = (udp_client(&lab.client, family), chassis.metrics());
+    // `None` if new tables came between, as they do just after a gateway has been resolved.
+    let try_share_of = |family| {
+        let swaps = |metrics: &Metrics| metrics.total("table_swaps_total");
+        let before =
+            chassis.metrics_when("settled tables", |m| m.total("tables_freed_total") == swaps(m));
+        let socket = udp_client(&lab.client, family);
         (0..10).for_each(|_| assert_udp_echoes(&socket, 1000));
+        let packets =
+            |now: &Metrics, port: &[_]| (now.sum(sent, port) - before.sum(sent, port)) / 1000;
         // A port counts a frame after it has sent it, so the echo can be here first.
-        let after = chassis.metrics_when("all twenty frames to be counted", |now| {
-            now.total(sent) - before.total(sent) >= 20 * (1000 + 42)
+        let after = chassis.metrics_when("each direction to have kept to one uplink", |now| {
+            swaps(now) != swaps(&before)
+                || (packets(now, &[]) >= 20 && packets(now, &second) % 10 <= 2)
         });
-        let packets = (after.sum(sent, &second) - before.sum(sent, &second) + 500) / 1050;
-        assert!(packets % 10 <= 2, "a flow was split between the uplinks: {packets} of 20");
-        packets / 10
+        (swaps(&after) == swaps(&before)).then(|| packets(&after, &second) / 10)
     };
+    let share_of = |family| wait_for("tables that stay", || try_share_of(family));
     let total_share = || (0..40).map(|index| share_of(FAMILIES[index % 2])).sum::<u64>();
     assert!((15..=65).contains(&total_share()));
 
