@@ -146,7 +146,8 @@ fn a_wrong_file_changes_nothing_and_the_log_says_why() {
         fs::write(&slice_path, &moved).and_then(|()| fs::write(path, text)).unwrap();
         assert!(!chassis.reload());
         let log = chassis.process.log();
-        assert!(log.lines().last().unwrap().contains(expected), "no {expected:?} in {log}");
+        let refusal = log.lines().rfind(|line| line.contains("the reload changed nothing"));
+        assert!(refusal.unwrap().contains(expected), "no {expected:?} in {log}");
         assert_eq!(lab.whoami(V4).0, "backend11");
     }
 
