@@ -67,6 +67,25 @@ pub struct Credentials {
     pub identity: Option<(Secret, Secret)>,
 }
 
+impl Credentials {
+    pub fn read(
+        ca: &Path,
+        token: Option<&Path>,
+        identity: Option<(&Path, &Path)>,
+    ) -> Result<Self, SecretError> {
+        let pair = |(certificate, key)| {
+            Ok::<_, SecretError>((Secret::read(certificate)?, Secret::read(key)?))
+        };
+        let ca = Secret::read(ca)?;
+        ca.roots()?;
+        Ok(Self {
+            ca: Some(ca),
+            token: token.map(Secret::read).transpose()?,
+            identity: identity.map(pair).transpose()?,
+        })
+    }
+}
+
 /// What must hold for a write to go ahead.
 #[derive(Clone, Debug, Default)]
 pub struct Condition {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tenbin_api::{Client, Credentials, DEFAULT_SOCKET, Error, Status, secrets::Secret};
+use tenbin_api::{Client, Credentials, DEFAULT_SOCKET, Error, Status};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which chassis")]
@@ -55,16 +55,12 @@ impl Targets {
             })?;
             return Ok(Fleet(vec![Chassis { address, client: Client::local(&self.socket)? }]));
         }
-        let read = |path: &Option<PathBuf>| path.as_deref().map(Secret::read).transpose();
         let ca: &Path = self
             .ca
             .as_deref()
             .context("--chassis needs --ca, the authority that signed its certificate")?;
-        let credentials = Credentials {
-            ca: Some(Secret::read(ca)?),
-            token: read(&self.token_file)?,
-            identity: read(&self.certificate)?.zip(read(&self.key)?),
-        };
+        let identity = self.certificate.as_deref().zip(self.key.as_deref());
+        let credentials = Credentials::read(ca, self.token_file.as_deref(), identity)?;
         let connect = |url: &String| {
             Ok(Chassis { address: url.clone(), client: Client::new(url, &credentials)? })
         };

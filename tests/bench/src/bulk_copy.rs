@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tenbin_lab::{Chassis, Options, Site, plan::MANAGEMENT, wait_until};
+use tenbin_lab::{Chassis, Options, Site, wait_until};
 
 use crate::{
     forwarder::{self, balancing},
@@ -50,7 +50,7 @@ fn measure(mode: &str) -> Result<[String; 5]> {
         })
     };
     let (before, start) = (busy(), Instant::now());
-    let peer = MANAGEMENT.hosts(1)[0];
+    let peer = Site::address(1);
     receiver.edit("[api]", &format!("[sync]\npeers = ['{peer}']\nca = '../ca.pem'\n[api]"));
     wait_until("the bulk copy", || receiver.metrics().total("sync_bulk_copies_total") == 1);
     let (seconds, after) = (start.elapsed().as_secs_f64(), busy());

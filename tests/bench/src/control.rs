@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tenbin_api::{Condition, LabelState};
 use tenbin_lab::{Chassis, Options, Site, listener, plan::Family::V4};
 
-use crate::report::print_table;
+use crate::report::{percentile, print_table};
 
 const SIZES: [u32; 2] = [1000, 10_000];
 const BACKENDS_EACH: usize = 10;
@@ -74,15 +74,6 @@ fn percent_outside_workers(chassis: &Chassis) -> f64 {
     100.0 * used / window
 }
 
-fn peak_mebibytes(chassis: &Chassis) -> f64 {
-    let status =
-        fs::read_to_string(format!("/proc/{}/status", chassis.process.id())).expect("its status");
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
-    peak.map(|kibibytes: f64| kibibytes / 1024.0).expect("a peak")
-}
-
 fn measure(size: u32) -> [f64; ROWS.len()] {
     let site = Site::new(Options { backends: 1, ..Options::new(1, &["nat"]) });
     let server = &site.lab.backends[0];
@@ -103,8 +94,7 @@ fn measure(size: u32) -> [f64; ROWS.len()] {
         let patch = json!({"upsert": [instance(round * 7 % size, size, random)]});
         1e3 * timed(|| remote.patch("a", &patch).expect("a patch")).0
     };
-    let mut changes: Vec<_> = (0..PATCHES).map(change).collect();
-    changes.sort_by(f64::total_cmp);
+    let changes: Vec<_> = (0..PATCHES).map(change).collect();
     let mut scrapes = [(); 5].map(|()| timed(|| chassis.metrics().0.len()));
     scrapes.sort_by(|a, b| a.0.total_cmp(&b.0));
 
@@ -131,11 +121,11 @@ fn measure(size: u32) -> [f64; ROWS.len()] {
     let elapsed = (after.0 - before.0).as_secs_f64();
     [
         first_push,
-        changes[changes.len() / 2],
-        changes[changes.len() * 99 / 100],
+        percentile(&changes, 50),
+        percentile(&changes, 99),
         scrapes[2].0,
         scrapes[2].1 as f64 / 1e6,
-        peak_mebibytes(&chassis),
+        chassis.process.memory_mib("VmHWM"),
         (after.1 - before.1) / elapsed,
         idle,
         probing - idle,

@@ -6,6 +6,7 @@ mod crossing;
 mod failover;
 mod forwarder;
 mod generator;
+mod kubernetes;
 mod memif;
 mod report;
 mod traffic;
@@ -55,6 +56,8 @@ enum Part {
     Failover,
     /// A million flows from one chassis to another
     BulkCopy,
+    /// The controller, with a thousand Gateways
+    Kubernetes,
     /// Packets a second for one worker, beside dpdk-testpmd
     Packets,
 }
@@ -81,6 +84,7 @@ fn main() -> Result<()> {
     wants(Part::Control).then(control::run);
     wants(Part::Failover).then(failover::run);
     wants(Part::BulkCopy).then(bulk_copy::run).transpose()?;
+    wants(Part::Kubernetes).then(kubernetes::run).transpose()?;
     // Last, since it pins this thread.
     wants(Part::Packets).then(|| packets(&arguments)).transpose().map(drop)
 }

@@ -33,11 +33,16 @@ pub(crate) fn print_table<const N: usize>(
     );
 }
 
+pub(crate) fn percentile(values: &[f64], percent: usize) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() * percent / 100).min(sorted.len() - 1)]
+}
+
 /// The least, the median and the greatest.
 fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    [values[0], values[values.len() / 2], values[values.len() - 1]]
+    let values: Vec<_> = values.collect();
+    [0, 50, 100].map(|percent| percentile(&values, percent))
 }
 
 /// Prints a table for each state of the machine, and returns the medians of the best.

@@ -65,6 +65,9 @@ impl Backend {
             addresses.splice(2.., VIPS.hosts(VIP));
         }
         servers.tcp_echo(host, number);
+        net.hosts(number)
+            .into_iter()
+            .for_each(|address| servers.udp_greeting(host, address, number));
         addresses.into_iter().for_each(|address| servers.udp_echo(host, address));
         backend.start_nginx(files);
         backend

@@ -1,6 +1,6 @@
 //! Several chassis behind a router, with the BIRD files from `conf/`.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{collections::BTreeSet, fs, net::IpAddr, path::Path};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -166,7 +166,7 @@ impl Fleet {
         self.member(number).chassis.start_again();
     }
 
-    pub fn vips(half: u8) -> [std::net::IpAddr; 2] {
+    pub fn vips(half: u8) -> [IpAddr; 2] {
         VIPS.hosts(VIP + 32 * half)
     }
 
@@ -202,15 +202,21 @@ impl Fleet {
         for &number in holders {
             self.site.remote(number).label_when(LABELS[usize::from(half)], LabelState::Announced);
         }
-        self.await_routes(half, &holders[..1]);
+        self.await_holders(&Self::vips(half), holders);
+    }
+
+    /// Waits until the router could fail over from the first of these chassis to the others.
+    #[track_caller]
+    pub fn await_holders(&self, vips: &[IpAddr], holders: &[u8]) {
         // A spare is of use only once the router has its routes, and a death is seen only by a BFD
         // session that has come up.
         wait_until("the router to hear every holder", || {
-            let heard = |address| {
+            let heard = |&address: &IpAddr| {
                 let routes = self.ask_router(&format!("show route for {address}"));
                 holders.iter().all(|number| routes.contains(&format!("lb{number:02}_")))
+                    && self.next_hops(address).iter().eq(&holders[..1])
             };
-            Self::vips(half).into_iter().all(heard) && self.has_bfd_with(holders)
+            vips.iter().all(heard) && self.has_bfd_with(holders)
         });
     }
 
@@ -230,7 +236,7 @@ impl Fleet {
     }
 
     /// The chassis that the router sends an address to.
-    pub fn next_hops(&self, address: std::net::IpAddr) -> BTreeSet<u8> {
+    pub fn next_hops(&self, address: IpAddr) -> BTreeSet<u8> {
         let (flag, family) =
             if address.is_ipv4() { ("-4", Family::V4) } else { ("-6", Family::V6) };
         let route = self.lab().router.sh(&format!("ip {flag} route show exact {address}"));

@@ -123,6 +123,15 @@ impl Process {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    /// `field` is one of the kernel's, such as `VmHWM` for the peak.
+    pub fn memory_mib(&self, field: &str) -> f64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.id())).expect("a file");
+        let value =
+            status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+        value.and_then(|kibibytes| kibibytes.parse::<f64>().ok()).expect("the field") / 1024.0
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.id().cast_signed()), signal).expect("to signal our own child");
     }

@@ -5,6 +5,7 @@
 
 mod backend;
 mod chassis;
+pub mod cluster;
 pub mod crowd;
 pub mod fleet;
 mod host;

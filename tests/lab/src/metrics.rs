@@ -1,4 +1,12 @@
-//! One scrape of a chassis.
+//! One scrape of a chassis or of the controller.
+
+use std::{
+    collections::BTreeSet,
+    io::{Seek, Write},
+    process::Command,
+};
+
+use crate::unpacked;
 
 pub struct Metrics(pub String);
 
@@ -33,6 +41,19 @@ impl Metrics {
 
     pub fn dropped(&self, reason: &str) -> u64 {
         self.sum("dropped_packets_total", &[("reason", reason)])
+    }
+
+    /// Panics unless promtool has no complaint, and the page names exactly these metrics.
+    pub fn assert_documented_in(&self, page: &str) {
+        let mut file = tempfile::tempfile().expect("a file");
+        file.write_all(self.0.as_bytes()).and_then(|()| file.rewind()).expect("to write");
+        let mut promtool = Command::new(unpacked("usr/bin/promtool"));
+        let verdict = promtool.args(["check", "metrics"]).stdin(file).output().expect("promtool");
+        assert!(verdict.status.success() && verdict.stderr.is_empty(), "{verdict:?}");
+
+        let names = self.0.lines().filter_map(|l| l.strip_prefix("# TYPE ")?.split(' ').next());
+        let documented = page.split('`').filter(|word| word.starts_with("tenbin_"));
+        assert_eq!(names.collect::<BTreeSet<_>>(), documented.collect());
     }
 
     /// Whether every packet received has been forwarded, passed to the host or dropped.

@@ -32,7 +32,7 @@ pub const LAN: Net = Net { v4: [198, 51, 100, 0], v4_len: 25, v6: 0x100 };
 pub const RACK: Net = Net { v4: [198, 51, 100, 128], v4_len: 25, v6: 0x200 };
 pub const SECOND_UPLINK: Net = Net { v4: [192, 0, 2, 244], v4_len: 30, v6: 0xb };
 /// Joins the chassis's APIs and their operator, apart from the traffic.
-pub const MANAGEMENT: Net = Net { v4: [192, 0, 2, 128], v4_len: 26, v6: 0xa };
+pub const MANAGEMENT: Net = Net { v4: [192, 0, 2, 96], v4_len: 27, v6: 0xa };
 pub(crate) const TO_EDGE: Net = Net { v4: [192, 0, 2, 248], v4_len: 30, v6: 0xe };
 pub(crate) const TO_RACK: Net = Net { v4: [192, 0, 2, 252], v4_len: 30, v6: 0xf };
 

@@ -13,6 +13,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use crate::Host;
 
 pub(crate) const ECHO_PORT: u16 = 7;
+const GREETING_PORT: u16 = 13;
 const GUE_PORT: u16 = 6080;
 /// How often a thread looks whether its servers have been dropped.
 const WAKE: Duration = Duration::from_millis(200);
@@ -60,6 +61,16 @@ impl Servers {
             if let Ok((len, client)) = socket.recv_from(buffer) {
                 let _ = socket.send_to(&buffer[..len], client);
             }
+        });
+    }
+
+    /// Answers anything with one byte.
+    pub(crate) fn udp_greeting(&self, host: &Host, address: IpAddr, greeting: u8) {
+        let socket = host.enter(|| UdpSocket::bind(SocketAddr::new(address, GREETING_PORT)));
+        self.serve(socket.expect("the greeting port"), move |socket: &UdpSocket, buffer| {
+            let _ = socket
+                .recv_from(buffer)
+                .and_then(|(_, client)| socket.send_to(&[greeting], client));
         });
     }
 

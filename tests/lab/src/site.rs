@@ -8,7 +8,7 @@ use std::{
 };
 
 use serde_json::Value;
-use tenbin_api::{Client, Credentials, secrets::Secret};
+use tenbin_api::{Client, Credentials};
 
 use crate::{
     Authority, Chassis, Host, Lab, Options, Remote, Settings, binary,
@@ -17,7 +17,9 @@ use crate::{
 };
 
 pub const TOKEN: &str = "a-token-that-no-log-may-show";
-const OPERATOR: u8 = 60;
+const OPERATOR: u8 = 30;
+/// Puts lb01 at 192.0.2.101, as in the examples.
+const CHASSIS_OFFSET: u8 = 4;
 
 /// Chassis are numbered from 1, as their names are.
 pub struct Site {
@@ -40,7 +42,7 @@ impl Site {
     }
 
     pub fn address(chassis: u8) -> IpAddr {
-        MANAGEMENT.host(Family::V4, chassis)
+        MANAGEMENT.host(Family::V4, CHASSIS_OFFSET + chassis)
     }
 
     pub fn url(chassis: u8) -> String {
@@ -72,7 +74,7 @@ impl Site {
     pub fn connect(&self, host: &Host, chassis: u8) {
         self.authority.issue(&self.folder_of(chassis).join("api"), Self::address(chassis));
         plug(host, "management", &self.operator, &format!("lb{chassis:02}"), 1500);
-        host.sh(&MANAGEMENT.assign(chassis, "management"));
+        host.sh(&MANAGEMENT.assign(CHASSIS_OFFSET + chassis, "management"));
     }
 
     pub fn start(&self, settings: &Settings) -> Chassis {
@@ -83,11 +85,10 @@ impl Site {
     }
 
     pub fn remote(&self, chassis: u8) -> Remote<'_> {
-        let read = |name| Some(Secret::read(&self.path(name)).expect("a file"));
-        let credentials = Credentials { ca: read("ca.pem"), token: read("token"), identity: None };
+        let credentials = Credentials::read(&self.path("ca.pem"), Some(&self.path("token")), None);
         Remote::new(
             &self.operator,
-            Client::new(&Self::url(chassis), &credentials).expect("a client"),
+            Client::new(&Self::url(chassis), &credentials.expect("the files")).expect("a client"),
         )
     }
 

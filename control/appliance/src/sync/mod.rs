@@ -25,10 +25,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use tenbin_api::{
-    Credentials, LabelStatus,
-    secrets::{Secret, SecretError},
-};
+use tenbin_api::{Credentials, LabelStatus, secrets::SecretError};
 use tenbin_forward::{Reports, Sharing, Steering};
 use tenbin_worker::{Adoptions, View};
 use tokio::sync::Notify;
@@ -67,13 +64,8 @@ struct State {
 
 /// Read afresh for each connection, so that renewed files take effect.
 pub(crate) fn credentials(settings: &config::FlowSync) -> Result<Credentials, SecretError> {
-    let read = |path: &Option<std::path::PathBuf>| path.as_deref().map(Secret::read).transpose();
-    let credentials = Credentials {
-        ca: Some(Secret::read(&settings.ca)?),
-        token: read(&settings.token_file)?,
-        identity: read(&settings.certificate)?.zip(read(&settings.key)?),
-    };
-    credentials.ca.iter().try_for_each(|ca| ca.roots().map(drop)).map(|()| credentials)
+    let identity = settings.certificate.as_deref().zip(settings.key.as_deref());
+    Credentials::read(&settings.ca, settings.token_file.as_deref(), identity)
 }
 
 pub(crate) fn unix_millis() -> u64 {

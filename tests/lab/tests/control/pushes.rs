@@ -60,7 +60,7 @@ fn a_wrong_slice_names_its_field_and_changes_nothing() {
         (with_backend("192.0.2.40"), &["vip_ranges"]),
         (with_backend("192.0.2.66"), &["a NAT address"]),
         (with_backend("198.51.100.2"), &["this chassis's own"]),
-        (with_backend("192.0.2.129"), &["this chassis's own"]),
+        (with_backend("192.0.2.101"), &["this chassis's own"]),
         (with_backend("127.0.0.1"), &["loopback"]),
         (with_backend("169.254.0.1"), &["link-local"]),
         (with_backend("ff02::1"), &["multicast"]),

@@ -1,6 +1,6 @@
 //! Metrics across pushes, and in a real Prometheus.
 
-use std::{collections::BTreeSet, fs, net::UdpSocket, process::Command};
+use std::{fs, net::UdpSocket, process::Command};
 
 use serde_json::{Value, json};
 use tenbin_lab::{
@@ -100,21 +100,6 @@ fn promtool_accepts_every_metric_and_the_manual_lists_exactly_those() {
     let mut web = instance(ODD_NAME, VIP, 80, 11);
     web["listeners"][0]["healthCheck"] = json!({});
     site.remote(1).patch("lab", &json!({"upsert": [web]})).unwrap();
-    let scrape = chassis.metrics().0;
-
-    fs::write(site.path("scrape"), &scrape).unwrap();
-    let mut promtool = Command::new(unpacked("usr/bin/promtool"));
-    let verdict = promtool
-        .args(["check", "metrics"])
-        .stdin(fs::File::open(site.path("scrape")).unwrap())
-        .output()
-        .unwrap();
-    assert!(verdict.status.success() && verdict.stderr.is_empty(), "{verdict:?}");
-
-    let manual = include_str!("../../../../docs/metrics.md").split('`');
-    let types = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    assert_eq!(
-        types.collect::<BTreeSet<_>>(),
-        manual.filter(|word| word.starts_with("tenbin_")).collect()
-    );
+    let manual = include_str!("../../../../docs/metrics.md");
+    chassis.metrics().assert_documented_in(manual.split_once("## The controller").unwrap().0);
 }

@@ -1,6 +1,7 @@
 //! Shows Tenbin at work in the lab. `scripts/demo` builds and runs it.
 
 mod failover;
+mod kubernetes;
 
 use std::collections::BTreeMap;
 
@@ -19,10 +20,16 @@ struct Arguments {
     /// Leave the first lab running until Ctrl-C, and print commands to try
     #[arg(long)]
     keep: bool,
+    /// Tell the tenant's story instead, with a real API server
+    #[arg(long, conflicts_with = "keep")]
+    kubernetes: bool,
 }
 
 fn main() {
     let arguments = Arguments::parse();
+    if arguments.kubernetes {
+        return kubernetes::run();
+    }
     println!("Starting a client, routers, three web servers, a DNS server and tenbind...");
     let mut lab = Lab::new(Options { backends: 4, ..Options::new(2, &["gre"]) });
     lab.backends[3].start_dns();

@@ -1,0 +1,859 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: cycloudnetworkdataplanes.trafficcontrol.network.loadbalancing.cycloud.jp
+spec:
+  group: trafficcontrol.network.loadbalancing.cycloud.jp
+  names:
+    categories:
+    - tenbin
+    kind: CycloudNetworkDataplane
+    plural: cycloudnetworkdataplanes
+    shortNames:
+    - dataplane
+    singular: cycloudnetworkdataplane
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.endpoint
+      name: Endpoint
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Reachable')].status
+      name: Reachable
+      type: string
+    - jsonPath: .status.tenbin.summary
+      name: Labels
+      type: string
+    - jsonPath: .status.tenbin.version
+      name: Version
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for DataplaneSpec via `CustomResource`
+        properties:
+          spec:
+            description: One chassis.
+            properties:
+              endpoint:
+                description: The URL of the chassis's API.
+                pattern: ^https://
+                type: string
+            required:
+            - endpoint
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              tenbin:
+                default:
+                  labels: []
+                  summary: ""
+                  version: ""
+                description: What the chassis said when it was last reached.
+                properties:
+                  labels:
+                    default: []
+                    items:
+                      properties:
+                        backendRanges:
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        name:
+                          default: ""
+                          type: string
+                        natAddresses:
+                          default: []
+                          items:
+                            type: string
+                          type: array
+                        preference:
+                          default: 0
+                          format: int64
+                          type: integer
+                        state:
+                          default: ""
+                          type: string
+                        vipRanges:
+                          default: []
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  summary:
+                    default: ""
+                    type: string
+                  version:
+                    default: ""
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        title: Dataplane
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: cycloudnetworkdataplanetargets.trafficcontrol.network.loadbalancing.cycloud.jp
+spec:
+  group: trafficcontrol.network.loadbalancing.cycloud.jp
+  names:
+    categories:
+    - tenbin
+    kind: CycloudNetworkDataplaneTarget
+    plural: cycloudnetworkdataplanetargets
+    shortNames:
+    - dataplanetarget
+    singular: cycloudnetworkdataplanetarget
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetLabel
+      name: Label
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Consistent')].status
+      name: Consistent
+      type: string
+    - jsonPath: .status.tenbin.summary
+      name: Chassis
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for TargetSpec via `CustomResource`
+        properties:
+          spec:
+            description: A label, as a place for instances.
+            properties:
+              targetLabel:
+                description: The name of a label in the chassis's files.
+                pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$
+                type: string
+            required:
+            - targetLabel
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              targetRefs:
+                default: []
+                description: The chassis that hold the label.
+                items:
+                  properties:
+                    kind:
+                      default: ""
+                      type: string
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              tenbin:
+                default:
+                  summary: ""
+                properties:
+                  summary:
+                    default: ""
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        title: Target
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    gateway.networking.k8s.io/policy: Direct
+  name: >-
+    clustercycloudnetworkdataplanetrafficpolicies.trafficcontrol.network.loadbalancing.cycloud.jp
+spec:
+  group: trafficcontrol.network.loadbalancing.cycloud.jp
+  names:
+    categories:
+    - tenbin
+    kind: ClusterCycloudNetworkDataplaneTrafficPolicy
+    plural: clustercycloudnetworkdataplanetrafficpolicies
+    shortNames:
+    - trafficpolicy
+    singular: clustercycloudnetworkdataplanetrafficpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRefs[0].name
+      name: Class
+      type: string
+    - jsonPath: .status.ancestors[0].conditions[0].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for TrafficPolicySpec via `CustomResource`
+        properties:
+          spec:
+            description: Gives GatewayClasses their Targets.
+            properties:
+              targetRefs:
+                items:
+                  properties:
+                    group:
+                      type: string
+                    kind:
+                      type: string
+                    name:
+                      type: string
+                  required:
+                  - group
+                  - kind
+                  - name
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+              trafficConfig:
+                properties:
+                  dataplaneTargetRefs:
+                    items:
+                      properties:
+                        kind:
+                          default: ""
+                          type: string
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                required:
+                - dataplaneTargetRefs
+                type: object
+            required:
+            - targetRefs
+            - trafficConfig
+            type: object
+          status:
+            nullable: true
+            properties:
+              ancestors:
+                default: []
+                items:
+                  properties:
+                    ancestorRef:
+                      default: {}
+                      description: |-
+                        Every kind of reference that Gateway API has. Absent fields stay absent, since other
+                        controllers' entries in a status must be written back as they were.
+                      properties:
+                        group:
+                          nullable: true
+                          type: string
+                        kind:
+                          nullable: true
+                          type: string
+                        name:
+                          nullable: true
+                          type: string
+                        namespace:
+                          nullable: true
+                          type: string
+                        port:
+                          format: int64
+                          nullable: true
+                          type: integer
+                        sectionName:
+                          nullable: true
+                          type: string
+                        weight:
+                          format: int64
+                          nullable: true
+                          type: integer
+                      type: object
+                    conditions:
+                      default: []
+                      items:
+                        properties:
+                          lastTransitionTime:
+                            default: ""
+                            type: string
+                          message:
+                            default: ""
+                            type: string
+                          observedGeneration:
+                            format: int64
+                            nullable: true
+                            type: integer
+                          reason:
+                            default: ""
+                            type: string
+                          status:
+                            default: ""
+                            type: string
+                          type:
+                            default: ""
+                            type: string
+                        type: object
+                      type: array
+                    controllerName:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: TrafficPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    gateway.networking.k8s.io/policy: Inherited
+  name: cycloudgatewaypolicies.loadbalancing.cycloud.jp
+spec:
+  group: loadbalancing.cycloud.jp
+  names:
+    categories:
+    - tenbin
+    kind: CycloudGatewayPolicy
+    plural: cycloudgatewaypolicies
+    shortNames:
+    - gatewaypolicy
+    singular: cycloudgatewaypolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRefs[0].name
+      name: Target
+      type: string
+    - jsonPath: .spec.default.network.replicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.ancestors[0].conditions[0].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for GatewayPolicySpec via `CustomResource`
+        properties:
+          spec:
+            description: >-
+              Settings for Gateways in its namespace, or in the controller's namespace for a
+              GatewayClass.
+            properties:
+              default:
+                nullable: true
+                properties:
+                  network:
+                    nullable: true
+                    properties:
+                      replicas:
+                        description: Instances, each on a Target of its own and with its own VIPs. 1 by default.
+                        format: int64
+                        maximum: 7.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  tenbin:
+                    nullable: true
+                    properties:
+                      affinity:
+                        description: "`sourceAddress` sends all of a client's flows to one backend."
+                        enum:
+                        - flow
+                        - sourceAddress
+                        nullable: true
+                        type: string
+                      allowedSources:
+                        description: Prefixes that may connect.
+                        items:
+                          maxLength: 49
+                          type: string
+                        maxItems: 128
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      backends:
+                        description: "`nodePorts` is for clusters whose pods the chassis can't reach."
+                        enum:
+                        - endpoints
+                        - nodePorts
+                        nullable: true
+                        type: string
+                      families:
+                        description: By default IPv4, or IPv6 where a label has nothing else.
+                        items:
+                          enum:
+                          - IPv4
+                          - IPv6
+                          type: string
+                        maxItems: 2
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      forwarding:
+                        description: "`nat` by default. The others need backends that are set up for them."
+                        enum:
+                        - nat
+                        - l2
+                        - ipip
+                        - gre
+                        - gue
+                        - vxlan
+                        nullable: true
+                        type: string
+                      healthCheck:
+                        description: How the backends of every listener are probed.
+                        properties:
+                          encoding:
+                            enum:
+                            - text
+                            - hex
+                            type: string
+                          expect:
+                            maxLength: 1024
+                            type: string
+                          fall:
+                            type: integer
+                          host:
+                            maxLength: 1024
+                            type: string
+                          intervalMillis:
+                            type: integer
+                          jitterPercent:
+                            type: integer
+                          path:
+                            maxLength: 1024
+                            type: string
+                          port:
+                            type: integer
+                          protocol:
+                            enum:
+                            - TCP
+                            - HTTP
+                            - UDP
+                            type: string
+                          rise:
+                            type: integer
+                          send:
+                            maxLength: 1024
+                            type: string
+                          statuses:
+                            items:
+                              type: integer
+                            maxItems: 32
+                            type: array
+                          timeoutMillis:
+                            type: integer
+                          whenAllDown:
+                            enum:
+                            - useAll
+                            - refuse
+                            type: string
+                        type: object
+                      idleTimeoutSeconds:
+                        format: int64
+                        maximum: 86400.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                type: object
+              targetRefs:
+                items:
+                  properties:
+                    group:
+                      type: string
+                    kind:
+                      type: string
+                    name:
+                      type: string
+                  required:
+                  - group
+                  - kind
+                  - name
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - targetRefs
+            type: object
+          status:
+            nullable: true
+            properties:
+              ancestors:
+                default: []
+                items:
+                  properties:
+                    ancestorRef:
+                      default: {}
+                      description: |-
+                        Every kind of reference that Gateway API has. Absent fields stay absent, since other
+                        controllers' entries in a status must be written back as they were.
+                      properties:
+                        group:
+                          nullable: true
+                          type: string
+                        kind:
+                          nullable: true
+                          type: string
+                        name:
+                          nullable: true
+                          type: string
+                        namespace:
+                          nullable: true
+                          type: string
+                        port:
+                          format: int64
+                          nullable: true
+                          type: integer
+                        sectionName:
+                          nullable: true
+                          type: string
+                        weight:
+                          format: int64
+                          nullable: true
+                          type: integer
+                      type: object
+                    conditions:
+                      default: []
+                      items:
+                        properties:
+                          lastTransitionTime:
+                            default: ""
+                            type: string
+                          message:
+                            default: ""
+                            type: string
+                          observedGeneration:
+                            format: int64
+                            nullable: true
+                            type: integer
+                          reason:
+                            default: ""
+                            type: string
+                          status:
+                            default: ""
+                            type: string
+                          type:
+                            default: ""
+                            type: string
+                        type: object
+                      type: array
+                    controllerName:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: GatewayPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gatewayinstances.network.loadbalancing.cycloud.jp
+spec:
+  group: network.loadbalancing.cycloud.jp
+  names:
+    categories:
+    - tenbin
+    kind: GatewayInstance
+    plural: gatewayinstances
+    singular: gatewayinstance
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.dataplaneTargetRef.name
+      name: Target
+      type: string
+    - jsonPath: .spec.tenbin.instance.addresses
+      name: Addresses
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].reason
+      name: Synced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for InstanceSpec via `CustomResource`
+        properties:
+          spec:
+            description: One replica of a Gateway. Only the controller writes these.
+            properties:
+              dataplaneTargetRef:
+                properties:
+                  kind:
+                    default: ""
+                    type: string
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
+              tenbin:
+                properties:
+                  instance:
+                    description: As in a slice.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  label:
+                    type: string
+                required:
+                - instance
+                - label
+                type: object
+            required:
+            - dataplaneTargetRef
+            - tenbin
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              tenbin:
+                default:
+                  chassis: []
+                  served: []
+                properties:
+                  chassis:
+                    default: []
+                    items:
+                      properties:
+                        message:
+                          type: string
+                        name:
+                          type: string
+                        state:
+                          enum:
+                          - Synced
+                          - Pending
+                          - Refused
+                          - Failing
+                          - Unreachable
+                          type: string
+                      required:
+                      - message
+                      - name
+                      - state
+                      type: object
+                    type: array
+                  served:
+                    default: []
+                    description: The addresses that some chassis has been given.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+        required:
+        - spec
+        title: GatewayInstance
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: addressclaims.tenbin.example
+spec:
+  group: tenbin.example
+  names:
+    categories:
+    - tenbin
+    kind: AddressClaim
+    plural: addressclaims
+    singular: addressclaim
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.gateway
+      name: Gateway
+      type: string
+    - jsonPath: .spec.target
+      name: Target
+      type: string
+    - jsonPath: .spec.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for Claim via `CustomResource`
+        properties:
+          spec:
+            description: |-
+              A VIP that is given out. It is named after the address, so no two can exist. Only the controller
+              writes these.
+            properties:
+              address:
+                type: string
+              gateway:
+                type: string
+              label:
+                type: string
+              namespace:
+                type: string
+              phase:
+                enum:
+                - Bound
+                - Retiring
+                - Released
+                type: string
+              replica:
+                format: int32
+                type: integer
+              since:
+                description: When the phase began, in seconds since 1970.
+                format: int64
+                type: integer
+              target:
+                type: string
+            required:
+            - address
+            - gateway
+            - label
+            - namespace
+            - phase
+            - replica
+            - since
+            - target
+            type: object
+        required:
+        - spec
+        title: AddressClaim
+        type: object
+    served: true
+    storage: true

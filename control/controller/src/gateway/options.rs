@@ -1,0 +1,66 @@
+//! What the policies say for one Gateway.
+
+use serde_json::json;
+use tenbin_slice::{Instance, Listener, Protocol, Slice, Syntax};
+
+use crate::kinds::{Defaults, Family};
+
+pub(super) struct Options {
+    pub(super) replicas: usize,
+    pub(super) families: Option<Vec<Family>>,
+    pub(super) uses_node_ports: bool,
+    tcp: Result<Listener, String>,
+    udp: Result<Listener, String>,
+}
+
+impl Options {
+    /// The first of `levels` to set a field decides it.
+    pub(super) fn new(levels: &[&Defaults]) -> Self {
+        let own = || levels.iter().filter_map(|level| level.tenbin.as_ref());
+        let mut fields = json!({
+            "port": 1,
+            "backends": [],
+            "forwarding": own().find_map(|level| level.forwarding.as_ref()),
+            "affinity": own().find_map(|level| level.affinity.as_ref()),
+            "allowedSources": own().find_map(|level| level.allowed_sources.as_ref()),
+            "idleTimeoutSeconds": own().find_map(|level| level.idle_timeout_seconds),
+            "healthCheck": own().find_map(|level| level.health_check.as_ref()),
+        });
+        fields.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
+        let [tcp, udp] = [Protocol::Tcp, Protocol::Udp].map(|protocol| {
+            fields["protocol"] = json!(protocol);
+            validated(&fields.to_string())
+        });
+        let replicas = levels.iter().find_map(|level| level.network.as_ref()?.replicas);
+        Self {
+            replicas: replicas.and_then(|count| count.try_into().ok()).unwrap_or(1),
+            families: own().find_map(|level| level.families.clone()),
+            uses_node_ports: own().find_map(|level| level.backends.as_deref()) == Some("nodePorts"),
+            tcp,
+            udp,
+        }
+    }
+
+    /// With no backends yet.
+    pub(super) fn listener(&self, protocol: Protocol, port: u16) -> Result<Listener, &str> {
+        let template = if protocol == Protocol::Tcp { &self.tcp } else { &self.udp };
+        template.as_ref().map(|t| Listener { port, ..t.clone() }).map_err(String::as_str)
+    }
+
+    /// Why no listener at all could use them.
+    pub(super) fn flaw(self) -> Option<String> {
+        self.udp.or(self.tcp).err()
+    }
+}
+
+fn validated(listener: &str) -> Result<Listener, String> {
+    let listener: Listener = Syntax::Json.parse(listener).map_err(|error| {
+        // It would be a position in JSON that the user never saw.
+        let error = error.to_string();
+        error.rsplit_once(" at line ").map_or(&*error, |(reason, _)| reason).to_owned()
+    })?;
+    let (name, addresses) = ("any".into(), vec![[192, 0, 2, 1].into()]);
+    let instance = Instance { name, addresses, listeners: vec![listener.clone()] };
+    let outcome = Slice { instances: vec![instance.into()], ..Slice::empty("any") }.validate();
+    outcome.map(|()| listener).map_err(|e| e.to_string().replace("instances[0].listeners[0].", ""))
+}

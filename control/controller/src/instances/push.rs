@@ -1,0 +1,139 @@
+//! Keeps one chassis's slices in line with what is wanted. Each chassis has a task of its own.
+
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use tenbin_api::{Client, Condition, Error, LabelState, LabelStatus};
+use tenbin_slice::Patch;
+use tokio::{sync::watch, time::timeout};
+use tracing::{debug, warn};
+
+use super::{
+    Held,
+    slices::{Wanted, Wishes},
+};
+use crate::controller::Controller;
+
+/// How often drift is looked for.
+const CHECK: Duration = Duration::from_secs(1);
+/// After this, statuses stop waiting for a push.
+const SLOW: Duration = Duration::from_secs(3);
+
+impl Controller {
+    pub(super) async fn keep_in_line(
+        self: Arc<Self>,
+        chassis: String,
+        mut wishes: watch::Receiver<Wishes>,
+    ) {
+        loop {
+            let wanted = wishes.borrow_and_update().clone();
+            if let Some(client) = self.pollers.client(&chassis)
+                && let Ok(status) = client.status().await
+            {
+                for label in &status.labels {
+                    if let Some(wanted) = wanted.get(&label.name)
+                        && self.attend(&chassis, &client, label, wanted).await.is_err()
+                    {
+                        wishes.mark_changed();
+                    }
+                }
+            }
+            let _ = timeout(CHECK, wishes.changed()).await;
+        }
+    }
+
+    /// Fails only if the slice changed under us, as when the chassis has just copied a peer's.
+    async fn attend(
+        &self,
+        chassis: &str,
+        client: &Client,
+        label: &LabelStatus,
+        wanted: &Wanted,
+    ) -> Result<()> {
+        let record = |held: Held| {
+            let mut old = None;
+            self.holdings.send_modify(|holdings| {
+                let labels = holdings.entry(chassis.into()).or_default();
+                old = labels.insert(label.name.clone(), held.clone());
+            });
+            if old != Some(held) {
+                self.changed.send_replace(());
+            }
+        };
+        let before = self.holdings.borrow().get(chassis).and_then(|l| l.get(&label.name)).cloned();
+        let mut before = before.unwrap_or_default();
+        let mut push = pin!(self.push(client, label, wanted, before.clone()));
+        let outcome = match timeout(SLOW, &mut push).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                before.trouble.get_or_insert_with(|| "a push is slow".into());
+                record(before.clone());
+                push.await
+            }
+        };
+        match outcome {
+            Ok(held) => record(held),
+            Err(error) if error.downcast_ref().and_then(Error::status) == Some(412) => {
+                return Err(error);
+            }
+            Err(error) => {
+                self.metrics.pushes.with_label_values(&["failed"]).inc();
+                let why = error.to_string();
+                if before.trouble.replace(why.clone()).as_ref() != Some(&why) {
+                    warn!(chassis, label = label.name, ?why, "cannot push");
+                }
+                record(before);
+            }
+        }
+        Ok(())
+    }
+
+    async fn push(
+        &self,
+        client: &Client,
+        label: &LabelStatus,
+        wanted: &Wanted,
+        mut held: Held,
+    ) -> Result<Held> {
+        let (world, generation) = (self.cluster.last_known(), wanted.generation);
+        ensure!(
+            world.ledger().accounts_for(label) && label.generation <= generation,
+            "the slice there is not ours to overwrite"
+        );
+        let owner = Some(wanted.owner.clone());
+        drop(world);
+        if held.digest != label.digest {
+            let (slice, digest) = client.slice(&label.name).await?;
+            held.read(slice, digest);
+        }
+        held.trouble = None;
+
+        // Even an empty patch fences off an older leader, and vouches for a chassis that restarted.
+        let needs_word = (&label.owner, label.generation) != (&owner, generation)
+            || [LabelState::Empty, LabelState::Unconfirmed].contains(&label.state);
+        let condition = Condition {
+            if_match: Some(held.digest.clone()),
+            takeover: label.owner.is_some() && label.owner != owner,
+        };
+        let mut patch =
+            Patch { owner, generation, ..held.patch_towards(&wanted.instances, Instant::now()) };
+        while needs_word || !patch.upsert.is_empty() || !patch.remove.is_empty() {
+            match client.patch(&label.name, &patch, &condition).await {
+                Err(Error::Refused(why)) if held.leave_out(&mut patch, &why, Instant::now()) => {
+                    debug!(label = label.name, why = ?why.detail, "an instance was refused");
+                    self.metrics.pushes.with_label_values(&["refused"]).inc();
+                }
+                written => {
+                    held.apply(patch, written?.digest);
+                    self.metrics.pushes.with_label_values(&["applied"]).inc();
+                    break;
+                }
+            }
+        }
+        Ok(held)
+    }
+}

@@ -1,0 +1,120 @@
+//! The kinds that only the controller writes.
+
+use std::{net::IpAddr, sync::Arc};
+
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, NamedReference};
+
+/// One replica of a Gateway. Only the controller writes these.
+#[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "network.loadbalancing.cycloud.jp",
+    version = "v1",
+    kind = "GatewayInstance",
+    namespaced,
+    category = "tenbin",
+    status = "InstanceStatus",
+    printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.dataplaneTargetRef.name"}"#,
+    printcolumn = r#"{"name": "Addresses", "type": "string", "jsonPath": ".spec.tenbin.instance.addresses"}"#,
+    printcolumn = r#"{"name": "Synced", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Synced')].reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct InstanceSpec {
+    pub(crate) dataplane_target_ref: NamedReference,
+    pub(crate) tenbin: InstanceDetails,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct InstanceDetails {
+    pub(crate) label: String,
+    /// As in a slice.
+    #[schemars(schema_with = "any_object")]
+    pub(crate) instance: Arc<tenbin_slice::Instance>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct InstanceStatus {
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) tenbin: InstanceProgress,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct InstanceProgress {
+    /// The addresses that some chassis has been given.
+    #[schemars(with = "Vec<String>")]
+    pub(crate) served: Vec<IpAddr>,
+    pub(crate) chassis: Vec<ChassisState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct ChassisState {
+    pub(crate) name: String,
+    pub(crate) state: SyncState,
+    pub(crate) message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub(crate) enum SyncState {
+    Synced,
+    Pending,
+    Refused,
+    // It answers, but pushes to it fail or hang.
+    Failing,
+    Unreachable,
+}
+
+/// A VIP that is given out. It is named after the address, so no two can exist. Only the controller
+/// writes these.
+#[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "tenbin.example",
+    version = "v1",
+    kind = "AddressClaim",
+    category = "tenbin",
+    printcolumn = r#"{"name": "Namespace", "type": "string", "jsonPath": ".spec.namespace"}"#,
+    printcolumn = r#"{"name": "Gateway", "type": "string", "jsonPath": ".spec.gateway"}"#,
+    printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.target"}"#,
+    printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".spec.phase"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+pub(crate) struct Claim {
+    #[schemars(with = "String")]
+    pub(crate) address: IpAddr,
+    pub(crate) namespace: String,
+    pub(crate) gateway: String,
+    #[schemars(with = "i32")]
+    pub(crate) replica: u32,
+    pub(crate) target: String,
+    pub(crate) label: String,
+    pub(crate) phase: Phase,
+    /// When the phase began, in seconds since 1970.
+    pub(crate) since: i64,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
+)]
+pub(crate) enum Phase {
+    // In DNS, once a chassis has it.
+    Bound,
+    // Out of DNS, and still forwarded.
+    Retiring,
+    // In no instance, and resting.
+    Released,
+}
+
+impl Claim {
+    pub(crate) fn owner(&self) -> (String, String) {
+        (self.namespace.clone(), self.gateway.clone())
+    }
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}

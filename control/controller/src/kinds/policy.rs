@@ -1,0 +1,178 @@
+//! The two kinds of policy.
+
+use std::net::IpAddr;
+
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Condition, NamedReference, gateway_api::Reference};
+
+/// A Gateway's status has room for its hostname and this many pairs of addresses.
+const MOST_REPLICAS: i64 = 7;
+
+/// Gives GatewayClasses their Targets.
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "trafficcontrol.network.loadbalancing.cycloud.jp",
+    version = "v1",
+    kind = "ClusterCycloudNetworkDataplaneTrafficPolicy",
+    root = "TrafficPolicy",
+    shortname = "trafficpolicy",
+    category = "tenbin",
+    status = "PolicyStatus",
+    label("gateway.networking.k8s.io/policy", "Direct"),
+    printcolumn = r#"{"name": "Class", "type": "string", "jsonPath": ".spec.targetRefs[0].name"}"#,
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.ancestors[0].conditions[0].reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TrafficPolicySpec {
+    #[schemars(length(min = 1, max = 16))]
+    pub(crate) target_refs: Vec<PolicyTarget>,
+    pub(crate) traffic_config: TrafficConfig,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TrafficConfig {
+    pub(crate) dataplane_target_refs: Vec<NamedReference>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct PolicyTarget {
+    pub(crate) group: String,
+    pub(crate) kind: String,
+    pub(crate) name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct PolicyStatus {
+    pub(crate) ancestors: Vec<AncestorStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct AncestorStatus {
+    pub(crate) ancestor_ref: Reference,
+    pub(crate) controller_name: String,
+    pub(crate) conditions: Vec<Condition>,
+}
+
+/// Settings for Gateways in its namespace, or in the controller's namespace for a GatewayClass.
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "loadbalancing.cycloud.jp",
+    version = "v1",
+    kind = "CycloudGatewayPolicy",
+    root = "GatewayPolicy",
+    namespaced,
+    shortname = "gatewaypolicy",
+    category = "tenbin",
+    status = "PolicyStatus",
+    label("gateway.networking.k8s.io/policy", "Inherited"),
+    printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.targetRefs[0].name"}"#,
+    printcolumn = r#"{"name": "Replicas", "type": "integer", "jsonPath": ".spec.default.network.replicas"}"#,
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.ancestors[0].conditions[0].reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct GatewayPolicySpec {
+    #[schemars(length(min = 1, max = 16))]
+    pub(crate) target_refs: Vec<PolicyTarget>,
+    pub(crate) default: Option<Defaults>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct Defaults {
+    pub(crate) network: Option<NetworkDefaults>,
+    pub(crate) tenbin: Option<ListenerDefaults>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct NetworkDefaults {
+    /// Instances, each on a Target of its own and with its own VIPs. 1 by default.
+    #[schemars(range(min = 1, max = MOST_REPLICAS))]
+    pub(crate) replicas: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ListenerDefaults {
+    /// `nat` by default. The others need backends that are set up for them.
+    #[schemars(extend("enum" = ["nat", "l2", "ipip", "gre", "gue", "vxlan"]))]
+    pub(crate) forwarding: Option<String>,
+    /// `sourceAddress` sends all of a client's flows to one backend.
+    #[schemars(extend("enum" = ["flow", "sourceAddress"]))]
+    pub(crate) affinity: Option<String>,
+    /// Prefixes that may connect.
+    #[schemars(length(min = 1, max = 128), inner(length(max = 49)))]
+    pub(crate) allowed_sources: Option<Vec<String>>,
+    #[schemars(range(min = 1, max = 86_400))]
+    pub(crate) idle_timeout_seconds: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "health_check")]
+    pub(crate) health_check: Option<Value>,
+    /// By default IPv4, or IPv6 where a label has nothing else.
+    #[schemars(length(min = 1, max = 2))]
+    pub(crate) families: Option<Vec<Family>>,
+    /// `nodePorts` is for clusters whose pods the chassis can't reach.
+    #[schemars(extend("enum" = ["endpoints", "nodePorts"]))]
+    pub(crate) backends: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
+pub(crate) enum Family {
+    IPv4,
+    IPv6,
+}
+
+impl Family {
+    pub(crate) fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::IPv4 } else { Self::IPv6 }
+    }
+}
+
+/// The values are checked as a slice's are, and the policy's status says what is wrong.
+fn health_check(_: &mut SchemaGenerator) -> Schema {
+    let text = json_schema!({"type": "string", "maxLength": 1024});
+    let number = json_schema!({"type": "integer"});
+    json_schema!({
+        "type": "object",
+        "description": "How the backends of every listener are probed.",
+        "properties": {
+            "protocol": {"type": "string", "enum": ["TCP", "HTTP", "UDP"]},
+            "port": number,
+            "path": text,
+            "host": text,
+            "statuses": {"type": "array", "items": number, "maxItems": 32},
+            "send": text,
+            "expect": text,
+            "encoding": {"type": "string", "enum": ["text", "hex"]},
+            "intervalMillis": number,
+            "timeoutMillis": number,
+            "rise": number,
+            "fall": number,
+            "jitterPercent": number,
+            "whenAllDown": {"type": "string", "enum": ["useAll", "refuse"]},
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use utoipa::PartialSchema;
+
+    #[test]
+    fn a_policys_health_check_has_the_fields_of_a_slices() {
+        let fields = |schema: serde_json::Value| {
+            let names = schema["properties"].as_object().unwrap().keys().cloned();
+            names.collect::<std::collections::BTreeSet<_>>()
+        };
+        let ours = super::health_check(&mut schemars::SchemaGenerator::default());
+        let theirs = serde_json::to_value(tenbin_slice::HealthCheck::schema()).unwrap();
+        assert_eq!(fields(ours.to_value()), fields(theirs));
+    }
+}

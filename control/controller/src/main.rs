@@ -1,0 +1,75 @@
+//! Turns Gateway API resources into slices, schedules them over a fleet, and serves their names.
+//!
+//! Every replica watches the cluster, polls the chassis and answers DNS. The leader also runs the
+//! three reconcilers: [`targets`], [`gateway`] and [`instances`]. Each is a pure function from a
+//! snapshot to what should be written.
+
+mod cluster;
+mod controller;
+mod dns;
+mod fleet;
+mod gateway;
+mod instances;
+mod kinds;
+mod leader;
+mod metrics;
+mod names;
+mod settings;
+mod targets;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::Parser;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+/// Runs a fleet of Tenbin chassis behind Gateway API. TENBIN_LOG sets the log level.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Run in a cluster, or against the one that KUBECONFIG names
+    Run(Box<settings::Settings>),
+    /// Print Tenbin's CustomResourceDefinitions
+    Crds {
+        /// Print stand-ins for Gateway API's instead, with only the fields that Tenbin reads
+        #[arg(long)]
+        gateway_api: bool,
+    },
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Run(settings) => controller::run(*settings).await,
+        Command::Crds { gateway_api } => {
+            let definitions =
+                if gateway_api { kinds::gateway_api::definitions() } else { kinds::definitions() };
+            definitions.iter().try_for_each(|crd| {
+                Ok(write!(std::io::stdout(), "---\n{}", serde_saphyr::to_string(crd)?)?)
+            })
+        }
+    }
+}
+
+/// One thread may be deep in a reconciliation, and DNS must not wait for it.
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.with_env_var("TENBIN_LOG").from_env_lossy())
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+    match run(Command::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The tenant's story: apply a Gateway, and get a name that carries traffic.
+
+use std::net::IpAddr;
+
+use nix::sys::signal::Signal::SIGKILL;
+use tenbin_lab::{
+    cluster::{Cluster, DNS, Platform, ZONE, manifests::service},
+    fleet::Layout,
+    output_of, wait_for,
+};
+
+const NAME: &str = "shop.default";
+
+fn show(cluster: &Cluster, arguments: &str) {
+    println!("   $ kubectl {arguments}");
+    cluster.run(arguments).lines().for_each(|line| println!("   {line}"));
+    println!();
+}
+
+fn resolve_when(platform: &Platform, count: usize) -> Vec<IpAddr> {
+    let resolve = || Some(platform.cluster.resolve(DNS, NAME)).filter(|vips| vips.len() == count);
+    let vips = wait_for("the name", resolve);
+    println!("   $ dig +short {NAME}.{ZONE}");
+    for &vip in &vips {
+        let client = &platform.fleet.lab().client;
+        let (page, answer) = wait_for("the VIP to be routed", || {
+            let page = client.command("curl").args(["-sm1", &format!("http://{vip}/")]).output();
+            let page = String::from_utf8(page.ok()?.stdout).ok().filter(|page| !page.is_empty())?;
+            let question = [&format!("@{vip}"), "+short", "TXT", "whoami.example"];
+            Some((page, output_of(client.command("dig").args(question))))
+        });
+        let server = page.split(' ').next().unwrap_or_default();
+        println!(
+            "   {vip:<12} curl reaches {server}, and dig reaches {}",
+            answer.trim_matches('"')
+        );
+    }
+    vips
+}
+
+pub(crate) fn run() {
+    println!("Starting three chassis with BIRD, etcd, kube-apiserver and tenbin-controller...");
+    let mut platform = Platform::new(Layout::n_plus_one());
+    platform.fleet.site.lab.backends.iter_mut().for_each(|backend| backend.start_dns());
+    platform.await_targets();
+    println!("\n1. The administrator has applied conf/kubernetes and its examples/fleet.yaml.\n");
+    show(&platform.cluster, "get dataplanetarget");
+
+    println!("2. A tenant with a Service named shop applies examples/gateway.yaml.\n");
+    platform.apply(service("shop", &[11, 12, 13]));
+    platform.cluster.apply(Cluster::example("gateway"));
+    wait_for("both replicas", || (platform.vips("shop").len() == 2).then_some(()));
+    show(&platform.cluster, "get gateway,gatewayinstance");
+    let vips = resolve_when(&platform, 2);
+
+    println!("\n3. lb01 is killed. The spare serves its VIP, and the name stays as it is.\n");
+    platform.fleet.await_holders(&vips[..1], &[1, 3]);
+    platform.fleet.stop(1, SIGKILL);
+    platform.expect("dataplane lb01", "", &["Reachable=False/Unreachable"]);
+    resolve_when(&platform, 2);
+
+    println!("\n4. The spare is killed too, and that VIP leaves the name.\n");
+    platform.fleet.stop(3, SIGKILL);
+    resolve_when(&platform, 1);
+
+    println!("\n5. Both come back, and so does the VIP.\n");
+    [1, 3].into_iter().for_each(|number| platform.fleet.start_again(number));
+    resolve_when(&platform, 2);
+}

@@ -1,0 +1,198 @@
+//! A real kube-apiserver and etcd on the operator's host, and controllers under the shipped RBAC.
+
+pub mod manifests;
+mod platform;
+
+use std::{
+    fs,
+    io::Write,
+    net::IpAddr,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use serde_json::{Value, json};
+
+pub use self::platform::{Platform, addresses_of};
+use crate::{Host, Metrics, Process, Site, binary, output_of, unpacked, wait_for, wait_until};
+
+pub const ZONE: &str = "lb.example";
+/// The first controller's port.
+pub const DNS: u16 = 5301;
+/// Where the controllers expect a secondary.
+pub const SECONDARY: (&str, u16) = ("127.0.0.1", 5400);
+const CONF: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../conf/kubernetes");
+
+pub struct Cluster {
+    pub host: Host,
+    folder: PathBuf,
+    servers: Vec<Process>,
+}
+
+impl Cluster {
+    /// With Tenbin installed, and the Secret for the site's chassis.
+    pub fn new(site: &Site) -> Self {
+        let mut cluster =
+            Self { host: site.operator.clone(), folder: site.lab.folder().into(), servers: vec![] };
+        site.authority.issue(&site.path("apiserver"), "127.0.0.1");
+        fs::write(site.path("tokens.csv"), "admin-token,admin,admin,system:masters\n")
+            .expect("a file");
+        cluster.write_kubeconfig("admin", "admin-token");
+        cluster.start_blank();
+        cluster
+    }
+
+    fn write_kubeconfig(&self, user: &str, token: &str) {
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+            "clusters": [{"name": "lab", "cluster": {"server": "https://127.0.0.1:6443", "certificate-authority": self.folder.join("ca.pem")}}],
+            "users": [{"name": user, "user": {"token": token}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": user}}],
+        });
+        fs::write(self.folder.join(format!("{user}.kubeconfig")), config.to_string())
+            .expect("a file");
+    }
+
+    /// Starts the servers on an empty etcd, and installs Tenbin.
+    pub fn start_blank(&mut self) {
+        self.stop();
+        let _ = fs::remove_dir_all(self.folder.join("etcd"));
+        let etcd = "--data-dir=etcd --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379 \
+                    --listen-peer-urls=http://127.0.0.1:2380";
+        let apiserver = "--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+             --tls-cert-file=apiserver.pem --tls-private-key-file=apiserver.key --endpoint-reconciler-type=none \
+             --service-account-issuer=https://127.0.0.1:6443 --service-account-key-file=apiserver.pem \
+             --service-account-signing-key-file=apiserver.key --token-auth-file=tokens.csv --authorization-mode=RBAC \
+             --service-cluster-ip-range=10.96.0.0/16 --disable-admission-plugins=ServiceAccount";
+        for (name, flags) in [("etcd", etcd), ("kube-apiserver", apiserver)] {
+            let mut server = self.host.command(unpacked(&format!("kubernetes/{name}")));
+            server.current_dir(&self.folder).args(flags.split_whitespace());
+            self.servers
+                .push(Process::start(&mut server, &self.folder.join(format!("{name}.log"))));
+        }
+        wait_until("the API server", || {
+            assert!(self.servers.iter_mut().all(|server| server.exit_status().is_none()));
+            self.kubectl("get --raw /readyz").output().is_ok_and(|o| o.status.success())
+        });
+
+        match std::env::var_os("GATEWAY_API_CRDS") {
+            Some(folder) => drop(output_of(self.kubectl("apply --server-side -f").arg(folder))),
+            None => self.apply(output_of(
+                Command::new(binary("tenbin-controller")).args(["crds", "--gateway-api"]),
+            )),
+        }
+        output_of(self.kubectl("apply -k").arg(CONF));
+        self.run("wait --for=condition=Established --timeout=60s crd --all");
+        self.run("create secret generic tenbin-chassis -n tenbin-system --from-file=ca.crt=ca.pem --from-file=token");
+        self.write_kubeconfig(
+            "controller",
+            &self.run("create token tenbin-controller -n tenbin-system"),
+        );
+    }
+
+    pub fn stop(&mut self) {
+        self.servers.clear();
+    }
+
+    /// `arguments` are split at spaces.
+    pub fn kubectl(&self, arguments: &str) -> Command {
+        let mut kubectl = self.host.command(unpacked("kubernetes/kubectl"));
+        kubectl
+            .current_dir(&self.folder)
+            .args(["--kubeconfig=admin.kubeconfig", "--cache-dir=kubectl"]);
+        kubectl.args(arguments.split(' '));
+        kubectl
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> String {
+        output_of(&mut self.kubectl(arguments))
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifests: impl ToString) {
+        self.try_apply(manifests).unwrap_or_else(|why| panic!("{why}"));
+    }
+
+    pub fn try_apply(&self, manifests: impl ToString) -> Result<(), String> {
+        let mut kubectl =
+            self.kubectl("apply --server-side --force-conflicts --validate=false -f -");
+        let mut child = kubectl
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .expect("kubectl");
+        child
+            .stdin
+            .take()
+            .expect("a pipe")
+            .write_all(manifests.to_string().as_bytes())
+            .expect("to write");
+        let output = child.wait_with_output().expect("kubectl");
+        output.status.success().then_some(()).ok_or(String::from_utf8_lossy(&output.stderr).into())
+    }
+
+    /// One of `conf/kubernetes/examples`.
+    pub fn example(name: &str) -> String {
+        fs::read_to_string(format!("{CONF}/examples/{name}.yaml")).expect("the example")
+    }
+
+    /// `object` is what `kubectl get` takes.
+    pub fn get(&self, object: &str) -> Value {
+        let output = self.kubectl(&format!("get -o json {object}")).output().expect("kubectl");
+        serde_json::from_slice(&output.stdout).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn get_when(&self, object: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        struct Last<'a>(&'a Cluster, &'a str);
+        impl Drop for Last<'_> {
+            fn drop(&mut self) {
+                if std::thread::panicking() {
+                    eprintln!("--- {}: {}", self.1, self.0.get(self.1)["status"]);
+                }
+            }
+        }
+        let _last = Last(self, object);
+        wait_for(object, || Some(self.get(object)).filter(&holds))
+    }
+
+    /// Replica `number` serves DNS on port 5300 + that, and HTTP on 9400 + that.
+    pub fn start_controller(&self, number: u16) -> Process {
+        let mut controller = self.host.command(binary("tenbin-controller"));
+        controller.env("KUBECONFIG", self.folder.join("controller.kubeconfig"));
+        let flags = format!(
+            "run --zone {ZONE} --ttl-seconds 2 --drain-seconds 1 --lease-seconds 9 --secondary {}:{} \
+             --dns-listen 127.0.0.1:{} --http-listen 127.0.0.1:{}",
+            SECONDARY.0,
+            SECONDARY.1,
+            5300 + number,
+            9400 + number
+        );
+        Process::start(
+            controller.args(flags.split_whitespace()),
+            &self.folder.join(format!("controller{number}.log")),
+        )
+    }
+
+    /// The first controller's.
+    pub fn metrics(&self) -> Metrics {
+        Metrics(self.host.sh("curl -sS 127.0.0.1:9401/metrics") + "\n")
+    }
+
+    /// What a DNS server on the operator's host prints for dig's `arguments`.
+    pub fn dig(&self, port: u16, arguments: &str) -> String {
+        let mut dig = self.host.command("dig");
+        dig.args(["@127.0.0.1", "+tries=1", "-p", &port.to_string()]).args(arguments.split(' '));
+        String::from_utf8_lossy(&dig.output().expect("dig").stdout).into_owned()
+    }
+
+    /// The A and AAAA records of a name under the zone, in order.
+    pub fn resolve(&self, port: u16, name: &str) -> Vec<IpAddr> {
+        let answers = self.dig(port, &format!("+short {name}.{ZONE} A {name}.{ZONE} AAAA"));
+        let mut addresses: Vec<_> = answers.lines().filter_map(|line| line.parse().ok()).collect();
+        addresses.sort();
+        addresses
+    }
+}

@@ -1,0 +1,121 @@
+//! A cluster, its controller and a fleet, as a tenant sees them.
+
+use std::{
+    collections::BTreeSet,
+    io::Read,
+    net::{IpAddr, SocketAddr, TcpStream, UdpSocket},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use super::Cluster;
+use crate::{
+    Process,
+    fleet::{Fleet, Layout},
+    wait_until,
+};
+
+/// With `conf/kubernetes/examples/fleet.yaml` applied.
+pub struct Platform {
+    pub controller: Process,
+    pub cluster: Cluster,
+    pub fleet: Fleet,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Platform {
+    pub fn new(layout: Layout) -> Self {
+        // Two API servers at once would starve each other's leases on a small machine.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let fleet = Fleet::new(layout);
+        let cluster = Cluster::new(&fleet.site);
+        cluster.apply(Cluster::example("fleet"));
+        Self { controller: cluster.start_controller(1), cluster, fleet, _turn }
+    }
+
+    #[track_caller]
+    pub fn apply(&self, objects: impl IntoIterator<Item = Value>) {
+        self.cluster.apply(json!({"apiVersion": "v1", "kind": "List", "items": objects.into_iter().collect::<Value>()}));
+    }
+
+    /// Waits until the conditions at a place in an object's status are current and include these,
+    /// each written `Type=Status/Reason`.
+    #[track_caller]
+    pub fn expect(&self, object: &str, place: &str, wanted: &[&str]) -> Value {
+        self.cluster.get_when(object, |found| {
+            let conditions =
+                found["status"].pointer(&format!("{place}/conditions")).and_then(Value::as_array);
+            let current = conditions
+                .into_iter()
+                .flatten()
+                .filter(|c| c["observedGeneration"] == found["metadata"]["generation"]);
+            let written: Vec<_> = current
+                .map(|c| format!("{}={}/{}", c["type"], c["status"], c["reason"]).replace('"', ""))
+                .collect();
+            wanted.iter().all(|wanted| written.iter().any(|condition| condition == wanted))
+        })
+    }
+
+    /// Waits until a Gateway is programmed, and returns its VIPs.
+    #[track_caller]
+    pub fn vips(&self, gateway: &str) -> Vec<IpAddr> {
+        addresses_of(&self.expect(
+            &format!("gateway {gateway}"),
+            "",
+            &["Programmed=True/Programmed"],
+        ))
+    }
+
+    pub fn await_targets(&self) {
+        for target in ["target01", "target02"] {
+            self.expect(&format!("dataplanetarget {target}"), "", &["Ready=True/Ready"]);
+        }
+    }
+
+    /// The number of the backend that a new flow reaches.
+    pub fn backend_of(&self, protocol: &str, to: SocketAddr) -> Option<u8> {
+        let (mut greeting, patience) =
+            ([0], Duration::from_millis(if protocol == "TCP" { 3000 } else { 300 }));
+        let ask = || {
+            if protocol == "TCP" {
+                let mut stream = TcpStream::connect_timeout(&to, patience)?;
+                return stream
+                    .set_read_timeout(Some(patience))
+                    .and_then(|()| stream.read_exact(&mut greeting));
+            }
+            let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+            socket.set_read_timeout(Some(patience)).and_then(|()| socket.send_to(b"?", to))?;
+            socket.recv(&mut greeting).map(drop)
+        };
+        self.fleet.lab().client.enter(ask).ok().map(|()| greeting[0])
+    }
+
+    /// Waits until new flows reach exactly these backends; `None` is a refusal.
+    #[track_caller]
+    pub fn await_backends(
+        &self,
+        protocol: &str,
+        to: impl Into<SocketAddr> + Copy,
+        wanted: &[Option<u8>],
+    ) {
+        let tries = if wanted == [None] { 2 } else { 12 * wanted.len() };
+        wait_until(&format!("{protocol} {} to reach {wanted:?}", to.into()), || {
+            let reached = (0..tries)
+                .map(|_| Some(self.backend_of(protocol, to.into())).filter(|b| wanted.contains(b)));
+            reached
+                .collect::<Option<BTreeSet<_>>>()
+                .is_some_and(|reached| reached.len() == wanted.len())
+        });
+    }
+}
+
+pub fn addresses_of(gateway: &Value) -> Vec<IpAddr> {
+    let addresses = gateway["status"]["addresses"].as_array().into_iter().flatten();
+    let mut vips: Vec<_> =
+        addresses.filter_map(|address| address["value"].as_str()?.parse().ok()).collect();
+    vips.sort();
+    vips
+}

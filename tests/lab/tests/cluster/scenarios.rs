@@ -1,0 +1,372 @@
+//! Gateway API's rules, with real traffic, on one chassis.
+
+use std::{
+    io::{Read, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
+
+use serde_json::{Value, json};
+use tenbin_lab::{
+    cluster::{DNS, Platform, ZONE, addresses_of, manifests::*},
+    crowd,
+    fleet::Layout,
+    plan::{
+        CHASSIS,
+        Family::{V4, V6},
+        LAN, RACK,
+    },
+    wait_until,
+};
+
+const PARENT: &str = "/parents/0";
+
+fn platform() -> Platform {
+    let label =
+        Layout::holding(0, 100) + "backend_ranges = ['198.51.100.0/24', '2001:db8:200::/64']\n";
+    let platform = Platform::new(Layout {
+        holdings: vec![vec![label]],
+        has_sync: false,
+        ..Layout::n_plus_one()
+    });
+    let services = [
+        service("s11", &[11]),
+        service("s12", &[12]),
+        service("s13", &[13]),
+        service("other/far", &[12]),
+    ];
+    platform.apply([namespace("other")].into_iter().chain(services.into_iter().flatten()));
+    platform
+}
+
+/// One cluster serves them all, since starting it takes longer than they do.
+#[test]
+fn gateways_and_routes_follow_the_rules_over_tcp_and_udp() {
+    let platform = platform();
+    for protocol in ["TCP", "UDP"] {
+        backends_need_to_exist_and_be_granted(&platform, protocol);
+        routes_attach_by_port_and_name_and_the_oldest_wins(&platform, protocol);
+        weights_belong_to_services(&platform, protocol);
+    }
+    statuses_follow_edits_and_name_what_is_wrong(&platform);
+    addresses_can_be_asked_for_but_not_taken(&platform);
+}
+
+fn backends_need_to_exist_and_be_granted(platform: &Platform, protocol: &str) {
+    let name = format!("grants-{}", protocol.to_lowercase());
+    let (parent, object_name) = (json!({"name": name}), format!("{protocol}Route {name}"));
+    platform.apply([
+        gateway(&name, &[(protocol, 7)]),
+        route(protocol, &name, parent.clone(), to("missing")),
+    ]);
+    platform.expect(
+        &object_name,
+        PARENT,
+        &["Accepted=True/Accepted", "ResolvedRefs=False/BackendNotFound"],
+    );
+    let vip = (platform.vips(&name)[0], 7);
+    platform.apply([route(
+        protocol,
+        &name,
+        parent,
+        json!([{"name": "far", "namespace": "other", "port": 7}]),
+    )]);
+    platform.expect(&object_name, PARENT, &["ResolvedRefs=False/RefNotPermitted"]);
+    assert_eq!(platform.backend_of(protocol, vip.into()), None);
+
+    let from = json!({"group": "gateway.networking.k8s.io", "kind": format!("{protocol}Route"), "namespace": "default"});
+    platform.apply([object(
+        GATEWAY_API,
+        "ReferenceGrant",
+        "other/grant",
+        json!({"from": [from], "to": [{"group": "", "kind": "Service"}]}),
+    )]);
+    platform.expect(&object_name, PARENT, &["ResolvedRefs=True/ResolvedRefs"]);
+    platform.await_backends(protocol, vip, &[Some(12)]);
+    platform.cluster.run("delete referencegrant grant -n other");
+    platform.await_backends(protocol, vip, &[None]);
+}
+
+fn routes_attach_by_port_and_name_and_the_oldest_wins(platform: &Platform, protocol: &str) {
+    let (lower, other) = (protocol.to_lowercase(), if protocol == "TCP" { "UDP" } else { "TCP" });
+    let name = format!("attach-{lower}");
+    let named = |suffix: &str, mut parent: Value, service| {
+        parent["name"] = name.clone().into();
+        route(protocol, &format!("{name}-{suffix}"), parent, to(service))
+    };
+    platform.apply([
+        gateway(&name, &[(protocol, 1), (protocol, 2), (protocol, 3), (protocol, 4), (other, 1)]),
+        named("a", json!({"port": 1}), "s11"),
+        named("b", json!({"sectionName": format!("{lower}2")}), "s11"),
+        named("c", json!({"sectionName": format!("{lower}3"), "port": 3}), "s12"),
+        named("d", json!({"sectionName": format!("{lower}4"), "port": 3}), "s12"),
+        named("e", json!({"sectionName": format!("{}1", other.to_lowercase())}), "s12"),
+        named("f", json!({}), "s13"),
+    ]);
+    for (suffix, accepted) in [
+        ("d", "False/NoMatchingParent"),
+        ("e", "False/NotAllowedByListeners"),
+        ("f", "True/Accepted"),
+    ] {
+        platform.expect(
+            &format!("{protocol}Route {name}-{suffix}"),
+            PARENT,
+            &[&format!("Accepted={accepted}")],
+        );
+    }
+    let vip = platform.vips(&name)[0];
+    platform.cluster.get_when(&format!("gateway {name}"), |found| {
+        (0..5)
+            .map(|index| found["status"]["listeners"][index]["attachedRoutes"].as_i64())
+            .eq([2, 2, 2, 1, 0].map(Some))
+    });
+    (1..).zip([11, 11, 12, 13]).for_each(|(port, backend)| {
+        platform.await_backends(protocol, (vip, port), &[Some(backend)])
+    });
+}
+
+fn weights_belong_to_services(platform: &Platform, protocol: &str) {
+    let name = format!("weights-{}", protocol.to_lowercase());
+    let backends = [("s11", 70), ("s12", 30), ("s13", 0)]
+        .map(|(name, weight)| json!({"name": name, "port": 7, "weight": weight}));
+    platform.apply([
+        route(protocol, &name, json!({"name": name}), json!(backends)),
+        gateway(&name, &[(protocol, 7)]),
+    ]);
+    let vip = (platform.vips(&name)[0], 7);
+    platform.await_backends(protocol, vip, &[Some(11), Some(12)]);
+    // Enough that chance alone is never five points out.
+    let reached: Vec<_> =
+        (0..2500).filter_map(|_| platform.backend_of(protocol, vip.into())).collect();
+    let percent =
+        |backend| 100 * reached.iter().filter(|&&number| number == backend).count() / reached.len();
+    assert!(
+        (65..75).contains(&percent(11)) && !reached.contains(&13) && reached.len() > 2400,
+        "{}%",
+        percent(11)
+    );
+}
+
+fn statuses_follow_edits_and_name_what_is_wrong(platform: &Platform) {
+    let names = |found: Value| {
+        found["status"]["listeners"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|l| l["name"].clone())
+            .collect::<Value>()
+    };
+    for (listeners, expected) in
+        [(&[("TCP", 1), ("UDP", 1)][..], json!(["tcp1", "udp1"])), (&[("TCP", 2)], json!(["tcp2"]))]
+    {
+        platform.apply([gateway("edited", listeners)]);
+        assert_eq!(
+            names(platform.expect(
+                "gateway edited",
+                "/listeners/0",
+                &["Programmed=True/Programmed"]
+            )),
+            expected
+        );
+    }
+    platform
+        .cluster
+        .run(r#"patch gatewayclass network --type=merge -p {"spec":{"description":"edited"}}"#);
+    let class = platform.expect("gatewayclass network", "", &["Accepted=True/Accepted"]);
+    assert_eq!(
+        (
+            &class["metadata"]["generation"],
+            class["metadata"]["finalizers"].as_array().unwrap().len()
+        ),
+        (&json!(2), 1)
+    );
+
+    let long = format!("{}.{}", "a".repeat(200), "b".repeat(52));
+    let [mut odd, mut parameters] =
+        [gateway("odd", &[("TCP", 1), ("HTTP", 2)]), gateway("parameters", &[("HTTP", 1)])];
+    odd["spec"]["listeners"][0]["allowedRoutes"] =
+        json!({"kinds": [{"kind": "OddRoute"}, {"kind": "TCPRoute"}]});
+    parameters["spec"]["infrastructure"] =
+        json!({"parametersRef": {"group": "", "kind": "ConfigMap", "name": "none"}});
+    platform.apply([
+        odd,
+        parameters,
+        gateway("http", &[("HTTP", 1)]),
+        gateway(&long, &[("TCP", 7)]),
+        route("TCP", "long", json!({"name": long}), to("s11")),
+    ]);
+    platform.expect(
+        "gateway odd",
+        "",
+        &["Accepted=True/ListenersNotValid", "Programmed=True/Programmed"],
+    );
+    platform.expect("gateway odd", "/listeners/1", &["Accepted=False/UnsupportedProtocol"]);
+    let odd =
+        platform.expect("gateway odd", "/listeners/0", &["ResolvedRefs=False/InvalidRouteKinds"]);
+    assert_eq!(
+        [0, 1].map(|index| odd["status"]["listeners"][index]["supportedKinds"]
+            .as_array()
+            .map_or(0, Vec::len)),
+        [1, 0]
+    );
+    platform.expect(
+        "gateway http",
+        "",
+        &["Accepted=False/ListenersNotValid", "Programmed=False/Invalid"],
+    );
+    platform.expect("gateway parameters", "", &["Accepted=False/InvalidParameters"]);
+
+    let vips = platform.vips(&long);
+    let host = platform.cluster.get(&format!("gateway {long}"))["status"]["addresses"][0].clone();
+    let name = host["value"].as_str().unwrap().strip_suffix(&format!(".{ZONE}")).unwrap();
+    wait_until("the long name", || platform.cluster.resolve(DNS, name) == vips);
+    platform.await_backends("TCP", (vips[0], 7), &[Some(11)]);
+    assert_eq!(host["type"], "Hostname");
+}
+
+fn addresses_can_be_asked_for_but_not_taken(platform: &Platform) {
+    let asking = |name: &str, address: Value| {
+        let mut asking = gateway(name, &[("TCP", 7)]);
+        asking["spec"]["addresses"] = json!([address]);
+        platform.apply([asking]);
+    };
+    asking("usable", json!({"value": "192.0.2.29"}));
+    assert_eq!(platform.vips("usable"), ["192.0.2.29".parse::<std::net::IpAddr>().unwrap()]);
+    asking("empty", json!({"type": "IPAddress"}));
+    assert_eq!(platform.vips("empty").len(), 1);
+    for (name, address, condition) in [
+        ("other/thief", json!({"value": "192.0.2.29"}), "Programmed=False/AddressNotUsable"),
+        ("other/outside", json!({"value": "203.0.113.1"}), "Programmed=False/AddressNotUsable"),
+        (
+            "other/named",
+            json!({"type": "NamedAddress", "value": "mine"}),
+            "Accepted=False/UnsupportedAddress",
+        ),
+    ] {
+        asking(name, address);
+        assert!(
+            addresses_of(&platform.expect(
+                &name.replace("other/", "gateway -n other "),
+                "",
+                &[condition]
+            ))
+            .is_empty()
+        );
+    }
+    // Once it has rested, the address is free for another.
+    platform.cluster.run("delete gateway usable");
+    assert_eq!(platform.vips("-n other thief")[0].to_string(), "192.0.2.29");
+}
+
+#[test]
+fn endpoints_come_and_go_and_one_tenant_holds_up_no_other() {
+    let platform = platform();
+    platform.apply(service("app", &[11]).into_iter().chain(echo_gateway("app", "app")));
+    let vip = (platform.vips("app")[0], 7);
+
+    // One points outside the label's ranges and at a VIP; the other is past the limit of a Gateway.
+    let [sly_service, mut sly] = service("sly", &[12]);
+    sly["endpoints"] = json!([{"addresses": ["203.0.113.10"]}, {"addresses": [vip.0]}]);
+    let [huge_service, mut huge] = service("huge", &[]);
+    huge["addressType"] = "IPv6".into();
+    huge["endpoints"] =
+        (1..=1000).map(|host| json!({"addresses": [format!("2001:db8:200::{host}")]})).collect();
+    let wide: Vec<_> = (1..=9).map(|port| ("TCP", port)).collect();
+    platform.apply([
+        sly_service,
+        sly,
+        huge_service,
+        huge,
+        policy("huge", json!({"tenbin": {"families": ["IPv6"]}})),
+    ]);
+    platform.apply(echo_gateway("sly", "sly").into_iter().chain([
+        route("TCP", "huge", json!({"name": "huge"}), to("huge")),
+        gateway("huge", &wide),
+    ]));
+    platform.expect("tcproute sly", PARENT, &["ResolvedRefs=False/RefNotPermitted"]);
+    assert_eq!(platform.backend_of("TCP", (platform.vips("sly")[0], 7).into()), None);
+    platform.expect("gateway huge", "", &["Programmed=False/Invalid"]);
+
+    a_refused_instance_keeps_its_last_good_version(&platform);
+
+    // C7.
+    for backends in [&[][..], &[12]].repeat(5) {
+        platform.apply([endpoints("app", "", backends)]);
+        platform.await_backends("TCP", vip, &[backends.first().copied()]);
+    }
+    a_rolling_replacement_fails_no_request(&platform, vip);
+    policies_choose_families_and_node_ports(&platform);
+}
+
+/// Only the chassis knows its own address, so only it can refuse a backend there.
+fn a_refused_instance_keeps_its_last_good_version(platform: &Platform) {
+    platform.apply(service("own", &[13]).into_iter().chain(echo_gateway("own", "own")));
+    let vip = (platform.vips("own")[0], 7);
+    platform.await_backends("TCP", vip, &[Some(13)]);
+    let mut refused = endpoints("own", "", &[]);
+    refused["endpoints"] = json!([{"addresses": [LAN.host(V4, CHASSIS)]}]);
+    platform.apply([refused]);
+    let mut instance = platform.expect("gatewayinstance own-0", "", &["Synced=False/Refused"]);
+    assert_eq!(platform.backend_of("TCP", vip.into()), Some(13));
+
+    // Not even an administrator may write an instance.
+    instance["metadata"] = json!({"name": "forged", "namespace": "other"});
+    let refusal = platform.cluster.try_apply(instance).unwrap_err();
+    assert!(refusal.contains("only tenbin-controller writes these"), "{refusal}");
+}
+
+fn a_rolling_replacement_fails_no_request(platform: &Platform, vip: (std::net::IpAddr, u16)) {
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            let start = std::time::Instant::now();
+            let requests = (0..)
+                .take_while(|_| !is_done.load(Relaxed) && start.elapsed() < tenbin_lab::PATIENCE);
+            requests.map(|_| platform.backend_of("TCP", vip.into())).collect::<Vec<_>>()
+        });
+        for (old, new) in [(12, 13), (13, 11)] {
+            let mut connection = crowd::connect(&platform.fleet.lab().client, vip.into()).unwrap();
+            let mut both = endpoints("app", "", &[old, new]);
+            both["endpoints"][0]["conditions"] =
+                json!({"ready": false, "serving": true, "terminating": true});
+            both["endpoints"][1]["conditions"] = json!({"ready": false});
+            for (is_ready, taker) in [(false, old), (true, new)] {
+                both["endpoints"][1]["conditions"]["ready"] = is_ready.into();
+                platform.apply([both.clone()]);
+                platform.await_backends("TCP", vip, &[Some(taker)]);
+            }
+            connection.write_all(b"x").and_then(|()| connection.read_exact(&mut [0])).unwrap();
+            platform.apply([endpoints("app", "", &[new])]);
+        }
+        is_done.store(true, Relaxed);
+        let outcomes = load.join().unwrap();
+        assert!(outcomes.len() > 10 && !outcomes.contains(&None));
+    });
+}
+
+fn policies_choose_families_and_node_ports(platform: &Platform) {
+    let mut v6 = endpoints("app", "-v6", &[]);
+    (v6["addressType"], v6["endpoints"]) =
+        ("IPv6".into(), json!([{"addresses": [RACK.host(V6, 13)]}]));
+    platform.apply([v6, policy("app", json!({"tenbin": {"families": ["IPv4", "IPv6"]}}))]);
+    wait_until("both families", || platform.cluster.resolve(DNS, "app.default").len() == 2);
+    let vips = platform.cluster.resolve(DNS, "app.default");
+    vips.iter()
+        .zip([11, 13])
+        .for_each(|(&vip, backend)| platform.await_backends("TCP", (vip, 7), &[Some(backend)]));
+
+    platform.apply([policy("app", json!({"tenbin": {"healthCheck": {"rise": 0}}}))]);
+    platform.expect("gatewaypolicy app", "/ancestors/0", &["Accepted=False/Invalid"]);
+
+    let node = &platform.fleet.lab().backends[1];
+    node.host.sh("nft 'add table inet t; add chain inet t c { type filter hook prerouting priority 0; }; add chain inet t d { type filter hook output priority 0; }; add rule inet t c tcp dport 30007 tcp dport set 7; add rule inet t d tcp sport 7 tcp sport set 30007'");
+    let status = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}], "addresses": [{"type": "InternalIP", "address": node.address(V4)}]}});
+    let ports = json!([{"name": "a", "port": 7, "nodePort": 30007}]);
+    platform.apply([
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}}),
+        object("v1", "Service", "app", json!({"type": "NodePort", "ports": ports})),
+    ]);
+    platform.cluster.run(&format!("patch node n --subresource=status -p {status}"));
+    platform.apply([policy("app", json!({"tenbin": {"backends": "nodePorts"}}))]);
+    platform.await_backends("TCP", (vips[0], 7), &[Some(12)]);
+}
