@@ -6,39 +6,41 @@ use anyhow::Result;
 use tenbin_lab::{Chassis, Options, Site, wait_until};
 
 use crate::{
-    forwarder::{self, balancing},
-    memif::Link,
+    memif::{Link, Listener, MAC},
     report::print_table,
-    traffic::{FRAME_LEN, Template},
+    traffic::{Mode, Template, Traffic},
 };
 
-const FLOWS: u64 = 1_000_000;
+const FLOWS: u32 = 1_000_000;
 /// Longer than it takes to prove a flow.
 const ROUND: Duration = Duration::from_millis(1100);
 
-fn start(site: &Site, number: u8, mode: &str) -> Result<(Chassis, Link)> {
-    let (_folder, socket, device) = forwarder::port()?;
-    let mut settings = site.settings(number, &[]);
-    (settings.ports[0].0, settings.labels, settings.flows) = (device, None, 2_200_000);
-    let host = Chassis::host_with_known_gateways(forwarder::MAC);
+fn start(site: &Site, number: u8, traffic: &Traffic) -> Result<(Chassis, Link)> {
+    let (folder, mut settings) =
+        (site.folder_of(number), site.settings(number, &[traffic.label()]));
+    let socket = Listener::bind(&folder)?;
+    (settings.ports[0].0, settings.flows) = (socket.device(), [2_200_000, 1000]);
+    let host = Chassis::host_with_known_gateways(MAC);
     site.connect(&host, number);
-    let chassis = Chassis::start(host, settings.write(&site.folder_of(number), &balancing(mode)));
-    Ok((chassis, Link::accept(&socket)?))
+    let chassis = Chassis::start(host, settings.write(&folder, &serde_json::Value::Null));
+    let link = Link::accept(&socket)?;
+    site.remote(number).put(&traffic.slice());
+    chassis.wait_until_ready();
+    Ok((chassis, link))
 }
 
-fn send_every_flow(link: &mut Link) {
-    let (template, mut flows) = (Template::new(), 0..FLOWS);
-    while !flows.is_empty() {
-        link.receive(|_| {});
-        link.send::<FRAME_LEN>(64, || template.packet(flows.next().unwrap_or(0)));
-    }
-}
-
-fn measure(mode: &str) -> Result<[String; 5]> {
+fn measure(name: &str, mode: Mode) -> Result<[String; 5]> {
     let site = Site::new(Options { backends: 0, ..Options::new(1, &[]) });
-    let ((_sender, mut link), (receiver, _link)) = (start(&site, 1, mode)?, start(&site, 2, mode)?);
+    let traffic = Traffic { mode, ..Traffic::gre(FLOWS) };
+    let ((_sender, mut link), (receiver, _link)) =
+        (start(&site, 1, &traffic)?, start(&site, 2, &traffic)?);
+    let template = Template::new(traffic);
     for _ in 0..2 {
-        send_every_flow(&mut link);
+        link.pass_through(
+            FLOWS,
+            |flow, head| template.write(traffic.ends(flow), head),
+            |frame| traffic.could_return(frame.len()),
+        );
         std::thread::sleep(ROUND);
     }
     let busy = || {
@@ -57,7 +59,7 @@ fn measure(mode: &str) -> Result<[String; 5]> {
     let [sending, receiving] =
         [0, 1].map(|n| format!("{:.1}%", 100.0 * (after[n] - before[n]) / seconds));
     Ok([
-        mode.into(),
+        name.into(),
         receiver.metrics().total("listener_flows").to_string(),
         format!("{seconds:.2}"),
         sending,
@@ -69,7 +71,7 @@ pub(crate) fn run() -> Result<()> {
     println!("\nA bulk copy between two chassis of one worker each");
     print_table(
         ["mode", "flows", "seconds", "sender's worker", "receiver's worker"],
-        [measure("gre")?, measure("nat")?],
+        [measure("gre", Mode::Gre)?, measure("nat", Mode::Nat)?],
     );
     Ok(())
 }

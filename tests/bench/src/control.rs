@@ -1,7 +1,6 @@
 //! The control side at 1,000 and at 10,000 listeners.
 
 use std::{
-    fs,
     net::Ipv4Addr,
     time::{Duration, Instant},
 };
@@ -53,23 +52,11 @@ fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     (start.elapsed().as_secs_f64(), result)
 }
 
-fn seconds_outside_workers(chassis: &Chassis) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{}/task", chassis.process.id()))
-        .expect("its threads")
-        .flatten();
-    let nanoseconds = threads.filter_map(|thread| {
-        let read = |name| fs::read_to_string(thread.path().join(name)).ok();
-        read("comm").filter(|name| !name.starts_with("worker"))?;
-        read("schedstat")?.split(' ').next()?.parse::<f64>().ok()
-    });
-    nanoseconds.sum::<f64>() / 1e9
-}
-
 fn percent_outside_workers(chassis: &Chassis) -> f64 {
     let (window, used) = timed(|| {
-        let start = seconds_outside_workers(chassis);
+        let start = chassis.seconds_outside_workers();
         std::thread::sleep(PROBE_WINDOW);
-        seconds_outside_workers(chassis) - start
+        chassis.seconds_outside_workers() - start
     });
     100.0 * used / window
 }

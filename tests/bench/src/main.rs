@@ -1,17 +1,14 @@
-//! Measures `tenbind`. `scripts/bench` builds and runs it.
+//! Measures Tenbin. `scripts/bench` builds and runs it.
 
 mod bulk_copy;
 mod control;
-mod crossing;
 mod failover;
-mod forwarder;
-mod generator;
 mod kubernetes;
 mod memif;
+mod packets;
+mod pipeline;
 mod report;
 mod traffic;
-
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -19,33 +16,19 @@ use nix::{
     sched::{CpuSet, sched_setaffinity},
     unistd::Pid,
 };
-use tenbin_lab::{HugePages, Settings};
-
-use crate::{forwarder::Forwarder, report::Round};
-
-const HUGE_PAGES_MIB: u64 = 512;
-const WINDOW: Duration = Duration::from_millis(250);
-/// Each case's name, forwarder and number of flows. The first is the limit.
-const CASES: [(&str, Start, u64); 3] = [
-    ("testpmd", Forwarder::testpmd, 1000),
-    ("tenbin_1k", Forwarder::tenbind, 1000),
-    ("tenbin_1m", Forwarder::tenbind, 1_000_000),
-];
-
-type Start = fn(Cpus) -> Result<Forwarder>;
+use tenbin_lab::Settings;
 
 /// Measures Tenbin. See docs/performance.md.
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
 struct Arguments {
-    /// All by default
+    /// All by default, or with --quick only packets
     parts: Vec<Part>,
-    /// Run only 10 rounds of `packets`, instead of 40
-    #[arg(long)]
-    quick: bool,
-    /// End `packets` with one line of JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    packets: packets::Arguments,
+    /// How the pipeline's part calls itself under Callgrind
+    #[arg(long, hide = true, value_delimiter = ',')]
+    bursts: Vec<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -58,7 +41,9 @@ enum Part {
     BulkCopy,
     /// The controller, with a thousand Gateways
     Kubernetes,
-    /// Packets a second for one worker, beside dpdk-testpmd
+    /// The pipeline with no port, and two workers
+    Pipeline,
+    /// Packets a second for one worker, beside dpdk-testpmd and VPP
     Packets,
 }
 
@@ -66,6 +51,14 @@ enum Part {
 struct Cpus {
     generator: usize,
     forwarder: usize,
+}
+
+impl Cpus {
+    fn first_two() -> Result<Self> {
+        let cpus = Settings::new(2, "").cpus;
+        ensure!(cpus[0] != cpus[1], "the benchmark needs two CPUs");
+        Ok(Self { generator: cpus[0], forwarder: cpus[1] })
+    }
 }
 
 fn pin(cpu: usize) {
@@ -77,46 +70,19 @@ fn pin(cpu: usize) {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if let [case, bursts] = arguments.bursts[..] {
+        return pipeline::run_bursts(case, bursts);
+    }
     let wants = |part| match &arguments.parts[..] {
-        [] => part == Part::Packets || !arguments.quick,
+        [] => part == Part::Packets || !arguments.packets.quick,
         parts => parts.contains(&part),
     };
+    let cpus = Cpus::first_two()?;
     wants(Part::Control).then(control::run);
     wants(Part::Failover).then(failover::run);
     wants(Part::BulkCopy).then(bulk_copy::run).transpose()?;
     wants(Part::Kubernetes).then(kubernetes::run).transpose()?;
+    wants(Part::Pipeline).then(|| pipeline::run(cpus)).transpose()?;
     // Last, since it pins this thread.
-    wants(Part::Packets).then(|| packets(&arguments)).transpose().map(drop)
-}
-
-fn packets(arguments: &Arguments) -> Result<()> {
-    let first_two = Settings::new(2, "").cpus;
-    let cpus = Cpus { generator: first_two[0], forwarder: first_two[1] };
-    ensure!(cpus.generator != cpus.forwarder, "the benchmark needs two CPUs");
-
-    let _pages = HugePages::reserve(HUGE_PAGES_MIB);
-    let started = CASES.map(|(_, start, flows)| Ok((start(cpus)?, flows)));
-    let mut forwarders = started.into_iter().collect::<Result<Vec<_>>>()?;
-    pin(cpus.generator);
-    for (forwarder, flows) in &mut forwarders {
-        generator::establish(forwarder, *flows);
-    }
-
-    println!(
-        "\nOne worker, gre, 64-byte IPv4 packets, 100 backends, established flows in random order"
-    );
-    let rounds = (0..if arguments.quick { 10 } else { 40 }).map(|_| {
-        let mut crossings = vec![crossing::nanoseconds(cpus)];
-        let windows = forwarders.iter_mut().map(|(forwarder, flows)| {
-            let window = generator::measure(forwarder, *flows, WINDOW);
-            crossings.push(crossing::nanoseconds(cpus));
-            window
-        });
-        Round { windows: windows.collect(), crossings }
-    });
-    let summary = report::print(&CASES.map(|(name, ..)| name), &rounds.collect::<Vec<_>>());
-    if arguments.json {
-        println!("{summary}");
-    }
-    Ok(())
+    wants(Part::Packets).then(|| packets::run(&arguments.packets, cpus)).transpose().map(drop)
 }

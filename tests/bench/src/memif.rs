@@ -8,8 +8,9 @@
 use std::{
     io::IoSliceMut,
     os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU16, Ordering},
+    time::Instant,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,6 +18,14 @@ use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use socket2::{Domain, SockAddr, Socket, Type};
 use tenbin_forward::prefetch_for_writing;
+use tenbin_lab::PATIENCE;
+
+use crate::traffic::{HEAD_LEN, Head};
+
+/// The forwarder's.
+pub(crate) const MAC: &str = "02:00:00:00:00:aa";
+/// In each ring.
+pub(crate) const SLOTS: u16 = 1024;
 
 const MESSAGE_LEN: usize = 128;
 const ACK: u8 = 1;
@@ -51,6 +60,9 @@ struct Ring {
     mask: u16,
 }
 
+// SAFETY: the mapping belongs to no thread, and moves with the ring in its `Link`.
+unsafe impl Send for Ring {}
+
 impl Ring {
     fn field(&self, at: usize) -> &AtomicU16 {
         // SAFETY: the ring lies in a live mapping, as `Link::accept` checked, and is aligned.
@@ -71,15 +83,27 @@ impl Ring {
     }
 }
 
-pub(crate) struct Listener(Socket);
+pub(crate) struct Listener {
+    socket: Socket,
+    pub(crate) path: PathBuf,
+}
 
 impl Listener {
-    pub(crate) fn bind(path: &Path) -> Result<Self> {
-        let socket = Socket::new(Domain::UNIX, Type::SEQPACKET, None)?;
-        socket.bind(&SockAddr::unix(path)?)?;
+    pub(crate) fn bind(folder: &Path) -> Result<Self> {
+        let (socket, path) =
+            (Socket::new(Domain::UNIX, Type::SEQPACKET, None)?, folder.join("memif"));
+        socket.bind(&SockAddr::unix(&path)?)?;
         socket.listen(1)?;
-        socket.set_read_timeout(Some(tenbin_lab::PATIENCE))?;
-        Ok(Self(socket))
+        socket.set_read_timeout(Some(PATIENCE))?;
+        Ok(Self { socket, path })
+    }
+
+    /// The DPDK device that connects here.
+    pub(crate) fn device(&self) -> String {
+        let (size, path) = (SLOTS.ilog2(), self.path.display());
+        format!(
+            "net_memif0,role=client,rsize={size},zero-copy=yes,mac={MAC},socket-abstract=no,socket={path}"
+        )
     }
 }
 
@@ -117,7 +141,7 @@ fn receive(socket: &Socket) -> Result<([u8; MESSAGE_LEN], Option<OwnedFd>)> {
 
 impl Link {
     pub(crate) fn accept(listener: &Listener) -> Result<Self> {
-        let (control, _) = listener.0.accept().context("the forwarder never connected")?;
+        let (control, _) = listener.socket.accept().context("the forwarder never connected")?;
         // No name; versions 2.0 to 2.0; up to 256 regions; one ring each way, of up to 2^14 slots.
         send(&control, HELLO, &[&[0; 32][..], &[0, 2, 0, 2, 255, 0, 0, 0, 0, 0, 14]].concat())?;
         let (mut regions, mut rings) = (Vec::<MmapRaw>::new(), [None, None]);
@@ -159,13 +183,10 @@ impl Link {
         region.as_mut_ptr().wrapping_add(offset)
     }
 
-    /// Sends `batch` packets of `LEN` bytes if there is room for all, and says whether there was.
-    #[inline]
-    pub(crate) fn send<const LEN: usize>(
-        &mut self,
-        batch: u16,
-        mut next: impl FnMut() -> [u8; LEN],
-    ) -> bool {
+    /// Sends `batch` packets if there is room for all, and says whether there was. `write` fills in
+    /// the start of each, and gives its length.
+    #[inline(always)]
+    pub(crate) fn send(&mut self, batch: u16, mut write: impl FnMut(&mut Head) -> u16) -> bool {
         let ring = &self.to_client;
         let (first, room) = ring.ours();
         if room < batch {
@@ -177,11 +198,11 @@ impl Link {
             unsafe {
                 if index + PREFETCH_AHEAD < room {
                     let ahead = ring.descriptor(slot.wrapping_add(PREFETCH_AHEAD)).read();
-                    prefetch_for_writing(self.buffer(ahead, LEN));
+                    prefetch_for_writing(self.buffer(ahead, HEAD_LEN));
                 }
                 let descriptor = ring.descriptor(slot);
-                self.buffer(descriptor.read(), LEN).cast::<[u8; LEN]>().write(next());
-                ((*descriptor).flags, (*descriptor).len) = (0, LEN.try_into().expect("a frame"));
+                let len = write(&mut *self.buffer(descriptor.read(), HEAD_LEN).cast());
+                ((*descriptor).flags, (*descriptor).len) = (0, len.into());
             }
         }
         ring.field(TAIL_AT).store(first.wrapping_add(batch), Ordering::Release);
@@ -206,5 +227,25 @@ impl Link {
             ring.field(TAIL_AT).store(first.wrapping_add(count), Ordering::Release);
         }
         count > 0
+    }
+
+    /// Sends packets 0 to `count`, and returns once `is_ours` has accepted as many.
+    pub(crate) fn pass_through(
+        &mut self,
+        count: u32,
+        mut write: impl FnMut(u32, &mut Head) -> u16,
+        mut is_ours: impl FnMut(&[u8]) -> bool,
+    ) {
+        let (mut sent, mut received, start) = (0, 0, Instant::now());
+        while received < count {
+            assert!(start.elapsed() < PATIENCE, "only {received} of {sent} packets came back");
+            self.receive(|frame| received += u32::from(is_ours(frame)));
+            if sent < received + u32::from(SLOTS / 2) {
+                self.send((count - sent).min(64) as u16, |head| {
+                    sent += 1;
+                    write(sent - 1, head)
+                });
+            }
+        }
     }
 }

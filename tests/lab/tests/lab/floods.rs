@@ -68,7 +68,7 @@ where
 fn connections_survive_a_syn_flood(mode: &'static str) {
     let lab = Lab::new(Options::new(2, &[mode]));
     let addresses = lab.backend_addresses(&[V4]);
-    let settings = Settings { flows: 6000, ..lab.settings() };
+    let settings = Settings { flows: [6000; 2], ..lab.settings() };
     let first_alone = slice([listener("TCP", 7, mode, [addresses[0]])]);
     let chassis = lab.start_chassis_on(lab.add_host("chassis"), &settings, &first_alone);
 

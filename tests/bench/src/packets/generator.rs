@@ -1,0 +1,193 @@
+//! The generator and sink, in one loop on one core. It has at most a ring's worth of packets under
+//! way, so the forwarder sets the pace and has no reason to drop any.
+
+use std::{
+    collections::VecDeque,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use nix::{sys::signal::Signal, time::ClockId};
+use rand::seq::SliceRandom;
+use tenbin_packets::{ETHERNET_LEN, Ip};
+
+use super::{forwarder::Forwarder, sink::Sink};
+use crate::{
+    memif::SLOTS,
+    traffic::{Ends, Pattern, Template, Traffic, random_below},
+};
+
+const BATCH: u16 = 64;
+/// At half load, so that a packet doesn't wait for the rest of a large batch.
+const PACED_BATCH: u16 = 8;
+const SAMPLE_EVERY: u64 = 4099;
+/// After a thaw, while caches fill.
+const WARM_UP: Duration = Duration::from_millis(50);
+/// A packet that has not come back after this is lost.
+const LAST_CALL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Window {
+    pub(super) mpps: f64,
+    /// Over only the time in which the generator had its core.
+    pub(super) mpps_while_fed: f64,
+    /// The share of its time that the generator had work. Near 1, it may be the limit.
+    pub(super) generator_busy: f64,
+    pub(super) longest_stall: Duration,
+    pub(super) lost: u64,
+}
+
+/// A forwarder, which is frozen outside its windows, and its traffic.
+pub(super) struct Contender {
+    pub(super) forwarder: Forwarder,
+    pub(super) traffic: Traffic,
+    sink: Sink,
+    /// For [`Pattern::Replies`], shuffled.
+    replies: Vec<Ends>,
+    newest_flow: u32,
+}
+
+fn cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("a clock").into()
+}
+
+impl Contender {
+    pub(super) fn new(forwarder: Forwarder, traffic: Traffic) -> Self {
+        forwarder.program.process().signal(Signal::SIGSTOP);
+        Self { forwarder, traffic, sink: Sink::new(traffic), replies: vec![], newest_flow: 0 }
+    }
+
+    pub(super) fn thawed<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.forwarder.program.process().signal(Signal::SIGCONT);
+        let result = work(self);
+        self.forwarder.program.process().signal(Signal::SIGSTOP);
+        result
+    }
+
+    /// Sends one packet of each flow.
+    pub(super) fn visit_every_flow(&mut self) {
+        let (traffic, template) = (self.traffic, Template::new(self.traffic));
+        let mut replies = vec![];
+        let end = |end: std::net::SocketAddr| match end.ip() {
+            IpAddr::V4(address) => (address.to_bits(), end.port()),
+            IpAddr::V6(_) => unimplemented!("replies over IPv6"),
+        };
+        self.forwarder.link.pass_through(
+            traffic.flows,
+            |flow, head| template.write(traffic.ends(flow), head),
+            |frame| {
+                if traffic.could_return(frame.len()) && traffic.pattern == Pattern::Replies {
+                    let ip = Ip::parse(&frame[ETHERNET_LEN..]);
+                    let (from, to) = (end(ip.destination()), end(ip.source()));
+                    replies.push(Ends { flow: template.flow_of(&ip.bytes), from, to });
+                }
+                traffic.could_return(frame.len())
+            },
+        );
+        replies.shuffle(&mut rand::rng());
+        (self.replies, self.newest_flow) = (replies, traffic.flows);
+    }
+
+    pub(super) fn measure(&mut self, length: Duration) -> Window {
+        let (traffic, replies) = (self.traffic, std::mem::take(&mut self.replies));
+        let window = match traffic.pattern {
+            Pattern::Replies => {
+                let mut endless = replies.iter().cycle();
+                self.warm_and_run(length, || *endless.next().expect("some flows"))
+            }
+            Pattern::NewFlows => {
+                let mut flow = self.newest_flow;
+                let window = self.warm_and_run(length, || {
+                    flow = flow.wrapping_add(1);
+                    traffic.ends(flow)
+                });
+                self.newest_flow = flow;
+                window
+            }
+            _ => {
+                let mut flow = random_below(traffic.flows);
+                self.warm_and_run(length, || traffic.ends(flow()))
+            }
+        };
+        self.replies = replies;
+        window
+    }
+
+    fn warm_and_run(&mut self, length: Duration, mut next: impl FnMut() -> Ends) -> Window {
+        let mut windows = [Window::default(); 2];
+        for (window, length) in windows.iter_mut().zip([WARM_UP, length]) {
+            *window = self.run(length, &mut next);
+        }
+        Window { lost: windows[0].lost + windows[1].lost, ..windows[1] }
+    }
+
+    #[inline(never)]
+    fn run(&mut self, length: Duration, next: &mut impl FnMut() -> Ends) -> Window {
+        let (traffic, template) = (self.traffic, Template::new(self.traffic));
+        let (mut sent, mut received, mut samples) = (0, 0_u64, vec![]);
+        let (mut busy, mut longest_stall) = (Duration::ZERO, Duration::ZERO);
+        let (link, start, cpu_at_start) = (&mut self.forwarder.link, Instant::now(), cpu_time());
+        let (mut now, mut last_arrival) = (start, start);
+        while now - start < length || received < sent && now - last_arrival < LAST_CALL {
+            let arrived = link.receive(|frame| {
+                if traffic.could_return(frame.len()) {
+                    received += 1;
+                    if received.is_multiple_of(SAMPLE_EVERY) {
+                        samples.push(frame.to_vec());
+                    }
+                }
+            });
+            let has_sent = now - start < length
+                && sent + u64::from(BATCH) <= received + u64::from(SLOTS - BATCH)
+                && link.send(BATCH, |head| template.write(next(), head));
+            sent += u64::from(has_sent) * u64::from(BATCH);
+            let before = std::mem::replace(&mut now, Instant::now());
+            if arrived || has_sent {
+                busy += now - before;
+            }
+            longest_stall = longest_stall.max(now - last_arrival);
+            if arrived {
+                last_arrival = now;
+            }
+        }
+
+        let [seconds, fed] = [now - start, cpu_time() - cpu_at_start].map(|t| t.as_secs_f64());
+        assert!(!samples.is_empty(), "only {received} packets came back");
+        samples.iter().for_each(|frame| self.sink.verify(frame));
+        Window {
+            mpps: received as f64 / seconds / 1e6,
+            mpps_while_fed: received as f64 / fed / 1e6,
+            generator_busy: busy.as_secs_f64() / seconds,
+            longest_stall,
+            lost: sent.saturating_sub(received),
+        }
+    }
+
+    /// Microseconds there and back, from when each batch was due until its last packet returned.
+    /// One queue keeps packets in order, so they need no timestamps.
+    pub(super) fn latencies(&mut self, mpps: f64, length: Duration) -> Vec<f64> {
+        self.measure(WARM_UP);
+        let (traffic, template) = (self.traffic, Template::new(self.traffic));
+        let (link, mut flow) = (&mut self.forwarder.link, random_below(traffic.flows));
+        let period = Duration::from_secs_f64(f64::from(PACED_BATCH) / mpps / 1e6);
+        let (mut under_way, mut unmatched) = (VecDeque::new(), 0);
+        let mut latencies = Vec::with_capacity(1 << 20);
+        let (mut due, end) = (Instant::now(), Instant::now() + length);
+        while due < end || !under_way.is_empty() {
+            link.receive(|frame| unmatched += u16::from(traffic.could_return(frame.len())));
+            let now = Instant::now();
+            assert!(now < end + LAST_CALL, "packets were lost at half load");
+            let returned = under_way.drain(..usize::from(unmatched / PACED_BATCH));
+            latencies.extend(returned.map(|due: Instant| (now - due).as_secs_f64() * 1e6));
+            unmatched %= PACED_BATCH;
+            while due <= now.min(end)
+                && under_way.len() < usize::from((SLOTS - BATCH) / PACED_BATCH)
+                && link.send(PACED_BATCH, |head| template.write(traffic.ends(flow()), head))
+            {
+                under_way.push_back(due);
+                due += period;
+            }
+        }
+        latencies
+    }
+}

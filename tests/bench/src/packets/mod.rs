@@ -1,0 +1,172 @@
+//! Packets a second for one worker, beside the port's own limit and beside VPP.
+
+mod cases;
+mod chart;
+mod crossing;
+mod forwarder;
+mod generator;
+mod rounds;
+mod sink;
+mod swaps;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use tenbin_lab::HugePages;
+
+use self::{
+    cases::{Case, HEADLINE, OTHERS, Runner},
+    forwarder::{Forwarder, Program},
+    generator::Contender,
+    rounds::Round,
+    swaps::Swaps,
+};
+use crate::{
+    Cpus, pin,
+    report::{percentile, print_table},
+    traffic::{Mode, Pattern},
+};
+
+const WINDOW: Duration = Duration::from_millis(200);
+/// Longer than it takes to prove a flow.
+const PROOF: Duration = Duration::from_millis(1100);
+const LATENCY_ROUNDS: usize = 5;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "For packets")]
+pub(crate) struct Arguments {
+    /// Only the headline cases, for 20 rounds
+    #[arg(long)]
+    pub(crate) quick: bool,
+    /// End with one line of JSON
+    #[arg(long)]
+    json: bool,
+    /// A `vpp` that has the lb and memif plugins
+    #[arg(long, env = "VPP_BIN", value_name = "FILE")]
+    vpp: Option<PathBuf>,
+    /// Only the cases with these names
+    #[arg(long, value_delimiter = ',', value_parser = [&HEADLINE[..], &OTHERS].concat().iter().map(|case| case.name).collect::<Vec<_>>())]
+    only: Vec<String>,
+    /// [default: 30]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
+    /// Draw the headline cases in an SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+impl Arguments {
+    fn cases(&self) -> Vec<Case> {
+        let all = HEADLINE.into_iter().chain(OTHERS.into_iter().filter(|_| !self.quick));
+        let asked =
+            all.filter(|case| self.only.is_empty() || self.only.iter().any(|n| n == case.name));
+        asked.filter(|case| case.runner != Runner::Vpp || self.vpp.is_some()).collect()
+    }
+
+    fn start(&self, Case { runner, traffic, .. }: &Case, cpus: Cpus) -> Result<Contender> {
+        let forwarder = match (runner, &self.vpp) {
+            (Runner::Vpp, Some(binary)) => Forwarder::vpp(binary, cpus, traffic),
+            (Runner::Tenbin, _) => Forwarder::tenbind(cpus, traffic),
+            _ => Forwarder::testpmd(cpus),
+        };
+        Ok(Contender::new(forwarder?, *traffic))
+    }
+}
+
+pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
+    if let Some(vpp) = &arguments.vpp {
+        std::fs::metadata(vpp).with_context(|| format!("VPP_BIN={}", vpp.display()))?;
+    }
+    let cases = arguments.cases();
+    let mebibytes = cases.iter().map(|case| if case.runner == Runner::Vpp { 640 } else { 128 });
+    let _pages = HugePages::reserve(mebibytes.sum());
+    let contenders = cases.iter().map(|case| arguments.start(case, cpus).context(case.name));
+    let mut contenders = contenders.collect::<Result<Vec<_>>>()?;
+    pin(cpus.generator);
+    for rest in [PROOF, Duration::ZERO] {
+        contenders.iter_mut().for_each(|contender| contender.thawed(Contender::visit_every_flow));
+        std::thread::sleep(rest);
+    }
+    let entries = contenders.iter_mut().map(|contender| contender.thawed(entries_a_flow));
+    let entries = entries.collect::<Result<Vec<_>>>()?;
+
+    println!("\nOne worker, 64-byte packets, 100 backends, flows in random order");
+    let (mut rounds, mut swaps) = (vec![], Swaps::default());
+    for _ in 0..arguments.rounds.unwrap_or(if arguments.quick { 20 } else { 30 }) {
+        let mut round = Round { windows: vec![], crossings: vec![crossing::nanoseconds(cpus)] };
+        for contender in &mut contenders {
+            round.windows.push(contender.thawed(|contender| match contender.traffic.pattern {
+                Pattern::Swaps => swaps.measure(contender, WINDOW),
+                _ => Ok(contender.measure(WINDOW)),
+            })?);
+            round.crossings.push(crossing::nanoseconds(cpus));
+        }
+        rounds.push(round);
+    }
+    let medians = rounds::print(&cases, &rounds);
+    if cases.iter().any(|case| case.traffic.pattern == Pattern::Swaps) {
+        swaps.print();
+    }
+    if !arguments.quick && arguments.only.is_empty() {
+        print_memory(&cases, &contenders, &entries);
+        print_latencies(&cases, &mut contenders);
+    }
+    if let Some(path) = &arguments.chart {
+        std::fs::write(path, chart::draw(&medians)).with_context(|| path.display().to_string())?;
+    }
+    if arguments.json {
+        println!("{}", serde_json::json!({"mpps": medians}));
+    }
+    Ok(())
+}
+
+/// Fails unless `tenbind` has pinned the flows, since it would be faster without.
+fn entries_a_flow(Contender { forwarder, traffic, .. }: &mut Contender) -> Result<f64> {
+    let Program::Tenbin(chassis) = &forwarder.program else { return Ok(0.0) };
+    let entries = chassis.metrics().total("flow_table_entries") as f64 / f64::from(traffic.flows);
+    let expected = if traffic.mode == Mode::Nat { 2.0 } else { 1.0 };
+    ensure!(entries > 0.999 * expected, "only {entries} entries a flow");
+    Ok(entries)
+}
+
+/// From two processes that differ only in how many entries their tables are rated for.
+fn print_memory(cases: &[Case], contenders: &[Contender], entries: &[f64]) {
+    let at = |name| cases.iter().position(|case| case.name == name).expect("a case");
+    let [small, large] = ["tenbin_1m", "tenbin_10m"].map(|name| {
+        let Contender { forwarder, traffic, .. } = &contenders[at(name)];
+        (
+            forwarder.program.process().memory_mib("RssAnon"),
+            f64::from(forwarder::table_for(traffic)),
+        )
+    });
+    let bytes = (large.0 - small.0) * f64::from(1 << 20) / (large.1 - small.1);
+    let [direct, nat] = ["tenbin_10m", "nat_in_1m"].map(|name| bytes * entries[at(name)]);
+    println!(
+        "\nBytes for an IPv4 flow, with the table's slack: {direct:.1} in gre, {nat:.1} in nat"
+    );
+}
+
+fn print_latencies(cases: &[Case], contenders: &mut [Contender]) {
+    println!(
+        "\nMicroseconds there and back, each at half of its own rate; medians of {LATENCY_ROUNDS} windows"
+    );
+    let headline = |(case, _): &(&Case, _)| HEADLINE.iter().any(|other| other.name == case.name);
+    let rows = cases.iter().zip(contenders).filter(headline).map(|(case, contender)| {
+        let windows = [(); LATENCY_ROUNDS].map(|()| {
+            contender.thawed(|contender| {
+                let mpps = contender.measure(WINDOW).mpps / 2.0;
+                let latencies = contender.latencies(mpps, WINDOW);
+                [
+                    mpps,
+                    percentile(&latencies, 50),
+                    percentile(&latencies, 90),
+                    percentile(&latencies, 99),
+                ]
+            })
+        });
+        let [rate, median, high, higher] = [0, 1, 2, 3]
+            .map(|column| format!("{:.1}", percentile(&windows.map(|w| w[column]), 50)));
+        [case.name.into(), rate, median, high, higher]
+    });
+    print_table(["", "Mpps", "median", "90th percentile", "99th"], rows);
+}

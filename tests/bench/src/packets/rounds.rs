@@ -1,0 +1,80 @@
+//! Medians and spreads. Ratios are taken within a round, since the machine's speed drifts.
+
+use std::collections::BTreeMap;
+
+use super::{cases::Case, generator::Window};
+use crate::report::{percentile, print_table};
+
+/// Above this crossing time, the port and not the forwarder is the limit.
+const FAST_CROSSING_NS: f64 = 110.0;
+
+pub(super) struct Round {
+    /// One for each case.
+    pub(super) windows: Vec<Window>,
+    /// Before each window, and after the last.
+    pub(super) crossings: Vec<f64>,
+}
+
+impl Round {
+    /// The case's window, if the cores were in this state both before and after it.
+    fn window(&self, case: usize, near: bool) -> Option<&Window> {
+        let around = &self.crossings[case..case + 2];
+        around.iter().all(|&ns| (ns < FAST_CROSSING_NS) == near).then(|| &self.windows[case])
+    }
+}
+
+/// The median, then the least and the greatest.
+fn spread(values: &[f64], decimals: usize) -> String {
+    let [median, least, most] = [50, 0, 100].map(|percent| percentile(values, percent));
+    format!("{median:.decimals$} ({least:.decimals$}-{most:.decimals$})")
+}
+
+fn row(cases: &[Case], rounds: &[Round], case: usize, near: bool) -> Option<(f64, [String; 7])> {
+    let windows: Vec<_> = rounds.iter().filter_map(|round| round.window(case, near)).collect();
+    let stall = windows.iter().map(|window| window.longest_stall).max()?;
+    let (rates, busy): (Vec<_>, Vec<_>) =
+        windows.iter().map(|w| (w.mpps, w.generator_busy)).unzip();
+    let compared = cases[case].baselines.iter().filter_map(|name| {
+        let base = cases.iter().position(|other| other.name == *name)?;
+        let ratio = |r: &Round| Some(r.window(case, near)?.mpps / r.window(base, near)?.mpps);
+        let ratios: Vec<_> = rounds.iter().filter_map(ratio).collect();
+        (!ratios.is_empty()).then(|| format!("{} of {name}", spread(&ratios, 2)))
+    });
+    let cells = [
+        cases[case].name.into(),
+        windows.len().to_string(),
+        spread(&rates, 1),
+        compared.collect::<Vec<_>>().join("\n"),
+        format!("{:.0}%", 100.0 * percentile(&busy, 50)),
+        format!("{:.1} ms", stall.as_secs_f64() * 1e3),
+        windows.iter().map(|window| window.lost).sum::<u64>().to_string(),
+    ];
+    Some(((percentile(&rates, 50) * 100.0).round() / 100.0, cells))
+}
+
+/// Prints a table for each state of the machine. Returns the median rates of the first state that
+/// has every case, or else of all windows.
+pub(super) fn print(cases: &[Case], rounds: &[Round]) -> BTreeMap<&'static str, f64> {
+    let mut medians = None;
+    for (near, title) in [(true, "near"), (false, "far apart")] {
+        let all = rounds.iter().flat_map(|round| round.crossings.iter().copied());
+        let crossings: Vec<_> = all.filter(|&ns| (ns < FAST_CROSSING_NS) == near).collect();
+        let rows = (0..cases.len()).filter_map(|case| row(cases, rounds, case, near));
+        let (rates, rows): (Vec<_>, Vec<_>) = rows.unzip();
+        if !rows.is_empty() {
+            println!(
+                "\nCores {title}: {:.0} ns for a cache line to cross",
+                percentile(&crossings, 50)
+            );
+            print_table(
+                ["", "windows", "Mpps", "ratio", "generator busy", "longest stall", "lost"],
+                rows,
+            );
+        }
+        medians = medians.or((rates.len() == cases.len()).then_some(rates));
+    }
+    let overall =
+        |case: usize| percentile(&Vec::from_iter(rounds.iter().map(|r| r.windows[case].mpps)), 50);
+    let medians = medians.unwrap_or_else(|| (0..cases.len()).map(overall).collect());
+    cases.iter().map(|case| case.name).zip(medians).collect()
+}

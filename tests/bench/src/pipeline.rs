@@ -1,0 +1,299 @@
+//! The pipeline alone, fed from its own memory: time and instructions a packet, and two workers.
+
+use std::{
+    net::IpAddr,
+    process::Command,
+    sync::{Arc, Barrier},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use tenbin_forward::{
+    BURST, Buffer, Builder, Capacity, DropReason, Handoff, HostKind, Label, Millis, Network,
+    NextHop, Origin, Outlet, Pipeline, Port, PortId, Request, Route, Steering, Tables,
+};
+use tenbin_lab::{
+    Folder, output_of,
+    plan::{CHASSIS, FAMILIES, Family, GATEWAY, LAN, NAT},
+};
+use tenbin_packets::{PORT_MAC, ROUTER_MAC};
+
+use crate::{
+    Cpus, pin,
+    report::{percentile, print_table},
+    traffic::{HEAD_LEN, Mode, Pattern, Template, Traffic, random_below},
+};
+
+const FEW: Traffic = Traffic::gre(1000);
+const MANY: Traffic = Traffic::gre(1_000_000);
+const CASES: [(&str, Traffic); 8] = [
+    ("gre, 1,000 flows", FEW),
+    ("gre, 1,000,000", MANY),
+    ("nat, 1,000", Traffic { mode: Mode::Nat, ..FEW }),
+    ("nat, 1,000,000", Traffic { mode: Mode::Nat, ..MANY }),
+    ("IPv6, 1,000", Traffic { family: Family::V6, ..FEW }),
+    ("IPv6, 1,000,000", Traffic { family: Family::V6, ..MANY }),
+    ("new flows", Traffic { pattern: Pattern::NewFlows, ..MANY }),
+    ("new flows in nat", Traffic { pattern: Pattern::NewFlows, mode: Mode::Nat, ..MANY }),
+];
+const ROUNDS: usize = 9;
+const BURSTS_TIMED: usize = 20_000;
+const BURSTS_COUNTED: usize = 500;
+const HEADROOM: usize = 128;
+const ROOM: usize = HEADROOM + HEAD_LEN;
+/// Late enough to prove the flows of time 0.
+const NOW: Millis = Millis(2000);
+
+#[repr(align(64))]
+struct Memory {
+    bytes: [u8; ROOM],
+    start: u8,
+    end: u8,
+}
+
+/// A pointer, as DPDK's is.
+struct Frame(Box<Memory>);
+
+impl Buffer for Frame {
+    fn data(&self) -> &[u8] {
+        self.0.bytes.get(self.0.start.into()..self.0.end.into()).unwrap_or_default()
+    }
+
+    fn data_mut(&mut self) -> &mut [u8] {
+        self.0.bytes.get_mut(self.0.start.into()..self.0.end.into()).unwrap_or_default()
+    }
+
+    fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]> {
+        let start = usize::from(self.0.start).checked_add_signed(shift)?;
+        (self.0.start, self.0.end) = (start.try_into().ok()?, (start + len).try_into().ok()?);
+        self.0.bytes.get_mut(start..start + len)
+    }
+}
+
+#[derive(Default)]
+struct Tray {
+    sent: Vec<Frame>,
+    /// Another worker's.
+    strays: Vec<Frame>,
+}
+
+impl Outlet for Tray {
+    type Buffer = Frame;
+
+    fn allocate(&mut self) -> Option<Frame> {
+        None
+    }
+
+    #[inline(always)]
+    fn transmit(&mut self, _: PortId, packet: Frame, _: Origin) {
+        self.sent.push(packet);
+    }
+
+    fn pass_to_host(&mut self, _: PortId, _: Frame, kind: HostKind) {
+        panic!("a packet went to the host as {kind:?}");
+    }
+
+    fn discard(&mut self, _: Frame, reason: DropReason) {
+        panic!("a packet was dropped as {reason:?}");
+    }
+
+    fn hand_off(&mut self, _: usize, handoff: Handoff<Frame>) {
+        self.strays.extend(handoff.into_packet());
+    }
+
+    fn request(&mut self, _: Request) {}
+}
+
+fn tables(traffic: Traffic, workers: usize) -> Result<Arc<Tables>> {
+    let port = Port { mac: PORT_MAC, mtu: 1500, addresses: LAN.hosts(CHASSIS).into(), up: true };
+    let mut network = Network { ports: vec![port], ..Network::default() };
+    for gateway in LAN.hosts(GATEWAY) {
+        let prefix = if let IpAddr::V4(_) = gateway { "0.0.0.0/0" } else { "::/0" }.parse()?;
+        let next_hops = vec![NextHop { port: 0, gateway: Some(gateway), weight: 1 }];
+        network.routes.push(Route { prefix, metric: 0, mtu: None, next_hops });
+        network.neighbours.insert((0, gateway), ROUTER_MAC);
+    }
+    let (slice, nat_addresses) = (serde_json::from_value(traffic.slice())?, NAT.hosts(1).into());
+    let mut builder = Builder::new(workers);
+    builder.set_network(network);
+    builder.set_labels(&[Label {
+        slice,
+        vip_ranges: vec![],
+        nat_addresses,
+        answers_neighbours: false,
+    }])?;
+    Ok(builder.build())
+}
+
+struct Worker {
+    pipeline: Pipeline<Frame>,
+    tables: Arc<Tables>,
+    traffic: Traffic,
+    template: Template,
+    tray: Tray,
+    spare: Vec<Frame>,
+    /// Those that it owns, as a port with RSS would give it.
+    flows: Vec<u32>,
+    newest_flow: u32,
+}
+
+impl Worker {
+    fn new(traffic: Traffic, tables: Arc<Tables>, (index, workers): (usize, u8)) -> Self {
+        let [ipv4, ipv6] =
+            FAMILIES.map(|f| if f == traffic.family { 2 * traffic.flows as usize } else { 0 });
+        let steering = Steering::new(workers, 128, [1; 32]).into();
+        let pipeline = Pipeline::new(index, steering, Capacity { ipv4, ipv6 }, [2; 32]);
+        let blank = |_| Frame(Memory { bytes: [0; ROOM], start: 0, end: 0 }.into());
+        let (tray, spare) = (Tray::default(), (0..BURST).map(blank).collect());
+        let mut worker = Self {
+            pipeline,
+            tables,
+            traffic,
+            template: Template::new(traffic),
+            tray,
+            spare,
+            flows: vec![],
+            newest_flow: 0,
+        };
+        while worker.flows.len() < traffic.flows as usize {
+            worker.newest_flow += 1;
+            let flow = worker.newest_flow;
+            if worker.burst(1, Millis(0), || flow).1 == 1 {
+                worker.burst(1, NOW, || flow);
+                worker.flows.push(flow);
+            }
+        }
+        if traffic.pattern == Pattern::NewFlows {
+            // Until the table is full, and each new flow evicts another.
+            worker.run(4 * traffic.flows as usize / BURST);
+        }
+        worker
+    }
+
+    /// Returns the time in the pipeline, and how many packets it sent.
+    #[inline(always)]
+    fn burst(
+        &mut self,
+        len: usize,
+        now: Millis,
+        mut flow: impl FnMut() -> u32,
+    ) -> (Duration, usize) {
+        let Self { pipeline, tables, traffic, tray, spare, template, .. } = self;
+        for Frame(memory) in &mut spare[..len] {
+            template.write(traffic.ends(flow()), memory.bytes.last_chunk_mut().expect("room"));
+            (memory.start, memory.end) = const { (HEADROOM as u8, ROOM as u8) };
+        }
+        let start = Instant::now();
+        counted(pipeline, tables, now, spare.drain(..len), tray);
+        let outcome = (start.elapsed(), tray.sent.len());
+        spare.extend(tray.sent.drain(..).chain(tray.strays.drain(..)));
+        outcome
+    }
+
+    /// Returns nanoseconds in the pipeline for each packet.
+    fn run(&mut self, bursts: usize) -> f64 {
+        let (flows, mut newest) = (std::mem::take(&mut self.flows), self.newest_flow);
+        let (is_new, mut index) =
+            (self.traffic.pattern == Pattern::NewFlows, random_below(self.traffic.flows));
+        let mut flow = || {
+            newest += u32::from(is_new);
+            if is_new { newest } else { flows[index() as usize] }
+        };
+        let time = (0..bursts).map(|_| {
+            let (time, sent) = self.burst(BURST, NOW, &mut flow);
+            assert_eq!(sent, BURST);
+            time
+        });
+        let time: Duration = time.sum();
+        (self.flows, self.newest_flow) = (flows, newest);
+        time.as_secs_f64() * 1e9 / (bursts * BURST) as f64
+    }
+}
+
+/// Callgrind finds this by its name.
+#[inline(never)]
+fn counted(
+    pipeline: &mut Pipeline<Frame>,
+    tables: &Tables,
+    now: Millis,
+    burst: std::vec::Drain<Frame>,
+    tray: &mut Tray,
+) {
+    pipeline.process(tables, now, 0, burst, tray);
+}
+
+fn alone(traffic: Traffic) -> Result<Worker> {
+    Ok(Worker::new(traffic, tables(traffic, 1)?, (0, 1)))
+}
+
+/// What runs under Callgrind. The count doesn't depend on the number of flows.
+pub(crate) fn run_bursts(case: usize, bursts: usize) -> Result<()> {
+    alone(Traffic { flows: FEW.flows, ..CASES[case].1 })?.run(bursts);
+    Ok(())
+}
+
+/// The difference between two runs, which leaves out the setting up.
+fn instructions(case: usize) -> Result<f64> {
+    let folder = Folder::default();
+    let count = |bursts: usize| {
+        let mut callgrind = Command::new("valgrind");
+        callgrind.args([
+            "--tool=callgrind",
+            "--toggle-collect=*pipeline::counted*",
+            "--callgrind-out-file=counts",
+        ]);
+        callgrind.current_dir(folder.path()).arg(std::env::current_exe()?);
+        output_of(callgrind.arg(format!("--bursts={case},{bursts}")));
+        let counts = std::fs::read_to_string(folder.path().join("counts"))?;
+        let total = counts.lines().find_map(|line| line.strip_prefix("totals: "));
+        anyhow::Ok(total.context("Callgrind gave no total")?.parse::<f64>()?)
+    };
+    Ok((count(2 * BURSTS_COUNTED)? - count(BURSTS_COUNTED)?) / (BURSTS_COUNTED * BURST) as f64)
+}
+
+/// Each round has each worker alone and then both at once. Returns the median of their summed
+/// rates over the mean of their rates alone.
+fn two_workers(traffic: Traffic, cpus: Cpus) -> Result<f64> {
+    let (tables, turn) = (tables(traffic, 2)?, Barrier::new(2));
+    let work = |index: usize, cpu| {
+        pin(cpu);
+        let mut worker = Worker::new(traffic, tables.clone(), (index, 2));
+        [(); ROUNDS].map(|()| {
+            let [first, second, both] = [Some(0), Some(1), None].map(|only| {
+                turn.wait();
+                if only.is_none_or(|only| only == index) {
+                    1.0 / worker.run(BURSTS_TIMED)
+                } else {
+                    0.0
+                }
+            });
+            (first + second, both)
+        })
+    };
+    let [a, b] = thread::scope(|scope| {
+        let threads = [(0, cpus.generator), (1, cpus.forwarder)]
+            .map(|(index, cpu)| scope.spawn(move || work(index, cpu)));
+        threads.map(|thread| thread.join().expect("a worker"))
+    });
+    let gains: Vec<_> = a.iter().zip(b).map(|(a, b)| 2.0 * (a.1 + b.1) / (a.0 + b.0)).collect();
+    Ok(percentile(&gains, 50))
+}
+
+pub(crate) fn run(cpus: Cpus) -> Result<()> {
+    println!("\nThe pipeline alone, in bursts of {BURST}");
+    let mut workers =
+        CASES.iter().map(|&(_, traffic)| alone(traffic)).collect::<Result<Vec<_>>>()?;
+    let rounds =
+        [(); ROUNDS].map(|()| Vec::from_iter(workers.iter_mut().map(|w| w.run(BURSTS_TIMED))));
+    let rows = CASES.iter().enumerate().map(|(case, (name, _))| {
+        let time = percentile(&rounds.each_ref().map(|round| round[case]), 50);
+        Ok([name.to_string(), format!("{time:.1}"), format!("{:.0}", instructions(case)?)])
+    });
+    print_table(["", "ns a packet", "instructions"], rows.collect::<Result<Vec<_>>>()?);
+    let [few, many] = [two_workers(FEW, cpus)?, two_workers(MANY, cpus)?];
+    println!(
+        "Two workers against one: {few:.2} with 1,000 flows each, {many:.2} with 1,000,000 each"
+    );
+    Ok(())
+}
