@@ -1,5 +1,18 @@
 //! What the pipeline needs from a packet buffer.
 
+/// More than the largest tunnel's headers.
+pub const WINDOW_FRONT: usize = 80;
+/// Reaches past the fixed part of TCP's header in IPv6.
+const WINDOW_BACK: usize = 80;
+
+/// The bytes around a frame's start. Those past the frame's end mean nothing.
+pub type Window = [u8; WINDOW_FRONT + WINDOW_BACK];
+
+#[inline(always)]
+pub(crate) fn frame_in(window: &Window) -> &[u8] {
+    window.get(WINDOW_FRONT..).unwrap_or_default()
+}
+
 /// One Ethernet frame, with room in front for the largest tunnel's headers.
 pub trait Buffer {
     fn data(&self) -> &[u8];
@@ -9,6 +22,9 @@ pub trait Buffer {
     /// Moves the frame's start `shift` bytes on, or back if negative, and gives it `len` bytes.
     /// Returns `None`, with nothing changed, if there is no room.
     fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]>;
+
+    /// From [`WINDOW_FRONT`] bytes before the frame. Without one, the packet takes a slower way.
+    fn window(&mut self) -> Option<&mut Window>;
 }
 
 /// A buffer for running the pipeline without DPDK.
@@ -16,6 +32,7 @@ pub trait Buffer {
 pub struct HeapBuffer {
     bytes: Vec<u8>,
     start: usize,
+    end: usize,
 }
 
 impl HeapBuffer {
@@ -23,22 +40,28 @@ impl HeapBuffer {
     const HEADROOM: usize = 128;
 
     pub fn new(frame: &[u8]) -> Self {
-        Self { bytes: [&[0; Self::HEADROOM], frame].concat(), start: Self::HEADROOM }
+        let bytes = [&[0; Self::HEADROOM], frame, &[0; WINDOW_BACK]].concat();
+        Self { bytes, start: Self::HEADROOM, end: Self::HEADROOM + frame.len() }
     }
 }
 
 impl Buffer for HeapBuffer {
     fn data(&self) -> &[u8] {
-        self.bytes.get(self.start..).unwrap_or_default()
+        self.bytes.get(self.start..self.end).unwrap_or_default()
     }
 
     fn data_mut(&mut self) -> &mut [u8] {
-        self.bytes.get_mut(self.start..).unwrap_or_default()
+        self.bytes.get_mut(self.start..self.end).unwrap_or_default()
     }
 
     fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]> {
         self.start = self.start.checked_add_signed(shift)?;
-        self.bytes.resize(self.start + len, 0);
+        self.end = self.start + len;
+        self.bytes.resize(self.bytes.len().max(self.end), 0);
         Some(self.data_mut())
+    }
+
+    fn window(&mut self) -> Option<&mut Window> {
+        self.bytes.get_mut(self.start.checked_sub(WINDOW_FRONT)?..)?.first_chunk_mut()
     }
 }

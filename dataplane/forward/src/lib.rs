@@ -22,7 +22,7 @@ pub mod watch;
 mod wire;
 
 pub use budget::Budget;
-pub use buffer::{Buffer, HeapBuffer};
+pub use buffer::{Buffer, HeapBuffer, WINDOW_FRONT, Window};
 pub use cpu::prefetch_for_writing;
 pub use flow::{Phase, Pin, State, Witness};
 pub use outlet::{Handoff, HostKind, Origin, Outlet, Request};

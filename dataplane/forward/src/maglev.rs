@@ -160,12 +160,34 @@ fn push_address(octets: &mut Octets, address: IpAddr) {
 /// XXH3 of both addresses, both ports and the protocol, as on the wire; or of the client alone.
 #[inline]
 pub fn flow_hash(affinity: Affinity, protocol: Protocol, from: SocketAddr, to: SocketAddr) -> u64 {
-    let mut octets = Octets::new();
-    push_address(&mut octets, from.ip());
-    if affinity == Affinity::Flow {
-        push_address(&mut octets, to.ip());
-        let ([a, b], [c, d]) = (from.port().to_be_bytes(), to.port().to_be_bytes());
-        octets.extend([a, b, c, d, protocol as u8]);
+    let ([a, b], [c, d]) = (from.port().to_be_bytes(), to.port().to_be_bytes());
+    let rest = [a, b, c, d, protocol as u8];
+    // Lengths that are known when compiling let the hash be inlined for each.
+    match (affinity, from.ip(), to.ip()) {
+        (Affinity::Flow, IpAddr::V4(from), IpAddr::V4(to)) => {
+            xxh3_64(&joined::<13>([&from.octets(), &to.octets(), &rest]))
+        }
+        (Affinity::Flow, IpAddr::V6(from), IpAddr::V6(to)) => {
+            xxh3_64(&joined::<37>([&from.octets(), &to.octets(), &rest]))
+        }
+        (_, from, to) => {
+            let mut octets = Octets::new();
+            push_address(&mut octets, from);
+            if affinity == Affinity::Flow {
+                push_address(&mut octets, to);
+                octets.extend(rest);
+            }
+            xxh3_64(&octets)
+        }
     }
-    xxh3_64(&octets)
+}
+
+#[inline(always)]
+fn joined<const LEN: usize>(parts: [&[u8]; 3]) -> [u8; LEN] {
+    let (mut bytes, mut at) = ([0; LEN], 0);
+    for part in parts {
+        crate::wire::write(&mut bytes, at, part);
+        at += part.len();
+    }
+    bytes
 }

@@ -2,10 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::{Buffer, DropReason, Pin, PortId, flow::Note, pipeline::Arrival};
+use arrayvec::ArrayVec;
 
-/// Each packet that enters a pipeline leaves by exactly one call here, so an outlet that counts
-/// its calls accounts for every packet.
+use crate::{BURST, Buffer, DropReason, Pin, PortId, flow::Note, pipeline::Arrival};
+
+/// Each packet that enters a pipeline leaves here exactly once, so an outlet that counts them
+/// accounts for every packet.
 pub trait Outlet {
     type Buffer: Buffer;
 
@@ -13,6 +15,12 @@ pub trait Outlet {
     fn allocate(&mut self) -> Option<Self::Buffer>;
 
     fn transmit(&mut self, port: PortId, packet: Self::Buffer, origin: Origin);
+
+    /// Takes received packets that all leave by one port, and leaves `packets` empty.
+    #[inline(always)]
+    fn transmit_burst(&mut self, port: PortId, packets: &mut ArrayVec<Self::Buffer, BURST>) {
+        packets.drain(..).for_each(|packet| self.transmit(port, packet, Origin::Forwarded));
+    }
 
     fn pass_to_host(&mut self, port: PortId, packet: Self::Buffer, kind: HostKind);
 

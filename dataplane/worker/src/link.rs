@@ -2,7 +2,9 @@
 
 use arrayvec::ArrayVec;
 use dpdk::{Mbuf, Pool, Queue};
-use tenbin_forward::{BURST, Buffer, DropReason, Origin, vlan};
+use tenbin_forward::{
+    BURST, Buffer, DropReason, Origin, WINDOW_FRONT, Window, prefetch_for_writing, vlan,
+};
 
 use crate::Stats;
 
@@ -25,6 +27,11 @@ impl Buffer for Packet {
     fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]> {
         self.0.reframe(shift, len)
     }
+
+    #[inline(always)]
+    fn window(&mut self) -> Option<&mut Window> {
+        self.0.window(WINDOW_FRONT)
+    }
 }
 
 pub struct Link {
@@ -44,6 +51,37 @@ impl Link {
         Self { queue, pool, vlan, offloads_udp_checksum, outgoing: ArrayVec::new(), generated: 0 }
     }
 
+    /// Fills `burst` with untagged packets, and returns how many arrived, with any that it dropped.
+    #[inline(always)]
+    pub(crate) fn receive(&mut self, burst: &mut ArrayVec<Packet, BURST>, stats: &Stats) -> usize {
+        let mut received = ArrayVec::<Mbuf, BURST>::new();
+        self.queue.receive(&mut received);
+        let (count, mut has_chains) = (received.len(), false);
+        stats.received.add(count as u64);
+        burst.extend(received.drain(..).map(|packet| {
+            prefetch_for_writing(packet.data().as_ptr());
+            has_chains |= packet.is_chained();
+            Packet(packet)
+        }));
+        // The driver sends the burst before while this one's headers come into the cache.
+        self.flush(stats);
+        if has_chains || self.vlan.is_some() {
+            burst.retain(|packet| {
+                self.untag(packet).inspect_err(|&reason| stats.count_drops(reason, 1)).is_ok()
+            });
+        }
+        count
+    }
+
+    #[inline(always)]
+    fn untag(&self, packet: &mut Packet) -> Result<(), DropReason> {
+        match self.vlan {
+            _ if packet.0.is_chained() => Err(DropReason::Chained),
+            Some(id) => vlan::strip(packet, id).ok_or(DropReason::WrongVlan),
+            None => Ok(()),
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn send(&mut self, mut packet: Packet, origin: Origin, stats: &Stats) {
         if self.vlan.is_some_and(|id| vlan::insert(&mut packet, id).is_none()) {
@@ -54,6 +92,15 @@ impl Link {
         }
         self.generated |= u64::from(origin == Origin::Generated) << self.outgoing.len();
         self.outgoing.push(packet.0);
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_burst(&mut self, packets: &mut ArrayVec<Packet, BURST>, stats: &Stats) {
+        if self.vlan.is_none() && packets.len() <= self.outgoing.remaining_capacity() {
+            self.outgoing.extend(packets.drain(..).map(|packet| packet.0));
+        } else {
+            packets.drain(..).for_each(|packet| self.send(packet, Origin::Forwarded, stats));
+        }
     }
 
     pub(crate) fn outgoing(&self) -> impl Iterator<Item = &[u8]> {

@@ -1,8 +1,9 @@
 //! Where a worker's pipeline puts its packets, counting each.
 
+use arrayvec::ArrayVec;
 use crossbeam_queue::ArrayQueue;
 use tenbin_forward::{
-    Buffer, DropReason, Handoff, HostKind, Millis, Origin, Outlet, Pin, PortId, Request,
+    BURST, Buffer, DropReason, Handoff, HostKind, Millis, Origin, Outlet, Pin, PortId, Request,
 };
 
 use crate::{Link, Stats, capture::Tape, host::ToHost, link::Packet};
@@ -37,6 +38,14 @@ impl Outlet for WorkerOutlet<'_> {
         match self.links.get_mut(usize::from(port)) {
             Some(link) => link.send(packet, origin, self.stats),
             None => self.discard(packet, DropReason::NoRoute),
+        }
+    }
+
+    #[inline(always)]
+    fn transmit_burst(&mut self, port: PortId, packets: &mut ArrayVec<Packet, BURST>) {
+        match self.links.get_mut(usize::from(port)) {
+            Some(link) => link.send_burst(packets, self.stats),
+            None => packets.drain(..).for_each(|packet| self.discard(packet, DropReason::NoRoute)),
         }
     }
 

@@ -6,14 +6,12 @@ use std::{
 };
 
 use arrayvec::ArrayVec;
-use dpdk::Mbuf;
 use tenbin_forward::{
-    BURST, Buffer, Capacity, DropReason, Millis, PROBE_MAC, Pin, Pipeline, PortId, Request,
-    Steering, Tables, prefetch_for_writing, vlan,
+    BURST, Buffer, Capacity, Millis, PROBE_MAC, Pin, Pipeline, PortId, Request, Steering, Tables,
 };
 
 use crate::{
-    Link, Shared, Stats,
+    Link, Shared,
     capture::{Came, Recorder, remember},
     errands::Errands,
     frames::FrameReader,
@@ -22,8 +20,8 @@ use crate::{
     outlet::WorkerOutlet,
 };
 
-/// How many packets ahead of the parser their headers are prefetched.
-const PREFETCH_AHEAD: usize = 12;
+/// From each port, while they come full. So the clock and the rings cost a busy worker less.
+const BURSTS_PER_TURN: usize = 4;
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
@@ -92,7 +90,7 @@ impl Worker {
         }
     }
 
-    /// One turn: a burst from each port, from the other workers and from the kernel. Returns
+    /// One turn: some packets from each port, from the other workers and from the kernel. Returns
     /// whether there was any.
     pub fn poll(&mut self, now: Millis) -> bool {
         let Seat { index, shared, to_host, from_host, requests, reports, errands, recorder } =
@@ -125,22 +123,23 @@ impl Worker {
             stats.tables_version.set(tables.version());
         }
 
-        for port in 0..=PortId::MAX {
-            let Some(link) = outlet.links.get_mut(usize::from(port)) else { break };
-            let mut burst = ArrayVec::<Mbuf, BURST>::new();
-            link.queue.receive(&mut burst);
-            if !burst.is_empty() {
-                work += burst.len();
-                stats.received.add(burst.len() as u64);
-                let burst = arrivals(burst, link.vlan, stats);
-                if outlet.tape.watch.is_none() {
-                    pipeline.process(tables, now, port, burst, outlet);
-                } else {
-                    process_watched(pipeline, tables, (port, burst), before, outlet);
+        for port in (0..=PortId::MAX).take(outlet.links.len()) {
+            for _ in 0..BURSTS_PER_TURN {
+                let Some(link) = outlet.links.get_mut(usize::from(port)) else { break };
+                let mut burst = ArrayVec::new();
+                let count = link.receive(&mut burst, stats);
+                work += count;
+                if outlet.tape.watch.is_some() {
+                    process_watched(pipeline, tables, (port, burst.drain(..)), before, outlet);
+                } else if count > 0 {
+                    pipeline.process_burst(tables, now, port, &mut burst, outlet);
+                }
+                if count < BURST {
+                    break;
                 }
             }
         }
-        for handoff in (0..BURST).map_while(|_| inbox.pop()) {
+        for handoff in (0..BURSTS_PER_TURN * BURST).map_while(|_| inbox.pop()) {
             work += 1;
             if let Some(watch) = outlet.tape.watch
                 && let Some((packet, port)) = handoff.packet()
@@ -195,38 +194,4 @@ fn process_watched(
             process(ArrayVec::from_iter([packet]), outlet)
         });
     }
-}
-
-/// The frame's first cache line, and the one in front, where a tunnel's headers go.
-#[inline(always)]
-fn prefetch_headers(packet: &Mbuf) {
-    prefetch_for_writing(packet.data().as_ptr());
-    prefetch_for_writing(packet.data().as_ptr().wrapping_sub(1));
-}
-
-/// A burst's packets, untagged, with each one's headers on their way into the cache by the time
-/// it is taken.
-#[inline(always)]
-fn arrivals(
-    burst: ArrayVec<Mbuf, BURST>,
-    vlan: Option<u16>,
-    stats: &Stats,
-) -> impl Iterator<Item = Packet> {
-    burst.iter().take(PREFETCH_AHEAD).for_each(prefetch_headers);
-    let mut burst = burst.into_iter();
-    std::iter::from_fn(move || {
-        loop {
-            if let Some(ahead) = burst.as_slice().get(PREFETCH_AHEAD) {
-                prefetch_headers(ahead);
-            }
-            let mut packet = Packet(burst.next()?);
-            if packet.0.is_chained() {
-                stats.count_drops(DropReason::Chained, 1);
-            } else if vlan.is_some_and(|id| vlan::strip(&mut packet, id).is_none()) {
-                stats.count_drops(DropReason::WrongVlan, 1);
-            } else {
-                return Some(packet);
-            }
-        }
-    })
 }

@@ -82,6 +82,16 @@ impl Mbuf {
         unsafe { slice::from_raw_parts_mut(self.start(), self.header().data_len.into()) }
     }
 
+    /// `N` bytes of the buffer, starting `front` before the packet, if it has them.
+    #[inline(always)]
+    pub fn window<const N: usize>(&mut self, front: usize) -> Option<&mut [u8; N]> {
+        let header = self.header();
+        let start = usize::from(header.data_off).checked_sub(front)?;
+        // SAFETY: the range lies inside the buffer, which is initialised and borrowed exclusively.
+        (start + N <= header.buf_len.into())
+            .then(|| unsafe { NonNull::new_unchecked(header.buf_addr).add(start).cast().as_mut() })
+    }
+
     #[inline]
     pub fn is_chained(&self) -> bool {
         self.header().nb_segs != 1

@@ -9,9 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use arrayvec::ArrayVec;
 use tenbin_forward::{
     BURST, Buffer, Builder, Capacity, DropReason, Handoff, HostKind, Label, Millis, Network,
     NextHop, Origin, Outlet, Pipeline, Port, PortId, Request, Route, Steering, Tables,
+    WINDOW_FRONT, Window,
 };
 use tenbin_lab::{
     Folder, output_of,
@@ -41,11 +43,12 @@ const ROUNDS: usize = 9;
 const BURSTS_TIMED: usize = 20_000;
 const BURSTS_COUNTED: usize = 500;
 const HEADROOM: usize = 128;
-const ROOM: usize = HEADROOM + HEAD_LEN;
+/// Any `u8` is an index.
+const ROOM: usize = 256;
 /// Late enough to prove the flows of time 0.
 const NOW: Millis = Millis(2000);
 
-#[repr(align(64))]
+#[repr(C, align(64))]
 struct Memory {
     bytes: [u8; ROOM],
     start: u8,
@@ -68,6 +71,13 @@ impl Buffer for Frame {
         let start = usize::from(self.0.start).checked_add_signed(shift)?;
         (self.0.start, self.0.end) = (start.try_into().ok()?, (start + len).try_into().ok()?);
         self.0.bytes.get_mut(start..start + len)
+    }
+
+    fn window(&mut self) -> Option<&mut Window> {
+        self.0
+            .bytes
+            .get_mut(usize::from(self.0.start).checked_sub(WINDOW_FRONT)?..)?
+            .first_chunk_mut()
     }
 }
 
@@ -140,8 +150,8 @@ struct Worker {
 
 impl Worker {
     fn new(traffic: Traffic, tables: Arc<Tables>, (index, workers): (usize, u8)) -> Self {
-        let [ipv4, ipv6] =
-            FAMILIES.map(|f| if f == traffic.family { 2 * traffic.flows as usize } else { 0 });
+        let entries = traffic.flows as usize * if traffic.mode == Mode::Nat { 5 } else { 4 } / 2;
+        let [ipv4, ipv6] = FAMILIES.map(|f| if f == traffic.family { entries } else { 0 });
         let steering = Steering::new(workers, 128, [1; 32]).into();
         let pipeline = Pipeline::new(index, steering, Capacity { ipv4, ipv6 }, [2; 32]);
         let blank = |_| Frame(Memory { bytes: [0; ROOM], start: 0, end: 0 }.into());
@@ -181,11 +191,14 @@ impl Worker {
     ) -> (Duration, usize) {
         let Self { pipeline, tables, traffic, tray, spare, template, .. } = self;
         for Frame(memory) in &mut spare[..len] {
-            template.write(traffic.ends(flow()), memory.bytes.last_chunk_mut().expect("room"));
-            (memory.start, memory.end) = const { (HEADROOM as u8, ROOM as u8) };
+            template.write(
+                traffic.ends(flow()),
+                memory.bytes[HEADROOM..].first_chunk_mut().expect("room"),
+            );
+            (memory.start, memory.end) = const { (HEADROOM as u8, (HEADROOM + HEAD_LEN) as u8) };
         }
-        let start = Instant::now();
-        counted(pipeline, tables, now, spare.drain(..len), tray);
+        let (mut burst, start) = (spare.drain(..len).collect(), Instant::now());
+        counted(pipeline, tables, now, &mut burst, tray);
         let outcome = (start.elapsed(), tray.sent.len());
         spare.extend(tray.sent.drain(..).chain(tray.strays.drain(..)));
         outcome
@@ -217,10 +230,10 @@ fn counted(
     pipeline: &mut Pipeline<Frame>,
     tables: &Tables,
     now: Millis,
-    burst: std::vec::Drain<Frame>,
+    burst: &mut ArrayVec<Frame, BURST>,
     tray: &mut Tray,
 ) {
-    pipeline.process(tables, now, 0, burst, tray);
+    pipeline.process_burst(tables, now, 0, burst, tray);
 }
 
 fn alone(traffic: Traffic) -> Result<Worker> {

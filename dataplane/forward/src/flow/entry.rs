@@ -30,6 +30,8 @@ pub(crate) struct Entry<A> {
     pub(crate) member: Handle,
     pub(crate) side: Side,
     pub(crate) state: State,
+    /// The table's: a copy of its lane's tag.
+    pub(crate) tag: u16,
 }
 
 const _: () = assert!(size_of::<Entry<Ipv4Addr>>() == 32 && size_of::<Entry<Ipv6Addr>>() == 64);
@@ -41,6 +43,7 @@ impl<A: Family> Entry<A> {
         member: Handle::NONE,
         side: Side::Client,
         state: State::VACANT,
+        tag: 0,
     };
 
     /// The tuple of the packets that arrive for this entry.

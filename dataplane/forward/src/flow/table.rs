@@ -1,13 +1,16 @@
 //! One worker's flows of one family, in a table of fixed size.
 //!
-//! A bucket is one cache line of 16-bit tags, followed by its entries. So a lookup touches two
-//! lines, nearly always on one page, and each can be prefetched; a miss needs only the tags. A full
-//! bucket spills into its neighbour.
+//! A bucket is one cache line of 16-bit tags, followed by its entries. A full bucket spills into its
+//! neighbour. Each hash has two favourite lanes, side by side, and takes one if it can. So most
+//! lookups touch only the line with those two entries. The rest read the tags and then the entry,
+//! and a miss needs only the tags.
+
+use std::{mem::offset_of, num::NonZeroU32};
 
 use super::Entry;
 use crate::{
     cpu,
-    wire::{Family, Tuple},
+    wire::{Family, Tuple, read},
 };
 
 const LANES: usize = 28;
@@ -29,20 +32,65 @@ struct Bucket<A> {
     entries: [Entry<A>; LANES],
 }
 
-/// A tuple's keyed hash.
+impl<A> Bucket<A> {
+    #[inline(always)]
+    fn favourite(&self, hash: Hash) -> Option<usize> {
+        let has_tag = |lane: usize| Some(self.entries.get(lane)?.tag == hash.tag());
+        // Arithmetic, since a branch on which of the two it is would often be mispredicted.
+        let lane = hash.favourite() + usize::from(has_tag(hash.favourite() + 1)?);
+        has_tag(lane)?.then_some(lane)
+    }
+
+    /// Past the last lane if none has the tag.
+    #[inline(always)]
+    fn tagged(&self, hash: Hash) -> usize {
+        cpu::matching_lanes(&self.tags, hash.tag()).trailing_zeros() as usize
+    }
+
+    /// The next few unprotected lanes, going round from the hand. The last may repeat.
+    #[inline(always)]
+    fn next_to_go(&self) -> Option<[u32; VICTIM_CHOICES]> {
+        let mut turned = NonZeroU32::new((!self.protected & ALL_LANES).rotate_right(self.hand))?;
+        Some(std::array::from_fn(|_| {
+            let lane = self.hand.wrapping_add(turned.trailing_zeros()) % u32::BITS;
+            turned = NonZeroU32::new(turned.get() & (turned.get() - 1)).unwrap_or(turned);
+            lane
+        }))
+    }
+}
+
+/// A tuple's keyed hash, for one table.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Hash(u64);
+pub(crate) struct Hash {
+    home: u32,
+    entropy: u32,
+}
 
 impl Hash {
+    pub(crate) const BLANK: Self = Self { home: 0, entropy: 0 };
+
+    #[inline(always)]
+    fn new(bits: u64, buckets: u32) -> Self {
+        let home = (((bits >> 32) * u64::from(buckets)) >> 32) as u32;
+        Self { home, entropy: (bits & 0xffff_ffff) as u32 }
+    }
+
+    /// Never [`FREE`].
     #[inline(always)]
     fn tag(self) -> u16 {
-        ((self.0 & 0xffff) as u16).max(1)
+        ((self.entropy & 0xffff) as u16).max(1)
+    }
+
+    /// The first of its two favourite lanes.
+    #[inline(always)]
+    fn favourite(self) -> usize {
+        2 * ((u64::from(self.entropy) * (LANES / 2) as u64) >> 32) as usize
     }
 
     /// The same for all of a flow's packets.
     #[inline(always)]
     pub(crate) fn entropy(self) -> u32 {
-        (self.0 & 0xffff_ffff) as u32
+        self.entropy
     }
 }
 
@@ -125,23 +173,31 @@ impl<A: Family> FlowTable<A> {
 
     #[inline(always)]
     pub(crate) fn hash(&self, Tuple { source, destination, protocol }: &Tuple<A>) -> Hash {
-        let [k0, k1, k2, k3, k4, k5] = self.keys;
-        let (from, to) = (halves(source.address.to_u128()), halves(destination.address.to_u128()));
-        let addresses = if A::IS_V6 {
-            mix(from.0 ^ k2, from.1 ^ k3) ^ mix(to.0 ^ k4, to.1 ^ k5)
-        } else {
-            // Back in the order of the wire, which saves the CPU from swapping them at all.
-            (from.1 << 32 | to.1).swap_bytes()
-        };
-        let rest =
-            u64::from(source.port) << 32 | u64::from(destination.port) << 16 | *protocol as u64;
-        // The second round evens out tuples that differ in only a few bits.
-        Hash(mix(mix(addresses ^ k0, rest ^ k1), 0x9e37_79b9_7f4a_7c15))
+        let ([a, b], [c, d]) = (source.port.to_be_bytes(), destination.port.to_be_bytes());
+        self.hash_parts(source.address, destination.address, [a, b, c, d], *protocol as u8)
     }
 
+    /// For a frame of this family: its tuple's hash if it is plain TCP or UDP, or else any.
     #[inline(always)]
-    fn home(&self, hash: Hash) -> u32 {
-        (((hash.0 >> 32) * u64::from(self.bucket_count)) >> 32) as u32
+    pub(crate) fn hash_as_plain(&self, frame: &[u8]) -> Option<Hash> {
+        let head = A::packet_in(frame)?;
+        let (from, to) = (A::read(head, A::SOURCE_AT)?, A::read(head, A::SOURCE_AT + A::LEN)?);
+        Some(self.hash_parts(from, to, read(head, A::HEADER_LEN)?, *head.get(A::PROTOCOL_AT)?))
+    }
+
+    /// Bytes are taken as they lie on the wire, which saves the CPU from swapping them.
+    #[inline(always)]
+    fn hash_parts(&self, from: A, to: A, ports: [u8; 4], protocol: u8) -> Hash {
+        let [k0, k1, k2, k3, k4, k5] = self.keys;
+        let (from, to) = (from.words(), to.words());
+        let addresses = if A::IS_V6 {
+            mix(from[0] ^ k2, from[1] ^ k3) ^ mix(to[0] ^ k4, to[1] ^ k5)
+        } else {
+            from[0] | to[0] << 32
+        };
+        let rest = u64::from(u32::from_le_bytes(ports)) | u64::from(protocol) << 32;
+        // The second round evens out tuples that differ in only a few bits.
+        Hash::new(mix(mix(addresses ^ k0, rest ^ k1), 0x9e37_79b9_7f4a_7c15), self.bucket_count)
     }
 
     #[inline(always)]
@@ -150,14 +206,19 @@ impl<A: Family> FlowTable<A> {
     }
 
     #[inline(always)]
-    pub(crate) fn prefetch_bucket(&self, hash: Hash) {
-        self.prefetch_tags(self.home(hash));
+    pub(crate) fn prefetch_favourites(&self, hash: Hash) {
+        let bucket = self.buckets.as_ptr().wrapping_add(hash.home as usize);
+        let entries = bucket.wrapping_byte_add(offset_of!(Bucket<A>, entries)).cast::<Entry<A>>();
+        cpu::prefetch(entries.wrapping_add(hash.favourite()));
+        if A::IS_V6 {
+            cpu::prefetch(entries.wrapping_add(hash.favourite() + 1));
+        }
     }
 
-    /// For a flow that is likely new, since a miss reads the neighbour's tags too.
+    #[inline(always)]
     pub(crate) fn prefetch_both_buckets(&self, hash: Hash) {
-        self.prefetch_bucket(hash);
-        self.prefetch_tags(self.home(hash) ^ 1);
+        self.prefetch_tags(hash.home);
+        self.prefetch_tags(hash.home ^ 1);
     }
 
     #[inline(always)]
@@ -165,27 +226,54 @@ impl<A: Family> FlowTable<A> {
         cpu::prefetch(self.buckets.as_ptr().wrapping_add(bucket as usize));
     }
 
-    /// The slot that most likely holds the flow, with its entry on the way into the cache.
+    /// The entry in the hash's favourite lanes that has its tag.
     #[inline(always)]
-    pub(crate) fn guess(&self, hash: Hash) -> Slot {
-        let home = self.home(hash);
-        let lanes = self.lanes(home, hash.tag());
-        if lanes == 0 {
-            cpu::prefetch(self.buckets.as_ptr().wrapping_add(home as usize ^ 1));
-            return Slot::NONE;
-        }
-        let slot = Slot::new(home, lanes.trailing_zeros());
-        if let Some(entry) = self.get(slot) {
-            cpu::prefetch(entry);
-        }
-        slot
+    pub(crate) fn favourite(&self, hash: Hash) -> Option<&Entry<A>> {
+        let bucket = self.buckets.get(hash.home as usize)?;
+        bucket.entries.get(bucket.favourite(hash)?)
     }
 
-    /// Every slot that may hold the flow.
+    /// The first entry in the hash's own bucket that has its tag.
+    #[inline(always)]
+    pub(crate) fn tagged(&self, hash: Hash) -> Option<&Entry<A>> {
+        let bucket = self.buckets.get(hash.home as usize)?;
+        bucket.entries.get(bucket.tagged(hash))
+    }
+
+    /// Whichever of those two there is.
+    #[inline(always)]
+    pub(crate) fn guess_mut(&mut self, hash: Hash) -> Option<&mut Entry<A>> {
+        let bucket = self.buckets.get_mut(hash.home as usize)?;
+        let lane = bucket.favourite(hash).unwrap_or_else(|| bucket.tagged(hash));
+        bucket.entries.get_mut(lane)
+    }
+
+    /// Starts loading the entries that adding this flow will touch.
     #[inline]
-    pub(crate) fn candidates(&self, hash: Hash) -> impl Iterator<Item = Slot> {
-        let home = self.home(hash);
-        [home, home ^ 1].into_iter().flat_map(move |b| slots(b, self.lanes(b, hash.tag())))
+    pub(crate) fn prefetch_room(&self, hash: Hash) {
+        if let Some(entry) = self.free_slot(hash).and_then(|slot| self.get(slot)) {
+            cpu::prefetch(entry);
+        } else if let Some(bucket) = self.buckets.get(hash.home as usize) {
+            for lane in bucket.next_to_go().unwrap_or_default() {
+                cpu::prefetch(bucket.entries.as_ptr().wrapping_add(lane as usize));
+            }
+        }
+    }
+
+    /// Tries every slot that may hold the flow.
+    #[inline(always)]
+    pub(crate) fn find(&self, hash: Hash, is_it: impl Fn(&Entry<A>) -> bool) -> Option<Slot> {
+        let lanes = |bucket| u64::from(self.lanes(bucket, hash.tag()));
+        let mut both = lanes(hash.home) | lanes(hash.home ^ 1) << 32;
+        while both != 0 {
+            let lane = both.trailing_zeros();
+            let slot = Slot::new(hash.home ^ (lane / 32), lane % 32);
+            if self.get(slot).is_some_and(&is_it) {
+                return Some(slot);
+            }
+            both &= both - 1;
+        }
+        None
     }
 
     pub(crate) fn occupied(&self, bucket: u32) -> impl Iterator<Item = Slot> + use<A> {
@@ -215,29 +303,31 @@ impl<A: Family> FlowTable<A> {
 
     #[inline]
     pub(crate) fn free_slot(&self, hash: Hash) -> Option<Slot> {
-        let home = self.home(hash);
-        [home, home ^ 1].into_iter().find_map(|b| slots(b, self.lanes(b, FREE)).next())
+        let free = self.lanes(hash.home, FREE);
+        let favourites = free & 0b11 << hash.favourite();
+        let in_neighbour = || slots(hash.home ^ 1, self.lanes(hash.home ^ 1, FREE)).next();
+        slots(hash.home, if favourites == 0 { free } else { favourites })
+            .next()
+            .or_else(in_neighbour)
     }
 
     /// The unprotected slot whose turn it is to give way.
+    #[inline]
     pub(crate) fn victim(&mut self, hash: Hash) -> Option<Slot> {
-        let home = self.home(hash);
-        [home, home ^ 1].into_iter().find_map(|number| {
+        let mut in_bucket = |number: u32| {
             let bucket = self.buckets.get_mut(number as usize)?;
-            let exposed = !bucket.protected & ALL_LANES;
-            let ahead = exposed & u32::MAX << (bucket.hand & 31);
+            let began = |lane: u32| Some(bucket.entries.get(lane as usize)?.state.renew_at);
             // A new flow may have filled a gap just ahead of the hand, so the oldest of a few goes.
-            let began =
-                |slot: Slot| bucket.entries.get(slot.lane()).map(|entry| entry.state.renew_at);
-            let next_few =
-                slots(number, ahead).chain(slots(number, exposed & !ahead)).take(VICTIM_CHOICES);
-            let slot = next_few.reduce(|oldest, slot| {
-                let is_older = began(slot).zip(began(oldest)).is_some_and(|(a, b)| a.is_before(b));
-                if is_older { slot } else { oldest }
-            })?;
-            bucket.hand = (slot.0 & 31) + 1;
-            Some(slot)
-        })
+            let [mut oldest, others @ ..] = bucket.next_to_go()?;
+            for lane in others {
+                if began(lane)?.is_before(began(oldest)?) {
+                    oldest = lane;
+                }
+            }
+            bucket.hand = oldest + 1;
+            Some(Slot::new(number, oldest))
+        };
+        in_bucket(hash.home).or_else(|| in_bucket(hash.home ^ 1))
     }
 
     /// Fills a free slot, unprotected.
@@ -253,7 +343,7 @@ impl<A: Family> FlowTable<A> {
 
     #[inline]
     fn fill(&mut self, slot: Slot, tag: u16, entry: Entry<A>) -> Option<()> {
-        *self.get_mut(slot)? = entry;
+        *self.get_mut(slot)? = Entry { tag, ..entry };
         let old =
             std::mem::replace(self.buckets.get_mut(slot.bucket())?.tags.get_mut(slot.lane())?, tag);
         self.len = self.len + usize::from(tag != FREE) - usize::from(old != FREE);

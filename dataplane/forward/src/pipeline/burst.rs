@@ -1,185 +1,167 @@
-//! The fast path. A burst goes through the stages together, so that its cache misses overlap:
+//! A burst goes through the stages together, each a short loop, so that its cache misses overlap:
 //!
-//! 1. parse and hash;
-//! 2. prefetch the bucket, in a loop tight enough for page walks to overlap too;
-//! 3. match the bucket's tags, and prefetch the entry;
-//! 4. follow the entry to its backend, and compare the whole tuple;
-//! 5. rewrite and send.
+//! 1. hash;
+//! 2. prefetch each flow's favourite line of the table, in a loop tight enough for page walks to
+//!    overlap too;
+//! 3. rewrite by the [`express`] the packets whose entries are there;
+//! 4. for the rest, match their buckets' tags, prefetch, and try the express again;
+//! 5. in order of arrival, send what is ready, and take the others the long way.
+//!
+//! The loops are functions of their own. With what each reads as its arguments, the compiler knows
+//! that writing a packet changes none of it, and keeps it in registers.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use arrayvec::ArrayVec;
 
-use super::{Arrival, Outcome, Pass, Stack, classify::Class};
+use super::{
+    Arrival, BURST, Outcome, Pass, Stack,
+    classify::Class,
+    express::{self, Sorted},
+    places::{Place, Places},
+};
 use crate::{
-    Buffer, Millis, Outlet, PortId,
-    flow::{Entry, Hash, Side, Slot},
-    tables::{Member, Target},
-    wire::{
-        ETHER_TYPE_AT, Family, Segment, ip_of, read_u16,
-        tcp_flags::{FIN, RST, SYN},
-    },
+    Buffer, Origin, Outlet, PortId,
+    buffer::frame_in,
+    cpu,
+    flow::{Entry, FlowTable, Hash},
+    wire::{ETHER_TYPE_AT, Family, Segment, read_u16, tunnel},
 };
 
-/// More packets than this would push each other's lines out of the first-level cache.
-const STAGE: usize = 32;
-
-struct Staged<'a, A> {
-    segment: Segment<A>,
-    hash: Hash,
-    guess: Slot,
-    /// Set if the guess was right and the packet is routine.
-    target: Option<Target<'a>>,
-}
-
-/// One family's share of a burst. The packets are apart, so that only they need to move.
-struct Stage<'a, A, B> {
-    packets: ArrayVec<B, STAGE>,
-    staged: ArrayVec<Staged<'a, A>, STAGE>,
-}
-
-impl<A, B> Stage<'_, A, B> {
-    #[inline(always)]
-    fn new() -> Self {
-        Self { packets: ArrayVec::new(), staged: ArrayVec::new() }
+/// Returns the packets of this family, whose hashes are right if they are plain TCP or UDP.
+#[inline(never)]
+fn hash_all<A: Family>(
+    packets: &mut [impl Buffer],
+    table: &FlowTable<A>,
+    hashes: &mut [Hash; BURST],
+) -> Places {
+    let mut found = Places::first(packets.len());
+    for (place, (packet, hash)) in packets.iter_mut().zip(hashes).enumerate() {
+        match packet.window().and_then(|window| table.hash_as_plain(frame_in(window))) {
+            Some(known) => *hash = known,
+            None => found.remove(Place::new(place)),
+        }
     }
+    found
 }
 
-/// Whether the packet is this entry's, and leaves its flow's state as it is.
-#[inline(always)]
-fn is_routine<A: Family>(
-    segment: &Segment<A>,
-    entry: &Entry<A>,
-    member: &Member,
-    now: Millis,
-) -> bool {
-    entry.matches(member, &segment.tuple)
-        && segment.flags & (SYN | FIN | RST) == 0
-        && !entry.state.is_due(now)
+/// Starts loading each packet's entry, or else the room for one. Returns those that have one.
+#[inline(never)]
+fn search<A: Family>(places: Places, table: &FlowTable<A>, hashes: &[Hash; BURST]) -> Places {
+    let mut found = places;
+    for place in places {
+        if let Some(entry) = table.tagged(hashes[place]) {
+            cpu::prefetch(entry);
+        } else {
+            table.prefetch_room(hashes[place]);
+            found.remove(place);
+        }
+    }
+    found
 }
 
-impl<'a, O: Outlet> Pass<'a, O> {
-    #[inline(always)]
-    pub(super) fn burst(&mut self, port: PortId, packets: impl IntoIterator<Item = O::Buffer>) {
-        let arrival = Arrival { port, datagram: None };
-        let (mut v4, mut v6) = (Stage::<Ipv4Addr, _>::new(), Stage::<Ipv6Addr, _>::new());
-        for packet in packets {
-            match read_u16(packet.data(), ETHER_TYPE_AT) {
-                Some(Ipv4Addr::ETHER_TYPE) => self.stage(&mut v4, packet, arrival),
-                Some(Ipv6Addr::ETHER_TYPE) => self.stage(&mut v6, packet, arrival),
-                _ => self.single(packet, arrival),
+/// What the stages have found out about a burst.
+pub(super) struct Progress {
+    pub(super) hashes: [Hash; BURST],
+    /// For those that are ready.
+    pub(super) exits: [PortId; BURST],
+    hashed: Places,
+    /// Rewritten. The express takes out those that it passes over.
+    pub(super) ready: Places,
+    /// In UDP tunnels over IPv6, whose checksums cover whole packets.
+    pub(super) lack_checksums: Places,
+}
+
+impl<O: Outlet> Pass<'_, O> {
+    /// Leaves `packets` empty.
+    pub(super) fn burst(&mut self, port: PortId, packets: &mut ArrayVec<O::Buffer, BURST>) {
+        let all = Places::first(packets.len());
+        let progress = &mut Progress {
+            hashes: [Hash::BLANK; BURST],
+            exits: [port; BURST],
+            hashed: Places::NONE,
+            ready: Places::NONE,
+            lack_checksums: Places::NONE,
+        };
+        self.speed_up::<Ipv4Addr>(packets, progress);
+        if progress.hashed != all {
+            self.speed_up::<Ipv6Addr>(packets, progress);
+        }
+        self.pipeline.next_id = self.pipeline.next_id.wrapping_add((packets.len() & 0xff) as u16);
+        for place in progress.lack_checksums {
+            if let Some(packet) = packets.get_mut(place.index())
+                && !self.outlet.offload_udp6_checksum(progress.exits[place], packet)
+            {
+                tunnel::finish_udp_checksum::<Ipv6Addr>(packet.data_mut());
             }
         }
-        self.finish(&mut v4, arrival);
-        self.finish(&mut v6, arrival);
+
+        if progress.ready == all && progress.exits == [port; BURST] {
+            return self.outlet.transmit_burst(port, packets);
+        }
+        let arrival = Arrival { port, datagram: None };
+        for (packet, place) in packets.drain(..).zip(all) {
+            if progress.ready.contains(place) {
+                self.outlet.transmit(progress.exits[place], packet, Origin::Forwarded);
+            } else if progress.hashed.contains(place) {
+                self.go_the_long_way(packet, progress.hashes[place], arrival);
+            } else {
+                self.single(packet, arrival);
+            }
+        }
     }
 
+    /// Stages 1 to 4, for one family.
     #[inline(always)]
-    fn stage<A: Stack>(
-        &mut self,
-        stage: &mut Stage<'a, A, O::Buffer>,
-        packet: O::Buffer,
-        arrival: Arrival,
-    ) {
-        match Segment::plain(ip_of(packet.data())) {
-            Some(segment) => self.push(stage, packet, segment, arrival),
-            None => self.stage_unusual(stage, packet, arrival),
-        }
-    }
-
-    /// Leaves the stage as it is, so that a flood of odd packets costs the others no batching.
-    #[inline(never)]
-    fn stage_unusual<A: Stack>(
-        &mut self,
-        stage: &mut Stage<'a, A, O::Buffer>,
-        mut packet: O::Buffer,
-        arrival: Arrival,
-    ) {
-        match self.classify::<A>(&mut packet, arrival) {
-            Ok(Class::Flow(segment)) => self.push(stage, packet, segment, arrival),
-            Ok(Class::Settled(verdict)) => self.dispose(packet, arrival, Ok(verdict)),
-            Err(reason) => self.dispose(packet, arrival, Err(reason)),
-        }
-    }
-
-    #[inline(always)]
-    fn push<A: Stack>(
-        &mut self,
-        stage: &mut Stage<'a, A, O::Buffer>,
-        packet: O::Buffer,
-        segment: Segment<A>,
-        arrival: Arrival,
-    ) {
-        let hash = self.flows::<A>().table.hash(&segment.tuple);
-        if stage.packets.is_full() {
-            self.finish(stage, arrival);
-        }
-        stage.packets.push(packet);
-        stage.staged.push(Staged { segment, hash, guess: Slot::NONE, target: None });
-    }
-
-    #[inline(never)]
-    fn finish<A: Stack>(&mut self, stage: &mut Stage<'a, A, O::Buffer>, arrival: Arrival) {
-        if stage.packets.is_empty() {
+    fn speed_up<A: Stack>(&mut self, packets: &mut [O::Buffer], progress: &mut Progress) {
+        let table = &self.flows::<A>().table;
+        let hashed = hash_all(packets, table, &mut progress.hashes);
+        if hashed == Places::NONE {
             return;
         }
-        let (members, now, worker) = (&self.tables.members, self.now, self.pipeline.worker);
-        let table = &self.flows::<A>().table;
-        stage.staged.iter().for_each(|staged| table.prefetch_bucket(staged.hash));
-        for staged in &mut stage.staged {
-            staged.guess = table.guess(staged.hash);
+        hashed.for_each(|place| table.prefetch_favourites(progress.hashes[place]));
+        progress.hashed = progress.hashed.and(hashed);
+
+        let strays = self.rewrite(hashed, packets, progress, FlowTable::<A>::favourite);
+        if strays != Places::NONE {
+            let found = search(strays, &self.flows::<A>().table, &progress.hashes);
+            self.rewrite(found, packets, progress, FlowTable::<A>::tagged);
         }
-        for staged in &mut stage.staged {
-            if let Some(entry) = table.get(staged.guess)
-                && let Some(target) = members.target(entry.member, worker)
-                && is_routine(&staged.segment, entry, target.member, now)
-            {
-                staged.target = Some(target);
-            }
-        }
-        for (mut packet, staged) in stage.packets.drain(..).zip(&stage.staged) {
-            let (segment, hash, port) = (&staged.segment, staged.hash, arrival.port);
-            let outcome = match staged.target {
-                Some(target) if !target.member.listener.is_nat() => self.deliver_directly::<A>(
-                    &mut packet,
-                    segment.len(),
-                    target,
-                    hash.entropy(),
-                    port,
-                ),
-                Some(target) => {
-                    self.translate_routine(&mut packet, segment, (hash, staged.guess), target, port)
-                }
-                None => self.track(&mut packet, segment, hash, port),
-            };
-            self.dispose(packet, arrival, outcome);
-        }
-        stage.staged.clear();
     }
 
-    /// Out of line, so that the loop above keeps its values in registers.
-    #[inline(never)]
-    fn translate_routine<A: Stack>(
+    /// Returns the packets for which `find` had no entry.
+    #[inline(always)]
+    fn rewrite<A: Stack>(
         &mut self,
-        packet: &mut O::Buffer,
-        segment: &Segment<A>,
-        (hash, slot): (Hash, Slot),
-        target: Target,
-        port: PortId,
-    ) -> Outcome {
-        let now = self.now;
-        // An earlier packet of this burst may have changed the entry, or evicted it.
-        let entry = self.flows::<A>().table.get_mut(slot).filter(|entry| {
-            entry.member == target.member.handle && is_routine(segment, entry, target.member, now)
-        });
-        let Some(entry) = entry else { return self.track(packet, segment, hash, port) };
-        if entry.side == Side::Backend
-            && let Some(acknowledged) = segment.acknowledgement(ip_of(packet.data()))
-        {
-            entry.state.note_acknowledged(acknowledged);
+        places: Places,
+        packets: &mut [O::Buffer],
+        progress: &mut Progress,
+        find: impl Fn(&FlowTable<A>, Hash) -> Option<&Entry<A>>,
+    ) -> Places {
+        let (worker, first_id) = (self.pipeline.worker, self.pipeline.next_id);
+        let (table, tables, now) = (&mut A::flows(self.pipeline).table, self.tables, self.now);
+        let (shortcuts, mut leads) = (tables.members.shortcuts(worker), ArrayVec::new());
+        let Sorted { strays, others } =
+            express::follow(places, table, find, &progress.hashes, shortcuts, now, &mut leads);
+        progress.ready = progress.ready.and(places.without(strays));
+        express::return_directly(&leads, packets, progress, &tables.router, first_id);
+        drop(leads);
+        if others != Places::NONE {
+            express::translate(others, packets, table, progress, tables, (worker, now));
         }
-        let entry = *entry;
-        self.deliver_through_nat(packet, segment, &entry, target, hash.entropy(), port)
+        strays
+    }
+
+    #[inline(never)]
+    fn go_the_long_way(&mut self, mut packet: O::Buffer, hash: Hash, arrival: Arrival) {
+        let outcome = if let Some(segment) = Segment::<Ipv4Addr>::plain(packet.data()) {
+            self.track(&mut packet, &segment, hash, arrival.port)
+        } else if let Some(segment) = Segment::<Ipv6Addr>::plain(packet.data()) {
+            self.track(&mut packet, &segment, hash, arrival.port)
+        } else {
+            return self.single(packet, arrival);
+        };
+        self.dispose(packet, arrival, outcome);
     }
 
     /// Takes one packet of any kind all the way, without stages.

@@ -189,11 +189,12 @@ impl<'a, O: Outlet> Pass<'a, O> {
         &Way { destination, hop, entropy, .. }: &Way<T>,
         leaves_whole: bool,
     ) -> Result<(), DropReason> {
-        let id = self.pipeline.next_id.wrapping_add(1);
-        self.pipeline.next_id = id;
-        let outer = Outer { source: hop.source.ok_or(NoRoute)?, destination, entropy, id };
-        encapsulation.wrap::<A, T>(packet, len, outer).ok_or(NoBuffer)?;
-        if encapsulation.needs_checksum::<T>()
+        let id = self.pipeline.next_id;
+        self.pipeline.next_id = id.wrapping_add(1);
+        let ends = (hop.source.ok_or(NoRoute)?, destination);
+        encapsulation.wrap::<A, T>(packet, len, ends, Outer { entropy, id }).ok_or(NoBuffer)?;
+        if T::IS_V6
+            && encapsulation.is_udp()
             && !(leaves_whole && self.outlet.offload_udp6_checksum(hop.port, packet))
         {
             tunnel::finish_udp_checksum::<T>(packet.data_mut()).ok_or(Malformed)?;

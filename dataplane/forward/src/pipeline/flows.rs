@@ -16,7 +16,7 @@ pub(super) struct Found<'a, A> {
 
 impl<'a, O: Outlet> Pass<'a, O> {
     /// The flow in a slot, unless the slot is free or the flow's backend is gone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flow_at<A: Stack>(&mut self, slot: Slot) -> Option<Found<'a, A>> {
         let entry = *self.flows::<A>().table.get(slot)?;
         Some(Found {
@@ -27,15 +27,13 @@ impl<'a, O: Outlet> Pass<'a, O> {
     }
 
     /// Removes the flow instead if the sweep just hasn't reached it yet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find<A: Stack>(&mut self, tuple: &Tuple<A>, hash: Hash) -> Option<Found<'a, A>> {
         let members = &self.tables.members;
         let table = &self.flows::<A>().table;
-        let slot = table.candidates(hash).find(|&slot| {
-            table.get(slot).is_some_and(|entry| {
-                members.get(entry.member).is_some_and(|m| entry.matches(m, tuple))
-            })
-        })?;
+        let is_it =
+            |entry: &Entry<A>| members.get(entry.member).is_some_and(|m| entry.matches(m, tuple));
+        let slot = table.find(hash, is_it)?;
         let found = self.live_flow_at(slot);
         if found.is_none() {
             self.remove::<A>(slot);
@@ -68,7 +66,7 @@ impl<'a, O: Outlet> Pass<'a, O> {
     }
 
     /// Evicts an unproven flow if it must. Returns `None` if only proven ones are in the way.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert<A: Stack>(
         &mut self,
         hash: Hash,
@@ -92,7 +90,7 @@ impl<'a, O: Outlet> Pass<'a, O> {
     }
 
     /// Makes sure that the listener may have one more flow, at the cost of an unproven one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_room_in<A: Stack>(&mut self, listener: &Listener) -> Option<()> {
         if listener.max_flows.is_none_or(|limit| listener.census.flows() < limit.into()) {
             return Some(());
@@ -123,6 +121,7 @@ impl<'a, O: Outlet> Pass<'a, O> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn remove_entry<A: Stack>(&mut self, slot: Slot) -> Option<Found<'a, A>> {
         let found = self.flow_at::<A>(slot);
         self.flows::<A>().table.clear(slot);

@@ -2,12 +2,13 @@
 //!
 //! | Module | Takes |
 //! |---|---|
-//! | `burst` | every packet, in stages; established flows go no further than `deliver` |
+//! | `burst` | every packet, in stages |
+//! | `express` | the packets of established flows, all the way |
 //! | `classify` | what is not plain TCP or UDP |
 //! | `track` | packets that change their flow's state |
 //! | `admit`, `nat_ports` | packets that match no flow |
 //! | `flows`, `sweep` | the flow tables' upkeep |
-//! | `deliver`, `oversize`, `parking` | packets on their way out |
+//! | `deliver`, `oversize`, `parking` | any other packet, on its way out |
 //! | `sync`, `survey` | flows, to and from the control side |
 //! | `probe` | the kernel's health probes |
 //! | `icmp`, `fragments`, `answer` | the rest |
@@ -19,12 +20,14 @@ mod answer;
 mod burst;
 mod classify;
 mod deliver;
+mod express;
 mod flows;
 mod fragments;
 mod icmp;
 mod nat_ports;
 mod oversize;
 mod parking;
+mod places;
 mod probe;
 mod reassembly;
 mod survey;
@@ -37,6 +40,7 @@ use std::{
     sync::Arc,
 };
 
+use arrayvec::ArrayVec;
 use rand_chacha::{
     ChaCha8Rng,
     rand_core::{Rng, SeedableRng},
@@ -134,16 +138,37 @@ impl<B: Buffer> Pipeline<B> {
     /// The most packets that a pipeline keeps between calls.
     pub const MAX_HELD: usize = reassembly::MAX_HELD + parking::MAX_HELD;
 
-    /// Takes untagged Ethernet frames that arrived on `port`.
+    /// Takes untagged Ethernet frames that arrived on `port`, and leaves `burst` empty.
+    pub fn process_burst<O: Outlet<Buffer = B>>(
+        &mut self,
+        tables: &Tables,
+        now: Millis,
+        port: PortId,
+        burst: &mut ArrayVec<B, BURST>,
+        outlet: &mut O,
+    ) {
+        Pass::new(self, tables, now, outlet).burst(port, burst);
+    }
+
+    /// The same for any number of frames.
     pub fn process<O: Outlet<Buffer = B>>(
         &mut self,
         tables: &Tables,
         now: Millis,
         port: PortId,
-        burst: impl IntoIterator<Item = B>,
+        frames: impl IntoIterator<Item = B>,
         outlet: &mut O,
     ) {
-        Pass::new(self, tables, now, outlet).burst(port, burst);
+        let mut frames = frames.into_iter().peekable();
+        while frames.peek().is_some() {
+            self.process_burst(
+                tables,
+                now,
+                port,
+                &mut frames.by_ref().take(BURST).collect(),
+                outlet,
+            );
+        }
     }
 
     /// Takes what another worker handed off.

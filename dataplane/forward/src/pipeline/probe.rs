@@ -1,15 +1,11 @@
 //! Sends the kernel's health probes the way that traffic goes.
 
 use super::{Outcome, Pass, Stack};
-use crate::{
-    Buffer, DropReason, Outlet, ProbeKey, Service,
-    tables::Delivery,
-    wire::{Segment, ip_of},
-};
+use crate::{Buffer, DropReason, Outlet, ProbeKey, Service, tables::Delivery, wire::Segment};
 
 impl<O: Outlet> Pass<'_, O> {
     pub(super) fn route_probe<A: Stack>(&mut self, packet: &mut O::Buffer) -> Outcome {
-        let segment = Segment::<A>::plain(ip_of(packet.data())).ok_or(DropReason::Malformed)?;
+        let segment = Segment::<A>::plain(packet.data()).ok_or(DropReason::Malformed)?;
         let (tuple, router) = (&segment.tuple, &self.tables.router);
         let (len, entropy) = (segment.len(), self.flows::<A>().table.hash(tuple).entropy());
         let key = ProbeKey { target: Service::of(tuple), source_port: tuple.source.port };

@@ -89,10 +89,9 @@ impl<B> Pipeline<B> {
         let (source, destination) = (Endpoint::of(client)?, Endpoint::of(to.endpoint())?);
         let tuple = Tuple { source, destination, protocol: to.protocol };
         let table = &A::flows(self).table;
-        let mut entries = table.candidates(table.hash(&tuple)).filter_map(|slot| table.get(slot));
-        let entry = entries.find(|entry| {
+        let slot = table.find(table.hash(&tuple), |entry| {
             tables.members.get(entry.member).is_some_and(|member| entry.matches(member, &tuple))
         });
-        entry.copied().map(A::pin)
+        table.get(slot?).copied().map(A::pin)
     }
 }

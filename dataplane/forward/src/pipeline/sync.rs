@@ -5,7 +5,7 @@ use tenbin_slice::Protocol;
 
 use super::{Pass, Stack, flows::Found};
 use crate::{
-    BURST, Outlet, Reports, cpu,
+    BURST, Outlet, Reports,
     flow::{Entry, Event, Hash, Side, Slot, State},
     tables::Listener,
 };
@@ -79,8 +79,7 @@ impl<O: Outlet> Pass<'_, O> {
         let hashes: ArrayVec<_, BURST> = hashes.take(BURST).collect();
         let table = &self.flows::<A>().table;
         hashes.iter().for_each(|&hash| table.prefetch_both_buckets(hash));
-        let free = hashes.iter().filter_map(|&hash| table.get(table.free_slot(hash)?));
-        free.for_each(|entry| cpu::prefetch(entry));
+        hashes.iter().for_each(|&hash| table.prefetch_room(hash));
         entries.for_each(|entry| self.adopt(entry));
     }
 }

@@ -231,7 +231,7 @@ impl Builder {
     }
 
     fn retire(&mut self, service: Service, handle: Handle) {
-        self.roster.set(handle, None);
+        self.roster.remove(handle);
         self.retired.push_back(Retired { version: self.version, handle, service });
     }
 

@@ -75,18 +75,13 @@ impl Installed {
             && *self.source.nat_addresses == label.nat_addresses
     }
 
-    /// Writes the members that differ, so that untouched chunks stay shared.
     pub(super) fn enrol(&self, roster: &mut Roster, router: &Router) {
         let tunnelled = matches!(self.listener.delivery, Delivery::Tunnel(_));
         for (backend, &Seat { handle, .. }) in &self.seats {
             let (address, port) = (backend.ip(), backend.port());
             let path = router.path_to_backend(address, tunnelled);
-            let is_current =
-                |old: &Member| old.path == path && Arc::ptr_eq(&old.listener, &self.listener);
-            if !roster.members().get(handle).is_some_and(is_current) {
-                let (service, listener) = (self.listener.service, self.listener.clone());
-                roster.set(handle, Some(Member { handle, address, port, path, service, listener }));
-            }
+            let (service, listener) = (self.listener.service, self.listener.clone());
+            roster.set(Member { handle, address, port, path, service, listener }, router);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    hash::{Hash, Hasher},
     net::{IpAddr, SocketAddr},
     ops::RangeInclusive,
     sync::Arc,
@@ -19,11 +20,26 @@ use crate::{
 pub const NAT_PORTS: RangeInclusive<u16> = 1024..=65535;
 
 /// What clients connect to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Service {
     pub address: IpAddr,
     pub protocol: Protocol,
     pub port: u16,
+}
+
+/// In one piece, since every new flow looks up its listener.
+impl Hash for Service {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let address = match self.address {
+            IpAddr::V4(address) => address.to_u128(),
+            IpAddr::V6(address) => {
+                hasher.write_u128(address.to_bits());
+                0
+            }
+        };
+        hasher.write_u128(address << 32 | u128::from(self.port) << 8 | self.protocol as u128);
+    }
 }
 
 impl fmt::Display for Service {

@@ -3,9 +3,9 @@
 //! A member keeps its slot from version to version of the tables, so its handle and its counters
 //! stay valid. When it is removed the slot's generation moves on, and its flows lead nowhere.
 
-use std::{collections::VecDeque, net::IpAddr, sync::Arc};
+use std::{array, collections::VecDeque, net::IpAddr, sync::Arc};
 
-use super::{Listener, Path, Service, Traffic, counters::MemberCounters};
+use super::{Listener, Path, Router, Service, Shortcut, Traffic, counters::MemberCounters};
 
 const SLOT_BITS: u32 = 20;
 /// The last slot is left to [`Handle::NONE`].
@@ -58,8 +58,9 @@ pub(crate) struct Target<'a> {
 #[derive(Clone)]
 struct Chunk {
     members: Arc<[Option<Member>; CHUNK]>,
-    /// Each worker's counters for the whole chunk, in turn. Every version shares them.
-    counters: Arc<[MemberCounters]>,
+    shortcuts: Arc<[Shortcut; CHUNK]>,
+    /// For each worker. Every version shares them.
+    counters: Arc<[[MemberCounters; CHUNK]]>,
 }
 
 #[derive(Clone, Default)]
@@ -75,8 +76,30 @@ impl Members {
     #[inline(always)]
     pub(crate) fn target(&self, handle: Handle, worker: usize) -> Option<Target<'_>> {
         let (chunk, index) = handle.position();
-        let counters = self.0.get(chunk)?.counters.get(worker * CHUNK + index)?;
+        let counters = self.0.get(chunk)?.counters.get(worker)?.get(index)?;
         Some(Target { member: self.get(handle)?, counters })
+    }
+
+    #[inline(always)]
+    pub(crate) fn shortcuts(&self, worker: usize) -> Shortcuts<'_> {
+        Shortcuts { chunks: &self.0, worker }
+    }
+}
+
+/// The members' shortcuts, with one worker's counters.
+#[derive(Clone, Copy)]
+pub(crate) struct Shortcuts<'a> {
+    chunks: &'a [Chunk],
+    worker: usize,
+}
+
+impl<'a> Shortcuts<'a> {
+    #[inline(always)]
+    pub(crate) fn get(self, handle: Handle) -> Option<(&'a Shortcut, &'a MemberCounters)> {
+        let (chunk, index) = handle.position();
+        let Chunk { shortcuts, counters, .. } = self.chunks.get(chunk)?;
+        let shortcut = shortcuts.get(index).filter(|shortcut| shortcut.handle == handle)?;
+        Some((shortcut, counters.get(self.worker)?.get(index)?))
     }
 }
 
@@ -109,20 +132,45 @@ impl Roster {
         if (self.next_slot as usize).is_multiple_of(CHUNK) {
             self.members.0.push(Chunk {
                 members: Arc::new([const { None }; CHUNK]),
-                counters: (0..self.workers * CHUNK).map(|_| MemberCounters::default()).collect(),
+                shortcuts: Arc::new([Shortcut::NONE; CHUNK]),
+                counters: (0..self.workers)
+                    .map(|_| array::from_fn(|_| Default::default()))
+                    .collect(),
             });
         }
         self.next_slot += 1;
         Handle(self.next_slot - 1)
     }
 
-    pub(super) fn set(&mut self, handle: Handle, member: Option<Member>) {
-        let (chunk, index) = handle.position();
-        if let Some(chunk) = self.members.0.get_mut(chunk)
-            && let Some(slot) = Arc::make_mut(&mut chunk.members).get_mut(index)
-        {
-            *slot = member;
+    /// Writes only what differs, so that untouched chunks stay shared.
+    pub(super) fn set(&mut self, member: Member, router: &Router) {
+        let handle = member.handle;
+        self.put_shortcut(handle, Shortcut::new(&member, router));
+        let is_current =
+            |old: &Member| old.path == member.path && Arc::ptr_eq(&old.listener, &member.listener);
+        if !self.members.get(handle).is_some_and(is_current) {
+            self.put(handle, Some(member));
         }
+    }
+
+    pub(super) fn remove(&mut self, handle: Handle) {
+        self.put_shortcut(handle, Shortcut::NONE);
+        self.put(handle, None);
+    }
+
+    fn put(&mut self, handle: Handle, member: Option<Member>) -> Option<()> {
+        let (chunk, index) = handle.position();
+        *Arc::make_mut(&mut self.members.0.get_mut(chunk)?.members).get_mut(index)? = member;
+        Some(())
+    }
+
+    fn put_shortcut(&mut self, handle: Handle, shortcut: Shortcut) -> Option<()> {
+        let (chunk, index) = handle.position();
+        let shortcuts = &mut self.members.0.get_mut(chunk)?.shortcuts;
+        if *shortcuts.get(index)? != shortcut {
+            *Arc::make_mut(shortcuts).get_mut(index)? = shortcut;
+        }
+        Some(())
     }
 
     /// Frees the slot of a removed member, once no worker has tables with it.
@@ -138,6 +186,6 @@ impl Roster {
     fn counters(&self, handle: Handle) -> impl Iterator<Item = &MemberCounters> {
         let (chunk, index) = handle.position();
         let chunk = self.members.0.get(chunk).into_iter();
-        chunk.flat_map(move |chunk| chunk.counters.iter().skip(index).step_by(CHUNK))
+        chunk.flat_map(move |chunk| chunk.counters.iter().filter_map(move |own| own.get(index)))
     }
 }

@@ -14,10 +14,12 @@ mod ranges;
 mod recipe;
 mod routes;
 mod sharing;
+mod shortcut;
 
 use std::{net::SocketAddr, sync::Arc};
 
 pub use builder::{Builder, Label};
+pub(crate) use counters::MemberCounters;
 pub use counters::{Counter, Traffic};
 pub(crate) use directory::{Directory, Role};
 use foldhash::HashMap;
@@ -25,13 +27,14 @@ pub use health::{Ailing, Health};
 pub use installed::{BackendTraffic, ListenerTraffic};
 pub(crate) use listener::{Delivery, Listener};
 pub use listener::{NAT_PORTS, Service};
-pub(crate) use members::{Handle, Member, Members, Target};
+pub(crate) use members::{Handle, Member, Members, Shortcuts, Target};
 pub use network::{Mac, Network, NextHop, Port, PortId, Route};
 pub use plan::{Plan, TooLarge};
 pub use probes::{Detour, PROBE_MAC, ProbeKey, ProbeSources};
 pub use recipe::share_moved;
 pub(crate) use routes::{Hop, Path, Router, Routes};
 pub use sharing::{Described, Flow, Reports, Sharing};
+pub(crate) use shortcut::{Shortcut, Wrapping};
 use tenbin_slice::Protocol;
 
 use crate::{DropReason, watch::Watch};

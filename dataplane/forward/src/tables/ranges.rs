@@ -49,7 +49,8 @@ impl<A: Family, V: Copy> Ranges<A, V> {
 
     #[inline(always)]
     pub(crate) fn get(&self, address: A) -> Option<V> {
-        let after = self.starts.partition_point(|start| start.to_u128() <= address.to_u128());
+        let address = address.to_u128();
+        let after = self.starts.partition_point(move |start| start.to_u128() <= address);
         *self.values.get(after.checked_sub(1)?)?
     }
 }

@@ -32,7 +32,7 @@ pub(crate) struct Path {
 
 impl Path {
     /// Past the end of any list of hops.
-    const NONE: Self = Self { first: u32::MAX, count: 0, mtu: 0 };
+    pub(super) const NONE: Self = Self { first: u32::MAX, count: 0, mtu: 0 };
 
     #[inline(always)]
     pub(crate) fn mtu_over<A>(self, hop: &Hop<A>) -> usize {
@@ -68,6 +68,10 @@ impl<A: Family> Routes<A> {
     #[inline(always)]
     pub(crate) fn path_to(&self, destination: A) -> Path {
         self.paths.get(destination).unwrap_or(Path::NONE)
+    }
+
+    pub(super) fn hops(&self, path: Path) -> Option<&[Hop<A>]> {
+        self.hops.get(path.first as usize..)?.get(..path.count.into())
     }
 
     /// Picks by the high bits of `entropy`, so that a flow keeps to one hop.

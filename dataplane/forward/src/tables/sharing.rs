@@ -96,7 +96,7 @@ impl Tables {
             _ => return None,
         };
         let (client, member) = (Endpoint::of(flow.client)?, listener.handle_of(flow.backend)?);
-        let entry = Entry { client, nat, member, side, state: flow.state };
+        let entry = Entry { client, nat, member, side, state: flow.state, ..Entry::VACANT };
         Some((steering.owner(&entry.tuple(self.members.get(member)?)?).into(), entry))
     }
 }

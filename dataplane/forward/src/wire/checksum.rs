@@ -4,7 +4,8 @@ use std::ops::Add;
 
 use super::{Family, read_u16, write_u16};
 
-/// A one's-complement sum whose carries have not been folded in yet.
+/// A one's-complement sum whose carries have not been folded in yet. It doesn't care for byte
+/// order, so it is kept in the CPU's.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Sum(u64);
 
@@ -13,20 +14,21 @@ impl Sum {
     pub(crate) fn of(bytes: impl AsRef<[u8]>) -> Self {
         let (words, rest) = bytes.as_ref().as_chunks::<4>();
         let mut sum = match *rest {
-            [a] => u32::from_be_bytes([a, 0, 0, 0]).into(),
-            [a, b] => u32::from_be_bytes([a, b, 0, 0]).into(),
-            [a, b, c] => u32::from_be_bytes([a, b, c, 0]).into(),
+            [a] => u32::from_le_bytes([a, 0, 0, 0]).into(),
+            [a, b] => u32::from_le_bytes([a, b, 0, 0]).into(),
+            [a, b, c] => u32::from_le_bytes([a, b, c, 0]).into(),
             _ => 0,
         };
         for &word in words {
-            sum += u64::from(u32::from_be_bytes(word));
+            sum += u64::from(u32::from_le_bytes(word));
         }
         Self(sum)
     }
 
+    /// Takes words as a little-endian CPU loads them.
     #[inline(always)]
-    pub(crate) fn of_words([a, b, c, d, e]: [u32; 5]) -> Self {
-        Self(u64::from(a) + u64::from(b) + u64::from(c) + u64::from(d) + u64::from(e))
+    pub(crate) fn of_words(words: &[u32]) -> Self {
+        Self(words.iter().copied().map(u64::from).sum())
     }
 
     #[inline(always)]
@@ -39,7 +41,7 @@ impl Sum {
     pub(crate) fn fold(self) -> u16 {
         let (sum, carry) = (self.0 as u32).overflowing_add((self.0 >> 32) as u32);
         let sum = sum + u32::from(carry);
-        (sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16
+        ((sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16).swap_bytes()
     }
 
     #[inline(always)]
@@ -62,7 +64,7 @@ impl Add<u16> for Sum {
 
     #[inline(always)]
     fn add(self, word: u16) -> Self {
-        Self(self.0 + u64::from(word))
+        Self(self.0 + u64::from(word.swap_bytes()))
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use super::{checksum::Sum, read, write, write_u16};
+use super::{ETHER_TYPE_AT, checksum::Sum, ip_of, read, write, write_u16};
 
 pub(crate) const HOP_LIMIT: u8 = 64;
 pub(crate) const DONT_FRAGMENT: u16 = 0x4000;
@@ -36,17 +36,26 @@ pub(crate) trait Family: Copy + Debug + Ord + Into<IpAddr> {
     const HEADER_LEN: usize;
     /// The destination follows the source.
     const SOURCE_AT: usize;
+    const PROTOCOL_AT: usize;
     const ICMP: u8;
 
     fn bytes(self) -> impl AsRef<[u8]> + Copy;
     fn read(bytes: &[u8], at: usize) -> Option<Self>;
     fn from_ip(address: IpAddr) -> Option<Self>;
+    /// Its bytes as a little-endian CPU loads them.
+    fn words(self) -> [u64; 2];
     fn to_u128(self) -> u128;
     fn from_u128(bits: u128) -> Option<Self>;
     /// Whether one host could have sent from this address.
     fn is_one_host(self) -> bool;
     fn class(packet: &[u8]) -> Option<u8>;
     fn write_header(packet: &mut [u8], header: &IpHeader<Self>) -> Option<()>;
+
+    /// What follows the Ethernet header, if the frame is of this family.
+    #[inline(always)]
+    fn packet_in(frame: &[u8]) -> Option<&[u8]> {
+        (read(frame, ETHER_TYPE_AT)? == Self::ETHER_TYPE.to_be_bytes()).then(|| ip_of(frame))
+    }
 }
 
 impl Family for Ipv4Addr {
@@ -56,6 +65,7 @@ impl Family for Ipv4Addr {
     const ETHER_TYPE: u16 = 0x0800;
     const HEADER_LEN: usize = 20;
     const SOURCE_AT: usize = 12;
+    const PROTOCOL_AT: usize = 9;
     const ICMP: u8 = 1;
 
     #[inline(always)]
@@ -71,6 +81,11 @@ impl Family for Ipv4Addr {
     #[inline(always)]
     fn from_ip(address: IpAddr) -> Option<Self> {
         if let IpAddr::V4(address) = address { Some(address) } else { None }
+    }
+
+    #[inline(always)]
+    fn words(self) -> [u64; 2] {
+        [u32::from_le_bytes(self.octets()).into(), 0]
     }
 
     #[inline(always)]
@@ -95,7 +110,7 @@ impl Family for Ipv4Addr {
     fn write_header(packet: &mut [u8], header: &IpHeader<Self>) -> Option<()> {
         let packet = packet.first_chunk_mut::<20>()?;
         let len = header.payload_len.checked_add(20)?;
-        // The sum doesn't care for byte order, so the words are made as little-endian CPUs load them.
+        // As a little-endian CPU would load them, which is how a sum takes them.
         let word = |first: u16, second: u16| {
             u32::from(first.swap_bytes()) | u32::from(second.swap_bytes()) << 16
         };
@@ -106,7 +121,7 @@ impl Family for Ipv4Addr {
             u32::from_le_bytes(header.source.octets()),
             u32::from_le_bytes(header.destination.octets()),
         ];
-        words[2] |= u32::from(Sum::of_words(words).checksum()) << 16;
+        words[2] |= u32::from(Sum::of_words(&words).checksum().swap_bytes()) << 16;
         for (bytes, word) in packet.as_chunks_mut().0.iter_mut().zip(words) {
             *bytes = word.to_le_bytes();
         }
@@ -121,6 +136,7 @@ impl Family for Ipv6Addr {
     const ETHER_TYPE: u16 = 0x86dd;
     const HEADER_LEN: usize = 40;
     const SOURCE_AT: usize = 8;
+    const PROTOCOL_AT: usize = 6;
     const ICMP: u8 = 58;
 
     #[inline(always)]
@@ -136,6 +152,12 @@ impl Family for Ipv6Addr {
     #[inline(always)]
     fn from_ip(address: IpAddr) -> Option<Self> {
         if let IpAddr::V6(address) = address { Some(address) } else { None }
+    }
+
+    #[inline(always)]
+    fn words(self) -> [u64; 2] {
+        let [a, b, c, d, e, f, g, h, rest @ ..] = self.octets();
+        [[a, b, c, d, e, f, g, h], rest].map(u64::from_le_bytes)
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tenbin_slice::Protocol;
 
-use super::{Family, Ip, UDP_LEN, read_u16, read_u32};
+use super::{ETHERNET_LEN, Family, Ip, UDP_LEN, read, read_u16, read_u32};
 
 pub(crate) mod tcp_flags {
     pub(crate) const FIN: u8 = 0x01;
@@ -73,26 +73,69 @@ pub(crate) struct Segment<A> {
     len: u32,
 }
 
-impl<A: Family> Segment<A> {
-    /// Parses a sound, whole TCP or UDP packet with no IP options or extension headers.
+/// A sound, whole TCP or UDP packet with no IP options or extension headers.
+#[derive(Clone, Copy)]
+pub(crate) struct Plain {
+    /// Of the IP packet.
+    pub(crate) len: usize,
+    protocol: Protocol,
+    pub(crate) flags: u8,
+}
+
+impl Plain {
+    /// `packet` is in a frame of `frame_len` bytes, and need only reach past its headers.
     #[inline(always)]
-    pub(crate) fn plain(packet: &[u8]) -> Option<Self> {
-        let header = packet.get(..A::HEADER_LEN)?;
-        let first = *header.first()?;
-        let (plain, len, protocol) = if A::IS_V6 {
-            (first >> 4 == 6, usize::from(read_u16(header, 4)?) + A::HEADER_LEN, *header.get(6)?)
-        } else {
-            let whole = read_u16(header, 6)? & 0x3fff == 0;
-            (first == 0x45 && whole, read_u16(header, 2)?.into(), *header.get(9)?)
+    pub(crate) fn check<A: Family>(packet: &[u8], frame_len: usize) -> Option<Self> {
+        let len = match *packet.first()? {
+            0x60..=0x6f if A::IS_V6 => usize::from(read_u16(packet, 4)?) + A::HEADER_LEN,
+            0x45 if !A::IS_V6 && read_u16(packet, 6)? & 0x3fff == 0 => read_u16(packet, 2)?.into(),
+            _ => return None,
         };
-        let packet = packet.get(..len).filter(|_| plain)?;
-        Self::with_transport(packet, protocol_of(protocol)?, A::HEADER_LEN, true)
+        if ETHERNET_LEN + len > frame_len {
+            return None;
+        }
+        let (protocol, transport) = (*packet.get(A::PROTOCOL_AT)?, packet.get(A::HEADER_LEN..)?);
+        let (protocol, flags, needed) = read_transport(protocol, transport)?;
+        (A::HEADER_LEN + needed <= len).then_some(Self { len, protocol, flags })
+    }
+
+    #[inline(always)]
+    pub(crate) fn segment<A: Family>(self, packet: &[u8]) -> Option<Segment<A>> {
+        Segment::read(packet, A::HEADER_LEN, self)
+    }
+}
+
+/// The protocol, TCP's flags, and the length of TCP's header or of UDP's datagram.
+#[inline(always)]
+fn read_transport(protocol: u8, header: &[u8]) -> Option<(Protocol, u8, usize)> {
+    if protocol == Protocol::Tcp as u8 {
+        let [offset, flags] = read(header, 12)?;
+        (offset >= 0x50).then_some((Protocol::Tcp, flags, usize::from(offset >> 4) * 4))
+    } else if protocol == Protocol::Udp as u8 {
+        let len = read_u16(header, 4)?.into();
+        (len >= UDP_LEN).then_some((Protocol::Udp, 0, len))
+    } else {
+        None
+    }
+}
+
+impl<A: Family> Segment<A> {
+    /// Parses a frame whose packet is [`Plain`].
+    #[inline(always)]
+    pub(crate) fn plain(frame: &[u8]) -> Option<Self> {
+        let packet = A::packet_in(frame)?;
+        Plain::check::<A>(packet, frame.len())?.segment(packet)
     }
 
     /// Parses any TCP or UDP packet that starts its datagram.
     pub(crate) fn after(ip: &Ip<A>, packet: &[u8]) -> Option<Self> {
-        let (packet, protocol) = (packet.get(..ip.len)?, protocol_of(ip.protocol)?);
-        Self::with_transport(packet, protocol, ip.payload_at, ip.fragment.is_none())
+        let transport = packet.get(ip.payload_at..ip.len)?;
+        let (protocol, flags, needed) = read_transport(ip.protocol, transport)?;
+        let needed =
+            if protocol == Protocol::Udp && ip.fragment.is_some() { UDP_LEN } else { needed };
+        let facts =
+            (needed <= transport.len()).then_some(Plain { len: ip.len, protocol, flags })?;
+        Self::read(packet, ip.payload_at, facts)
     }
 
     /// A packet known only by its tuple: a later fragment, or the quote in an ICMP error.
@@ -102,27 +145,19 @@ impl<A: Family> Segment<A> {
     }
 
     #[inline(always)]
-    fn with_transport(packet: &[u8], protocol: Protocol, at: usize, whole: bool) -> Option<Self> {
-        let transport = packet.get(at..)?;
-        let &[a, b, c, d, udp_high, udp_low, _, _] = transport.first_chunk::<UDP_LEN>()?;
-        let flags = match protocol {
-            Protocol::Tcp => {
-                let header = transport.first_chunk::<20>()?;
-                let header_len = usize::from(header[12] >> 4) * 4;
-                (20..=transport.len()).contains(&header_len).then_some(header[13])?
-            }
-            Protocol::Udp => {
-                let len = usize::from(u16::from_be_bytes([udp_high, udp_low]));
-                (len >= UDP_LEN && (len <= transport.len() || !whole)).then_some(0)?
-            }
+    fn read(packet: &[u8], at: usize, Plain { len, protocol, flags }: Plain) -> Option<Self> {
+        let end = |address_at, port_at| {
+            Some(Endpoint {
+                address: A::read(packet, address_at)?,
+                port: read_u16(packet, port_at)?,
+            })
         };
-        let source = A::read(packet, A::SOURCE_AT)?;
-        let destination = A::read(packet, A::SOURCE_AT + A::LEN)?;
+        let destination = end(A::SOURCE_AT + A::LEN, at + 2)?;
         Some(Self {
-            tuple: Tuple::new(source, destination, protocol, [a, b, c, d]),
+            tuple: Tuple { source: end(A::SOURCE_AT, at)?, destination, protocol },
             flags,
             transport_at: at.try_into().ok()?,
-            len: packet.len().try_into().ok()?,
+            len: (len & 0xffff_ffff) as u32,
         })
     }
 
@@ -174,7 +209,7 @@ mod tests {
         prelude::*,
         test_runner::{Config, RngSeed},
     };
-    use tenbin_packets::{ETHERNET_LEN, Packet};
+    use tenbin_packets::Packet;
 
     use super::*;
 
@@ -228,7 +263,7 @@ mod tests {
 
     fn check<A: Family>(frame: &[u8]) {
         let packet = &frame[ETHERNET_LEN..];
-        let fast = Segment::<A>::plain(packet);
+        let fast = Segment::<A>::plain(frame);
         assert_eq!(fast.map(reading), reference(frame));
         // The general parser takes more, and reads what the fast one takes the same way.
         let general = Ip::parse(packet).ok().and_then(|ip| Segment::after(&ip, packet));

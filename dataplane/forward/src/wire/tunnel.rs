@@ -3,11 +3,11 @@
 use tenbin_slice::{Forwarding, Listener, Tunnel};
 
 use super::{
-    ETHERNET_LEN, Family, IPV6_MIN_MTU, Ip, IpHeader, UDP, UDP_LEN,
+    ETHERNET_LEN, Family, IPV6_MIN_MTU, Ip, UDP, UDP_LEN,
     checksum::{self, Sum},
     family::{DONT_FRAGMENT, HOP_LIMIT},
     read, read_u16,
-    rewrite::UDP_CHECKSUM_AT,
+    rewrite::{IPV4_CHECKSUM_AT, UDP_CHECKSUM_AT},
     write, write_u16,
 };
 use crate::Buffer;
@@ -34,10 +34,9 @@ pub(crate) struct Encapsulation {
     protocol: u8,
 }
 
-/// The outer header's share of what differs from packet to packet.
-pub(crate) struct Outer<O> {
-    pub(crate) source: O,
-    pub(crate) destination: O,
+/// What the outer headers need beyond the client's packet.
+#[derive(Clone, Copy)]
+pub(crate) struct Outer {
     /// The same for all of a flow, so that routers and backends can spread flows by it.
     pub(crate) entropy: u32,
     pub(crate) id: u16,
@@ -72,61 +71,101 @@ impl Encapsulation {
         O::HEADER_LEN + usize::from(self.len)
     }
 
-    /// Whether the outer packet has a UDP checksum to finish. Over IPv4 it may be left at 0.
     #[inline(always)]
-    pub(crate) fn needs_checksum<O: Family>(&self) -> bool {
-        O::IS_V6 && self.protocol == UDP
+    pub(crate) fn is_udp(&self) -> bool {
+        self.protocol == UDP
     }
 
-    /// Wraps the `len` bytes of IP in the frame, leaving the Ethernet header to be written. A UDP
-    /// checksum is left holding the pseudo-header's sum, as a NIC expects.
+    /// Wraps the `len` bytes of IP in the frame, leaving the Ethernet header to be written.
     #[inline(always)]
     pub(crate) fn wrap<A: Family, O: Family>(
         &self,
-        frame: &mut impl Buffer,
+        buffer: &mut impl Buffer,
         len: usize,
-        Outer { source, destination, entropy, id }: Outer<O>,
+        (source, destination): (O, O),
+        outer: Outer,
     ) -> Option<()> {
         let overhead = self.overhead::<O>();
-        let payload_len = u16::try_from(len + usize::from(self.len)).ok()?;
-        let frame = frame.reframe(-overhead.cast_signed(), ETHERNET_LEN + overhead + len)?;
-        let inner: [u8; 8] = read(frame, ETHERNET_LEN + overhead)?;
-        let class = A::class(&inner)?;
-        // An IPv6 sender never goes below its minimum, so routers must be free to split those.
-        let dont_fragment =
-            if A::IS_V6 { len > IPV6_MIN_MTU } else { read_u16(&inner, 6)? & DONT_FRAGMENT != 0 };
+        u16::try_from(len + overhead).ok()?;
+        let frame = buffer.reframe(-overhead.cast_signed(), ETHERNET_LEN + overhead + len)?;
+        let inner = read(frame, ETHERNET_LEN + overhead)?;
+        let constants = self.write_constants(frame, source, destination)?;
+        let packet = frame.get_mut(ETHERNET_LEN..)?;
+        fill_in::<A, O>(packet, (inner, len), (overhead, self.is_udp(), constants), outer)
+    }
 
-        write(frame, ETHERNET_LEN + overhead - TEMPLATE_LEN, self.template)?;
-        let (packet, protocol) = (frame.get_mut(ETHERNET_LEN..)?, self.protocol);
-        let header = IpHeader {
-            source,
-            destination,
-            protocol,
-            payload_len,
-            class,
-            hop_limit: HOP_LIMIT,
-            // 0 would mean "no label".
-            flow_label: (entropy & 0xf_ffff).max(1),
-            id,
-            dont_fragment,
-        };
-        O::write_header(packet, &header)?;
-        if protocol == UDP {
-            let udp = packet.get_mut(O::HEADER_LEN..)?.first_chunk_mut::<UDP_LEN>()?;
-            write_u16(udp, 0, DYNAMIC_PORTS | (entropy & 0xffff) as u16)?;
-            write_u16(udp, 4, payload_len)?;
-            if self.needs_checksum::<O>() {
-                let pseudo_header = Sum::pseudo_header(source, destination, UDP, payload_len);
-                write_u16(udp, UDP_CHECKSUM_AT, pseudo_header.fold())?;
-            }
+    /// Writes what is the same in every packet, over the Ethernet header's place too. Returns what
+    /// that adds to the checksum of the IPv4 header, or of UDP's pseudo-header over IPv6.
+    #[inline(always)]
+    pub(crate) fn write_constants<O: Family>(
+        &self,
+        frame: &mut [u8],
+        from: O,
+        to: O,
+    ) -> Option<Sum> {
+        write(frame, ETHERNET_LEN + self.overhead::<O>() - TEMPLATE_LEN, self.template)?;
+        let packet = frame.get_mut(ETHERNET_LEN..)?.get_mut(..O::HEADER_LEN)?;
+        write(packet, O::SOURCE_AT, from.bytes())?;
+        write(packet, O::SOURCE_AT + O::LEN, to.bytes())?;
+        let addresses = Sum::of(from.bytes()) + Sum::of(to.bytes());
+        if O::IS_V6 {
+            write(packet, O::PROTOCOL_AT, [self.protocol, HOP_LIMIT])?;
+            Some(addresses + u16::from(UDP))
+        } else {
+            write(packet, O::PROTOCOL_AT - 1, [HOP_LIMIT, self.protocol])?;
+            Some(addresses + u16::from_be_bytes([HOP_LIMIT, self.protocol]))
         }
-        Some(())
     }
 
     /// Whether a quoted packet with these outer headers could be of this tunnel.
     pub(crate) fn could_have_sent<O: Family>(&self, outer: &Ip<O>, header_len: usize) -> bool {
         outer.protocol == self.protocol && usize::from(self.len) == header_len
     }
+}
+
+/// Completes an outer packet that has its [constants](Encapsulation::write_constants), given the
+/// inner one's first bytes and length. A UDP checksum over IPv6 is left holding the pseudo-header's
+/// sum, as a NIC expects; over IPv4 it may stay 0.
+#[inline(always)]
+pub(crate) fn fill_in<A: Family, O: Family>(
+    packet: &mut [u8],
+    (inner, inner_len): ([u8; 8], usize),
+    (overhead, is_udp, constants): (usize, bool, Sum),
+    Outer { entropy, id }: Outer,
+) -> Option<()> {
+    let (class, len) = (A::class(&inner)?, ((overhead + inner_len) & 0xffff) as u16);
+    let payload_len = len.wrapping_sub((O::HEADER_LEN & 0xff) as u16);
+    if O::IS_V6 {
+        // 0 would mean "no label".
+        let first = 6 << 28 | u32::from(class) << 20 | (entropy & 0xf_ffff).max(1);
+        write(packet, 0, first.to_be_bytes())?;
+        write_u16(packet, 4, payload_len)?;
+    } else {
+        let flags = match A::IS_V6 {
+            // An IPv6 sender never goes below its minimum, so routers must be free to split those.
+            true => DONT_FRAGMENT * u16::from(inner_len > IPV6_MIN_MTU),
+            false => DONT_FRAGMENT & read_u16(&inner, 6)?,
+        };
+        // As a little-endian CPU would load them. An ID need only differ, so it isn't swapped.
+        let first = 0x45 | u32::from(class) << 8 | u32::from(len.swap_bytes()) << 16;
+        let second = u32::from(id) | u32::from(flags.swap_bytes()) << 16;
+        write(packet, 0, first.to_le_bytes())?;
+        write(packet, 4, second.to_le_bytes())?;
+        write_u16(
+            packet,
+            IPV4_CHECKSUM_AT,
+            (constants + Sum::of_words(&[first, second])).checksum(),
+        )?;
+    }
+    if is_udp {
+        let udp = packet.get_mut(O::HEADER_LEN..)?.first_chunk_mut::<UDP_LEN>()?;
+        write_u16(udp, 0, DYNAMIC_PORTS | (entropy & 0xffff) as u16)?;
+        write_u16(udp, 4, payload_len)?;
+        if O::IS_V6 {
+            write_u16(udp, UDP_CHECKSUM_AT, (constants + payload_len).fold())?;
+        }
+    }
+    Some(())
 }
 
 pub(crate) fn is_tunnel_protocol(protocol: u8) -> bool {

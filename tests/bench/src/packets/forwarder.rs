@@ -15,9 +15,10 @@ use crate::{
     traffic::{Mode, Traffic},
 };
 
-/// Entries in `tenbind`'s flow table: its default, unless the flows need more.
+/// Entries in `tenbind`'s flow table: its default, unless the flows need more. A table at its
+/// full rating would refuse about one `nat` flow in a million.
 pub(super) fn table_for(traffic: &Traffic) -> u32 {
-    (traffic.flows * if traffic.mode == Mode::Nat { 2 } else { 1 }).max(2_000_000)
+    (if traffic.mode == Mode::Nat { traffic.flows / 2 * 5 } else { traffic.flows }).max(2_000_000)
 }
 
 pub(super) enum Program {

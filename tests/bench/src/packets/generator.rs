@@ -9,6 +9,7 @@ use std::{
 
 use nix::{sys::signal::Signal, time::ClockId};
 use rand::seq::SliceRandom;
+use tenbin_lab::wait_until;
 use tenbin_packets::{ETHERNET_LEN, Ip};
 
 use super::{forwarder::Forwarder, sink::Sink};
@@ -21,8 +22,7 @@ const BATCH: u16 = 64;
 /// At half load, so that a packet doesn't wait for the rest of a large batch.
 const PACED_BATCH: u16 = 8;
 const SAMPLE_EVERY: u64 = 4099;
-/// After a thaw, while caches fill.
-const WARM_UP: Duration = Duration::from_millis(50);
+const WARM_UP: Duration = Duration::from_millis(30);
 /// A packet that has not come back after this is lost.
 const LAST_CALL: Duration = Duration::from_millis(500);
 
@@ -52,7 +52,20 @@ fn cpu_time() -> Duration {
 }
 
 impl Contender {
-    pub(super) fn new(forwarder: Forwarder, traffic: Traffic) -> Self {
+    pub(super) fn new(mut forwarder: Forwarder, traffic: Traffic) -> Self {
+        // A forwarder may connect before it forwards.
+        let (link, template, mut is_up) = (&mut forwarder.link, Template::new(traffic), false);
+        wait_until("the forwarder to forward", || {
+            link.receive(|frame| is_up |= traffic.could_return(frame.len()));
+            if !is_up {
+                link.send(1, |head| template.write(traffic.ends(0), head));
+            }
+            is_up
+        });
+        wait_until("the last of those packets", || {
+            std::thread::sleep(WARM_UP);
+            !link.receive(|_| {})
+        });
         forwarder.program.process().signal(Signal::SIGSTOP);
         Self { forwarder, traffic, sink: Sink::new(traffic), replies: vec![], newest_flow: 0 }
     }
@@ -114,11 +127,9 @@ impl Contender {
     }
 
     fn warm_and_run(&mut self, length: Duration, mut next: impl FnMut() -> Ends) -> Window {
-        let mut windows = [Window::default(); 2];
-        for (window, length) in windows.iter_mut().zip([WARM_UP, length]) {
-            *window = self.run(length, &mut next);
-        }
-        Window { lost: windows[0].lost + windows[1].lost, ..windows[1] }
+        // A thawed forwarder first catches up on its timers, and then its caches fill.
+        let windows = [WARM_UP, WARM_UP, length].map(|length| self.run(length, &mut next));
+        Window { lost: windows.iter().map(|window| window.lost).sum(), ..windows[2] }
     }
 
     #[inline(never)]
@@ -132,7 +143,7 @@ impl Contender {
             let arrived = link.receive(|frame| {
                 if traffic.could_return(frame.len()) {
                     received += 1;
-                    if received.is_multiple_of(SAMPLE_EVERY) {
+                    if received % SAMPLE_EVERY == 1 {
                         samples.push(frame.to_vec());
                     }
                 }
@@ -152,7 +163,7 @@ impl Contender {
         }
 
         let [seconds, fed] = [now - start, cpu_time() - cpu_at_start].map(|t| t.as_secs_f64());
-        assert!(!samples.is_empty(), "only {received} packets came back");
+        assert!(received > 0, "no packet came back");
         samples.iter().for_each(|frame| self.sink.verify(frame));
         Window {
             mpps: received as f64 / seconds / 1e6,

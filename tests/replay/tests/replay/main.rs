@@ -2,6 +2,7 @@
 
 mod answers;
 mod case;
+mod express;
 mod floods;
 mod fragments;
 mod headers;
