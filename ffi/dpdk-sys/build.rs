@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf, process::Command};
 
 /// DPDK functions whose signatures are the same in every supported release.
-const FUNCTIONS: &str = "tenbin_.*|rte_(eal_init|strerror|thread_register|thread_unregister\
+const FUNCTIONS: &str = "tenbin_.*|rte_(eal_init|version|strerror|thread_register|thread_unregister\
     |pktmbuf_pool_create|mempool_in_use_count|eth_dev_(get_port_by_name|start|stop|close)\
     |eth_allmulticast_enable|eth_[rt]x_queue_setup|eth_dev_adjust_nb_rx_tx_desc)";
 

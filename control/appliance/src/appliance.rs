@@ -21,6 +21,7 @@ use crate::{
     metrics::{BusyMeter, Tally},
     store::Store,
     sync::Hub,
+    systemd,
     workers::{self, Ends, Workers},
 };
 
@@ -197,6 +198,7 @@ impl Appliance {
                 warn!("{count} neighbour(s) don't answer, such as {first}");
             }
             info!(chassis = ?self.chassis.name, "ready");
+            systemd::ready("forwarding");
             self.starting = None;
         }
     }

@@ -25,6 +25,7 @@ use crate::{
     store::Store,
     survey::Surveyor,
     sync::Hub,
+    systemd,
 };
 
 /// Workers can't wake this thread, so it looks at what they ask this often.
@@ -71,6 +72,7 @@ pub(crate) async fn run(path: &Path) -> Result<()> {
     let stop = async {
         any(&mut stops).await;
         info!("stopping");
+        systemd::stopping();
         reloads.abort();
         tokio::select! {
             () = daemon.retire() => {}
@@ -98,7 +100,7 @@ impl Daemon {
         let chassis = Chassis::read(path)?;
         let gate = chassis.api.as_ref().map(Gate::read).transpose()?;
         chassis.sync.as_ref().map(crate::sync::credentials).transpose()?;
-        preflight::check(&chassis)?;
+        preflight::before_start(&chassis)?;
         let mut store = Store::open(&chassis.state_dir)?;
         let labels = labels::load(&chassis, &[], &mut store)?;
         let (appliance, surveys, captures) = Appliance::start(chassis, labels, &store).await?;
@@ -147,6 +149,9 @@ impl Daemon {
                     let appliance = &mut *self.appliance().await;
                     ensure!(appliance.workers.all_running(), "a worker has died");
                     ensure!(appliance.checks.is_running(), "the prober has died");
+                    if appliance.workers.stuck().is_none() {
+                        systemd::alive();
+                    }
                     appliance.kernel.keep_fresh().await;
                     appliance.busy.sample(&appliance.workers.control);
                 }

@@ -47,11 +47,12 @@ fn buffers_per_port(chassis: &Chassis) -> usize {
     chassis.dpdk.workers.len() * (queued + BUFFERS_PER_WORKER + SPARE_BUFFERS)
 }
 
-pub(crate) fn memory_mib(chassis: &Chassis) -> u64 {
+/// For this many of the chassis's ports.
+pub(crate) fn memory_mib(chassis: &Chassis, ports: usize) -> u64 {
     // A buffer never straddles two pages, which wastes much of a small one.
     let page = if chassis.dpdk.hugepages { 1 } else { 4096 };
     let buffer = (usize::from(frame_len(chassis)) + BUFFER_OVERHEAD).next_multiple_of(page);
-    BASE_MIB + ((chassis.ports.len() * buffers_per_port(chassis) * buffer) as u64).div_ceil(1 << 20)
+    BASE_MIB + ((ports * buffers_per_port(chassis) * buffer) as u64).div_ceil(1 << 20)
 }
 
 fn eal_arguments(chassis: &Chassis) -> Result<Vec<String>> {
@@ -63,7 +64,8 @@ fn eal_arguments(chassis: &Chassis) -> Result<Vec<String>> {
     if chassis.dpdk.hugepages {
         arguments += "--in-memory";
     } else {
-        arguments += &format!("--no-huge --no-shconf -m {}", memory_mib(chassis));
+        arguments +=
+            &format!("--no-huge --no-shconf -m {}", memory_mib(chassis, chassis.ports.len()));
     }
     if !chassis.ports.iter().any(config::Port::is_pci) {
         arguments += " --no-pci";
@@ -134,6 +136,7 @@ impl Devices {
         info!(
             device = name,
             driver = device.driver,
+            dpdk = dpdk::version(),
             queues,
             rss,
             checksum_offload = offload,

@@ -10,11 +10,14 @@ mod health;
 mod http;
 mod kernel;
 mod labels;
+mod listeners;
 mod metrics;
+mod page;
 mod preflight;
 mod store;
 mod survey;
 mod sync;
+mod systemd;
 mod workers;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
@@ -30,16 +33,19 @@ use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 #[command(version)]
 struct Arguments {
     /// The chassis file
-    #[arg(long, value_name = "FILE", required_unless_present = "openapi")]
-    config: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", default_value = "/etc/tenbin/tenbind.toml")]
+    config: PathBuf,
+    /// Check the files and this machine, say how to mend what is wrong, and touch no NIC
+    #[arg(long)]
+    check: bool,
     /// Print the API's OpenAPI document
-    #[arg(long, conflicts_with = "config")]
+    #[arg(long, conflicts_with_all = ["config", "check"])]
     openapi: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let Arguments { config, check, openapi } = tenbin_manual::parse();
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
     let quiet_netlink = "netlink_packet_route=error".parse().expect("a valid directive");
     tracing_subscriber::fmt()
@@ -51,11 +57,12 @@ async fn main() -> ExitCode {
         .with_target(false)
         .init();
 
-    let result = match &arguments.config {
-        Some(path) => daemon::run(path).await,
-        None => {
-            serde_json::to_writer_pretty(std::io::stdout(), &api::document()).map_err(Into::into)
-        }
+    let result = if openapi {
+        serde_json::to_writer_pretty(std::io::stdout(), &api::document()).map_err(Into::into)
+    } else if check {
+        preflight::report(&config)
+    } else {
+        daemon::run(&config).await
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -10,13 +10,16 @@ use std::{
 use anyhow::{Context, Result};
 use dpdk::Eal;
 use nix::{
-    sched::{sched_getaffinity, sched_setaffinity},
+    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
     unistd::Pid,
 };
 use tenbin_forward::{Capacity, Millis, Steering, Tables};
 use tenbin_worker::{Adoptions, Assembly, Captures, Control, Idle, Link, Reports, Surveys, Worker};
 
-use crate::config::{self, Chassis};
+use crate::{
+    config::{self, Chassis},
+    preflight::machine::Machine,
+};
 
 /// A worker that has stood still for this many pulses in a row is stuck.
 const MISSED_PULSES: u32 = 10;
@@ -48,15 +51,23 @@ pub(crate) struct Workers {
     threads: Vec<JoinHandle<()>>,
 }
 
-/// Moves this thread, and those that it starts, off the workers' CPUs if any other is left.
+/// Moves this thread, and those that it starts, off the workers' CPUs and onto the NICs' NUMA node,
+/// as far as any CPU is left. The tables that they build then land on that node.
 pub(crate) fn keep_off_their_cpus(chassis: &Chassis) -> Result<()> {
-    let this_thread = Pid::from_raw(0);
-    let mut cpus = sched_getaffinity(this_thread)?;
-    chassis.dpdk.workers.iter().try_for_each(|&cpu| cpus.unset(cpu))?;
-    match sched_setaffinity(this_thread, &cpus) {
-        Ok(()) | Err(nix::errno::Errno::EINVAL) => Ok(()),
-        Err(error) => Err(error.into()),
+    let (this_thread, near) = (Pid::from_raw(0), Machine::this().cpus_near_ports(chassis));
+    let mut others = sched_getaffinity(this_thread)?;
+    chassis.dpdk.workers.iter().try_for_each(|&cpu| others.unset(cpu))?;
+    let mut near_others = others;
+    let mut far = (0..CpuSet::count()).filter(|cpu| !near.contains(cpu));
+    far.try_for_each(|cpu| near_others.unset(cpu))?;
+    for cpus in [near_others, others] {
+        match sched_setaffinity(this_thread, &cpus) {
+            // The set is empty.
+            Err(nix::errno::Errno::EINVAL) => {}
+            result => return Ok(result?),
+        }
     }
+    Ok(())
 }
 
 impl Workers {

@@ -21,9 +21,9 @@ use tenbin_api::LabelStatus;
 use tenbin_forward::{Flow, Millis, Phase, Service, State, Witness};
 use tenbin_slice::Protocol;
 
-pub(super) const VERSION: u16 = 1;
-pub(super) const PREAMBLE: &[u8] = b"tenbin flows 1\n";
-pub(super) const COPIED_FRAME: &[u8] = &[COPIED, 0, 0, 0, 0];
+pub const VERSION: u16 = 1;
+pub const PREAMBLE: &[u8] = b"tenbin flows 1\n";
+pub const COPIED_FRAME: &[u8] = &[COPIED, 0, 0, 0, 0];
 const BEAT: u8 = 1;
 const FLOWS: u8 = 2;
 const COPIED: u8 = 3;
@@ -39,22 +39,22 @@ const IS_GUESSED: u8 = 16;
 /// What a chassis says of itself, ten times a second.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Beat {
-    pub(super) chassis: String,
+pub struct Beat {
+    pub chassis: String,
     /// New for each process, so that a chassis knows its own stream.
-    pub(super) incarnation: u64,
+    pub incarnation: u64,
     /// The time that leases are measured in.
-    pub(super) clock: u32,
-    pub(super) unix_millis: u64,
-    pub(super) labels: Vec<LabelStatus>,
+    pub clock: u32,
+    pub unix_millis: u64,
+    pub labels: Vec<LabelStatus>,
     /// A planned move of the sender's, whose half-open flows came before this beat.
-    pub(super) asks: Option<u64>,
+    pub asks: Option<u64>,
     /// Others' moves for which the same is true.
-    pub(super) grants: Vec<u64>,
+    pub grants: Vec<u64>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Frame {
+pub enum Frame {
     Beat(Beat),
     Flows(String, Vec<Flow>),
     Copied,
@@ -68,11 +68,11 @@ fn put_frame(out: &mut Vec<u8>, kind: u8, fill: impl FnOnce(&mut Vec<u8>)) {
     out[start - 4..start].copy_from_slice(&len.to_be_bytes());
 }
 
-pub(super) fn put_beat(out: &mut Vec<u8>, beat: &Beat) {
+pub fn put_beat(out: &mut Vec<u8>, beat: &Beat) {
     put_frame(out, BEAT, |out| serde_json::to_writer(out, beat).expect("a beat is plain data"));
 }
 
-pub(super) fn put_flows(out: &mut Vec<u8>, label: &str, flows: &[&Flow]) {
+pub fn put_flows(out: &mut Vec<u8>, label: &str, flows: &[&Flow]) {
     for flows in flows.chunks(FLOWS_PER_FRAME) {
         put_frame(out, FLOWS, |out| {
             out.put_u8(label.len().try_into().expect("a label's name is short"));
@@ -142,18 +142,18 @@ fn take_flows(mut bytes: &[u8]) -> Result<Frame> {
 
 /// Takes the stream in pieces of any size.
 #[derive(Default)]
-pub(super) struct Decoder {
+pub struct Decoder {
     unread: BytesMut,
     has_begun: bool,
 }
 
 impl Decoder {
-    pub(super) fn feed(&mut self, piece: &[u8]) {
+    pub fn feed(&mut self, piece: &[u8]) {
         self.unread.extend_from_slice(piece);
     }
 
     /// `None` until a whole frame has been fed.
-    pub(super) fn next(&mut self) -> Result<Option<Frame>> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame>> {
         if !self.has_begun {
             let Some(start) = self.unread.get(..PREAMBLE.len()) else { return Ok(None) };
             ensure!(start == PREAMBLE, "this is not version {VERSION} of the flow-sync stream");
@@ -252,7 +252,7 @@ mod tests {
         let (mut decoder, mut frames) = (Decoder::default(), vec![]);
         for piece in stream.chunks(piece_len) {
             decoder.feed(piece);
-            while let Some(frame) = decoder.next()? {
+            while let Some(frame) = decoder.next_frame()? {
                 frames.push(frame);
             }
         }

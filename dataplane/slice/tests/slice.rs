@@ -220,3 +220,35 @@ fn a_chassis_holds_a_slice_to_its_labels_scope() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+/// The error for an unknown field lists those that there are.
+#[test]
+fn the_manual_has_every_field() {
+    let manual = [
+        include_str!("../../../docs/configuration.md"),
+        include_str!("../../../docs/health-checks.md"),
+    ]
+    .concat();
+    let bogus = json!({"bogus": 1});
+    let in_listener = |listener: Value| json!({"instances": [{"listeners": [listener]}]});
+    let parts = [
+        bogus.clone(),
+        json!({"backends": [bogus]}),
+        json!({"tunnel": bogus}),
+        json!({"healthCheck": bogus}),
+    ];
+    for slice in parts.map(in_listener).into_iter().chain([json!({"instances": [bogus]}), bogus]) {
+        let error = Slice::parse(&slice.to_string()).unwrap_err().to_string();
+        let (_, fields) = error.split_once("expected ").unwrap();
+        let fields = fields.trim_start_matches("one of").split(" at line").next().unwrap();
+        for field in fields.split(['`', ',', ' ']).filter(|word| !["", "or"].contains(word)) {
+            let forms = [
+                format!("`{field}`"),
+                format!(".{field}`"),
+                format!("{field}[]"),
+                format!("`{field}."),
+            ];
+            assert!(forms.iter().any(|form| manual.contains(form)), "{field}: {error}");
+        }
+    }
+}

@@ -7,6 +7,7 @@
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
+#include <rte_version.h>
 
 /* The start of `struct rte_mbuf`, so that Rust reaches a packet without a call. */
 struct tenbin_mbuf {

@@ -1,9 +1,9 @@
 //! Starting DPDK's environment, and making threads known to it.
 
 use std::{
-    ffi::{CString, c_int},
+    ffi::{CStr, CString, c_int},
     marker::PhantomData,
-    sync::Once,
+    sync::{LazyLock, Once},
 };
 
 use nix::{
@@ -14,6 +14,15 @@ use nix::{
 use crate::Error;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
+
+/// Of the library that is loaded, such as "DPDK 24.11.0".
+pub fn version() -> &'static str {
+    static VERSION: LazyLock<String> = LazyLock::new(|| {
+        // SAFETY: it returns a static, terminated string, which only its first call writes.
+        unsafe { CStr::from_ptr(dpdk_sys::rte_version()) }.to_string_lossy().into_owned()
+    });
+    &VERSION
+}
 
 /// Proof that the environment has started.
 #[derive(Clone, Copy)]

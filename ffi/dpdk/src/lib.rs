@@ -10,7 +10,7 @@ mod mbuf;
 mod port;
 mod queue;
 
-pub use eal::{Eal, WorkerThread};
+pub use eal::{Eal, WorkerThread, version};
 pub use error::Error;
 pub use mbuf::{Mbuf, Pool};
 pub use port::{Device, Port, PortConfig, PortStats, RSS_KEY_LEN};

@@ -16,7 +16,7 @@ use crate::{
     wait_for, wait_until,
 };
 
-const METRICS: &str = "127.0.0.1:9464";
+pub(crate) const METRICS: &str = "127.0.0.1:9464";
 
 /// A chassis file. Each `extra` is TOML that goes at the end of its table.
 #[derive(Clone)]
@@ -28,7 +28,8 @@ pub struct Settings {
     pub idle: &'static str,
     /// Each port's device and subnet.
     pub ports: Vec<(String, Net)>,
-    pub flows: usize,
+    /// Flow-table entries for IPv4 and IPv6.
+    pub flows: [usize; 2],
     pub nat_addresses: Value,
     pub extra_port: String,
     pub extra_label: String,
@@ -59,7 +60,7 @@ impl Settings {
             huge_pages: false,
             idle: "sleep",
             ports: vec![(device.into(), LAN)],
-            flows: 20_000,
+            flows: [20_000; 2],
             nat_addresses: json!(NAT.hosts(1)),
             extra_port: String::new(),
             extra_label: String::new(),
@@ -77,7 +78,8 @@ impl Settings {
 
     /// Writes the chassis file and the slice into `folder`, and returns the former's path.
     pub fn write(&self, folder: &Path, slice: &Value) -> PathBuf {
-        let Self { number, cpus, huge_pages, idle, flows, extra_port, extra, .. } = self;
+        let Self { number, cpus, huge_pages, idle, flows: [ipv4, ipv6], extra_port, extra, .. } =
+            self;
         let file_owned = format!(
             "[[labels]]\nname = 'lab'\nvip_ranges = {}\nnat_addresses = {}\nslice = 'slice.yaml'\n{}\n",
             json!(VIPS.prefixed(0)),
@@ -87,7 +89,7 @@ impl Settings {
         let mut text = format!(
             "name = 'lb{:02}'\nstate_dir = 'state'\n\
              [dpdk]\nworkers = {cpus:?}\nhugepages = {huge_pages}\nidle = '{idle}'\n\
-             [flows]\nipv4 = {flows}\nipv6 = {flows}\n\
+             [flows]\nipv4 = {ipv4}\nipv6 = {ipv6}\n\
              [metrics]\nlisten = '{METRICS}'\n{extra}\n{}",
             number + 1 - CHASSIS,
             self.labels.as_ref().map_or(file_owned, |labels| labels.concat())
@@ -196,6 +198,19 @@ impl Chassis {
     #[track_caller]
     pub fn metrics_when(&self, what: &str, holds: impl Fn(&Metrics) -> bool) -> Metrics {
         wait_for(what, || Some(self.metrics()).filter(&holds))
+    }
+
+    /// The CPU time of its other threads.
+    pub fn seconds_outside_workers(&self) -> f64 {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id()))
+            .expect("its threads")
+            .flatten();
+        let nanoseconds = threads.filter_map(|thread| {
+            let read = |name| fs::read_to_string(thread.path().join(name)).ok();
+            read("comm").filter(|name| !name.starts_with("worker"))?;
+            read("schedstat")?.split(' ').next()?.parse::<f64>().ok()
+        });
+        nanoseconds.sum::<f64>() / 1e9
     }
 
     pub fn slice_path(&self) -> PathBuf {

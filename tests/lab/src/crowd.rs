@@ -16,13 +16,20 @@ const TURN: Duration = Duration::from_millis(2);
 
 /// An open connection to an echo server, past its greeting.
 pub fn connect(from: &Host, to: SocketAddr) -> io::Result<TcpStream> {
+    greeted(from, to).map(|(stream, _)| stream)
+}
+
+/// With the number of its backend.
+pub(crate) fn greeted(from: &Host, to: SocketAddr) -> io::Result<(TcpStream, u8)> {
+    let mut greeting = [0];
     let mut stream = from.enter(|| TcpStream::connect_timeout(&to, PATIENCE))?;
-    stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.read_exact(&mut [0]))?;
-    Ok(stream)
+    stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.read_exact(&mut greeting))?;
+    Ok((stream, greeting[0]))
 }
 
 struct Connection {
     stream: TcpStream,
+    backend: u8,
     is_v6: bool,
     next: Instant,
     message: u8,
@@ -56,13 +63,14 @@ impl Crowd {
     pub fn open(from: &Host, vips: &[IpAddr], port: u16, count: u32) -> Self {
         let targets = vips.iter().cycle().map(|&vip| SocketAddr::new(vip, port));
         let streams: Vec<_> =
-            (0..count).zip(targets).map(|(_, to)| connect(from, to).expect("to connect")).collect();
+            (0..count).zip(targets).map(|(_, to)| greeted(from, to).expect("to connect")).collect();
         let start = Instant::now();
-        let connections = (0..).zip(streams).map(|(index, stream)| {
+        let connections = (0..).zip(streams).map(|(index, (stream, backend))| {
             stream.set_nonblocking(true).expect("a socket");
             let is_v6 = stream.local_addr().expect("an address").is_ipv6();
             Connection {
                 stream,
+                backend,
                 is_v6,
                 next: start + PERIOD * index / count,
                 message: 0,
@@ -89,11 +97,25 @@ impl Crowd {
     /// has happened since the last roll call.
     #[track_caller]
     pub fn roll_call(&self) -> Report {
-        let start = Some(Instant::now());
-        wait_until("every connection", || {
-            self.state().connections.iter().all(|c| c.confirmed > start)
-        });
-        std::mem::take(&mut self.state().report)
+        Self::roll_call_of([self])[0]
+    }
+
+    /// The same for several at once.
+    #[track_caller]
+    pub fn roll_call_of<'a>(crowds: impl IntoIterator<Item = &'a Self>) -> Vec<Report> {
+        let (start, mut reports) = (Some(Instant::now()), vec![]);
+        for crowd in crowds {
+            wait_until("every connection", || {
+                crowd.state().connections.iter().all(|c| c.confirmed > start)
+            });
+            reports.push(std::mem::take(&mut crowd.state().report));
+        }
+        reports
+    }
+
+    /// Closes the connections to a backend.
+    pub fn part_from(&self, backend: u8) {
+        self.state().connections.retain(|connection| connection.backend != backend);
     }
 }
 

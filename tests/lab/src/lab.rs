@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::Read,
     net::{IpAddr, SocketAddr, TcpStream},
     path::{Path, PathBuf},
     process::Command,
@@ -12,7 +11,7 @@ use rand::{Rng, SeedableRng, rngs::SmallRng};
 use serde_json::{Value, json};
 
 use crate::{
-    Backend, Chassis, Folder, Host, PATIENCE, Settings, output_of,
+    Backend, Chassis, Folder, Host, Settings, output_of,
     plan::{
         CHASSIS, CLIENT, CLIENTS, Family, GATEWAY, LAN, NAT, NOWHERE, RACK, TO_EDGE, TO_RACK, VIP,
         VIPS,
@@ -235,12 +234,7 @@ impl Lab {
     /// An open connection to the VIP's echo port, and the number of its backend.
     pub fn connect(&self, family: Family) -> (TcpStream, u8) {
         let vip = SocketAddr::new(VIPS.host(family, VIP), ECHO_PORT);
-        let mut stream =
-            self.client.enter(|| TcpStream::connect_timeout(&vip, PATIENCE)).expect("to connect");
-        stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
-        let mut greeting = [0];
-        stream.read_exact(&mut greeting).expect("a greeting");
-        (stream, greeting[0])
+        crate::crowd::greeted(&self.client, vip).expect("a connection and its greeting")
     }
 
     /// Random bytes, which every backend serves as `/files/big`.

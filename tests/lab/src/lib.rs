@@ -4,6 +4,7 @@
 //! started it. So nothing is left behind, however that one ends. Anything that goes wrong panics.
 
 mod backend;
+mod browser;
 mod chassis;
 pub mod cluster;
 pub mod crowd;
@@ -13,6 +14,7 @@ mod lab;
 mod metrics;
 mod pki;
 pub mod plan;
+mod prometheus;
 mod remote;
 mod servers;
 mod site;
@@ -24,11 +26,13 @@ use std::{
 };
 
 pub use backend::{Backend, documented_setup};
+pub use browser::Browser;
 pub use chassis::{Chassis, Settings, label};
 pub use host::{Host, Process, output_of};
 pub use lab::{BIG_FILE_BYTES, Device, Lab, Options, listener, slice};
 pub use metrics::Metrics;
 pub use pki::Authority;
+pub use prometheus::Prometheus;
 pub use remote::Remote;
 pub use site::{Site, TOKEN};
 pub use undo::{Folder, HugePages};
@@ -64,10 +68,14 @@ pub fn binary(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not built: run `cargo build --workspace`"))
 }
 
+/// A file of the checkout.
+pub fn project(path: &str) -> PathBuf {
+    PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).join(path)
+}
+
 /// A file that `scripts/setup` unpacked from a package, so as not to install its service.
 pub fn unpacked(path: &str) -> PathBuf {
-    let path =
-        PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/unpacked")).join(path);
+    let path = project("target/unpacked").join(path);
     assert!(path.exists(), "{} is missing: run scripts/setup", path.display());
     path
 }

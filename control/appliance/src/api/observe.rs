@@ -8,19 +8,18 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use strum::VariantArray;
 use tenbin_api::{
-    BackendStatus, Counts, ExplainQuery, Explanation, Flow, FlowQuery, Flows, Health,
-    ListenerQuery, ListenerStatus, Problem, Traffic,
+    ExplainQuery, Explanation, Flow, FlowQuery, Flows, ListenerQuery, ListenerStatus, Problem,
+    Traffic,
 };
-use tenbin_forward::{Described, DropReason, ListenerTraffic, Millis, Service, Wanted, Witness};
+use tenbin_forward::{Described, Millis, Service, Wanted, Witness};
 use tenbin_slice::Invalid;
 
 use super::{
     Shared,
     request::{Refusal, large_json},
 };
-use crate::{appliance::Appliance, health::Checks, labels::write::not_held};
+use crate::{appliance::Appliance, labels::write::not_held};
 
 const FLOWS: usize = 1000;
 const MOST_FLOWS: usize = 100_000;
@@ -33,61 +32,19 @@ fn check_label(appliance: &Appliance, label: Option<&str>) -> Result<(), Problem
     label.filter(|label| appliance.label(label).is_none()).map_or(Ok(()), |l| Err(not_held(l)))
 }
 
-fn counts(traffic: tenbin_forward::Traffic) -> Counts {
-    let tenbin_forward::Traffic { packets_in, bytes_in, packets_out, bytes_out, new_flows, flows } =
-        traffic;
-    Counts { packets_in, bytes_in, packets_out, bytes_out, new_flows, flows }
-}
-
-fn backends_of(listener: &ListenerTraffic, checks: &Checks) -> Vec<BackendStatus> {
-    let ListenerTraffic { spec, service, backends, .. } = listener;
-    let status = |written| {
-        let endpoint = spec.endpoint_of(written);
-        let backend = &backends[backends.binary_search_by_key(&endpoint, |b| b.endpoint).ok()?];
-        let verdict = checks.verdict(service, endpoint);
-        Some(BackendStatus {
-            place: endpoint.into(),
-            weight: written.weight,
-            health: match verdict.map(|verdict| verdict.health) {
-                None => Health::Unchecked,
-                Some(tenbin_forward::Health::Unprobed) => Health::Unprobed,
-                Some(tenbin_forward::Health::Up) => Health::Up,
-                Some(tenbin_forward::Health::Down) => Health::Down,
-            },
-            reason: verdict.map_or("the listener has no health check", |v| &v.reason).into(),
-            takes_new_flows: backend.takes_new_flows,
-            counts: counts(backend.traffic),
-        })
-    };
-    spec.backends_for(service.address).filter_map(status).collect()
-}
-
 fn listeners(
     appliance: &Appliance,
     query: &ListenerQuery,
     with_backends: bool,
 ) -> Result<Vec<ListenerStatus>, Problem> {
     check_label(appliance, query.label.as_deref())?;
-    let wanted = appliance.builder.traffic().filter(|listener| {
+    let wanted = appliance.listeners(|listener| {
         allows(query.label.as_deref(), listener.label)
             && allows(query.instance.as_ref(), &listener.instance.name)
             && allows(query.vip, listener.service.address)
             && allows(query.port, listener.service.port)
     });
-    let mut wanted: Vec<_> = wanted.collect();
-    wanted.sort_unstable_by_key(|listener| {
-        (listener.label, &listener.instance.name, listener.service)
-    });
-    let status = |listener: &ListenerTraffic| ListenerStatus {
-        label: listener.label.into(),
-        instance: listener.instance.name.clone(),
-        protocol: listener.service.protocol,
-        vip: listener.service.endpoint().into(),
-        forwarding: listener.spec.forwarding,
-        counts: counts(listener.total),
-        backends: with_backends.then(|| backends_of(listener, &appliance.checks)),
-    };
-    Ok(wanted.iter().map(status).collect())
+    Ok(wanted.iter().map(|listener| appliance.status_of(listener, with_backends)).collect())
 }
 
 /// Listeners and their backends, with each one's health and the reason for it
@@ -120,16 +77,7 @@ pub(super) async fn traffic(
 ) -> Result<Response, Refusal> {
     let traffic = {
         let appliance = daemon.appliance().await;
-        let stats = || appliance.workers.control.stats();
-        let dropped =
-            |&reason: &DropReason| (reason.name().into(), stats().map(|s| s.dropped(reason)).sum());
-        Traffic {
-            uptime_seconds: appliance.workers.clock.0.elapsed().as_secs_f64(),
-            busy_seconds: stats().map(|stats| stats.busy_nanoseconds.get() as f64 / 1e9).collect(),
-            received: stats().map(|stats| stats.received.get()).sum(),
-            dropped: DropReason::VARIANTS.iter().map(dropped).collect(),
-            listeners: listeners(&appliance, &query, false)?,
-        }
+        appliance.traffic_with(listeners(&appliance, &query, false)?)
     };
     Ok(large_json(traffic).await)
 }

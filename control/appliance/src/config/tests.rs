@@ -101,3 +101,20 @@ fn each_mistake_is_named() {
         assert!(expected.iter().all(|part| error.contains(part)), "{to}: {error}");
     }
 }
+
+/// The error for an unknown key lists those that a table has.
+#[test]
+fn the_manual_has_every_key() {
+    let (manual, full) =
+        (include_str!("../../../../docs/configuration.md"), format!("\n{SPARE}[flows]\n"));
+    for table in full.lines().filter(|line| line.starts_with('[')).chain([""]) {
+        let text = full.replacen(&format!("{table}\n"), &format!("{table}\nbogus = 1\n"), 1);
+        let error = parse(&text, &[]).unwrap_err().to_string();
+        let keys = error.split_once("expected").unwrap().1.split(" for key").next().unwrap();
+        for key in keys.split('`').skip(1).step_by(2) {
+            let forms =
+                [format!("`{key}`"), format!(".{key}`"), format!("`{key}."), format!("{key}]")];
+            assert!(forms.iter().any(|form| manual.contains(form)), "{table} {key}");
+        }
+    }
+}

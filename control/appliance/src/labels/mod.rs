@@ -3,7 +3,7 @@
 pub(crate) mod reload;
 pub(crate) mod write;
 
-use std::{collections::HashSet, net::IpAddr, sync::Arc};
+use std::{collections::HashSet, net::IpAddr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use tenbin_forward::{Builder, Label};
@@ -73,6 +73,28 @@ fn in_scope(
     })
 }
 
+fn from_file(
+    chassis: &Chassis,
+    settings: &config::Label,
+    path: &Path,
+    running: Option<&Held>,
+) -> Result<Held> {
+    let slice = Slice::read(path)?;
+    let blank = || Edition::new(Slice::empty(&settings.name));
+    let old = running.map_or_else(blank, |held| held.edition.clone());
+    let edition = in_scope(chassis, settings, |scope| scope.check(&slice))
+        .and_then(|()| old.replaced(slice))
+        .context(path.display().to_string())?;
+    Ok(Held { settings: settings.clone(), edition, lacking: None })
+}
+
+/// Checks the slices that files own, without the state folder.
+pub(crate) fn check_files(chassis: &Chassis) -> Result<()> {
+    let owned = chassis.labels.iter().filter_map(|label| Some((label, label.slice.as_ref()?)));
+    let labels = owned.map(|(label, path)| Ok(from_file(chassis, label, path, None)?.for_tables()));
+    Ok(Builder::check(&labels.collect::<Result<Vec<_>>>()?)?)
+}
+
 /// Every label of the chassis file, or an error that names the file and the field. Those that are
 /// `running` keep what was pushed to them.
 pub(crate) fn load(chassis: &Chassis, running: &[Held], store: &mut Store) -> Result<Vec<Held>> {
@@ -81,14 +103,9 @@ pub(crate) fn load(chassis: &Chassis, running: &[Held], store: &mut Store) -> Re
         let running = running.iter().find(|held| held.name() == settings.name);
         labels.push(match (&settings.slice, running) {
             (Some(path), _) => {
-                let slice = Slice::read(path)?;
-                let blank = || Edition::new(Slice::empty(&settings.name));
-                let old = running.map_or_else(blank, |held| held.edition.clone());
-                let edition = in_scope(chassis, settings, |scope| scope.check(&slice))
-                    .and_then(|()| old.replaced(slice))
-                    .context(path.display().to_string())?;
+                let held = from_file(chassis, settings, path, running)?;
                 store.forget(&settings.name);
-                Held { settings: settings.clone(), edition, lacking: None }
+                held
             }
             (None, Some(held)) if held.lacking.is_none() => {
                 if let Err(error) = in_scope(chassis, settings, |s| s.check(held.edition.slice())) {

@@ -11,6 +11,7 @@ use crate::{
     config::Chassis,
     daemon::{Daemon, unblocked},
     store::Store,
+    systemd,
 };
 
 /// How long new backends that don't answer may hold up a reload.
@@ -20,14 +21,19 @@ type Locked = tokio::sync::OwnedMutexGuard<Store>;
 
 impl Daemon {
     pub(crate) async fn reload(self: &Arc<Self>, path: &Path) {
+        systemd::reloading();
         let result = self.try_reload(path).await;
         let mut appliance = self.appliance().await;
         appliance.announcer.keep_all();
         match result {
-            Ok(()) => appliance.tally.reloads_applied += 1,
+            Ok(()) => {
+                appliance.tally.reloads_applied += 1;
+                systemd::ready("forwarding");
+            }
             Err(error) => {
                 appliance.tally.reloads_refused += 1;
                 error!("the reload changed nothing: {error:#}");
+                systemd::ready(&format!("forwarding, but the last reload was refused: {error:#}"));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The metrics listener: `/metrics`, `/healthz` and `/readyz`. It changes nothing.
+//! The metrics listener: `/metrics`, `/healthz`, `/readyz` and the status page. It changes nothing.
 
 mod chassis;
 mod control;
@@ -9,7 +9,6 @@ use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use axum::{
-    Router,
     body::Body,
     extract::State,
     http::{
@@ -25,7 +24,7 @@ use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 
 pub(crate) use self::{chassis::BusyMeter, control::Tally};
 use self::{families::Families, traffic::Listeners};
-use crate::{daemon::Daemon, http};
+use crate::{daemon::Daemon, http, page};
 
 /// Each holds a copy of every counter.
 static SCRAPES: Semaphore = Semaphore::const_new(4);
@@ -33,7 +32,7 @@ static SCRAPES: Semaphore = Semaphore::const_new(4);
 type Shared = State<Arc<Daemon>>;
 
 pub(crate) fn serve(daemon: &Arc<Daemon>, address: SocketAddr) -> Result<()> {
-    let routes = Router::new()
+    let routes = page::routes()
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness));

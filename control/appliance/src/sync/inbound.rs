@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use tenbin_api::{Client, LabelState};
 use tenbin_forward::Millis;
+use tenbin_sync::{Decoder, Frame};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -15,7 +16,6 @@ use super::{
     Hub,
     intake::{Parking, Skew},
     peers::{Link, Live, Peer},
-    wire::{self, Decoder, Frame},
 };
 use crate::{config, daemon::Daemon};
 
@@ -96,14 +96,14 @@ impl Hub {
 
     async fn read_stream(&self, url: &str) -> Result<Ending> {
         let (client, labels) = (self.client_for(url)?, self.labels_to_follow());
-        let mut stream = timeout(SILENCE, client.sync(wire::VERSION, &labels))
+        let mut stream = timeout(SILENCE, client.sync(tenbin_sync::VERSION, &labels))
             .await
             .ok()
             .context("no answer")??;
         let (mut decoder, mut parking) = (Decoder::default(), Parking::default());
         let (mut skew, mut is_copying) = (None, true);
         loop {
-            let Some(frame) = decoder.next()? else {
+            let Some(frame) = decoder.next_frame()? else {
                 let piece = timeout(SILENCE, stream.next())
                     .await
                     .ok()

@@ -3,7 +3,6 @@
 //!
 //! | Module | Does |
 //! |---|---|
-//! | `wire` | The stream's format |
 //! | `outbound`, `subscribers` | Our flows, to whoever asks |
 //! | `inbound`, `intake`, `peers` | The peers' flows, to our workers |
 //! | `moves` | The hand-over before routes change |
@@ -18,7 +17,6 @@ mod outbound;
 mod peers;
 mod restart;
 mod subscribers;
-mod wire;
 
 use std::{
     sync::{Arc, Mutex, MutexGuard},
@@ -27,10 +25,11 @@ use std::{
 
 use tenbin_api::{Credentials, LabelStatus, secrets::SecretError};
 use tenbin_forward::{Reports, Sharing, Steering};
+use tenbin_sync::Beat;
 use tenbin_worker::{Adoptions, View};
 use tokio::sync::Notify;
 
-use self::{moves::Moves, peers::Peer, subscribers::Subscribers, wire::Beat};
+use self::{moves::Moves, peers::Peer, subscribers::Subscribers};
 use crate::{config, daemon::Daemon, workers::Clock};
 
 /// How long after losing a peer its traffic may still be on its way here.
@@ -143,7 +142,7 @@ impl Hub {
             grants: state.moves.grants(),
         };
         let mut frame = vec![];
-        wire::put_beat(&mut frame, &beat);
+        tenbin_sync::put_beat(&mut frame, &beat);
         frame
     }
 }

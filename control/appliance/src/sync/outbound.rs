@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tracing::warn;
 
-use super::{Hub, subscribers::Batch, wire};
+use super::{Hub, subscribers::Batch};
 use crate::daemon::Daemon;
 
 /// A flow younger than about this is lost in a crash.
@@ -72,10 +72,10 @@ impl Daemon {
         version: u16,
         labels: HashSet<String>,
     ) -> Result<impl Stream<Item = Bytes> + use<>, Problem> {
-        if version < wire::VERSION {
+        if version < tenbin_sync::VERSION {
             return Err(Invalid::new(
                 "version",
-                format_args!("must be at least {}", wire::VERSION),
+                format_args!("must be at least {}", tenbin_sync::VERSION),
             )
             .into());
         }
@@ -94,7 +94,7 @@ impl Daemon {
         labels: HashSet<String>,
     ) -> Subscription<impl Stream<Item = Bytes> + use<>> {
         let (mut state, labels) = (self.hub.state(), Arc::new(labels));
-        let opening = [wire::PREAMBLE, &self.hub.beat_frame(&state)].concat().into();
+        let opening = [tenbin_sync::PREAMBLE, &self.hub.beat_frame(&state)].concat().into();
         let (sender, bulk) = mpsc::unbounded_channel();
         tokio::spawn(self.clone().copy_in_bulk(labels.clone(), sender));
         Subscription { opening, changes: state.subscribers.add(labels), bulk: bulk.into() }
@@ -133,7 +133,7 @@ impl Daemon {
         let holds_any =
             self.appliance().await.labels.iter().any(|held| labels.contains(held.name()));
         match if holds_any { self.surveyor.run(Wanted::All, take).await } else { Ok(()) } {
-            Ok(()) => drop(out.send(wire::COPIED_FRAME.into())),
+            Ok(()) => drop(out.send(tenbin_sync::COPIED_FRAME.into())),
             Err(problem) => {
                 warn!("the bulk copy failed: {}", problem.detail);
                 self.hub.drop_subscribers();

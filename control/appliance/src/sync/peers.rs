@@ -7,9 +7,10 @@ use std::{
 
 use tenbin_api::{LabelState, LabelStatus, PeerStatus};
 use tenbin_slice::Digest;
+use tenbin_sync::Beat;
 use tokio::task::AbortHandle;
 
-use super::{Hub, wire::Beat};
+use super::Hub;
 use crate::announce::Company;
 
 /// Past two missed beats, the peer may be dead and its traffic on the way here.

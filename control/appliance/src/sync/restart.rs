@@ -5,14 +5,10 @@ use std::{io::ErrorKind, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
 use tenbin_forward::Millis;
+use tenbin_sync::{COPIED_FRAME, Decoder, Frame};
 use tracing::{info, warn};
 
-use super::{
-    Hub, LOSS_MEMORY,
-    intake::Skew,
-    outbound::Subscription,
-    wire::{COPIED_FRAME, Decoder, Frame},
-};
+use super::{Hub, LOSS_MEMORY, intake::Skew, outbound::Subscription};
 use crate::daemon::{Daemon, unblocked};
 
 /// Longer than a worker takes to finish its burst.
@@ -61,7 +57,7 @@ impl Hub {
             bytes => decoder.feed(&bytes?),
         }
         let (mut skew, mut restored) = (None, 0);
-        while let Some(frame) = decoder.next()? {
+        while let Some(frame) = decoder.next_frame()? {
             match frame {
                 Frame::Beat(beat) if skew.is_none() => {
                     let age = Duration::from_millis(

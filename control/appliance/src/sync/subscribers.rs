@@ -10,8 +10,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tracing::warn;
 
-use super::wire;
-
 /// About half a million changes.
 const QUEUE_BYTES: usize = 16 << 20;
 
@@ -24,7 +22,7 @@ impl<'a> Batch<'a> {
         flows.iter().for_each(|found| by_label.entry(found.label).or_default().push(&found.flow));
         let encode = |(label, flows): (&'a str, Vec<_>)| {
             let mut frames = vec![];
-            wire::put_flows(&mut frames, label, &flows);
+            tenbin_sync::put_flows(&mut frames, label, &flows);
             (label, flows.len(), frames)
         };
         Self(by_label.into_iter().map(encode).collect())

@@ -4,6 +4,8 @@ mod access;
 mod cli;
 mod durability;
 mod health;
+mod on_call;
+mod page;
 mod pushes;
 mod scrapes;
 

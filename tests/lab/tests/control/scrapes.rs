@@ -1,12 +1,12 @@
 //! Metrics across pushes, and in a real Prometheus.
 
-use std::{fs, net::UdpSocket, process::Command};
+use std::{net::UdpSocket, process::Command};
 
 use serde_json::{Value, json};
 use tenbin_lab::{
-    Options, PATIENCE, Process, Site, listener, output_of,
+    Options, PATIENCE, Prometheus, Site, listener, output_of,
     plan::{Family::V4, VIP, VIPS},
-    slice, unpacked, wait_for,
+    slice,
 };
 
 use crate::{instance, serve, start};
@@ -40,16 +40,7 @@ fn prometheus_returns_the_packets_that_were_sent_under_any_name() {
     let clash = json!({"owner": ODD_NAME, "upsert": [echo["instances"][0], echo["instances"][0]]});
     site.remote(1).patch("lab", &clash).unwrap_err();
 
-    let config = "global: {scrape_interval: 1s}\nscrape_configs: [{job_name: tenbin, static_configs: [{targets: ['127.0.0.1:9464']}]}]";
-    fs::write(site.path("prometheus.yml"), config).unwrap();
-    let mut prometheus = chassis.host.command(unpacked("usr/bin/prometheus"));
-    prometheus.current_dir(site.lab.folder());
-    prometheus.args([
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=tsdb",
-        "--web.listen-address=127.0.0.1:9090",
-    ]);
-    let _prometheus = Process::start(&mut prometheus, &site.path("prometheus.log"));
+    let prometheus = Prometheus::start(&chassis, site.lab.folder());
     let sockets: Vec<_> =
         (0..25).map(|_| site.lab.client.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap()).collect();
     for socket in sockets.iter().flat_map(|socket| [socket; 10]) {
@@ -65,18 +56,7 @@ fn prometheus_returns_the_packets_that_were_sent_under_any_name() {
         (r#"sum by (instance_name) (tenbin_backend_bytes_total{direction="out"})"#, "25000"),
         ("sum by (instance_name) (tenbin_backend_new_flows_total)", "25"),
     ] {
-        let result = wait_for(query, || {
-            let mut curl = chassis.host.command("curl");
-            curl.args([
-                "--silent",
-                "http://127.0.0.1:9090/api/v1/query",
-                "--data-urlencode",
-                &format!("query={query}"),
-            ]);
-            let answer: Value = serde_json::from_slice(&curl.output().unwrap().stdout).ok()?;
-            Some(answer["data"]["result"][0].clone())
-                .filter(|result| result["value"][1] == expected)
-        });
+        let result = prometheus.series(query, |series| series["value"][1] == expected);
         assert_eq!(result["metric"]["instance_name"], ODD_NAME);
     }
 

@@ -32,7 +32,7 @@ fn pinned_crowds(fleet: &Fleet, half: u8, holders: &[u8], count: u32) -> Vec<Cro
 
 #[track_caller]
 fn assert_none_lost(crowds: &[Crowd], event: &str) {
-    let lost: Vec<_> = crowds.iter().map(|crowd| crowd.roll_call().lost).collect();
+    let lost: Vec<_> = Crowd::roll_call_of(crowds).iter().map(|report| report.lost).collect();
     assert!(lost.iter().all(|&lost| lost == 0), "{event} lost {lost:?}");
 }
 

@@ -5,6 +5,7 @@ mod forwarding;
 mod kernel_path;
 mod metrics;
 mod modes;
+mod package;
 mod pcap_port;
 mod ports;
 #[cfg(feature = "qemu")]

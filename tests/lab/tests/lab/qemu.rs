@@ -10,7 +10,7 @@ use std::{
 };
 
 use tenbin_lab::{
-    Folder, Lab, Metrics, Options, PATIENCE, Process, Settings, binary, documented_setup, listener,
+    Folder, Lab, Metrics, Options, PATIENCE, Process, Settings, documented_setup, listener,
     output_of,
     plan::{CLIENT, CLIENTS, FAMILIES, GATEWAY, LAN},
     slice, unpacked,
@@ -29,6 +29,20 @@ mount9p root /host ro,cache=loose
 mount9p test /host/run/test rw
 exec /busybox chroot /host /bin/sh -e /run/test/script
 "#;
+
+const OPERATOR_UNIT: &str = "[Service]
+ExecStart=/bin/sh -ex /run/test/operator
+StandardOutput=tty
+";
+const OPERATOR: &str = "cd /run/test; trap 'cat log; echo b > /proc/sysrq-trigger' EXIT
+    systemctl start tenbind; cat log; curl -sf 127.0.0.1:9464/readyz
+    [ $(sysctl -n net.ipv6.conf.tenbin0.ignore_routes_with_linkdown) = 1 ]
+    echo bogus: 1 >> /etc/tenbin/slice.yaml; systemctl reload tenbind && exit
+    cp slice.yaml /etc/tenbin; systemctl reload tenbind
+    echo 'guest:' done; until [ -e scrape ]; do sleep 0.2; done
+    curl -s 127.0.0.1:9464/metrics > metrics; systemctl stop tenbind
+    systemctl show tenbind --property=Result,NRestarts; echo 'guest:' stopped; sleep 600
+";
 
 struct Guest {
     process: Process,
@@ -201,7 +215,7 @@ fn a_real_kernel_decapsulates_gue() {
 /// QEMU's virtio NIC has RSS of its own making, so this also checks the key and the table that
 /// `tenbind` programs against its software hash.
 #[test]
-fn tenbind_forwards_on_a_pci_nic_through_vfio_with_huge_pages_and_rss() {
+fn the_package_forwards_under_systemd_on_a_pci_nic_with_vfio_huge_pages_and_rss() {
     const NIC: &str = "0000:00:05.0";
     let (lab, folder) = (Lab::new(Options::new(2, &["vxlan"])), Folder::default());
     let settings = Settings { cpus: vec![0, 1], huge_pages: true, ..Settings::new(2, NIC) };
@@ -209,19 +223,27 @@ fn tenbind_forwards_on_a_pci_nic_through_vfio_with_huge_pages_and_rss() {
     let web = listener("TCP", 80, "nat", lab.backend_addresses(&FAMILIES));
     let echo = listener("TCP", 7, "vxlan", lab.backend_addresses(&FAMILIES[1..]));
     settings.write(folder.path(), &slice([web, echo]));
-    // The first two starts fail, and each says what the next lines then do.
+    crate::package::build_and_unpack(folder.path());
+    // Two checks fail, and each says what the next lines then do. Then systemd takes over.
     let script = format!(
-        "start() {{ '{}' --config tenbind.toml 2>&1 | cat; }}
-         start | grep \"is bound to the kernel's virtio-pci\"
+        "modprobe overlay; mount -t tmpfs none /var; mount -t tmpfs none /tmp; mkdir /var/lib /var/tmp
+         for top in etc usr; do
+           mkdir /run/$top /run/$top.work; cp -r root/$top /run
+           mount -t overlay -o lowerdir=/$top,upperdir=/run/$top,workdir=/run/$top.work none /$top
+         done
+         cp slice.yaml /etc/tenbin; grep -v ^state_dir tenbind.toml > /etc/tenbin/tenbind.toml
+         tenbind --check | grep \"is bound to the kernel's virtio-pci\"
          modprobe vfio-pci; device=/sys/bus/pci/devices/{NIC}
          echo {NIC} > $device/driver/unbind; echo vfio-pci > $device/driver_override
          echo {NIC} > /sys/bus/pci/drivers_probe
-         eval \"$(start | grep -o 'echo [0-9]* > [^`]*')\"
-         modprobe tun; start &
-         until curl -sf 127.0.0.1:9464/readyz; do sleep 0.5; done
-         (until [ -e scrape ]; do sleep 0.2; done; curl -s 127.0.0.1:9464/metrics > metrics; echo scraped) &",
-        binary("tenbind").display()
+         eval \"$(tenbind --check | grep -o 'echo [0-9]* > [^`]*')\"
+         modprobe tun; mkdir /run/units; cd /run/units; cp /run/test/operator.service .
+         cp /run/test/root/lib/systemd/system/tenbind.service .; echo '[Unit]' > sysinit.target
+         printf '[Service]\\nStandardOutput=append:/run/test/log\\n' >> tenbind.service
+         SYSTEMD_UNIT_PATH=/run/units exec /lib/systemd/systemd --unit=operator.service"
     );
+    fs::write(folder.path().join("operator.service"), OPERATOR_UNIT).unwrap();
+    fs::write(folder.path().join("operator"), OPERATOR).unwrap();
     let nic = "virtio-net-pci,netdev=lan,addr=5,romfile=,mq=on,rss=on,disable-legacy=on,iommu_platform=on";
     let machine = ["-smp", "2", "-device", "intel-iommu,intremap=on", "-device", nic];
     let mut guest = Guest::boot(&lab, folder, &machine, &script);
@@ -233,8 +255,11 @@ fn tenbind_forwards_on_a_pci_nic_through_vfio_with_huge_pages_and_rss() {
         (0..15).for_each(|_| crate::assert_echoes(&lab.connect(family).0));
     }
     fs::write(guest.folder.path().join("scrape"), "").unwrap();
-    guest.wait_for("scraped");
+    guest.wait_for("guest: stopped");
+    assert!(
+        ["Result=success", "NRestarts=0"].iter().all(|fact| guest.process.log().contains(fact))
+    );
     let metrics = Metrics(fs::read_to_string(guest.folder.path().join("metrics")).unwrap());
     assert!(metrics.values("forwarded_packets_total", &[]).iter().all(|&count| count > 0));
-    assert_eq!(metrics.total("hand_offs_total"), 0);
+    assert_eq!((metrics.total("hand_offs_total"), metrics.total("reloads_total")), (0, 1));
 }

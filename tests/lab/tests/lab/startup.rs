@@ -83,3 +83,23 @@ fn sigterm_ends_it_cleanly() {
     assert!(chassis.process.wait().success());
     assert!(!chassis.host.sh("ip link").contains("tenbin0"));
 }
+
+#[test]
+fn check_lists_every_finding_and_touches_nothing() {
+    let (folder, host) = (Folder::default(), Host::default());
+    let mut settings = Settings::new(1, "net_null0,no-rx=1");
+    let check = |settings: &Settings, slice| {
+        let mut tenbind = host.command(binary("tenbind"));
+        tenbind.args(["--check", "--config"]).arg(settings.write(folder.path(), &slice));
+        let output = tenbind.output().unwrap();
+        (output.status.code(), String::from_utf8(output.stdout).unwrap())
+    };
+    let (status, report) = check(&settings, slice([]));
+    assert!(status == Some(0) && report.contains("can run here, on DPDK 2"), "{report}");
+    assert!(!folder.path().join("state").exists());
+
+    (settings.cpus, settings.ports[0].0) = (vec![999], "ffff:ff:1f.7".into());
+    let (status, report) = check(&settings, serde_json::json!({"label": "other", "instances": []}));
+    assert_eq!((status, report.matches("error: ").count()), (Some(1), 3), "{report}");
+    assert_says(&report, &["slice.yaml", "CPU 999", "no PCI device"]);
+}

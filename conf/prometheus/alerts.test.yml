@@ -1,0 +1,134 @@
+# promtool test rules alerts.test.yml
+# Each test has series that must fire the alert, and beside them the nearest that must not.
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="tenbin", instance="lb01"}', values: 1 0x20}
+      - {series: 'tenbin_build_info{job="tenbin", instance="lb01"}', values: 1 stale}
+      - {series: 'up{job="other", instance="lb01"}', values: 0x20}
+    alert_rule_test:
+      - alertname: TenbinChassisDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tenbin, instance: lb01}
+            exp_annotations: {summary: lb01 does not answer}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_label_state{instance="lb01", label="spared", state="announced"}', values: 1x20}
+      - {series: 'tenbin_label_state{instance="lb03", label="spared", state="announced"}', values: 1x20}
+      - {series: 'tenbin_label_state{instance="lb02", label="alone", state="announced"}', values: 1x20}
+      - {series: 'tenbin_label_state{instance="lb03", label="alone", state="announced"}', values: 0x20}
+      - {series: 'tenbin_label_state{instance="lb03", label="alone", state="withdrawn"}', values: 1x20}
+      - {series: 'tenbin_label_state{instance="lb01", label="unused", state="announced"}', values: 0x20}
+      - {series: 'tenbin_label_state{instance="lb01", label="unused", state="empty"}', values: 1x20}
+      - {series: 'tenbin_label_state{instance="lb01", label="cut-off", state="announced"}', values: 1x10 0x10}
+      - {series: 'tenbin_label_state{instance="lb01", label="cut-off", state="withdrawn"}', values: 0x10 1x10}
+      - {series: 'tenbin_label_state{instance="lb03", label="cut-off", state="announced"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: TenbinLabelHasNoSpare, eval_time: 9m}
+      - alertname: TenbinLabelHasNoSpare
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, label: alone}
+            exp_annotations: {summary: Only 1 chassis is ready for alone}
+      - alertname: TenbinLabelUnserved
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, label: cut-off}
+            exp_annotations: {summary: No chassis takes the traffic of cut-off}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_label_info{instance="lb01", label="agreed", digest="a"}', values: 1x9}
+      - {series: 'tenbin_label_info{instance="lb03", label="agreed", digest="a"}', values: 1x9}
+      - {series: 'tenbin_label_info{instance="lb02", label="split", digest="a"}', values: 1x9}
+      - {series: 'tenbin_label_info{instance="lb03", label="split", digest="b"}', values: 1x9}
+      - {series: 'tenbin_label_info{instance="lb01", label="busy", digest="a"}', values: 1 1 stale}
+      - {series: 'tenbin_label_info{instance="lb03", label="busy", digest="b"}', values: 1 1 stale}
+      - {series: 'tenbin_label_info{instance="lb01", label="busy", digest="c"}', values: _ _ 1 1 stale}
+      - {series: 'tenbin_label_info{instance="lb03", label="busy", digest="d"}', values: _ _ 1 1 stale}
+      - {series: 'tenbin_label_info{instance="lb01", label="busy", digest="e"}', values: _ _ _ _ 1 1}
+      - {series: 'tenbin_label_info{instance="lb03", label="busy", digest="f"}', values: _ _ _ _ 1 1}
+    alert_rule_test:
+      - alertname: TenbinDigestsDisagree
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, label: split}
+            exp_annotations: {summary: The holders of split have 2 different slices}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_sync_peer_in_sync{instance="lb03", peer="well"}', values: 1x9}
+      - {series: 'tenbin_sync_lag_seconds{instance="lb03", peer="well"}', values: 0.5x9}
+      - {series: 'tenbin_sync_peer_in_sync{instance="lb03", peer="slow"}', values: 1x9}
+      - {series: 'tenbin_sync_lag_seconds{instance="lb03", peer="slow"}', values: 1.5x9}
+      - {series: 'tenbin_sync_peer_in_sync{instance="lb03", peer="gone"}', values: 0x9}
+    alert_rule_test:
+      - alertname: TenbinFlowSyncBehind
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb03, peer: gone}
+            exp_annotations: {summary: lb03 lacks the latest flows of gone}
+          - exp_labels: {severity: warning, instance: lb03, peer: slow}
+            exp_annotations: {summary: lb03 lacks the latest flows of slow}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_nat_ports_busiest_backend{label="tight"}', values: 85x9}
+      - {series: 'tenbin_nat_ports_per_backend{label="tight"}', values: 100x9}
+      - {series: 'tenbin_nat_ports_busiest_backend{label="roomy"}', values: 150x9}
+      - {series: 'tenbin_nat_ports_per_backend{label="roomy"}', values: 200x9}
+      - {series: 'tenbin_flow_table_entries{instance="lb01", family="ipv4"}', values: 95x9}
+      - {series: 'tenbin_flow_table_capacity{instance="lb01", family="ipv4"}', values: 100x9}
+      - {series: 'tenbin_flow_table_entries{instance="lb01", family="ipv6"}', values: 85x9}
+      - {series: 'tenbin_flow_table_capacity{instance="lb01", family="ipv6"}', values: 100x9}
+    alert_rule_test:
+      - alertname: TenbinNatPortsNearlyFull
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, label: tight}
+            exp_annotations: {summary: A backend of tight has 85% of its NAT ports in use}
+      - alertname: TenbinFlowTableNearlyFull
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb01, family: ipv4}
+            exp_annotations: {summary: An ipv4 flow table of lb01 is 95% full}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_worker_busy_seconds_total{instance="lb01", worker="0"}', values: 0+59x12}
+      - {series: 'tenbin_worker_busy_seconds_total{instance="lb01", worker="1"}', values: 0+54x12}
+      - {series: 'tenbin_port_receive_missed_total{instance="lb01", interface="tenbin0"}', values: 0+600x12}
+      - {series: 'tenbin_port_receive_no_buffer_total{instance="lb01", interface="tenbin0"}', values: 0+60x12}
+      - {series: 'tenbin_port_receive_errors_total{instance="lb01", interface="tenbin0"}', values: 0+120x12}
+      - {series: 'tenbin_port_transmit_errors_total{instance="lb01", interface="tenbin0"}', values: 0+240x12}
+      - {series: 'tenbin_port_receive_missed_total{instance="lb01", interface="tenbin1"}', values: 9000x12}
+      - {series: 'tenbin_port_receive_no_buffer_total{instance="lb01", interface="tenbin1"}', values: 0x12}
+      - {series: 'tenbin_port_receive_errors_total{instance="lb01", interface="tenbin1"}', values: 0+6x12}
+      - {series: 'tenbin_port_transmit_errors_total{instance="lb01", interface="tenbin1"}', values: 0x12}
+    alert_rule_test:
+      - alertname: TenbinWorkerSaturated
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb01, worker: "0"}
+            exp_annotations: {summary: Worker 0 of lb01 has no time to spare}
+      - alertname: TenbinNicDrops
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb01, interface: tenbin0}
+            exp_annotations: {summary: tenbin0 of lb01 loses 17 packets a second}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="80", backend="a"}', values: 0x9}
+      - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="80", backend="b"}', values: 1x9}
+      - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="443", backend="a"}', values: 0x9}
+      - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="443", backend="b"}', values: 0x9}
+    alert_rule_test:
+      - alertname: TenbinNoHealthyBackend
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: lb01, instance_name: web, port: "443"}
+            exp_annotations: {summary: "lb01 finds no healthy backend for web, port 443"}

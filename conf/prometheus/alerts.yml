@@ -1,0 +1,72 @@
+# Alerts for one fleet. docs/on-call.md says what to do about each.
+groups:
+  - name: tenbin
+    rules:
+      - alert: TenbinChassisDown
+        expr: up == 0 and on (job, instance) last_over_time(tenbin_build_info[1h])
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} does not answer"}
+
+      - alert: TenbinLabelUnserved
+        expr: |
+          sum by (label) (tenbin_label_state{state=~"announced|unconfirmed|draining"}) == 0
+          and sum by (label) (tenbin_label_state{state="withdrawn"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "No chassis takes the traffic of {{ $labels.label }}"}
+
+      - alert: TenbinLabelHasNoSpare
+        expr: |
+          sum by (label) (tenbin_label_state{state="announced"}) < 2
+          and sum by (label) (tenbin_label_state{state!="empty"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Only {{ $value }} chassis is ready for {{ $labels.label }}"}
+
+      # Scrapes of a label that keeps changing differ too, so one of the digests must be old.
+      - alert: TenbinDigestsDisagree
+        expr: |
+          count by (label) (count by (label, digest) (tenbin_label_info)) > 1
+          and on (label) (tenbin_label_info and tenbin_label_info offset 2m)
+        for: 3m
+        labels: {severity: warning}
+        annotations: {summary: "The holders of {{ $labels.label }} have {{ $value }} different slices"}
+
+      - alert: TenbinFlowSyncBehind
+        expr: tenbin_sync_peer_in_sync == 0 or tenbin_sync_lag_seconds > 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} lacks the latest flows of {{ $labels.peer }}"}
+
+      - alert: TenbinNatPortsNearlyFull
+        expr: tenbin_nat_ports_busiest_backend / tenbin_nat_ports_per_backend > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A backend of {{ $labels.label }} has {{ $value | humanizePercentage }} of its NAT ports in use"}
+
+      - alert: TenbinFlowTableNearlyFull
+        expr: tenbin_flow_table_entries / tenbin_flow_table_capacity > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "An {{ $labels.family }} flow table of {{ $labels.instance }} is {{ $value | humanizePercentage }} full"}
+
+      - alert: TenbinWorkerSaturated
+        expr: rate(tenbin_worker_busy_seconds_total[2m]) > 0.95
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Worker {{ $labels.worker }} of {{ $labels.instance }} has no time to spare"}
+
+      - alert: TenbinNicDrops
+        expr: |
+          rate(tenbin_port_receive_missed_total[2m]) + rate(tenbin_port_receive_no_buffer_total[2m])
+          + rate(tenbin_port_receive_errors_total[2m]) + rate(tenbin_port_transmit_errors_total[2m]) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.interface }} of {{ $labels.instance }} loses {{ $value | humanize }} packets a second"}
+
+      - alert: TenbinNoHealthyBackend
+        expr: max without (backend) (tenbin_backend_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} finds no healthy backend for {{ $labels.instance_name }}, port {{ $labels.port }}"}

@@ -1,0 +1,85 @@
+//! Headless Chromium in one of the lab's hosts, over WebDriver.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::{Host, Process, output_of, wait_for, wait_until};
+
+const PORT: u16 = 9515;
+
+pub struct Browser {
+    host: Host,
+    /// Every request's address starts with this.
+    url: String,
+    _driver: Process,
+}
+
+impl Browser {
+    pub fn start(host: &Host, folder: &Path) -> Self {
+        // Its own PID namespace, so that all of Chromium's processes end with the driver.
+        let mut driver = host.command("unshare");
+        driver.args(["--pid", "--kill-child", "--mount-proc", "chromedriver"]);
+        driver.arg(format!("--port={PORT}")).env("HOME", folder).env("TMPDIR", folder);
+        let _driver = Process::start(&mut driver, &folder.join("chromedriver.log"));
+        wait_until("chromedriver", || host.listens_on(PORT));
+
+        let url = format!("http://127.0.0.1:{PORT}/session");
+        let mut browser = Self { host: host.clone(), url, _driver };
+        // The lab runs as root, and as root Chromium has no sandbox.
+        let flags = [
+            "headless",
+            "no-sandbox",
+            "disable-gpu",
+            "disable-dev-shm-usage",
+            "window-size=1400,1000",
+        ];
+        let wishes = json!({"goog:chromeOptions": {"args": flags}});
+        let session = browser.post("", &json!({"capabilities": {"alwaysMatch": wishes}}));
+        browser.url += &format!("/{}", session["sessionId"].as_str().expect("a session"));
+        browser
+    }
+
+    #[track_caller]
+    fn post(&self, path: &str, body: &Value) -> Value {
+        let mut curl = self.host.command("curl");
+        curl.args(["--silent", "--fail-with-body", "--json", &body.to_string()]);
+        let answer = output_of(curl.arg(format!("{}{path}", self.url)));
+        serde_json::from_str::<Value>(&answer).expect("JSON")["value"].take()
+    }
+
+    pub fn open(&self, url: &str) {
+        self.post("/url", &json!({"url": url}));
+    }
+
+    #[track_caller]
+    pub fn evaluate(&self, expression: &str) -> Value {
+        self.post("/execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
+    }
+
+    /// Waits until the text of what the selector finds is as wanted.
+    #[track_caller]
+    pub fn texts_when(&self, selector: &str, holds: impl Fn(&[String]) -> bool) -> Vec<String> {
+        let texts =
+            format!("[...document.querySelectorAll({})].map(e => e.textContent)", json!(selector));
+        wait_for(selector, || {
+            serde_json::from_value::<Vec<String>>(self.evaluate(&texts))
+                .ok()
+                .filter(|all| holds(all))
+        })
+    }
+
+    /// In one step, since the page may replace the element at any moment.
+    pub fn click(&self, selector: &str) {
+        self.evaluate(&format!("document.querySelector({}).click()", json!(selector)));
+    }
+
+    /// Types over the field's text.
+    pub fn type_into(&self, selector: &str, text: &str) {
+        const SELECT_ALL_AND_DELETE: &str = "\u{e009}a\u{e000}\u{e003}";
+        let found = self.post("/element", &json!({"using": "css selector", "value": selector}));
+        let id = found.as_object().and_then(|found| found.values().next()?.as_str());
+        let keys = json!({"text": format!("{SELECT_ALL_AND_DELETE}{text}")});
+        self.post(&format!("/element/{}/value", id.expect("an element")), &keys);
+    }
+}

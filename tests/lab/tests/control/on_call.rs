@@ -1,0 +1,75 @@
+//! The shipped alert rules and dashboard.
+
+use std::{collections::BTreeSet, fs, net::UdpSocket, process::Command};
+
+use serde_json::{Value, json};
+use tenbin_lab::{
+    Options, Prometheus, Site, output_of,
+    plan::{Family::V4, VIP, VIPS},
+    project, unpacked,
+};
+
+use crate::{instance, serve, start};
+
+fn read(path: &str) -> String {
+    fs::read_to_string(project(path)).unwrap()
+}
+
+fn words_with(prefix: &str, text: &str) -> BTreeSet<String> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| word.starts_with(prefix) && *word != prefix).map(String::from).collect()
+}
+
+#[test]
+fn every_alert_passes_a_promtool_test_and_is_in_the_manual() {
+    let tests = "conf/prometheus/alerts.test.yml";
+    output_of(
+        Command::new(unpacked("usr/bin/promtool")).args(["test", "rules"]).arg(project(tests)),
+    );
+    let [rules, tested, documented] = ["conf/prometheus/alerts.yml", tests, "docs/on-call.md"]
+        .map(|path| words_with("Tenbin", &read(path)));
+    assert_eq!((&rules, &rules), (&tested, &documented));
+}
+
+#[test]
+fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
+    let (site, chassis) = start(Options { backends: 1, ..Options::new(2, &["nat"]) });
+    let prometheus = Prometheus::start(&chassis, site.lab.folder());
+    let mut dead = instance("dead", VIP, 81, 11);
+    dead["listeners"][0]["healthCheck"] = json!({"port": 9});
+    serve(&site, &json!({"label": "lab", "instances": [instance("web", VIP, 80, 11), dead]}));
+    let absent_peer = format!("[sync]\npeers = ['{}:1']\nca = '../ca.pem'\n[api]", Site::url(1));
+    assert!(chassis.edit("[api]", &absent_peer));
+
+    let stray = site.lab.client.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+    prometheus.series("tenbin_dropped_packets_total", |_| true);
+    stray.send_to(b"", (VIPS.host(V4, VIP), 9)).unwrap();
+    site.lab.whoami(V4);
+
+    let dashboard: Value = serde_json::from_str(&read("conf/grafana/tenbin.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    for target in panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap()) {
+        let query = target["expr"].as_str().unwrap().replace("$__rate_interval", "5m");
+        let query = query.replace("$chassis", "127.0.0.1:9464").replace("$label", "lab");
+        let series = prometheus.series(&query, |_| true);
+        for field in target["legendFormat"].as_str().unwrap().split("{{").skip(1) {
+            let label = field.split_once("}}").unwrap().0;
+            assert!(series["metric"][label].is_string(), "{query} has no {label}");
+        }
+    }
+    for variable in &dashboard["templating"]["list"].as_array().unwrap()[1..] {
+        let [_, metric, label, _] =
+            variable["query"].as_str().unwrap().split(['(', ',', ')']).collect::<Vec<_>>()[..]
+        else {
+            panic!("{variable}")
+        };
+        prometheus.series(metric, |series| series["metric"][label.trim()].is_string());
+    }
+
+    for metric in words_with("tenbin_", &read("conf/prometheus/alerts.yml")) {
+        prometheus.series(&metric, |_| true);
+    }
+    for alert in ["TenbinLabelHasNoSpare", "TenbinFlowSyncBehind", "TenbinNoHealthyBackend"] {
+        prometheus.series("ALERTS", |series| series["metric"]["alertname"] == alert);
+    }
+}

@@ -1,0 +1,214 @@
+//! The events, and what must hold after each.
+
+use std::collections::VecDeque;
+
+use nix::sys::signal::Signal::{self, SIGKILL, SIGTERM};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use serde_json::{Value, json};
+use strum::VariantArray;
+use tenbin_api::{Health, ListenerQuery};
+use tenbin_lab::{
+    Metrics,
+    crowd::Crowd,
+    fleet::{ECHO_PORTS, Fleet, LABELS, Layout},
+    listener,
+    plan::FAMILIES,
+    wait_until,
+};
+
+use crate::footprint::Footprint;
+
+const BACKENDS: usize = 3;
+const SPARE: u8 = 3;
+/// Against the others' 200.
+const SPARE_PREFERENCES: [u16; 2] = [100, 300];
+const CROWDS: usize = 16;
+const CROWD_SIZE: u32 = 30;
+
+#[derive(Clone, Copy, Debug, VariantArray)]
+pub(crate) enum Event {
+    Push,
+    BackendFailure,
+    LabelMove,
+    Kill,
+    Restart,
+}
+
+pub(crate) struct Storm {
+    crowds: VecDeque<Crowd>,
+    pub(crate) fleet: Fleet,
+    pub(crate) opened: u32,
+    random: StdRng,
+    generation: u64,
+    /// For each label.
+    spare_leads: [bool; 2],
+    /// Never stopped, since a new process would hide a leak.
+    survivor: u8,
+}
+
+impl Storm {
+    pub(crate) fn new(seed: u64) -> Self {
+        let (fleet, mut random) =
+            (Fleet::with_spare(Layout::n_plus_one()), StdRng::seed_from_u64(seed));
+        let (crowds, survivor) = (VecDeque::new(), random.random_range(1..=SPARE));
+        println!("lb{survivor:02} is never stopped");
+        let mut storm = Self {
+            crowds,
+            fleet,
+            opened: 0,
+            random,
+            generation: 10,
+            spare_leads: [false; 2],
+            survivor,
+        };
+        [0, 1].into_iter().for_each(|half| storm.push(half, [1; BACKENDS], 0));
+        storm
+    }
+
+    pub(crate) fn next_event(&mut self) -> Event {
+        *Event::VARIANTS.choose(&mut self.random).unwrap()
+    }
+
+    pub(crate) fn suffer(&mut self, event: Event) {
+        self.renew_crowds();
+        let half = self.random.random_range(0..2);
+        let victim = (self.survivor + self.random.random_range(0..2)) % SPARE + 1;
+        println!("{event:?}, with label {half} or lb{victim:02}");
+        match event {
+            Event::Push => {
+                let mut weights = [0; BACKENDS].map(|_| self.random.random_range(0..4));
+                // One always has weight, so that new connections are never refused.
+                weights[self.random.random_range(0..BACKENDS)] += 1;
+                let extras = self.random.random_range(0..40);
+                self.push(half, weights, extras);
+            }
+            Event::BackendFailure => self.fail_a_backend(),
+            Event::LabelMove => self.move_label(half),
+            Event::Kill => self.stop_and_start(victim, SIGKILL),
+            Event::Restart => self.stop_and_start(victim, SIGTERM),
+        }
+        self.await_order();
+        self.take_stock();
+    }
+
+    /// Returns each chassis's footprint, once it has the first slices and no flows.
+    pub(crate) fn calm_down(&mut self) -> Vec<Footprint> {
+        self.crowds.clear();
+        [0, 1].into_iter().for_each(|half| self.push(half, [1; BACKENDS], 0));
+        let footprint = |number| {
+            let chassis = self.fleet.chassis(number);
+            chassis.metrics_when("the flows to end", |m| m.total("flow_table_entries") == 0);
+            Footprint::of(chassis)
+        };
+        self.fleet.numbers().map(footprint).collect()
+    }
+
+    /// The leader first.
+    fn holders(&self, half: u8) -> [u8; 2] {
+        if self.spare_leads[usize::from(half)] { [SPARE, half + 1] } else { [half + 1, SPARE] }
+    }
+
+    fn await_order(&self) {
+        [0, 1].into_iter().for_each(|half| self.fleet.await_order(half, &self.holders(half)));
+        self.fleet.numbers().for_each(|number| self.fleet.await_sync(number, 2));
+    }
+
+    fn renew_crowds(&mut self) {
+        for (half, (_, port)) in [0, 1].into_iter().flat_map(|h| ECHO_PORTS.map(|mode| (h, mode))) {
+            let crowd = Crowd::open(&self.fleet.lab().client, &Fleet::vips(half), port, CROWD_SIZE);
+            self.crowds.push_back(crowd);
+            self.opened += CROWD_SIZE;
+        }
+        // Any may go, so that some connections live through many events.
+        while self.crowds.len() > CROWDS {
+            self.crowds.remove(self.random.random_range(0..self.crowds.len()));
+        }
+        // A message there and back takes far longer than a flow's record does.
+        self.take_stock();
+    }
+
+    #[track_caller]
+    fn assert_none_lost(&self) {
+        let reports = Crowd::roll_call_of(&self.crowds);
+        assert!(reports.iter().all(|report| report.lost == 0), "{reports:?}");
+    }
+
+    #[track_caller]
+    fn take_stock(&self) {
+        self.assert_none_lost();
+        for number in self.fleet.numbers() {
+            self.fleet
+                .chassis(number)
+                .metrics_when("every packet to be counted", Metrics::balances);
+        }
+    }
+
+    /// `extras` are further listeners, whose series and probes come and go.
+    fn push(&mut self, half: u8, weights: [u32; BACKENDS], extras: u16) {
+        let mut slice = self.fleet.slice(half, BACKENDS);
+        let listeners = slice["instances"][0]["listeners"].as_array_mut().unwrap();
+        for listener in listeners.iter_mut() {
+            (listener["healthCheck"], listener["idleTimeoutSeconds"]) =
+                (json!({"port": 80, "intervalMillis": 500, "timeoutMillis": 500}), 20.into());
+            let backends = listener["backends"].as_array_mut().unwrap().chunks_mut(FAMILIES.len());
+            for (same, weight) in backends.zip(weights) {
+                same.iter_mut().for_each(|backend| backend["weight"] = weight.into());
+            }
+        }
+        listeners.extend((0..extras).map(|index| {
+            let mut extra: Value =
+                listener("TCP", 1000 + index, "gre", self.fleet.lab().backend_addresses(&FAMILIES));
+            extra["healthCheck"] = json!({"port": 8080});
+            extra
+        }));
+        self.generation += 1;
+        slice["generation"] = self.generation.into();
+        self.fleet.push(&slice, &self.holders(half));
+    }
+
+    fn fail_a_backend(&mut self) {
+        let index = self.random.random_range(0..BACKENDS);
+        let backend = &self.fleet.lab().backends[index];
+        let await_health = |health: Health| {
+            for (half, label) in (0..).zip(LABELS) {
+                let query = ListenerQuery { label: Some(label.into()), ..ListenerQuery::default() };
+                let remote = self.fleet.site.remote(self.holders(half)[0]);
+                wait_until(&format!("the backend to be {health}"), || {
+                    let listeners = remote.call(async |api| api.backends(&query).await).unwrap();
+                    let all = listeners.iter().flat_map(|l| l.backends.iter().flatten());
+                    let mut own = all.filter(|b| {
+                        FAMILIES.iter().any(|&f| backend.address(f) == b.place.address)
+                    });
+                    own.all(|own| own.health == health)
+                });
+            }
+        };
+        self.crowds.iter().for_each(|crowd| crowd.part_from(backend.number));
+        backend.host.sh(
+            "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; \
+             add rule inet t c meta l4proto tcp reject with tcp reset'",
+        );
+        await_health(Health::Down);
+        self.assert_none_lost();
+        backend.host.sh("nft delete table inet t");
+        await_health(Health::Up);
+    }
+
+    fn move_label(&mut self, half: u8) {
+        let leads = &mut self.spare_leads[usize::from(half)];
+        let [from, to] =
+            [*leads, !*leads].map(|l| Layout::holding(half, SPARE_PREFERENCES[usize::from(l)]));
+        *leads = !*leads;
+        assert!(self.fleet.chassis(SPARE).edit(&from, &to));
+    }
+
+    fn stop_and_start(&mut self, victim: u8, signal: Signal) {
+        self.fleet.stop(victim, signal);
+        for half in [0, 1] {
+            let heir = self.holders(half).into_iter().find(|&holder| holder != victim);
+            self.fleet.await_routes(half, heir.as_slice());
+        }
+        self.assert_none_lost();
+        self.fleet.start_again(victim);
+    }
+}
