@@ -1,7 +1,6 @@
 //! The pipeline alone, fed from its own memory: time and instructions a packet, and two workers.
 
 use std::{
-    net::IpAddr,
     process::Command,
     sync::{Arc, Barrier},
     thread,
@@ -24,7 +23,7 @@ use tenbin_packets::{PORT_MAC, ROUTER_MAC};
 use crate::{
     Cpus, pin,
     report::{percentile, print_table},
-    traffic::{HEAD_LEN, Mode, Pattern, Template, Traffic, random_below},
+    traffic::{FRAME_LEN, Mode, Pattern, Template, Traffic, random_below},
 };
 
 const FEW: Traffic = Traffic::gre(1000);
@@ -42,7 +41,7 @@ const CASES: [(&str, Traffic); 8] = [
 const ROUNDS: usize = 9;
 const BURSTS_TIMED: usize = 20_000;
 const BURSTS_COUNTED: usize = 500;
-const HEADROOM: usize = 128;
+const HEADROOM: u8 = 128;
 /// Any `u8` is an index.
 const ROOM: usize = 256;
 /// Late enough to prove the flows of time 0.
@@ -119,7 +118,7 @@ fn tables(traffic: Traffic, workers: usize) -> Result<Arc<Tables>> {
     let port = Port { mac: PORT_MAC, mtu: 1500, addresses: LAN.hosts(CHASSIS).into(), up: true };
     let mut network = Network { ports: vec![port], ..Network::default() };
     for gateway in LAN.hosts(GATEWAY) {
-        let prefix = if let IpAddr::V4(_) = gateway { "0.0.0.0/0" } else { "::/0" }.parse()?;
+        let prefix = if gateway.is_ipv4() { "0.0.0.0/0" } else { "::/0" }.parse()?;
         let next_hops = vec![NextHop { port: 0, gateway: Some(gateway), weight: 1 }];
         network.routes.push(Route { prefix, metric: 0, mtu: None, next_hops });
         network.neighbours.insert((0, gateway), ROUTER_MAC);
@@ -193,9 +192,9 @@ impl Worker {
         for Frame(memory) in &mut spare[..len] {
             template.write(
                 traffic.ends(flow()),
-                memory.bytes[HEADROOM..].first_chunk_mut().expect("room"),
+                memory.bytes[HEADROOM.into()..].first_chunk_mut().expect("room"),
             );
-            (memory.start, memory.end) = const { (HEADROOM as u8, (HEADROOM + HEAD_LEN) as u8) };
+            (memory.start, memory.end) = (HEADROOM, HEADROOM + FRAME_LEN);
         }
         let (mut burst, start) = (spare.drain(..len).collect(), Instant::now());
         counted(pipeline, tables, now, &mut burst, tray);

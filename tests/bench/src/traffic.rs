@@ -11,7 +11,8 @@ use tenbin_lab::{
 use tenbin_packets::{ETHERNET_LEN, Packet};
 
 /// All that is written of a packet, and the whole of a small one.
-pub(crate) const HEAD_LEN: usize = 64;
+pub(crate) const FRAME_LEN: u8 = 64;
+pub(crate) const HEAD_LEN: usize = FRAME_LEN as usize;
 pub(crate) type Head = [u8; HEAD_LEN];
 
 pub(crate) const PORT: u16 = 443;
@@ -185,7 +186,7 @@ impl Template {
     pub(crate) fn write(&self, ends: Ends, head: &mut Head) -> u16 {
         *head = self.bytes;
         let (addresses, len) =
-            (u64::from(ends.from.0) + u64::from(ends.to.0), const { HEAD_LEN as u16 });
+            (u64::from(ends.from.0) + u64::from(ends.to.0), u16::from(FRAME_LEN));
         if self.traffic.family == Family::V6 {
             self.fill(ends, IPV6, head);
             return len;

@@ -78,7 +78,7 @@ pub(crate) fn before_start(chassis: &Chassis) -> Result<()> {
 pub(crate) fn report(path: &Path) -> Result<()> {
     let chassis = Chassis::read(path)?;
     let files = [
-        chassis.api.as_ref().and_then(|api| Gate::read(api).err()).map(Into::into),
+        chassis.api.as_ref().and_then(|api| Gate::read(api).err()),
         chassis.sync.as_ref().and_then(|sync| crate::sync::credentials(sync).err()).map(Into::into),
         labels::check_files(&chassis).err(),
     ];

@@ -18,7 +18,7 @@ use super::{
     Arrival, BURST, Outcome, Pass, Stack,
     classify::Class,
     express::{self, Sorted},
-    places::{Place, Places},
+    places::{ByPlace, Place, Places},
 };
 use crate::{
     Buffer, Origin, Outlet, PortId,
@@ -33,10 +33,10 @@ use crate::{
 fn hash_all<A: Family>(
     packets: &mut [impl Buffer],
     table: &FlowTable<A>,
-    hashes: &mut [Hash; BURST],
+    hashes: &mut ByPlace<Hash>,
 ) -> Places {
     let mut found = Places::first(packets.len());
-    for (place, (packet, hash)) in packets.iter_mut().zip(hashes).enumerate() {
+    for (place, (packet, hash)) in packets.iter_mut().zip(&mut hashes.0).enumerate() {
         match packet.window().and_then(|window| table.hash_as_plain(frame_in(window))) {
             Some(known) => *hash = known,
             None => found.remove(Place::new(place)),
@@ -47,7 +47,7 @@ fn hash_all<A: Family>(
 
 /// Starts loading each packet's entry, or else the room for one. Returns those that have one.
 #[inline(never)]
-fn search<A: Family>(places: Places, table: &FlowTable<A>, hashes: &[Hash; BURST]) -> Places {
+fn search<A: Family>(places: Places, table: &FlowTable<A>, hashes: &ByPlace<Hash>) -> Places {
     let mut found = places;
     for place in places {
         if let Some(entry) = table.tagged(hashes[place]) {
@@ -62,9 +62,9 @@ fn search<A: Family>(places: Places, table: &FlowTable<A>, hashes: &[Hash; BURST
 
 /// What the stages have found out about a burst.
 pub(super) struct Progress {
-    pub(super) hashes: [Hash; BURST],
+    pub(super) hashes: ByPlace<Hash>,
     /// For those that are ready.
-    pub(super) exits: [PortId; BURST],
+    pub(super) exits: ByPlace<PortId>,
     hashed: Places,
     /// Rewritten. The express takes out those that it passes over.
     pub(super) ready: Places,
@@ -77,8 +77,8 @@ impl<O: Outlet> Pass<'_, O> {
     pub(super) fn burst(&mut self, port: PortId, packets: &mut ArrayVec<O::Buffer, BURST>) {
         let all = Places::first(packets.len());
         let progress = &mut Progress {
-            hashes: [Hash::BLANK; BURST],
-            exits: [port; BURST],
+            hashes: ByPlace([Hash::BLANK; BURST]),
+            exits: ByPlace([port; BURST]),
             hashed: Places::NONE,
             ready: Places::NONE,
             lack_checksums: Places::NONE,
@@ -87,7 +87,8 @@ impl<O: Outlet> Pass<'_, O> {
         if progress.hashed != all {
             self.speed_up::<Ipv6Addr>(packets, progress);
         }
-        self.pipeline.next_id = self.pipeline.next_id.wrapping_add((packets.len() & 0xff) as u16);
+        self.pipeline.next_id =
+            self.pipeline.next_id.wrapping_add(packets.len().try_into().unwrap_or(0));
         for place in progress.lack_checksums {
             if let Some(packet) = packets.get_mut(place.index())
                 && !self.outlet.offload_udp6_checksum(progress.exits[place], packet)
@@ -96,7 +97,7 @@ impl<O: Outlet> Pass<'_, O> {
             }
         }
 
-        if progress.ready == all && progress.exits == [port; BURST] {
+        if progress.ready == all && progress.exits == ByPlace([port; BURST]) {
             return self.outlet.transmit_burst(port, packets);
         }
         let arrival = Arrival { port, datagram: None };

@@ -12,12 +12,11 @@ use arrayvec::ArrayVec;
 use super::{
     BURST, Stack,
     burst::Progress,
-    places::{Place, Places},
+    places::{ByPlace, Place, Places},
 };
 use crate::{
     Buffer, Millis, PortId, Tables,
     buffer::{WINDOW_FRONT, Window, frame_in},
-    cpu,
     flow::{Entry, FlowTable, Hash, Side},
     tables::{MemberCounters, Router, Shortcut, Shortcuts, Target, Wrapping},
     wire::{
@@ -43,7 +42,7 @@ pub(super) struct Lead<'a, A> {
 pub(super) struct Sorted {
     /// No entry was found. Their buckets' tags are on the way into the cache.
     pub(super) strays: Places,
-    /// Their entries have no shortcut, as in `nat`.
+    /// Their entries are of `nat`, or are due to be renewed.
     pub(super) others: Places,
 }
 
@@ -53,7 +52,7 @@ pub(super) fn follow<'a, A: Family>(
     places: Places,
     table: &'a FlowTable<A>,
     find: impl Fn(&FlowTable<A>, Hash) -> Option<&Entry<A>>,
-    hashes: &[Hash; BURST],
+    hashes: &ByPlace<Hash>,
     shortcuts: Shortcuts<'a>,
     now: Millis,
     leads: &mut ArrayVec<Lead<'a, A>, BURST>,
@@ -65,12 +64,12 @@ pub(super) fn follow<'a, A: Family>(
             continue;
         };
         let is_direct = entry.nat.port == 0 && !entry.state.is_due(now);
-        let Some((shortcut, counters)) = is_direct.then(|| shortcuts.get(entry.member)).flatten()
+        let Some((shortcut, counters)) =
+            is_direct.then(|| shortcuts.in_slot::<A>(entry.member)).flatten()
         else {
             others.insert(place);
             continue;
         };
-        cpu::prefetch(counters);
         if leads.try_push(Lead { entry, shortcut, counters, place }).is_err() {
             others.insert(place);
         }
@@ -85,11 +84,12 @@ fn routine<A: Family>(window: &Window, frame_len: usize) -> Option<Plain> {
     plain.filter(|plain| plain.flags & (SYN | FIN | RST) == 0)
 }
 
-/// Compares the whole tuple.
+/// Compares the handle's generation, and the whole tuple.
 #[inline(always)]
 fn is_its_flow<A: Family>(window: &Window, entry: &Entry<A>, shortcut: &Shortcut) -> Option<()> {
     let packet = ip_of(frame_in(window));
-    let is_same = *packet.get(A::PROTOCOL_AT)? == shortcut.protocol
+    let is_same = shortcut.handle == entry.member
+        && *packet.get(A::PROTOCOL_AT)? == shortcut.protocol
         && A::read(packet, A::SOURCE_AT)? == entry.client.address
         && A::read(packet, A::SOURCE_AT + A::LEN)? == shortcut.vip::<A>()?
         && read_u16(packet, A::HEADER_LEN)? == entry.client.port
@@ -118,7 +118,7 @@ pub(super) fn return_directly<A: Stack>(
             }
             counters.inbound.count(len);
             progress.exits[place] = shortcut.port;
-            let id = first_id.wrapping_add((place.index() & 0xff) as u16);
+            let id = first_id.wrapping_add(place.number());
             let outer = Outer { entropy: progress.hashes[place].entropy(), id };
             let exit = &mut progress.exits[place];
             match shortcut.wrapping {

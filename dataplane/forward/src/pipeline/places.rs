@@ -1,5 +1,5 @@
-//! Places in a burst, and sets of them. A place indexes any array of a burst's length, unchecked
-//! and yet without `unsafe`, since the compiler can see that it is in range.
+//! Places in a burst, and sets of them. A place indexes without a check and yet without `unsafe`,
+//! since the compiler can see that it is in range.
 
 use std::ops::{Index, IndexMut};
 
@@ -20,23 +20,32 @@ impl Place {
     pub(super) fn index(self) -> usize {
         self.0 % BURST
     }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "it is below the length of a burst")]
+    pub(super) fn number(self) -> u16 {
+        self.index() as u16
+    }
 }
 
+#[derive(PartialEq, Eq)]
+pub(super) struct ByPlace<T>(pub(super) [T; BURST]);
+
 #[expect(clippy::indexing_slicing, reason = "the index is a remainder of the length")]
-impl<T> Index<Place> for [T; BURST] {
+impl<T> Index<Place> for ByPlace<T> {
     type Output = T;
 
     #[inline(always)]
     fn index(&self, place: Place) -> &T {
-        &self.as_slice()[place.index()]
+        &self.0[place.index()]
     }
 }
 
 #[expect(clippy::indexing_slicing, reason = "the index is a remainder of the length")]
-impl<T> IndexMut<Place> for [T; BURST] {
+impl<T> IndexMut<Place> for ByPlace<T> {
     #[inline(always)]
     fn index_mut(&mut self, place: Place) -> &mut T {
-        &mut self.as_mut_slice()[place.index()]
+        &mut self.0[place.index()]
     }
 }
 

@@ -6,6 +6,7 @@
 use std::{array, collections::VecDeque, net::IpAddr, sync::Arc};
 
 use super::{Listener, Path, Router, Service, Shortcut, Traffic, counters::MemberCounters};
+use crate::{cpu, wire::Family};
 
 const SLOT_BITS: u32 = 20;
 /// The last slot is left to [`Handle::NONE`].
@@ -94,12 +95,21 @@ pub(crate) struct Shortcuts<'a> {
 }
 
 impl<'a> Shortcuts<'a> {
+    /// What is in the handle's slot, on its way into the cache. It may be another member's by now.
     #[inline(always)]
-    pub(crate) fn get(self, handle: Handle) -> Option<(&'a Shortcut, &'a MemberCounters)> {
+    pub(crate) fn in_slot<A: Family>(
+        self,
+        handle: Handle,
+    ) -> Option<(&'a Shortcut, &'a MemberCounters)> {
         let (chunk, index) = handle.position();
         let Chunk { shortcuts, counters, .. } = self.chunks.get(chunk)?;
-        let shortcut = shortcuts.get(index).filter(|shortcut| shortcut.handle == handle)?;
-        Some((shortcut, counters.get(self.worker)?.get(index)?))
+        let (shortcut, counters) = (shortcuts.get(index)?, counters.get(self.worker)?.get(index)?);
+        cpu::prefetch(&raw const shortcut.handle);
+        cpu::prefetch(counters);
+        if A::IS_V6 {
+            cpu::prefetch(shortcut);
+        }
+        Some((shortcut, counters))
     }
 }
 

@@ -31,7 +31,7 @@ pub(crate) struct Shortcut {
     ipv6_vip: [u8; 16],
     /// Aligned to their end. With several hops, the Ethernet header and the source are blank.
     headers: [u8; HEADERS_LEN],
-    pub(super) handle: Handle,
+    pub(crate) handle: Handle,
     ipv4_vip: [u8; 4],
     pub(crate) vip_port: [u8; 2],
     /// The longest IP packet that can leave by every hop.

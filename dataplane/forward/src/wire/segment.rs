@@ -157,7 +157,7 @@ impl<A: Family> Segment<A> {
             tuple: Tuple { source: end(A::SOURCE_AT, at)?, destination, protocol },
             flags,
             transport_at: at.try_into().ok()?,
-            len: (len & 0xffff_ffff) as u32,
+            len: len.try_into().ok()?,
         })
     }
 

@@ -133,8 +133,9 @@ pub(crate) fn fill_in<A: Family, O: Family>(
     (overhead, is_udp, constants): (usize, bool, Sum),
     Outer { entropy, id }: Outer,
 ) -> Option<()> {
-    let (class, len) = (A::class(&inner)?, ((overhead + inner_len) & 0xffff) as u16);
-    let payload_len = len.wrapping_sub((O::HEADER_LEN & 0xff) as u16);
+    let (class, len) = (A::class(&inner)?, overhead + inner_len);
+    #[expect(clippy::cast_possible_truncation, reason = "callers have checked the length")]
+    let (len, payload_len) = (len as u16, len.wrapping_sub(O::HEADER_LEN) as u16);
     if O::IS_V6 {
         // 0 would mean "no label".
         let first = 6 << 28 | u32::from(class) << 20 | (entropy & 0xf_ffff).max(1);
