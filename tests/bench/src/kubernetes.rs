@@ -59,7 +59,9 @@ fn time_changes(platform: &Platform) -> Result<Vec<f64>> {
     let site = &platform.fleet.site;
     let _ = Arc::unwrap_or_clone(tenbin_api::secrets::crypto()).install_default();
     let ca = reqwest::Certificate::from_pem(&fs::read(site.path("ca.pem"))?)?;
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build()?;
+    // A connection is served by the runtime that opened it, and each remote has its own.
+    let client = || reqwest::Client::builder().no_proxy().tls_certs_only([ca.clone()]).build();
+    let clients = [client()?, client()?];
     let instances = platform.cluster.get("gatewayinstances");
     let (remotes, instances) = ([1, 2].map(|n| site.remote(n)), &instances["items"]);
     let change = |round: u64| {
@@ -71,11 +73,17 @@ fn time_changes(platform: &Platform) -> Result<Vec<f64>> {
             gateway.as_str().unwrap_or_default()
         );
         let patch = json!({"endpoints": endpoints("", "", &[12, 13])["endpoints"]});
-        remotes[usize::from(label > "dataplane2")].call(async |api| {
+        let leader = usize::from(label > "dataplane2");
+        let http = &clients[leader];
+        remotes[leader].call(async |api| {
             let digest =
                 async || anyhow::Ok(api.status().await?.label(label).map(|l| l.digest.clone()));
             let (before, start) = (digest().await?, Instant::now());
-            let request = http.patch(url).bearer_auth("admin-token").body(patch.to_string());
+            let request = http
+                .patch(url)
+                .timeout(tenbin_lab::PATIENCE)
+                .bearer_auth("admin-token")
+                .body(patch.to_string());
             request
                 .header("content-type", "application/merge-patch+json")
                 .send()
