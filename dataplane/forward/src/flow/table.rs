@@ -7,13 +7,13 @@
 
 use std::{mem::offset_of, num::NonZeroU32};
 
-use super::Entry;
+use super::{Entry, Hash, hash::Hasher};
 use crate::{
     cpu,
     wire::{Family, Tuple, read},
 };
 
-const LANES: usize = 28;
+pub(super) const LANES: usize = 28;
 const ALL_LANES: u32 = (1 << LANES) - 1;
 /// At this load a pair of buckets overflows about once in 100,000, and an IPv4 entry costs 64
 /// bytes with its share of the slack.
@@ -59,41 +59,6 @@ impl<A> Bucket<A> {
     }
 }
 
-/// A tuple's keyed hash, for one table.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Hash {
-    home: u32,
-    entropy: u32,
-}
-
-impl Hash {
-    pub(crate) const BLANK: Self = Self { home: 0, entropy: 0 };
-
-    #[inline(always)]
-    fn new(bits: u64, buckets: u32) -> Self {
-        let home = (((bits >> 32) * u64::from(buckets)) >> 32) as u32;
-        Self { home, entropy: (bits & 0xffff_ffff) as u32 }
-    }
-
-    /// Never [`FREE`].
-    #[inline(always)]
-    fn tag(self) -> u16 {
-        ((self.entropy & 0xffff) as u16).max(1)
-    }
-
-    /// The first of its two favourite lanes.
-    #[inline(always)]
-    fn favourite(self) -> usize {
-        2 * ((u64::from(self.entropy) * (LANES / 2) as u64) >> 32) as usize
-    }
-
-    /// The same for all of a flow's packets.
-    #[inline(always)]
-    pub(crate) fn entropy(self) -> u32 {
-        self.entropy
-    }
-}
-
 /// A bucket's number, then five bits of lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slot(pub(crate) u32);
@@ -120,21 +85,8 @@ impl Slot {
 
 pub(crate) struct FlowTable<A> {
     buckets: Box<[Bucket<A>]>,
-    bucket_count: u32,
-    keys: [u64; 6],
+    hasher: Hasher,
     len: usize,
-}
-
-#[inline(always)]
-#[expect(clippy::cast_possible_truncation, reason = "each half is taken in turn")]
-fn halves(bits: u128) -> (u64, u64) {
-    ((bits >> 64) as u64, bits as u64)
-}
-
-#[inline(always)]
-fn mix(a: u64, b: u64) -> u64 {
-    let (high, low) = halves(u128::from(a) * u128::from(b));
-    high ^ low
 }
 
 fn slots(bucket: u32, mut lanes: u32) -> impl Iterator<Item = Slot> {
@@ -152,8 +104,7 @@ impl<A: Family> FlowTable<A> {
             Bucket { tags: [FREE; LANES], protected: 0, hand: 0, entries: [Entry::VACANT; LANES] };
         Self {
             buckets: cpu::huge_table(count, empty),
-            bucket_count: count.try_into().unwrap_or(0),
-            keys,
+            hasher: Hasher { keys, buckets: count.try_into().unwrap_or(0) },
             len: 0,
         }
     }
@@ -168,13 +119,13 @@ impl<A: Family> FlowTable<A> {
     }
 
     pub(crate) fn bucket_count(&self) -> u32 {
-        self.bucket_count
+        self.hasher.buckets
     }
 
     #[inline(always)]
     pub(crate) fn hash(&self, Tuple { source, destination, protocol }: &Tuple<A>) -> Hash {
         let ([a, b], [c, d]) = (source.port.to_be_bytes(), destination.port.to_be_bytes());
-        self.hash_parts(source.address, destination.address, [a, b, c, d], *protocol as u8)
+        self.hasher.hash(source.address, destination.address, [a, b, c, d], *protocol as u8)
     }
 
     /// For a frame of this family: its tuple's hash if it is plain TCP or UDP, or else any.
@@ -182,22 +133,7 @@ impl<A: Family> FlowTable<A> {
     pub(crate) fn hash_as_plain(&self, frame: &[u8]) -> Option<Hash> {
         let head = A::packet_in(frame)?;
         let (from, to) = (A::read(head, A::SOURCE_AT)?, A::read(head, A::SOURCE_AT + A::LEN)?);
-        Some(self.hash_parts(from, to, read(head, A::HEADER_LEN)?, *head.get(A::PROTOCOL_AT)?))
-    }
-
-    /// Bytes are taken as they lie on the wire, which saves the CPU from swapping them.
-    #[inline(always)]
-    fn hash_parts(&self, from: A, to: A, ports: [u8; 4], protocol: u8) -> Hash {
-        let [k0, k1, k2, k3, k4, k5] = self.keys;
-        let (from, to) = (from.words(), to.words());
-        let addresses = if A::IS_V6 {
-            mix(from[0] ^ k2, from[1] ^ k3) ^ mix(to[0] ^ k4, to[1] ^ k5)
-        } else {
-            from[0] | to[0] << 32
-        };
-        let rest = u64::from(u32::from_le_bytes(ports)) | u64::from(protocol) << 32;
-        // The second round evens out tuples that differ in only a few bits.
-        Hash::new(mix(mix(addresses ^ k0, rest ^ k1), 0x9e37_79b9_7f4a_7c15), self.bucket_count)
+        Some(self.hasher.hash(from, to, read(head, A::HEADER_LEN)?, *head.get(A::PROTOCOL_AT)?))
     }
 
     #[inline(always)]

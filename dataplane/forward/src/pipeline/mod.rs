@@ -27,16 +27,18 @@ mod icmp;
 mod nat_ports;
 mod oversize;
 mod parking;
+mod pass;
 mod places;
 mod probe;
 mod reassembly;
+mod stack;
 mod survey;
 mod sweep;
 mod sync;
 mod track;
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{Ipv4Addr, Ipv6Addr},
     sync::Arc,
 };
 
@@ -46,14 +48,21 @@ use rand_chacha::{
     rand_core::{Rng, SeedableRng},
 };
 
+pub(crate) use self::pass::Arrival;
 pub use self::survey::{Survey, Wanted};
-use self::{answer::Budgets, parking::Parking, reassembly::Reassembly, sweep::Cursor};
+use self::{
+    answer::Budgets,
+    parking::Parking,
+    pass::{Outcome, Pass, Verdict},
+    reassembly::Reassembly,
+    stack::Stack,
+    sweep::Cursor,
+};
 use crate::{
-    Buffer, DropReason, Handoff, HostKind, Millis, Origin, Outlet, PortId, Steering, Tables,
-    flow::{Entry, FlowTable, Note, Pin, Twin},
+    Buffer, Handoff, Millis, Origin, Outlet, PortId, Steering, Tables,
+    flow::{FlowTable, Pin},
     outlet::Parcel,
-    tables::{Router, Routes},
-    wire::{ETHER_TYPE_AT, Family, Tuple, read_u16},
+    wire::{ETHER_TYPE_AT, Family, read_u16},
 };
 
 /// The most packets that a worker takes from a queue, or gives to one, at a time.
@@ -245,143 +254,6 @@ impl<B: Buffer> Pipeline<B> {
         Usage { ipv4: self.v4.usage(), ipv6: self.v6.usage(), held }
     }
 }
-
-/// What is known of a packet beyond its bytes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Arrival {
-    pub(crate) port: PortId,
-    /// For a fragment whose datagram is complete: what the first fragment said.
-    datagram: Option<reassembly::Head>,
-}
-
-/// Two bytes, so that an [`Outcome`] stays in a register. One that went through memory made each
-/// packet wait for the previous one's writes.
-#[derive(Clone, Copy, Debug)]
-enum Verdict {
-    Transmit(PortId),
-    /// Ready to go, but for the MAC address of [`Pass::awaited`].
-    Park(PortId),
-    Host(HostKind),
-    HandOff(u8),
-    /// A fragment that this worker must hold until its datagram is complete.
-    Reassemble,
-}
-
-type Outcome = Result<Verdict, DropReason>;
-
-/// One call into the pipeline: one version of the tables, at one time.
-struct Pass<'a, O: Outlet> {
-    pipeline: &'a mut Pipeline<O::Buffer>,
-    tables: &'a Tables,
-    now: Millis,
-    outlet: &'a mut O,
-    /// The neighbour behind the latest [`Verdict::Park`].
-    awaited: IpAddr,
-}
-
-impl<'a, O: Outlet> Pass<'a, O> {
-    #[inline(always)]
-    fn new(
-        pipeline: &'a mut Pipeline<O::Buffer>,
-        tables: &'a Tables,
-        now: Millis,
-        outlet: &'a mut O,
-    ) -> Self {
-        Self { pipeline, tables, now, outlet, awaited: Ipv4Addr::UNSPECIFIED.into() }
-    }
-
-    #[inline(always)]
-    fn dispose(&mut self, packet: O::Buffer, arrival: Arrival, outcome: Outcome) {
-        match outcome {
-            Ok(Verdict::Transmit(port)) => self.outlet.transmit(port, packet, Origin::Forwarded),
-            _ => self.divert(packet, arrival, outcome),
-        }
-    }
-
-    #[inline(never)]
-    fn divert(&mut self, packet: O::Buffer, arrival: Arrival, outcome: Outcome) {
-        match outcome {
-            Ok(verdict @ (Verdict::Transmit(_) | Verdict::Park(..))) => {
-                self.send(packet, verdict, Origin::Forwarded);
-            }
-            Ok(Verdict::Host(kind)) => self.outlet.pass_to_host(arrival.port, packet, kind),
-            Ok(Verdict::HandOff(worker)) => {
-                self.outlet.hand_off(worker.into(), Handoff(Parcel::Packet(packet, arrival)));
-            }
-            Ok(Verdict::Reassemble) => self.reassemble(packet, arrival.port),
-            Err(reason) => self.outlet.discard(packet, reason),
-        }
-    }
-
-    fn send(&mut self, packet: O::Buffer, verdict: Verdict, origin: Origin) {
-        match verdict {
-            Verdict::Transmit(port) => self.outlet.transmit(port, packet, origin),
-            Verdict::Park(port) => {
-                self.pipeline.parking.park(
-                    packet,
-                    (port, self.awaited),
-                    origin,
-                    self.now,
-                    self.outlet,
-                );
-            }
-            // Only a received packet gets any other verdict.
-            _ => {}
-        }
-    }
-
-    /// Who a packet that matched no flow here must go to, if not this worker.
-    #[inline]
-    fn other_owner<A: Family>(&self, tuple: &Tuple<A>) -> Option<u8> {
-        Some(self.pipeline.steering.owner(tuple))
-            .filter(|&owner| usize::from(owner) != self.pipeline.worker)
-    }
-
-    #[inline(always)]
-    fn flows<A: Stack>(&mut self) -> &mut Flows<A> {
-        A::flows(self.pipeline)
-    }
-}
-
-/// Picks a family's half of whatever exists once for each.
-trait Stack: Family {
-    fn flows<B>(pipeline: &mut Pipeline<B>) -> &mut Flows<Self>;
-    fn routes(router: &Router) -> &Routes<Self>;
-    fn parcel<B>(note: Note<Self>) -> Parcel<B>;
-    fn pin(entry: Entry<Self>) -> Pin;
-    fn entry_of(pin: &Pin) -> Option<Entry<Self>>;
-}
-
-macro_rules! stack {
-    ($address:ty, $half:ident, $note:ident, $twin:ident) => {
-        impl Stack for $address {
-            #[inline(always)]
-            fn flows<B>(pipeline: &mut Pipeline<B>) -> &mut Flows<Self> {
-                &mut pipeline.$half
-            }
-
-            #[inline(always)]
-            fn routes(router: &Router) -> &Routes<Self> {
-                &router.$half
-            }
-
-            fn parcel<B>(note: Note<Self>) -> Parcel<B> {
-                Parcel::$note(note)
-            }
-
-            fn pin(entry: Entry<Self>) -> Pin {
-                Pin(Twin::$twin(entry))
-            }
-
-            fn entry_of(pin: &Pin) -> Option<Entry<Self>> {
-                if let Pin(Twin::$twin(entry)) = pin { Some(*entry) } else { None }
-            }
-        }
-    };
-}
-
-stack!(Ipv4Addr, v4, NoteV4, V4);
-stack!(Ipv6Addr, v6, NoteV6, V6);
 
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,10 @@ use tenbin_packets::{ACK, FIN, Packet, SYN, Seen};
 use tenbin_slice::Slice;
 
 use super::*;
-use crate::{Builder, HeapBuffer, Label, Network, NextHop, Port, Request, Route, flow::Side};
+use crate::{
+    Builder, DropReason, HeapBuffer, HostKind, Label, Network, NextHop, Port, Request, Route,
+    flow::Side,
+};
 
 #[derive(Default)]
 struct Wires {
