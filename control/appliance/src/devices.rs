@@ -59,10 +59,9 @@ fn eal_arguments(chassis: &Chassis) -> Result<Vec<String>> {
     // DPDK only needs a CPU for the thread that starts it; workers register themselves.
     let cpu = chassis.dpdk.workers.first().context("no workers")?;
     let mut arguments = format!("--lcores=0@{cpu} --no-telemetry --log-level=warning ");
-    // Zero-copy memif needs each kind of memory in one file.
-    arguments += "--single-file-segments ";
     if chassis.dpdk.hugepages {
-        arguments += "--in-memory";
+        // Zero-copy memif needs each kind of memory in one file.
+        arguments += "--in-memory --single-file-segments";
     } else {
         arguments +=
             &format!("--no-huge --no-shconf -m {}", memory_mib(chassis, chassis.ports.len()));

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
-use rtrb::{Consumer, Producer, RingBuffer};
+use rtrb::{Consumer, Producer};
 use tenbin_forward::{Millis, Pin, Pipeline, Survey, Tables, Wanted};
 
 use crate::{INBOX_LEN, Shared, link::Packet, outlet::WorkerOutlet};
@@ -107,10 +107,10 @@ impl Errands {
         Reports(reports): &mut Reports,
         Adoptions(offers): &mut Adoptions,
     ) -> (Self, Producer<Pin>) {
-        let (order_writer, orders) = RingBuffer::new(ORDERS_LEN);
-        let (findings, finding_reader) = RingBuffer::new(FINDINGS_LEN);
-        let (report_writer, report_reader) = RingBuffer::new(REPORTS_LEN);
-        let (offer_writer, adoptions) = RingBuffer::new(ADOPTIONS_LEN);
+        let (order_writer, orders) = crate::rings::resident(ORDERS_LEN);
+        let (findings, finding_reader) = crate::rings::resident(FINDINGS_LEN);
+        let (report_writer, report_reader) = crate::rings::resident(REPORTS_LEN);
+        let (offer_writer, adoptions) = crate::rings::resident(ADOPTIONS_LEN);
         surveys.workers.push(Surveyor {
             orders: order_writer,
             findings: finding_reader,

@@ -3,14 +3,14 @@
 //! That thread can be preempted at any moment. If it shared a buffer pool or a many-writer ring
 //! with the workers, one of them could be left spinning until it ran again.
 
-use rtrb::{Consumer, Producer, RingBuffer};
+use rtrb::{Consumer, Producer};
 use tenbin_forward::PortId;
 
 /// The port, then the frame's length.
 const HEADER_LEN: usize = 3;
 
 pub(crate) fn ring(bytes: usize) -> (FrameWriter, FrameReader) {
-    let (producer, consumer) = RingBuffer::new(bytes);
+    let (producer, consumer) = crate::rings::resident(bytes);
     (FrameWriter(producer), FrameReader(consumer))
 }
 

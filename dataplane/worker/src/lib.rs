@@ -11,6 +11,7 @@ mod frames;
 mod host;
 mod link;
 mod outlet;
+mod rings;
 mod stats;
 mod worker;
 
@@ -77,7 +78,7 @@ pub fn assemble(workers: usize, tables: Arc<Tables>) -> Assembly {
     let mut from_host = Some(from_host);
     let (seats, requests) = (0..workers)
         .map(|index| {
-            let (requests, request_reader) = rtrb::RingBuffer::new(REQUESTS_LEN);
+            let (requests, request_reader) = rings::resident(REQUESTS_LEN);
             let (errands, reports) =
                 Errands::connect(shared.clone(), &mut surveys, &mut reports, &mut adoptions);
             let seat = Seat {
