@@ -53,6 +53,13 @@ fn the_examples_give_a_name_that_follows_the_fleet() {
     platform.cluster.get_when("dataplanetarget target01", |found| {
         holders(found) == Some(json!(["lb01", "lb03"]))
     });
+    // A name has both VIPs also while neither is known to be up, and then one for a moment.
+    for chassis in ["dataplane lb01", "dataplane lb02"] {
+        platform.cluster.get_when(chassis, |found| {
+            found["status"]["tenbin"]["summary"].as_str().is_some_and(|s| s.contains("=announced"))
+        });
+    }
+    wait_until("both VIPs", || platform.cluster.resolve(DNS, "shop.default") == vips);
     the_zone_answers_as_an_authority_should(&platform.cluster);
 
     platform.fleet.await_holders(&vips[..1], &[1, 3]);

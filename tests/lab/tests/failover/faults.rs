@@ -8,7 +8,7 @@ use tenbin_lab::{
     Site,
     crowd::Crowd,
     fleet::{ECHO_PORTS, Fleet, LABELS, Layout},
-    output_of,
+    output_of, wait_until,
 };
 
 use crate::{assert_none_lost, pinned_crowds};
@@ -24,7 +24,14 @@ fn a_cut_in_the_sync_link_moves_nothing_and_its_repair_brings_the_missed_flows()
 
     let spare = Site::address(3);
     fleet.chassis(1).host.sh(&format!("ip route add blackhole {spare}"));
-    fleet.await_sync(3, 1);
+    // A stream is behind for a while before it is given up.
+    for (number, peer) in [(3, 1), (1, 3)] {
+        wait_until("the stream to end", || {
+            let peers =
+                fleet.site.remote(number).call(async |api| api.status().await).unwrap().peers;
+            peers.iter().any(|other| other.url == Site::url(peer) && other.lag_millis.is_none())
+        });
+    }
     crowds.extend(
         ECHO_PORTS.map(|(_, port)| Crowd::open(&fleet.lab().client, &Fleet::vips(0), port, 100)),
     );
@@ -33,8 +40,9 @@ fn a_cut_in_the_sync_link_moves_nothing_and_its_repair_brings_the_missed_flows()
         (fleet.chassis(3).metrics().total("listener_flows"), fleet.next_hops(Fleet::vips(0)[0])),
         (200, [1].into())
     );
-    let status = output_of(fleet.site.tenbin(&[1, 2, 3]).arg("status"));
-    assert_eq!(status.matches("in sync").count(), 4, "{status}");
+    wait_until("the other streams to show as in sync", || {
+        output_of(fleet.site.tenbin(&[1, 2, 3]).arg("status")).matches("in sync").count() == 4
+    });
 
     fleet.chassis(1).host.sh(&format!("ip route del blackhole {spare}"));
     fleet.await_sync(3, 2);

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal::{self, SIGKILL, SIGTERM};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 use strum::VariantArray;
-use tenbin_api::{Health, ListenerQuery};
+use tenbin_api::{FlowQuery, Health, ListenerQuery};
 use tenbin_lab::{
     Metrics,
     crowd::Crowd,
@@ -44,6 +44,16 @@ pub(crate) struct Storm {
     spare_leads: [bool; 2],
     /// Never stopped, since a new process would hide a leak.
     survivor: u8,
+}
+
+impl Drop for Storm {
+    fn drop(&mut self) {
+        for number in self.fleet.numbers().filter(|_| std::thread::panicking()) {
+            let some = FlowQuery { limit: Some(5), ..FlowQuery::default() };
+            let flows = self.fleet.site.remote(number).call(async |api| api.flows(&some).await);
+            eprintln!("--- some flows of lb{number:02}: {flows:?}");
+        }
+    }
 }
 
 impl Storm {
