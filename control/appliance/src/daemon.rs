@@ -6,14 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use axum::http::StatusCode;
 use tenbin_api::Problem;
 use tenbin_worker::Captures;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::{Mutex, MutexGuard, watch},
-    time::{Interval, MissedTickBehavior},
 };
 use tracing::{info, warn};
 
@@ -24,8 +23,9 @@ use crate::{
     labels, metrics, preflight,
     store::Store,
     survey::Surveyor,
-    sync::Hub,
+    sync::{self, Hub},
     systemd,
+    tasks::every,
 };
 
 /// Workers can't wake this thread, so it looks at what they ask this often.
@@ -47,20 +47,11 @@ pub(crate) struct Daemon {
     pub(crate) gate: watch::Sender<Option<Arc<Gate>>>,
 }
 
-pub(crate) fn every(period: Duration) -> Interval {
-    let mut interval = tokio::time::interval(period);
-    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    interval
-}
-
-/// Runs slow work on another thread.
-pub(crate) async fn unblocked<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The process is ending.
-        Err(_) => std::future::pending().await,
-    }
+/// Checks those for flow sync too, which each connection reads afresh.
+pub(crate) fn read_credentials(chassis: &Chassis) -> Result<Option<Gate>> {
+    let gate = chassis.api.as_ref().map(Gate::read).transpose()?;
+    chassis.sync.as_ref().map(sync::credentials).transpose().context("sync")?;
+    Ok(gate)
 }
 
 pub(crate) async fn run(path: &Path) -> Result<()> {
@@ -98,8 +89,7 @@ async fn any([first, second]: &mut [Signal; 2]) {
 impl Daemon {
     async fn start(path: &Path) -> Result<Arc<Self>> {
         let chassis = Chassis::read(path)?;
-        let gate = chassis.api.as_ref().map(Gate::read).transpose()?;
-        chassis.sync.as_ref().map(crate::sync::credentials).transpose()?;
+        let gate = read_credentials(&chassis)?;
         preflight::before_start(&chassis)?;
         let mut store = Store::open(&chassis.state_dir)?;
         let labels = labels::load(&chassis, &[], &mut store)?;

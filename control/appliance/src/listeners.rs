@@ -36,18 +36,6 @@ fn backends_of(listener: &ListenerTraffic, checks: &Checks) -> Vec<BackendStatus
 }
 
 impl Appliance {
-    /// By label, instance and VIP.
-    pub(crate) fn listeners(
-        &self,
-        is_wanted: impl Fn(&ListenerTraffic) -> bool,
-    ) -> Vec<ListenerTraffic<'_>> {
-        let mut wanted: Vec<_> = self.builder.traffic().filter(is_wanted).collect();
-        wanted.sort_unstable_by_key(|listener| {
-            (listener.label, &listener.instance.name, listener.service)
-        });
-        wanted
-    }
-
     pub(crate) fn status_of(&self, listener: &ListenerTraffic, backends: bool) -> ListenerStatus {
         ListenerStatus {
             label: listener.label.into(),

@@ -18,12 +18,12 @@ mod store;
 mod survey;
 mod sync;
 mod systemd;
+mod tasks;
 mod workers;
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 /// A network load balancer for bare metal.
 ///
@@ -45,18 +45,8 @@ struct Arguments {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Arguments { config, check, openapi } = tenbin_manual::parse();
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    let quiet_netlink = "netlink_packet_route=error".parse().expect("a valid directive");
-    tracing_subscriber::fmt()
-        .with_env_filter(
-            filter.with_env_var("TENBIN_LOG").from_env_lossy().add_directive(quiet_netlink),
-        )
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
-
+    let Arguments { config, check, openapi } = tenbin_program::parse();
+    tenbin_program::start_log(&["netlink_packet_route"]);
     let result = if openapi {
         serde_json::to_writer_pretty(std::io::stdout(), &api::document()).map_err(Into::into)
     } else if check {
@@ -64,11 +54,5 @@ async fn main() -> ExitCode {
     } else {
         daemon::run(&config).await
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    tenbin_program::exit_code(result)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use tenbin_api::{ExplainQuery, Explanation};
-use tenbin_forward::{Builder, Service};
+use tenbin_forward::{Builder, Label, Service};
 use tenbin_slice::{Protocol, Slice};
 
 use crate::{
@@ -54,7 +54,7 @@ fn from_file(
     // One listener's table depends on no other's, and ten thousand take seconds to build.
     let slice = Slice { instances: vec![instance.clone()], ..Slice::empty(&label.slice.label) };
     let mut builder = Builder::new(1);
-    builder.set_labels(&[tenbin_forward::Label { slice: slice.into(), ..label.clone() }])?;
+    builder.set_labels(&[Label::new(slice, vec![])])?;
     let choice = builder.build().explain(protocol, client, vip);
     let chosen = choice.ok().map(|choice| choice.backend.into());
     Ok(Explanation {

@@ -91,7 +91,7 @@ async fn run(Arguments { command, json, targets }: Arguments) -> Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Err(error) = run(tenbin_manual::parse()).await else { return ExitCode::SUCCESS };
+    let Err(error) = run(tenbin_program::parse()).await else { return ExitCode::SUCCESS };
     // A reader such as `head` that has seen enough is not worth a message.
     if error.downcast_ref::<io::Error>().is_none_or(|e| e.kind() != io::ErrorKind::BrokenPipe) {
         format!("{error:#}").lines().for_each(|line| eprintln!("error: {}", output::plain(line)));

@@ -19,14 +19,10 @@ mod targets;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    io::{IsTerminal, Write},
-    process::ExitCode,
-};
+use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 /// Runs a fleet of Tenbin chassis behind Gateway API. TENBIN_LOG sets the log level.
 #[derive(Parser)]
@@ -58,18 +54,6 @@ async fn run(command: Command) -> Result<()> {
 /// One thread may be deep in a reconciliation, and DNS must not wait for it.
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.with_env_var("TENBIN_LOG").from_env_lossy())
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
-    match run(tenbin_manual::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    tenbin_program::start_log(&[]);
+    tenbin_program::exit_code(run(tenbin_program::parse()).await)
 }

@@ -9,7 +9,6 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use arrayvec::ArrayVec;
 use tenbin_slice::{Affinity, Protocol};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
@@ -25,11 +24,13 @@ impl Contender {
     /// `None` stands for the share that is refused.
     #[expect(clippy::cast_possible_truncation, reason = "halves of a hash, then remainders")]
     pub fn new(backend: Option<SocketAddr>, weight: u32, size: u32) -> Self {
-        let mut name = Octets::new();
-        if let Some(backend) = backend {
-            push_address(&mut name, backend.ip());
-            name.extend(backend.port().to_be_bytes());
-        }
+        let name = backend.map_or(vec![], |backend| {
+            let port = backend.port().to_be_bytes();
+            match backend.ip() {
+                IpAddr::V4(address) => [&address.octets()[..], &port].concat(),
+                IpAddr::V6(address) => [&address.octets()[..], &port].concat(),
+            }
+        });
         let (hash, size) = (xxh3_128(&name), u64::from(size.max(2)));
         let (offset, skip) = (hash as u64 % size, (hash >> 64) as u64 % (size - 1) + 1);
         Self { offset: offset as u32, skip: skip as u32, weight }
@@ -147,16 +148,6 @@ fn populate(size: u32, contenders: &[Contender]) -> Vec<u16> {
     slots
 }
 
-type Octets = ArrayVec<u8, 37>;
-
-#[inline]
-fn push_address(octets: &mut Octets, address: IpAddr) {
-    match address {
-        IpAddr::V4(address) => octets.extend(address.octets()),
-        IpAddr::V6(address) => octets.extend(address.octets()),
-    }
-}
-
 /// XXH3 of both addresses, both ports and the protocol, as on the wire; or of the client alone.
 #[inline]
 pub fn flow_hash(affinity: Affinity, protocol: Protocol, from: SocketAddr, to: SocketAddr) -> u64 {
@@ -170,15 +161,9 @@ pub fn flow_hash(affinity: Affinity, protocol: Protocol, from: SocketAddr, to: S
         (Affinity::Flow, IpAddr::V6(from), IpAddr::V6(to)) => {
             xxh3_64(&joined::<37>([&from.octets(), &to.octets(), &rest]))
         }
-        (_, from, to) => {
-            let mut octets = Octets::new();
-            push_address(&mut octets, from);
-            if affinity == Affinity::Flow {
-                push_address(&mut octets, to);
-                octets.extend(rest);
-            }
-            xxh3_64(&octets)
-        }
+        // No packet has addresses of both families, so these are for source affinity.
+        (_, IpAddr::V4(from), _) => xxh3_64(&from.octets()),
+        (_, IpAddr::V6(from), _) => xxh3_64(&from.octets()),
     }
 }
 

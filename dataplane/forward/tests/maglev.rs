@@ -28,7 +28,7 @@ fn shares(weights: &[u32]) -> Vec<u64> {
 }
 
 #[test]
-fn t11_the_papers_example() {
+fn the_papers_example() {
     let [b1, b2, b3] =
         [(3, 4), (0, 2), (3, 1)].map(|(offset, skip)| Contender { offset, skip, weight: 1 });
     assert_eq!(winners(7, &[b1, b2, b3]), [1, 0, 1, 0, 2, 2, 0]);
@@ -51,7 +51,7 @@ fn slots_take_one_byte_up_to_256_backends() {
 }
 
 #[test]
-fn t1_every_share_is_right_to_one_slot() {
+fn every_share_is_right_to_one_slot() {
     let mut random = SmallRng::seed_from_u64(3);
     let mut cases = vec![vec![1, 10], vec![1, 1_000_000], vec![u32::MAX, u32::MAX - 1, 1]];
     // The order of turns alone would give the heavy one 89 slots too many.
@@ -147,7 +147,7 @@ fn the_flow_hash_spreads_regular_tuples_evenly() {
 }
 
 #[test]
-fn t3_every_release_computes_these_tables_and_hashes() {
+fn every_release_computes_these_tables_and_hashes() {
     let fingerprint = |weights: &[u32]| {
         let slots = winners(SIZE, &contenders(weights, SIZE));
         slots

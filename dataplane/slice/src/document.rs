@@ -208,6 +208,7 @@ impl Protocol {
     Serialize,
     ToSchema,
     strum::Display,
+    strum::VariantArray,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

@@ -8,7 +8,8 @@ use tenbin_lab::{Chassis, Options, Site, wait_until};
 use crate::{
     memif::{Link, Listener, MAC},
     report::print_table,
-    traffic::{Mode, Template, Traffic},
+    template::Template,
+    traffic::{Mode, Traffic},
 };
 
 const FLOWS: u32 = 1_000_000;
@@ -43,14 +44,7 @@ fn measure(name: &str, mode: Mode) -> Result<[String; 5]> {
         );
         std::thread::sleep(ROUND);
     }
-    let busy = || {
-        [1, 2].map(|n| {
-            site.remote(n)
-                .call(async |api| api.traffic(&Default::default()).await)
-                .expect("counters")
-                .busy_seconds[0]
-        })
-    };
+    let busy = || [1, 2].map(|n| site.remote(n).busy_seconds());
     let (before, start) = (busy(), Instant::now());
     let peer = Site::address(1);
     receiver.edit("[api]", &format!("[sync]\npeers = ['{peer}']\nca = '../ca.pem'\n[api]"));

@@ -95,10 +95,7 @@ fn measure(size: u32) -> [f64; ROWS.len()] {
     let all_up = || !chassis.metrics().values("backend_up", &[]).contains(&0);
     tenbin_lab::wait_until("every backend to be up", all_up);
     let counts = || {
-        let busy = remote
-            .call(async |api| api.traffic(&Default::default()).await)
-            .expect("counters")
-            .busy_seconds[0];
+        let busy = remote.busy_seconds();
         (Instant::now(), chassis.metrics().total("health_attempts_total") as f64, busy)
     };
     let before = counts();

@@ -111,7 +111,7 @@ pub(crate) fn run() -> Result<()> {
         cluster.metrics().sum("controller_gateways", &[("programmed", "true")]) == GATEWAYS
     });
     let programmed = start.elapsed();
-    let status = platform.fleet.site.remote(SPARE).call(async |api| api.status().await)?;
+    let status = platform.fleet.site.remote(SPARE).status();
     let spread: Value = status.labels.iter().map(|label| label.instances).collect();
 
     let writes = || {

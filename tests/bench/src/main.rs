@@ -8,6 +8,7 @@ mod memif;
 mod packets;
 mod pipeline;
 mod report;
+mod template;
 mod traffic;
 
 use anyhow::{Result, ensure};

@@ -1,25 +1,20 @@
-//! The whole lab, as drawn in [`plan`](crate::plan), and what its client can do.
+//! The whole lab, as drawn in [`plan`](crate::plan).
 
 use std::{
-    fs,
-    net::{IpAddr, SocketAddr, TcpStream},
+    net::IpAddr,
     path::{Path, PathBuf},
-    process::Command,
 };
 
-use rand::{Rng, SeedableRng, rngs::SmallRng};
 use serde_json::{Value, json};
 
 use crate::{
-    Backend, Chassis, Folder, Host, Settings, output_of,
+    Backend, Chassis, Folder, Host, Settings,
     plan::{
         CHASSIS, CLIENT, CLIENTS, Family, GATEWAY, LAN, NAT, NOWHERE, RACK, TO_EDGE, TO_RACK, VIP,
         VIPS,
     },
-    servers::ECHO_PORT,
 };
 
-pub const BIG_FILE_BYTES: usize = 100_000_000;
 const FORWARD: &str = "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1\n";
 
 /// DPDK's ways onto a veth.
@@ -202,70 +197,6 @@ impl Lab {
             .iter()
             .flat_map(|b| families.iter().map(|&family| b.address(family)))
             .collect()
-    }
-
-    /// curl on the client, for a path on the VIP's port 80.
-    pub fn curl(&self, family: Family, path: &str) -> Command {
-        let mut curl = self.client.command("curl");
-        curl.args(["--silent", "--show-error", "--fail", "--max-time", "120"]);
-        curl.arg(format!("http://{}{path}", SocketAddr::new(VIPS.host(family, VIP), 80)));
-        curl
-    }
-
-    /// Which backend answers a request, and which address it saw the request come from.
-    pub fn whoami(&self, family: Family) -> (String, IpAddr) {
-        let answer = output_of(&mut self.curl(family, "/"));
-        let (backend, client) = answer.split_once(' ').expect("a name and an address");
-        (backend.into(), client.parse().expect("an address"))
-    }
-
-    /// Which backend answers a DNS query.
-    pub fn dig(&self, family: Family) -> String {
-        let server = format!("@{}", VIPS.host(family, VIP));
-        let answer = output_of(self.client.command("dig").args([
-            &server,
-            "+short",
-            "TXT",
-            "whoami.example",
-        ]));
-        answer.trim_matches('"').into()
-    }
-
-    /// An open connection to the VIP's echo port, and the number of its backend.
-    pub fn connect(&self, family: Family) -> (TcpStream, u8) {
-        let vip = SocketAddr::new(VIPS.host(family, VIP), ECHO_PORT);
-        crate::crowd::greeted(&self.client, vip).expect("a connection and its greeting")
-    }
-
-    /// Random bytes, which every backend serves as `/files/big`.
-    pub fn big_file(&self) -> PathBuf {
-        let path = self.folder().join("big");
-        if !path.exists() {
-            let mut bytes = vec![0; BIG_FILE_BYTES];
-            SmallRng::seed_from_u64(1).fill_bytes(&mut bytes);
-            fs::write(&path, bytes).expect("room for the big file");
-        }
-        path
-    }
-
-    /// Panics unless `copy` equals the big file, and removes it.
-    #[track_caller]
-    pub fn verify_copy(&self, copy: &Path) {
-        output_of(Command::new("cmp").arg(self.big_file()).arg(copy));
-        fs::remove_file(copy).expect("to remove the copy");
-    }
-
-    #[track_caller]
-    pub fn download(&self, family: Family) {
-        let copy = self.big_file().with_file_name("download");
-        output_of(self.curl(family, "/files/big").arg("--output").arg(&copy));
-        self.verify_copy(&copy);
-    }
-
-    #[track_caller]
-    pub fn upload(&self, family: Family) {
-        output_of(self.curl(family, "/files/upload").arg("--upload-file").arg(self.big_file()));
-        self.verify_copy(&self.folder().join("upload"));
     }
 }
 

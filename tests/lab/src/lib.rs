@@ -6,6 +6,7 @@
 mod backend;
 mod browser;
 mod chassis;
+mod client;
 pub mod cluster;
 pub mod crowd;
 pub mod fleet;
@@ -14,6 +15,7 @@ mod lab;
 mod metrics;
 mod pki;
 pub mod plan;
+mod process;
 mod prometheus;
 mod remote;
 mod servers;
@@ -22,16 +24,19 @@ mod undo;
 
 use std::{
     path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant},
 };
 
 pub use backend::{Backend, documented_setup};
 pub use browser::Browser;
 pub use chassis::{Chassis, Settings, label};
-pub use host::{Host, Process, output_of};
-pub use lab::{BIG_FILE_BYTES, Device, Lab, Options, listener, slice};
+pub use client::{BIG_FILE, File, SMALL_FILE};
+pub use host::Host;
+pub use lab::{Device, Lab, Options, listener, slice};
 pub use metrics::Metrics;
 pub use pki::Authority;
+pub use process::{Process, output_of};
 pub use prometheus::Prometheus;
 pub use remote::Remote;
 pub use site::{Site, TOKEN};
@@ -58,6 +63,22 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
+}
+
+/// Runs `background` until `work` has ended, also in a panic, and returns what each gave.
+/// `background` gets a function that says whether to go on.
+pub fn alongside<B: Send, W>(
+    background: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> B + Send,
+    work: impl FnOnce() -> W,
+) -> (B, W) {
+    let goes_on = AtomicBool::new(true);
+    std::thread::scope(|scope| {
+        let thread = scope.spawn(|| background(&|| goes_on.load(Ordering::Relaxed)));
+        let stop = scopeguard::guard((), |()| goes_on.store(false, Ordering::Relaxed));
+        let result = work();
+        drop(stop);
+        (thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), result)
+    })
 }
 
 /// One of the workspace's programs, from the same build as the running one.

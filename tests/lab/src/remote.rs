@@ -1,7 +1,10 @@
 //! One chassis's API, for code that would rather wait than await.
 
 use serde_json::Value;
-use tenbin_api::{Client, Condition, Error, LabelState, LabelStatus, Written};
+use tenbin_api::{
+    Client, Condition, Error, Flow, FlowQuery, LabelState, LabelStatus, ListenerQuery,
+    ListenerStatus, Status, Written,
+};
 use tokio::runtime::Runtime;
 
 use crate::{Host, wait_for};
@@ -35,6 +38,31 @@ impl<'a> Remote<'a> {
     pub fn patch(&self, label: &str, patch: &Value) -> Result<Written, Error> {
         let patch = serde_json::from_value(patch.clone()).expect("a patch");
         self.call(async |client| client.patch(label, &patch, &Condition::default()).await)
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Status {
+        self.call(async |client| client.status().await).expect("the status")
+    }
+
+    #[track_caller]
+    pub fn backends(&self, query: &ListenerQuery) -> Vec<ListenerStatus> {
+        self.call(async |client| client.backends(query).await).expect("the backends")
+    }
+
+    /// Up to the default limit.
+    #[track_caller]
+    pub fn flows(&self) -> Vec<Flow> {
+        self.call(async |client| client.flows(&FlowQuery::default()).await)
+            .expect("the flows")
+            .flows
+    }
+
+    /// The first worker's time on packets.
+    #[track_caller]
+    pub fn busy_seconds(&self) -> f64 {
+        let traffic = self.call(async |client| client.traffic(&ListenerQuery::default()).await);
+        traffic.expect("the counters").busy_seconds[0]
     }
 
     /// `None` if the chassis doesn't answer or doesn't hold the label.

@@ -13,7 +13,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::daemon::every;
+use crate::tasks::every;
 
 const POLL: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -12,8 +12,9 @@ use tracing::{info, warn};
 use super::standing::Standing;
 use crate::{
     appliance::Appliance,
-    daemon::{Daemon, every, unblocked},
+    daemon::Daemon,
     labels::write::not_held,
+    tasks::{every, unblocked},
 };
 
 /// Longer than any hand-over to the peers may take.

@@ -5,21 +5,17 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use foldhash::HashSet;
-use futures_util::TryStreamExt;
 use ipnet::IpNet;
 use nix::errno::Errno;
 use rtnetlink::{
     Handle, RouteMessageBuilder,
-    packet_route::{
-        AddressFamily,
-        route::{RouteAttribute, RouteMessage, RouteProtocol, RouteType},
-    },
+    packet_route::route::{RouteAttribute, RouteMessage, RouteProtocol, RouteType},
 };
 use tenbin_slice::Slice;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::kernel::is_errno;
+use crate::kernel::{dump_routes, is_errno};
 
 /// Marks the routes as ours. Linux has given this number to nobody.
 const PROTOCOL: RouteProtocol = RouteProtocol::Other(179);
@@ -106,17 +102,11 @@ struct Writer {
 
 impl Writer {
     async fn remove_leftovers(&self) -> Result<()> {
-        let mut leftovers = vec![];
-        for family in [AddressFamily::Inet, AddressFamily::Inet6] {
-            let mut request = RouteMessage::default();
-            request.header.address_family = family;
-            let mut dump = self.netlink.route().get(request).execute();
-            while let Some(route) = dump.try_next().await? {
-                let is_in_table = route.attributes.contains(&RouteAttribute::Table(self.table));
-                leftovers
-                    .extend((is_in_table && route.header.protocol == PROTOCOL).then_some(route));
-            }
-        }
+        let is_ours = |route: &RouteMessage| {
+            route.header.protocol == PROTOCOL
+                && route.attributes.contains(&RouteAttribute::Table(self.table))
+        };
+        let leftovers = dump_routes(&self.netlink, |route| Some(route).filter(is_ours)).await?;
         if !leftovers.is_empty() {
             info!(routes = leftovers.len(), table = self.table, "clearing what the last run left");
         }

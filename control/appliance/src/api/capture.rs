@@ -29,7 +29,7 @@ use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Shared, request::Refusal};
-use crate::daemon::{Daemon, every};
+use crate::{daemon::Daemon, tasks::every};
 
 const PACKETS: (usize, usize) = (1000, 1_000_000);
 const SECONDS: (u64, u64) = (10, 600);

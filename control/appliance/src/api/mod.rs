@@ -29,8 +29,9 @@ pub(crate) use self::gate::Gate;
 use self::request::{Refusal, as_problem};
 use crate::{
     config::{Chassis, Role},
-    daemon::{Daemon, every, unblocked},
+    daemon::Daemon,
     http::{self, Caller},
+    tasks::{every, unblocked},
 };
 
 const REREAD: Duration = Duration::from_secs(1);

@@ -38,11 +38,15 @@ fn listeners(
     with_backends: bool,
 ) -> Result<Vec<ListenerStatus>, Problem> {
     check_label(appliance, query.label.as_deref())?;
-    let wanted = appliance.listeners(|listener| {
+    let wanted = appliance.builder.traffic().filter(|listener| {
         allows(query.label.as_deref(), listener.label)
             && allows(query.instance.as_ref(), &listener.instance.name)
             && allows(query.vip, listener.service.address)
             && allows(query.port, listener.service.port)
+    });
+    let mut wanted: Vec<_> = wanted.collect();
+    wanted.sort_unstable_by_key(|listener| {
+        (listener.label, &listener.instance.name, listener.service)
     });
     Ok(wanted.iter().map(|listener| appliance.status_of(listener, with_backends)).collect())
 }

@@ -18,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{daemon::unblocked, http::SILENCE};
+use crate::{http::SILENCE, tasks::unblocked};
 
 const BODY_TIME: Duration = Duration::from_secs(60);
 /// Bytes of the bodies that are being read, or whose change has yet to be made.

@@ -239,6 +239,11 @@ impl Checks {
         Some(&self.running.get(&self.listeners.get(service)?.probe_of(backend)?)?.verdict)
     }
 
+    pub(crate) fn with_a_backend_down(&self) -> HashSet<Service> {
+        let down = self.running.values().filter(|running| running.verdict.health == Health::Down);
+        down.flat_map(|running| &running.users).map(|&(service, _)| service).collect()
+    }
+
     /// Whether each of the label's probes has had an answer, or has timed out.
     pub(crate) fn are_complete_for(&self, label: &str) -> bool {
         let listeners = self.listeners.values().filter(|listener| listener.label == label);

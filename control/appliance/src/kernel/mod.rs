@@ -24,8 +24,8 @@ use rtnetlink::{
 use tenbin_forward::{Network, PortId, Request};
 use tracing::{info, warn};
 
-pub(crate) use self::probe_route::PROBE_MARK;
 use self::{neighbours::Neighbours, tap::Taps};
+pub(crate) use self::{probe_route::PROBE_MARK, routes::dump as dump_routes};
 use crate::{config::Chassis, devices};
 
 /// As long as Linux keeps one, after which a wider path is tried again (RFC 1191).

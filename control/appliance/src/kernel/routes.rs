@@ -19,17 +19,25 @@ use tenbin_forward::{NextHop, Route};
 
 use super::tap::Taps;
 
-pub(super) async fn read(netlink: &Handle, taps: &Taps) -> Result<Vec<Route>> {
+/// What `keep` makes of the routes of every table, in both families.
+pub(crate) async fn dump<T>(
+    netlink: &Handle,
+    keep: impl Fn(RouteMessage) -> Option<T>,
+) -> Result<Vec<T>> {
     let mut routes = vec![];
     for family in [AddressFamily::Inet, AddressFamily::Inet6] {
         let mut request = RouteMessage::default();
         request.header.address_family = family;
         let mut dump = netlink.route().get(request).execute();
         while let Some(message) = dump.try_next().await.context("read the kernel's routes")? {
-            routes.extend(convert(&message, taps));
+            routes.extend(keep(message));
         }
     }
     Ok(routes)
+}
+
+pub(super) async fn read(netlink: &Handle, taps: &Taps) -> Result<Vec<Route>> {
+    dump(netlink, |message| convert(&message, taps)).await
 }
 
 /// `None` for a route that forwarding can't use, such as one over a management interface.

@@ -123,6 +123,7 @@ pub(crate) fn load(chassis: &Chassis, running: &[Held], store: &mut Store) -> Re
             }),
         });
     }
+    // Now, before a start takes the NICs or a reload moves any traffic.
     Builder::check(&labels.iter().map(Held::for_tables).collect::<Vec<_>>())?;
     Ok(labels)
 }

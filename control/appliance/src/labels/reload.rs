@@ -7,11 +7,11 @@ use tracing::{error, warn};
 
 use super::{Held, backends_only_in, load};
 use crate::{
-    api::Gate,
     config::Chassis,
-    daemon::{Daemon, unblocked},
+    daemon::{Daemon, read_credentials},
     store::Store,
     systemd,
+    tasks::unblocked,
 };
 
 /// How long new backends that don't answer may hold up a reload.
@@ -43,8 +43,7 @@ impl Daemon {
         let (chassis, ignored) =
             running.reloaded(Chassis::read(path)?).context(path.display().to_string())?;
         let chassis = Arc::new(chassis);
-        let gate = chassis.api.as_ref().map(Gate::read).transpose()?;
-        chassis.sync.as_ref().map(crate::sync::credentials).transpose().context("sync")?;
+        let gate = read_credentials(&chassis)?;
         let (mut store, mut labels) = self.load_labels(&chassis).await?;
 
         let names = running.labels.iter().map(|label| label.name.clone());

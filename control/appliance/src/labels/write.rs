@@ -8,10 +8,7 @@ use tenbin_slice::{Edition, Invalid, Patch, Slice};
 use tracing::info;
 
 use super::{Held, backends_only_in, in_scope};
-use crate::{
-    config::Chassis,
-    daemon::{Daemon, unblocked},
-};
+use crate::{config::Chassis, daemon::Daemon, tasks::unblocked};
 
 pub(crate) enum Change {
     Replace(Slice),

@@ -1,51 +1,11 @@
 //! Metrics of the chassis as a whole, its workers and its ports.
 
-use std::time::Instant;
-
 use strum::VariantArray;
 use tenbin_forward::{DropReason, HostKind};
-use tenbin_worker::{Control, Stats};
+use tenbin_worker::Stats;
 
 use super::Families;
 use crate::{appliance::Appliance, devices};
-
-/// The load follows a change by about two thirds in this time.
-const LOAD_SECONDS: f64 = 300.0;
-
-/// Each worker's busy share between the last two samples. A polling worker's CPU use is always
-/// 100%, so this is the figure that shows load.
-pub(crate) struct BusyMeter {
-    sampled: Instant,
-    /// Busy nanoseconds at the last sample, and the share.
-    workers: Vec<(u64, f64)>,
-    load: f64,
-}
-
-impl BusyMeter {
-    pub(crate) fn new(control: &Control) -> Self {
-        Self {
-            sampled: Instant::now(),
-            workers: control.stats().map(|_| (0, 0.0)).collect(),
-            load: 0.0,
-        }
-    }
-
-    /// The busiest worker's share, smoothed over minutes.
-    pub(crate) fn load(&self) -> f64 {
-        self.load
-    }
-
-    pub(crate) fn sample(&mut self, control: &Control) {
-        let elapsed =
-            std::mem::replace(&mut self.sampled, Instant::now()).elapsed().as_nanos() as f64;
-        for (worker, stats) in self.workers.iter_mut().zip(control.stats()) {
-            let busy = stats.busy_nanoseconds.get();
-            *worker = (busy, ((busy - worker.0) as f64 / elapsed).min(1.0));
-        }
-        let busiest = self.workers.iter().map(|&(_, share)| share).fold(0.0, f64::max);
-        self.load += (busiest - self.load) * (elapsed / 1e9 / LOAD_SECONDS).min(1.0);
-    }
-}
 
 pub(super) fn describe(appliance: &Appliance, out: &mut Families) {
     let (chassis, control) = (&appliance.chassis, &appliance.workers.control);
@@ -77,7 +37,7 @@ pub(super) fn describe(appliance: &Appliance, out: &mut Families) {
     let from_host = control.stats().map(|stats| stats.from_host.get()).sum();
     out.add("from_host_packets_total", "Packets sent for the kernel.", &[], from_host);
 
-    for (index, (stats, &(_, busy))) in control.stats().zip(&appliance.busy.workers).enumerate() {
+    for (index, (stats, busy)) in control.stats().zip(appliance.busy.shares()).enumerate() {
         describe_worker(out, &index.to_string(), stats, busy);
     }
     for (settings, port) in chassis.ports.iter().zip(&appliance.ports) {

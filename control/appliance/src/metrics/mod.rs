@@ -1,5 +1,6 @@
 //! The metrics listener: `/metrics`, `/healthz`, `/readyz` and the status page. It changes nothing.
 
+mod busy;
 mod chassis;
 mod control;
 mod families;
@@ -22,7 +23,7 @@ use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 
-pub(crate) use self::{chassis::BusyMeter, control::Tally};
+pub(crate) use self::{busy::BusyMeter, control::Tally};
 use self::{families::Families, traffic::Listeners};
 use crate::{daemon::Daemon, http, page};
 

@@ -2,6 +2,8 @@
 //!
 //! The chassis does the searching, so that a browser gets a screenful of listeners at any size.
 
+mod search;
+
 use std::sync::Arc;
 
 use axum::{
@@ -16,14 +18,17 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use tenbin_api::{ListenerStatus, Status, Traffic};
 use tenbin_forward::{BackendTraffic, Health, ListenerTraffic};
+use tokio::sync::Semaphore;
 
-use crate::{appliance::Appliance, daemon::Daemon};
+use crate::{appliance::Appliance, daemon::Daemon, tasks::unblocked};
 
 const ROWS: usize = 100;
-/// Each is looked for in every backend of the chassis.
-const MOST_WORDS: usize = 8;
+
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                       img-src data:; frame-ancestors 'none'";
+
+/// The page has no login, so its callers share one thread's worth of searching.
+static SEARCHES: Semaphore = Semaphore::const_new(1);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -72,46 +77,39 @@ pub(crate) fn routes() -> Router<Arc<Daemon>> {
         .route("/status.json", get(snapshot))
 }
 
-fn has_words(listener: &ListenerTraffic, words: &[&str]) -> bool {
-    let ListenerTraffic { label, instance, service, spec, backends, .. } = listener;
-    let own = || format!("{label} {} {service} {}", instance.name, spec.forwarding).to_lowercase();
-    let could_be_address = |word: &str| word.chars().all(|c| "0123456789abcdef.:[]".contains(c));
-    words.iter().all(|word| {
-        own().contains(word)
-            || could_be_address(word)
-                && backends.iter().any(|backend| backend.endpoint.to_string().contains(word))
-    })
-}
-
-fn count(appliance: &Appliance, listener: &ListenerTraffic, health: Health) -> usize {
+fn row(appliance: &Appliance, listener: &ListenerTraffic, open: &str) -> Row {
+    let (id, is_checked) = (listener.service.to_string(), listener.spec.health_check.is_some());
     let verdict = |b: &BackendTraffic| appliance.checks.verdict(&listener.service, b.endpoint);
-    listener.backends.iter().filter_map(verdict).filter(|v| v.health == health).count()
+    let up = listener.backends.iter().filter_map(verdict).filter(|v| v.health == Health::Up);
+    Row {
+        status: appliance.status_of(listener, id == open),
+        id,
+        backend_count: listener.backends.len(),
+        up: is_checked.then(|| up.count()),
+    }
 }
 
 async fn snapshot(
     State(daemon): State<Arc<Daemon>>,
     Query(Search { search, ailing, open }): Query<Search>,
 ) -> impl IntoResponse {
-    let search = search.to_lowercase();
-    let words: Vec<_> = search.split_whitespace().take(MOST_WORDS).collect();
-    let appliance = daemon.appliance().await;
-    let matches = appliance.listeners(|listener| {
-        (!ailing || count(&appliance, listener, Health::Down) > 0) && has_words(listener, &words)
-    });
-    let row = |listener: &ListenerTraffic| {
-        let (id, is_checked) = (listener.service.to_string(), listener.spec.health_check.is_some());
-        Row {
-            status: appliance.status_of(listener, id == open),
-            id,
-            backend_count: listener.backends.len(),
-            up: is_checked.then(|| count(&appliance, listener, Health::Up)),
-        }
+    let turn = SEARCHES.acquire().await;
+    let (labels, among) = {
+        let appliance = daemon.appliance().await;
+        (appliance.labels.clone(), ailing.then(|| appliance.checks.with_a_backend_down()))
     };
+    // The turn goes along, since a caller who hangs up doesn't stop the search.
+    let (matches, _turn) =
+        unblocked(move || (search::find(&labels, &search, among.as_ref()), turn)).await;
+
+    let appliance = daemon.appliance().await;
+    let shown =
+        matches.iter().take(ROWS).filter_map(|service| appliance.builder.traffic_of(service));
     let snapshot = Snapshot {
         status: appliance.status(),
         traffic: appliance.traffic_with(vec![]),
         matches: matches.len(),
-        rows: matches.iter().take(ROWS).map(row).collect(),
+        rows: shown.map(|listener| row(&appliance, &listener, &open)).collect(),
     };
     // A stranger's connection has a bounded life, which must not end in the middle of a poll.
     ([(CACHE_CONTROL, "no-store"), (CONNECTION, "close")], Json(snapshot))

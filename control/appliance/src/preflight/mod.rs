@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use tracing::{error, warn};
 
 use self::machine::Machine;
-use crate::{api::Gate, config::Chassis, labels};
+use crate::{config::Chassis, daemon::read_credentials, labels};
 
 const CAP_NET_ADMIN: u32 = 12;
 
@@ -77,11 +77,7 @@ pub(crate) fn before_start(chassis: &Chassis) -> Result<()> {
 /// `tenbind --check`: the chassis file, every file that it names, and the machine.
 pub(crate) fn report(path: &Path) -> Result<()> {
     let chassis = Chassis::read(path)?;
-    let files = [
-        chassis.api.as_ref().and_then(|api| Gate::read(api).err()),
-        chassis.sync.as_ref().and_then(|sync| crate::sync::credentials(sync).err()).map(Into::into),
-        labels::check_files(&chassis).err(),
-    ];
+    let files = [read_credentials(&chassis).err(), labels::check_files(&chassis).err()];
     let mut found: Vec<_> =
         files.iter().flatten().map(|error| Finding::Fault(format!("{error:#}"))).collect();
     let is_running = UnixStream::connect(chassis.socket_path()).is_ok();

@@ -11,8 +11,9 @@ use tenbin_api::{LabelState, LabelStatus};
 use tracing::warn;
 
 use crate::{
-    daemon::{BEAT, Daemon, every},
+    daemon::{BEAT, Daemon},
     labels::write::{Change, Write},
+    tasks::every,
 };
 
 /// A push that has reached a peer is usually on its way here too, and should not be raced.

@@ -9,7 +9,7 @@ use tenbin_sync::{COPIED_FRAME, Decoder, Frame};
 use tracing::{info, warn};
 
 use super::{Hub, LOSS_MEMORY, intake::Skew, outbound::Subscription};
-use crate::daemon::{Daemon, unblocked};
+use crate::{daemon::Daemon, tasks::unblocked};
 
 /// Longer than a worker takes to finish its burst.
 const LAST_BURST: Duration = Duration::from_millis(5);

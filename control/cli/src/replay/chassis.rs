@@ -9,8 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use tenbin_forward::{
     BackendTraffic, Buffer, Builder, Capacity, DropReason, Handoff, HeapBuffer, HostKind, Label,
-    Mac, Network, NextHop, Origin, Outlet, Pipeline, Port, PortId, Request, Route, Steering,
-    Tables,
+    Mac, Network, Origin, Outlet, Pipeline, Port, PortId, Request, Route, Steering, Tables,
 };
 
 use super::{Arguments, capture::Record, report::Report};
@@ -46,12 +45,6 @@ fn or_default(given: &[IpAddr], host: u8) -> Vec<IpAddr> {
 /// Every backend is on the link, with a MAC address that ends as its IP address does. Everything
 /// else is behind one router.
 fn network(label: &Label, port: Port) -> Network {
-    let route = |prefix, gateway| Route {
-        prefix,
-        metric: 0,
-        mtu: None,
-        next_hops: vec![NextHop { port: 0, gateway, weight: 1 }],
-    };
     let mut network = Network { ports: vec![port], ..Network::default() };
     network.neighbours.insert((0, ROUTER), ROUTER_MAC);
     for (_, _, listener) in label.slice.listeners() {
@@ -61,12 +54,12 @@ fn network(label: &Label, port: Port) -> Network {
                 IpAddr::V6(address) => address.octets(),
             };
             if network.neighbours.insert((0, address), [2, 1, a, b, c, d]).is_none() {
-                network.routes.push(route(address.into(), None));
+                network.routes.push(Route::via(address.into(), None));
             }
         }
     }
     let everywhere = ["0.0.0.0/0", "::/0"].into_iter().flat_map(str::parse);
-    network.routes.extend(everywhere.map(|prefix| route(prefix, Some(ROUTER))));
+    network.routes.extend(everywhere.map(|prefix| Route::via(prefix, Some(ROUTER))));
     network
 }
 

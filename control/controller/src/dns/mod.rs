@@ -1,39 +1,29 @@
-//! Serves the zone from every replica, over UDP and TCP, and tells the secondaries of changes.
+//! Serves the zone from every replica, over UDP and TCP.
 
 mod answer;
 pub(crate) mod hosts;
+mod publish;
 mod zone;
 
-use std::{
-    collections::VecDeque,
-    net::SocketAddr,
-    sync::{Arc, atomic::Ordering},
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use hickory_proto::op::Message;
-use k8s_openapi::jiff::Timestamp;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream, UdpSocket},
     task::{JoinHandle, JoinSet},
     time::{sleep, timeout},
 };
-use tracing::debug;
 
 use self::answer::Asker;
 pub(crate) use self::zone::Zone;
-use crate::{
-    controller::{Controller, TICK},
-    fleet::Topology,
-};
+use crate::controller::Controller;
 
-/// Changes that come closer together share a serial.
-const PUBLISH: Duration = Duration::from_millis(100);
 const TCP_PATIENCE: Duration = Duration::from_secs(10);
 const TCP_CONNECTIONS: usize = 256;
-const NOTIFY_TRIES: usize = 5;
+/// After a failure to accept, such as too many open files.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) async fn serve(controller: Arc<Controller>) -> Result<()> {
     let address = controller.settings.dns_listen;
@@ -52,41 +42,7 @@ pub(crate) async fn serve(controller: Arc<Controller>) -> Result<()> {
     Ok(tasks.join_next().await.context("no tasks")??)
 }
 
-/// The time in tenths of a second, so that the serials of all replicas follow each other. It wraps,
-/// as serials may (RFC 1982).
-fn next_serial(old: Option<u32>, now: Timestamp) -> u32 {
-    let clock = u32::try_from(now.as_millisecond() / 100 % (1 << 32)).unwrap_or(0);
-    let next = old.map_or(clock, |old| old.wrapping_add(1));
-    if clock.wrapping_sub(next).cast_signed() < 0 { next } else { clock }
-}
-
 impl Controller {
-    async fn publish(self: Arc<Self>) {
-        let (mut changes, mut world) = (self.changed.subscribe(), None);
-        loop {
-            let _ = timeout(TICK, changes.changed()).await;
-            let (began, now, seen) =
-                (Instant::now(), Timestamp::now(), self.pollers.observations());
-            // While the API server is away, the chassis still say which VIPs are up.
-            world = self.cluster.complete().or(world);
-            let Some(world) = &world else { continue };
-            let Some(topology) = Topology::new(world, seen) else { continue };
-
-            let old = self.zone.borrow().clone();
-            let hosts = hosts::of(world, &topology, &self.settings.zone, now);
-            let hosts = hosts.filter(|hosts| old.as_ref().is_none_or(|old| old.hosts != *hosts));
-            let rest = if let Some(hosts) = hosts {
-                let serial = next_serial(old.map(|old| old.serial), now);
-                self.zone.send_replace(Some(Zone::new(hosts, serial, &self.settings).into()));
-                PUBLISH
-            } else {
-                4 * began.elapsed()
-            };
-            self.is_ready.store(true, Ordering::Relaxed);
-            sleep(rest).await;
-        }
-    }
-
     fn respond(&self, request: &Message, from: SocketAddr, is_tcp: bool) -> Vec<Message> {
         let (zone, asker) = (self.zone.borrow().clone(), Asker { address: from.ip(), is_tcp });
         let responses = answer::respond(zone.as_deref(), &self.settings, request, asker);
@@ -119,7 +75,7 @@ impl Controller {
         let mut open = VecDeque::<JoinHandle<_>>::new();
         loop {
             let Ok((stream, from)) = listener.accept().await else {
-                sleep(PUBLISH).await;
+                sleep(ACCEPT_PAUSE).await;
                 continue;
             };
             open.retain(|task| !task.is_finished());
@@ -144,27 +100,6 @@ impl Controller {
                 anyhow::Ok(())
             };
             timeout(TCP_PATIENCE, exchange).await??;
-        }
-    }
-
-    async fn notify(self: Arc<Self>, secondary: SocketAddr) {
-        let mut zones = self.zone.subscribe();
-        zones.mark_changed();
-        while zones.changed().await.is_ok() {
-            let Some(zone) = zones.borrow_and_update().clone() else { continue };
-            for _ in 0..NOTIFY_TRIES {
-                let send = async {
-                    let socket =
-                        UdpSocket::bind(if secondary.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })
-                            .await?;
-                    socket.send_to(&zone.notification().to_vec()?, secondary).await?;
-                    anyhow::Ok(socket.recv(&mut [0; 512]).await?)
-                };
-                match timeout(Duration::from_secs(1), send).await {
-                    Ok(Ok(_)) => break,
-                    outcome => debug!(%secondary, ?outcome, "NOTIFY was not answered"),
-                }
-            }
         }
     }
 }

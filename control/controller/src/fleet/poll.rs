@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use tenbin_api::{Client, Credentials, Error, LabelStatus, secrets};
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 
-use super::{Observation, Observations, is_foreign};
+use super::{Observation, Observations, topology::is_foreign};
 use crate::controller::Controller;
 
 /// With these two, a dead label leaves DNS within three seconds.

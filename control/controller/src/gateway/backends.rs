@@ -5,6 +5,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+use num_integer::gcd;
 use tenbin_slice::{Backend, Forwarding, Listener, limits::BACKENDS_PER_LISTENER, why_not_a_host};
 
 use super::{
@@ -148,8 +149,4 @@ fn divide<T: Copy>(shares: &[(u64, Vec<T>)]) -> impl Iterator<Item = (T, u64)> {
         let each = (weight * common.unwrap_or(most) / takers.len() as u64).max(1);
         takers.iter().map(move |&taker| (taker, each))
     })
-}
-
-fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

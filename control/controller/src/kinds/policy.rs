@@ -6,6 +6,8 @@ use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::VariantArray;
+use tenbin_slice::Forwarding;
 
 use super::{Condition, NamedReference, gateway_api::Reference};
 
@@ -102,7 +104,7 @@ pub(crate) struct NetworkDefaults {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ListenerDefaults {
     /// `nat` by default. The others need backends that are set up for them.
-    #[schemars(extend("enum" = ["nat", "l2", "ipip", "gre", "gue", "vxlan"]))]
+    #[schemars(extend("enum" = Forwarding::VARIANTS))]
     pub(crate) forwarding: Option<String>,
     /// `sourceAddress` sends all of a client's flows to one backend.
     #[schemars(extend("enum" = ["flow", "sourceAddress"]))]

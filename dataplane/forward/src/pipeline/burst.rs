@@ -121,7 +121,7 @@ impl<O: Outlet> Pass<'_, O> {
             return;
         }
         hashed.for_each(|place| table.prefetch_favourites(progress.hashes[place]));
-        progress.hashed = progress.hashed.and(hashed);
+        progress.hashed = progress.hashed.with(hashed);
 
         let strays = self.rewrite(hashed, packets, progress, FlowTable::<A>::favourite);
         if strays != Places::NONE {
@@ -144,7 +144,7 @@ impl<O: Outlet> Pass<'_, O> {
         let (shortcuts, mut leads) = (tables.members.shortcuts(worker), ArrayVec::new());
         let Sorted { strays, others } =
             express::follow(places, table, find, &progress.hashes, shortcuts, now, &mut leads);
-        progress.ready = progress.ready.and(places.without(strays));
+        progress.ready = progress.ready.with(places.without(strays));
         express::return_directly(&leads, packets, progress, &tables.router, first_id);
         drop(leads);
         if others != Places::NONE {

@@ -2,6 +2,8 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use tenbin_slice::Protocol;
+
 use super::{Outcome, Pass, Stack, Verdict, flows::Found};
 use crate::{
     Buffer,
@@ -161,7 +163,8 @@ impl<O: Outlet> Pass<'_, O> {
         let outer = Ip::<T>::parse_headers(quote).ok()?;
         let credible = outer.source == ip.destination
             && self.tables.router.is_own(outer.source.into())
-            && tunnel::is_tunnel_protocol(outer.protocol)
+            // Those are the kernel's own.
+&& ![Protocol::Tcp as u8, T::ICMP].contains(&outer.protocol)
             && outer.len > mtu
             && checksum_holds(ip, message);
         let mtu16 = u16::try_from(mtu).ok().filter(|_| credible)?;
@@ -169,7 +172,7 @@ impl<O: Outlet> Pass<'_, O> {
             .request(Request::LowerPathMtu { backend: outer.destination.into(), mtu: mtu16 });
 
         // Where the quote reaches the client's packet, the client needn't wait for a retransmission.
-        tunnel::HEADER_LENS.into_iter().find_map(|header_len| {
+        tunnel::header_lens().find_map(|header_len| {
             let inner = outer.payload(quote).get(header_len..)?;
             self.relay_too_big::<Ipv4Addr, T>(&outer, header_len, inner, mtu)
                 .or_else(|| self.relay_too_big::<Ipv6Addr, T>(&outer, header_len, inner, mtu))

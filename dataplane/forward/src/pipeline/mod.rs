@@ -79,7 +79,7 @@ pub struct Capacity {
 pub struct Usage {
     pub ipv4: TableUsage,
     pub ipv6: TableUsage,
-    /// Packets that wait for other fragments or for a neighbour.
+    /// Received packets that wait for other fragments or for a neighbour.
     pub held: usize,
 }
 

@@ -39,8 +39,9 @@ impl<B: Buffer> Parking<B> {
         Self { parked: Vec::with_capacity(MAX_HELD), tables_tried: 0 }
     }
 
+    /// Of those that were received.
     pub(super) fn held(&self) -> usize {
-        self.parked.len()
+        self.parked.iter().filter(|parked| parked.origin == Origin::Forwarded).count()
     }
 
     pub(super) fn park(

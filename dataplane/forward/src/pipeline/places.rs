@@ -77,7 +77,7 @@ impl Places {
     }
 
     #[inline(always)]
-    pub(super) fn and(self, others: Self) -> Self {
+    pub(super) fn with(self, others: Self) -> Self {
         Self(self.0 | others.0)
     }
 

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::{Pipeline, Stack};
 use crate::{
-    Pin, Service, Tables,
+    Pin, Service, Tables, cpu,
     flow::Slot,
     wire::{Endpoint, Tuple},
 };
@@ -68,7 +68,7 @@ impl<B> Pipeline<B> {
                 return false;
             }
             table.prefetch_tags(*bucket + PREFETCH_AHEAD);
-            slots(*bucket + 1).filter_map(entry).for_each(|entry| crate::cpu::prefetch(entry));
+            slots(*bucket + 1).filter_map(entry).for_each(|entry| cpu::prefetch(entry));
             for entry in slots(*bucket).filter_map(entry) {
                 *effort = effort.saturating_sub(ENTRY_COST);
                 if entry.leads() {

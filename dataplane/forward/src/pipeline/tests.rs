@@ -7,8 +7,7 @@ use tenbin_slice::Slice;
 
 use super::*;
 use crate::{
-    Builder, DropReason, HeapBuffer, HostKind, Label, Network, NextHop, Port, Request, Route,
-    flow::Side,
+    Builder, DropReason, HeapBuffer, HostKind, Label, Network, Port, Request, Route, flow::Side,
 };
 
 #[derive(Default)]
@@ -49,24 +48,16 @@ impl Chassis {
         let slice = "{label: a, instances: [{name: a, addresses: [192.0.2.1], listeners: \
             [{protocol: TCP, port: 80, backends: [{address: 198.51.100.1}]}]}]}";
         let gateway = [198, 51, 100, 254].into();
-        let next_hops = vec![NextHop { port: 0, gateway: Some(gateway), weight: 1 }];
+
         let mut builder = Builder::new(2);
         builder.set_network(Network {
             ports: vec![Port { mac: [2; 6], mtu: 1500, addresses: vec![], up: true }],
-            routes: vec![Route { prefix: Default::default(), metric: 0, mtu: None, next_hops }],
+            routes: vec![Route::via(Default::default(), Some(gateway))],
             neighbours: [((0, gateway), [4; 6])].into(),
             ..Network::default()
         });
-        let (slice, nat_addresses) =
-            (Slice::parse(slice).unwrap().into(), vec![[192, 0, 2, 65].into()]);
-        builder
-            .set_labels(&[Label {
-                slice,
-                vip_ranges: vec![],
-                nat_addresses,
-                answers_neighbours: false,
-            }])
-            .unwrap();
+        let label = Label::new(Slice::parse(slice).unwrap(), vec![[192, 0, 2, 65].into()]);
+        builder.set_labels(&[label]).unwrap();
         Self {
             tables: builder.build(),
             workers: Self::workers(0),

@@ -30,6 +30,13 @@ pub struct Label {
     pub answers_neighbours: bool,
 }
 
+impl Label {
+    /// With no addresses but the slice's VIPs and these.
+    pub fn new(slice: Slice, nat_addresses: Vec<IpAddr>) -> Self {
+        Self { slice: slice.into(), vip_ranges: vec![], nat_addresses, answers_neighbours: false }
+    }
+}
+
 struct Retired {
     /// The last version that has the member.
     version: u64,

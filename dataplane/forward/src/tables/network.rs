@@ -41,6 +41,14 @@ pub struct Route {
     pub next_hops: Vec<NextHop>,
 }
 
+impl Route {
+    /// Out of the first port.
+    pub fn via(prefix: IpNet, gateway: Option<IpAddr>) -> Self {
+        let next_hops = vec![NextHop { port: 0, gateway, weight: 1 }];
+        Self { prefix, metric: 0, mtu: None, next_hops }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NextHop {
     pub port: PortId,

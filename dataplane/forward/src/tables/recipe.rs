@@ -6,6 +6,7 @@ use std::{
 };
 
 use foldhash::HashMap;
+use num_integer::gcd;
 use tenbin_slice::{Forwarding, Listener};
 
 use super::health::Triage;
@@ -111,8 +112,4 @@ pub fn share_moved(old: &Listener, new: &Listener, vip: IpAddr) -> f64 {
         staying = after.iter().filter_map(|winner| slots.get(winner)).sum();
     }
     1.0 - staying as f64 / (before.len() * after.len()) as f64
-}
-
-fn gcd(a: u32, b: u32) -> u32 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -17,12 +17,7 @@ fn label(listeners: &[&[u16]], options: &Value) -> Label {
         json!({"name": "a", "addresses": ["192.0.2.1"], "listeners": listeners.collect::<Value>()});
     let slice: Slice =
         serde_json::from_value(json!({"label": "a", "instances": [instance]})).unwrap();
-    Label {
-        slice: slice.into(),
-        vip_ranges: vec![],
-        nat_addresses: vec![],
-        answers_neighbours: false,
-    }
+    Label::new(slice, vec![])
 }
 
 fn build(builder: &mut Builder, listeners: &[&[u16]]) -> Arc<Tables> {

@@ -22,8 +22,6 @@ const DYNAMIC_PORTS: u16 = 0xc000;
 
 /// Fits the longest tunnel header, and is shorter than the outer headers that go in front of it.
 const TEMPLATE_LEN: usize = 32;
-/// Every length that [`Encapsulation::new`] puts between the outer IP header and the inner.
-pub(crate) const HEADER_LENS: [usize; 4] = [0, 4, 12, 30];
 
 /// What goes between the outer IP header and the client's packet.
 #[derive(Clone, Copy, Debug)]
@@ -169,8 +167,9 @@ pub(crate) fn fill_in<A: Family, O: Family>(
     Some(())
 }
 
-pub(crate) fn is_tunnel_protocol(protocol: u8) -> bool {
-    [IPV4_IN_IP, IPV6_IN_IP, GRE, UDP].contains(&protocol)
+/// Every length that a mode could put between the outer IP header and the inner.
+pub(crate) fn header_lens() -> impl Iterator<Item = usize> {
+    (0..=TEMPLATE_LEN).step_by(2)
 }
 
 /// Does in software what a NIC would do to a packet fresh from [`Encapsulation::wrap`].

@@ -3,19 +3,18 @@
 
 use std::{
     collections::VecDeque,
-    net::IpAddr,
     time::{Duration, Instant},
 };
 
 use nix::{sys::signal::Signal, time::ClockId};
 use rand::seq::SliceRandom;
 use tenbin_lab::wait_until;
-use tenbin_packets::{ETHERNET_LEN, Ip};
 
 use super::{forwarder::Forwarder, sink::Sink};
 use crate::{
     memif::SLOTS,
-    traffic::{Ends, Pattern, Template, Traffic, random_below},
+    template::{self, Template},
+    traffic::{Ends, Pattern, Traffic, random_below},
 };
 
 const BATCH: u16 = 64;
@@ -81,18 +80,12 @@ impl Contender {
     pub(super) fn visit_every_flow(&mut self) {
         let (traffic, template) = (self.traffic, Template::new(self.traffic));
         let mut replies = vec![];
-        let end = |end: std::net::SocketAddr| match end.ip() {
-            IpAddr::V4(address) => (address.to_bits(), end.port()),
-            IpAddr::V6(_) => unimplemented!("replies over IPv6"),
-        };
         self.forwarder.link.pass_through(
             traffic.flows,
             |flow, head| template.write(traffic.ends(flow), head),
             |frame| {
                 if traffic.could_return(frame.len()) && traffic.pattern == Pattern::Replies {
-                    let ip = Ip::parse(&frame[ETHERNET_LEN..]);
-                    let (from, to) = (end(ip.destination()), end(ip.source()));
-                    replies.push(Ends { flow: template.flow_of(&ip.bytes), from, to });
+                    replies.push(template::reply_to(frame));
                 }
                 traffic.could_return(frame.len())
             },

@@ -5,7 +5,10 @@ use std::{collections::HashMap, net::SocketAddr};
 use tenbin_lab::plan::NAT;
 use tenbin_packets::{ETHERNET_LEN, PORT_MAC, ROUTER_MAC, Seen};
 
-use crate::traffic::{HEAD_LEN, Mode, PORT, Pattern, Template, Traffic};
+use crate::{
+    template::Template,
+    traffic::{HEAD_LEN, Mode, PORT, Pattern, Traffic},
+};
 
 pub(super) struct Sink {
     traffic: Traffic,

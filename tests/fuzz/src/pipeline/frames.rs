@@ -7,7 +7,7 @@ use tenbin_packets::{
     ETHERNET_LEN, Packet, arp_request, fragments, icmp, neighbour_solicitation, ping,
 };
 
-use super::chassis::{CLIENTS, Family, LAN, PORT, VIPS};
+use super::setup::{CLIENTS, Family, LAN, PORT, VIPS};
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub(super) struct Ends {

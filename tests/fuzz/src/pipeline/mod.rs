@@ -3,14 +3,16 @@
 
 mod chassis;
 mod frames;
+mod setup;
 
 use arbitrary::Arbitrary;
 use tenbin_forward::{Flow, Millis, Phase, Reports, Service, Sharing, State, Witness};
 use tenbin_slice::Protocol;
 
 use self::{
-    chassis::{Chassis, Setup},
+    chassis::Chassis,
     frames::{Ends, Frame},
+    setup::Setup,
 };
 
 #[derive(Arbitrary, Debug)]
@@ -57,8 +59,8 @@ fn peers_flow(
     Some(Flow {
         service: Service { address: vip.ip(), protocol, port: vip.port() },
         client: ends.client(),
-        backend: (ends.family().host(chassis::BACKENDS, backend % 3), vip.port()).into(),
-        nat: nat_port.map(|port| (ends.family().host(chassis::NAT, 0), port).into()),
+        backend: (ends.family().host(setup::BACKENDS, backend % 3), vip.port()).into(),
+        nat: nat_port.map(|port| (ends.family().host(setup::NAT, 0), port).into()),
         state: State {
             phase: Phase::from_repr(phase % 8)?,
             witness: Witness::from_repr(witness % 3)?,
@@ -76,11 +78,11 @@ pub fn run(Input { has_two_workers, start, setup, steps }: &Input) -> usize {
         match *step {
             Step::Burst { queue, ref frames } => {
                 let frames = frames.iter().flat_map(|frame| frame.bytes(chassis.sent()));
-                chassis.receive(queue.into(), frames.collect());
+                chassis.receive(queue.into(), &Vec::from_iter(frames));
             }
             Step::Flood(ends, count) => {
                 let syn = |client| Ends { client, ..ends }.packet(tenbin_packets::SYN).frame();
-                chassis.receive(0, (0..count).map(syn).collect());
+                chassis.receive(0, &Vec::from_iter((0..count).map(syn)));
             }
             Step::Wait { millis, sixteen_times } => {
                 chassis.wait(u32::from(millis) * if sixteen_times { 16 } else { 1 });
@@ -89,10 +91,10 @@ pub fn run(Input { has_two_workers, start, setup, steps }: &Input) -> usize {
             Step::Share { awaits_flows, loses_peer } => chassis.share(Sharing {
                 reports: Reports::Everything,
                 awaits_flows,
-                peer_lost_at: loses_peer.then_some(chassis.now),
+                peer_lost_at: loses_peer.then_some(chassis.now()),
             }),
             Step::Adopt { ends, backend, nat_port, state } => {
-                let flow = peers_flow(ends, (backend, nat_port), state, chassis.now);
+                let flow = peers_flow(ends, (backend, nat_port), state, chassis.now());
                 flow.iter().for_each(|flow| chassis.adopt(flow));
             }
         }

@@ -14,14 +14,15 @@ use std::{
 use serde_json::{Value, json};
 
 pub use self::platform::{Platform, addresses_of};
-use crate::{Host, Metrics, Process, Site, binary, output_of, unpacked, wait_for, wait_until};
+use crate::{
+    Host, Metrics, Process, Site, binary, output_of, project, unpacked, wait_for, wait_until,
+};
 
 pub const ZONE: &str = "lb.example";
 /// The first controller's port.
 pub const DNS: u16 = 5301;
 /// Where the controllers expect a secondary.
 pub const SECONDARY: (&str, u16) = ("127.0.0.1", 5400);
-const CONF: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../conf/kubernetes");
 
 pub struct Cluster {
     pub host: Host,
@@ -81,7 +82,7 @@ impl Cluster {
                 Command::new(binary("tenbin-controller")).args(["crds", "--gateway-api"]),
             )),
         }
-        output_of(self.kubectl("apply -k").arg(CONF));
+        output_of(self.kubectl("apply -k").arg(project("conf/kubernetes")));
         self.run("wait --for=condition=Established --timeout=60s crd --all");
         self.run("create secret generic tenbin-chassis -n tenbin-system --from-file=ca.crt=ca.pem --from-file=token");
         self.write_kubeconfig(
@@ -135,7 +136,8 @@ impl Cluster {
 
     /// One of `conf/kubernetes/examples`.
     pub fn example(name: &str) -> String {
-        fs::read_to_string(format!("{CONF}/examples/{name}.yaml")).expect("the example")
+        fs::read_to_string(project(&format!("conf/kubernetes/examples/{name}.yaml")))
+            .expect("the example")
     }
 
     /// `object` is what `kubectl get` takes.
@@ -146,15 +148,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn get_when(&self, object: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        struct Last<'a>(&'a Cluster, &'a str);
-        impl Drop for Last<'_> {
-            fn drop(&mut self) {
-                if std::thread::panicking() {
-                    eprintln!("--- {}: {}", self.1, self.0.get(self.1)["status"]);
-                }
-            }
-        }
-        let _last = Last(self, object);
+        scopeguard::defer_on_unwind! { eprintln!("--- {object}: {}", self.get(object)["status"]); }
         wait_for(object, || Some(self.get(object)).filter(&holds))
     }
 

@@ -87,7 +87,7 @@ fn a_lost_cluster_takes_neither_the_traffic_nor_the_names_nor_the_vips() {
         |platform: &Platform| LABELS.map(|label| platform.fleet.site.remote(3).label(label));
     let digests = spare(&platform).map(|label| label.digest);
 
-    // C5: a controller that may not see the endpoints has a partial view, and pushes none of it.
+    // A controller that may not see the endpoints has a partial view, and pushes none of it.
     let rule = |verb: &str| {
         format!(
             r#"patch clusterrole tenbin-controller --type=json -p [{{"op":"replace","path":"/rules/1/verbs","value":[{verb}]}}]"#

@@ -78,7 +78,7 @@ fn the_examples_give_a_name_that_follows_the_fleet() {
     platform.fleet.stop(2, SIGKILL);
     wait_until("all, when none is up", || platform.cluster.resolve(DNS, "shop.default") == vips);
 
-    // C9: they start at once, and then one flaps.
+    // They start at once, and then one flaps.
     (1..=3).for_each(|number| platform.fleet.start_again(number));
     for _ in 0..10 {
         platform.fleet.stop(2, SIGKILL);
@@ -128,7 +128,7 @@ fn instances_move_gracefully_and_chassis_that_were_cut_off_catch_up() {
     let label_on = |number| fleet.site.remote(number).label(LABELS[0]);
     wait_until("the spare", || label_on(3).instances == 2);
 
-    // C6, with a deletion that the cut-off spare must not block, nor miss.
+    // A spare is cut off, with a deletion that it must not block, nor miss.
     let cut = |verb| cluster.host.sh(&format!("ip route {verb} unreachable {}", Site::address(3)));
     cut("add");
     platform.apply([endpoints("app", "", &[12])]);

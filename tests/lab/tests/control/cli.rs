@@ -1,10 +1,10 @@
 //! `tenbin` against running chassis.
 
-use std::{fs, net::UdpSocket, process::Command};
+use std::{fs, process::Command};
 
 use serde_json::{Value, json};
 use tenbin_lab::{
-    Options, PATIENCE, Process, Site, label, listener, output_of,
+    Options, Process, Site, label, listener, output_of,
     plan::{Family::V4, LAN, VIP, VIPS},
     slice, wait_until,
 };
@@ -192,11 +192,8 @@ fn a_capture_has_one_vips_packets_before_and_after_with_reasons_for_drops() {
         );
         // From many ports, so that some packets are handed between workers.
         for _ in 0..8 {
-            let socket = site.lab.client.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
-            socket
-                .set_read_timeout(Some(PATIENCE))
-                .and_then(|()| socket.send_to(b"other", "192.0.2.11:7"))
-                .unwrap();
+            let socket = site.lab.client.udp_socket(V4);
+            socket.send_to(b"other", "192.0.2.11:7").unwrap();
             socket.send_to(b"ours", (VIPS.host(V4, VIP), 7)).unwrap();
             while socket.recv(&mut [0; 9]).unwrap() != 4 {}
             socket.send_to(b"stray", (VIPS.host(V4, VIP), 9)).unwrap();

@@ -1,10 +1,6 @@
 //! Probes of real servers, and what their verdicts do to flows.
 
-use std::{
-    collections::BTreeSet,
-    net::{SocketAddr, UdpSocket},
-    time::Duration,
-};
+use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use serde_json::{Value, json};
 use tenbin_api::{BackendStatus, ExplainQuery, Health, Health::*, ListenerQuery};
@@ -38,7 +34,7 @@ fn by_http() -> Value {
 fn backends(site: &Site, family: Family, port: u16) -> Vec<BackendStatus> {
     let query =
         ListenerQuery { vip: Some(VIPS.host(family, VIP)), port: Some(port), ..Default::default() };
-    site.remote(1).call(async |api| api.backends(&query).await).unwrap().remove(0).backends.unwrap()
+    site.remote(1).backends(&query).remove(0).backends.unwrap()
 }
 
 /// Waits until the backends of a listener have these healths, and the workers go by them.
@@ -85,9 +81,7 @@ fn each_kind_of_probe_passes_and_says_why_it_fails() {
         (json!({"port": 10}), Down, "no connection within 500 ms"),
         (json!({"protocol": "UDP", "port": 10}), Down, "no answer within 500 ms"),
     ];
-    site.lab.backends[0].host.sh(
-        "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; add rule inet t c meta l4proto { tcp, udp } th dport 10 drop'",
-    );
+    site.lab.backends[0].host.filter("input", "meta l4proto { tcp, udp } th dport 10 drop");
     let listeners = cases.iter().zip(1..).map(|((check, ..), port)| {
         checked(listener("TCP", port, "nat", site.lab.backend_addresses(&FAMILIES)), check.clone())
     });
@@ -133,7 +127,7 @@ fn a_probe_takes_the_path_of_the_traffic_in_every_mode() {
 }
 
 #[test]
-fn c1_a_push_keeps_health_and_an_unprobed_backend_gets_no_flows() {
+fn a_push_keeps_health_and_an_unprobed_backend_gets_no_flows() {
     let (site, _chassis) = start(Options { backends: 3, ..Options::new(2, &["nat"]) });
     let mut slow = by_http();
     (slow["intervalMillis"], slow["timeoutMillis"]) = (3_600_000.into(), 3_600_000.into());
@@ -142,15 +136,14 @@ fn c1_a_push_keeps_health_and_an_unprobed_backend_gets_no_flows() {
     await_health(&site, (V4, 7), &[Down, Up]);
 
     // No probe can tell any more, so only a memory of the verdicts keeps them.
-    let silence = "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; add rule inet t c tcp dport 80 drop'";
-    site.lab.backends.iter().for_each(|backend| drop(backend.host.sh(silence)));
+    site.lab.backends.iter().for_each(|backend| backend.host.filter("input", "tcp dport 80 drop"));
     site.remote(1).put(&slice([checked(echo("nat", [13, 11, 12]), slow)]));
     assert!(backends(&site, V4, 7).iter().map(|b| b.health).eq([Unprobed, Down, Up]));
     assert_eq!(backends_of_new_flows(&site), [12].into());
 }
 
 #[test]
-fn c2_health_follows_a_probe_whose_port_changes() {
+fn health_follows_a_probe_whose_port_changes() {
     for mode in ["nat", "gre"] {
         let (site, chassis) = start(Options::new(1, &[mode]));
         // One result must do: these counts would take a minute.
@@ -175,7 +168,7 @@ fn c2_health_follows_a_probe_whose_port_changes() {
 }
 
 #[test]
-fn c3_whichever_backends_fail_flows_go_to_the_living() {
+fn whichever_backends_fail_flows_go_to_the_living() {
     let (site, chassis) = start(Options { backends: 4, ..Options::new(2, &["nat"]) });
     let mut check = by_http();
     (check["intervalMillis"], check["fall"]) = (300.into(), 1.into());
@@ -231,7 +224,7 @@ fn a_backend_that_goes_down_loses_its_udp_flows_and_keeps_its_connections() {
         );
         await_health(&site, (V4, 7), &[Up, Down]);
         let (mut connection, _) = site.lab.connect(V4);
-        let socket = site.lab.client.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+        let socket = site.lab.client.udp_socket(V4);
         socket
             .connect((VIPS.host(V4, VIP), 7))
             .and_then(|()| socket.set_read_timeout(Some(Duration::from_millis(500))))

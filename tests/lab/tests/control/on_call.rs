@@ -1,6 +1,6 @@
 //! The shipped alert rules and dashboard.
 
-use std::{collections::BTreeSet, fs, net::UdpSocket, process::Command};
+use std::{collections::BTreeSet, fs, process::Command};
 
 use serde_json::{Value, json};
 use tenbin_lab::{
@@ -41,7 +41,7 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
     let absent_peer = format!("[sync]\npeers = ['{}:1']\nca = '../ca.pem'\n[api]", Site::url(1));
     assert!(chassis.edit("[api]", &absent_peer));
 
-    let stray = site.lab.client.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+    let stray = site.lab.client.udp_socket(V4);
     prometheus.series("tenbin_dropped_packets_total", |_| true);
     stray.send_to(b"", (VIPS.host(V4, VIP), 9)).unwrap();
     site.lab.whoami(V4);

@@ -1,7 +1,5 @@
 //! The status page, in Chromium.
 
-use std::net::UdpSocket;
-
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tenbin_lab::{
@@ -60,7 +58,7 @@ fn it_shows_health_rates_and_drops_and_searches_ten_thousand_listeners() {
     browser.click("#ailing");
     browser.type_into("#search", "echo");
     browser.texts_when("#listeners td:nth-child(6)", |rate| rate == ["0"]);
-    let socket = site.lab.client.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+    let socket = site.lab.client.udp_socket(V4);
     browser.texts_when("#listeners td:nth-child(6)", |rate| {
         for port in [7, 9] {
             socket.send_to(b"x", (VIPS.host(V4, VIP), port)).unwrap();

@@ -1,10 +1,10 @@
 //! Metrics across pushes, and in a real Prometheus.
 
-use std::{net::UdpSocket, process::Command};
+use std::process::Command;
 
 use serde_json::{Value, json};
 use tenbin_lab::{
-    Options, PATIENCE, Prometheus, Site, listener, output_of,
+    Options, Prometheus, Site, listener, output_of,
     plan::{Family::V4, VIP, VIPS},
     slice,
 };
@@ -14,7 +14,7 @@ use crate::{instance, serve, start};
 const ODD_NAME: &str = "../../a \"b\\\" /c\n\u{1b}[2J ERROR forged} 1\n# HELP";
 
 #[test]
-fn c10_series_go_with_their_listeners() {
+fn series_go_with_their_listeners() {
     let (site, chassis) = start(Options { backends: 1, ..Options::new(2, &["nat"]) });
     let series = || chassis.metrics().0.lines().filter(|line| !line.starts_with('#')).count();
     let before = series();
@@ -41,10 +41,8 @@ fn prometheus_returns_the_packets_that_were_sent_under_any_name() {
     site.remote(1).patch("lab", &clash).unwrap_err();
 
     let prometheus = Prometheus::start(&chassis, site.lab.folder());
-    let sockets: Vec<_> =
-        (0..25).map(|_| site.lab.client.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap()).collect();
+    let sockets: Vec<_> = (0..25).map(|_| site.lab.client.udp_socket(V4)).collect();
     for socket in sockets.iter().flat_map(|socket| [socket; 10]) {
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket
             .send_to(&[0; 72], (VIPS.host(V4, VIP), 7))
             .and_then(|_| socket.recv(&mut [0; 72]))

@@ -74,7 +74,7 @@ fn one_of_two_equal_chassis_goes_and_comes() {
 }
 
 #[test]
-fn c8_a_chassis_takes_traffic_back_only_with_the_current_slice_health_and_flows() {
+fn a_chassis_takes_traffic_back_only_with_the_current_slice_health_and_flows() {
     let mut fleet = Fleet::with_spare(Layout::n_plus_one());
     fleet.stop(1, SIGKILL);
     fleet.await_routes(0, &[3]);
@@ -85,7 +85,7 @@ fn c8_a_chassis_takes_traffic_back_only_with_the_current_slice_health_and_flows(
     let check = json!({"port": 80, "timeoutMillis": 4000, "intervalMillis": 4000});
     (0..2)
         .for_each(|index| slice["instances"][0]["listeners"][index]["healthCheck"] = check.clone());
-    fleet.lab().backends[0].host.sh("nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; add rule inet t c tcp dport 80 drop'");
+    fleet.lab().backends[0].host.filter("input", "tcp dport 80 drop");
     let digest = fleet.site.remote(3).put(&slice).digest;
     let crowds =
         ECHO_PORTS.map(|(_, port)| Crowd::open(&fleet.lab().client, &Fleet::vips(0), port, 200));
@@ -95,7 +95,7 @@ fn c8_a_chassis_takes_traffic_back_only_with_the_current_slice_health_and_flows(
     wait_until("lb01 to lead", || {
         Fleet::vips(0).into_iter().any(|vip| fleet.next_hops(vip).contains(&1))
     });
-    let listeners = remote.call(async |api| api.backends(&ListenerQuery::default()).await).unwrap();
+    let listeners = remote.backends(&ListenerQuery::default());
     assert_eq!(remote.label(LABELS[0]).digest, digest);
     assert_eq!(listeners.iter().map(|listener| listener.counts.flows).sum::<u64>(), 400);
     for backend in listeners.iter().flat_map(|listener| listener.backends.iter().flatten()) {

@@ -27,8 +27,7 @@ fn a_cut_in_the_sync_link_moves_nothing_and_its_repair_brings_the_missed_flows()
     // A stream is behind for a while before it is given up.
     for (number, peer) in [(3, 1), (1, 3)] {
         wait_until("the stream to end", || {
-            let peers =
-                fleet.site.remote(number).call(async |api| api.status().await).unwrap().peers;
+            let peers = fleet.site.remote(number).status().peers;
             peers.iter().any(|other| other.url == Site::url(peer) && other.lag_millis.is_none())
         });
     }

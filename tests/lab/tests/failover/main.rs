@@ -9,13 +9,12 @@ use std::{
     collections::VecDeque,
     io::{Read, Write},
     net::{SocketAddr, TcpStream},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::Duration,
 };
 
 use tenbin_lab::{
-    Host,
+    Host, alongside,
     crowd::{self, Crowd},
     fleet::{ECHO_PORTS, Fleet},
 };
@@ -39,14 +38,8 @@ fn assert_none_lost(crowds: &[Crowd], event: &str) {
 /// Opens connections to both labels in both modes all through `work`. Each must carry data at once,
 /// and again a little later.
 fn with_newcomers(client: &Host, work: impl FnOnce()) {
-    struct Finish<'a>(&'a AtomicBool);
-    impl Drop for Finish<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
-    let (is_finished, vips) = (AtomicBool::new(false), [0, 1].map(Fleet::vips).concat());
-    let arrive = |port| {
+    let vips = [0, 1].map(Fleet::vips).concat();
+    let arrive = |port, goes_on: &dyn Fn() -> bool| {
         let assert_works = |mut stream: TcpStream| {
             stream
                 .write_all(b"x")
@@ -58,7 +51,7 @@ fn with_newcomers(client: &Host, work: impl FnOnce()) {
             open.push_back(
                 crowd::connect(client, SocketAddr::new(vip, port)).expect("a new connection"),
             );
-            if is_finished.load(Relaxed) {
+            if !goes_on() {
                 break;
             }
             open.drain(..open.len().saturating_sub(20)).for_each(assert_works);
@@ -67,9 +60,6 @@ fn with_newcomers(client: &Host, work: impl FnOnce()) {
         }
         open.into_iter().for_each(assert_works);
     };
-    thread::scope(|scope| {
-        ECHO_PORTS.iter().for_each(|&(_, port)| drop(scope.spawn(move || arrive(port))));
-        let _finish = Finish(&is_finished);
-        work();
-    });
+    let [(_, gre), (_, nat)] = ECHO_PORTS;
+    alongside(|goes_on| arrive(gre, goes_on), || alongside(|goes_on| arrive(nat, goes_on), work));
 }

@@ -4,11 +4,13 @@ use std::{fs, net::SocketAddr};
 
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use socket2::{Domain, Socket, Type};
-use tenbin_api::{FlowQuery, LabelState};
+use tenbin_api::LabelState;
 use tenbin_lab::{
     crowd::Crowd,
     fleet::{Fleet, LABELS, Layout},
-    output_of, wait_until,
+    output_of,
+    plan::Family::V4,
+    wait_until,
 };
 
 use crate::{assert_none_lost, pinned_crowds, with_newcomers};
@@ -63,24 +65,16 @@ fn a_drain_moves_even_half_open_flows_lasts_through_a_restart_and_spares_the_las
     let mut fleet = Fleet::with_spare(Layout::n_plus_one());
     let crowds = pinned_crowds(&fleet, 0, &[1, 3], 100);
     let opening_on_spare = |fleet: &Fleet| {
-        let flows = fleet
-            .site
-            .remote(3)
-            .call(async |api| api.flows(&FlowQuery::default()).await)
-            .unwrap()
-            .flows;
+        let flows = fleet.site.remote(3).flows();
         flows.iter().filter(|flow| flow.client.port == 999).count()
     };
     // A SYN that no backend answers, once the moves of the start are over. Its DSCP marks it.
     for backend in &fleet.lab().backends {
-        backend.host.sh("nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; add rule inet t c ip dscp cs1 drop'");
+        backend.host.filter("input", "ip dscp cs1 drop");
     }
     wait_until("strays to be reset again", || {
-        let (before, stray) = (
-            fleet.chassis(1).metrics(),
-            fleet.lab().client.enter(|| std::net::UdpSocket::bind("0.0.0.0:0")),
-        );
-        stray.unwrap().send_to(b"", "192.0.2.65:9").unwrap();
+        let before = fleet.chassis(1).metrics();
+        fleet.lab().client.udp_socket(V4).send_to(b"", "192.0.2.65:9").unwrap();
         let strays = |metrics: &tenbin_lab::Metrics| {
             metrics.dropped("no_flow") + metrics.dropped("awaiting_sync")
         };
@@ -105,20 +99,10 @@ fn a_drain_moves_even_half_open_flows_lasts_through_a_restart_and_spares_the_las
         assert!(output_of(fleet.site.tenbin(&[1]).arg("drain")).contains("draining"));
         assert!(Fleet::vips(0).into_iter().all(|vip| fleet.next_hops(vip) == [3].into()));
     });
-    let synced = fleet
-        .site
-        .remote(3)
-        .call(async |api| api.flows(&FlowQuery::default()).await)
-        .unwrap()
-        .flows;
+    let synced = fleet.site.remote(3).flows();
     assert_eq!(opening_on_spare(&fleet), 1);
     // Had the spare opened it afresh, it would have another NAT port.
-    let own = fleet
-        .site
-        .remote(1)
-        .call(async |api| api.flows(&FlowQuery::default()).await)
-        .unwrap()
-        .flows;
+    let own = fleet.site.remote(1).flows();
     let nat_of =
         |flows: &[tenbin_api::Flow]| flows.iter().find(|flow| flow.client.port == 999).unwrap().nat;
     assert_eq!(nat_of(&synced), nat_of(&own));

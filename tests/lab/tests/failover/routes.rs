@@ -60,7 +60,7 @@ impl Drop for Stuck {
 }
 
 #[test]
-fn c4_routes_come_after_forwarding_starts_and_go_before_it_stops() {
+fn routes_come_after_forwarding_starts_and_go_before_it_stops() {
     let (site, mut chassis) = start(Device::AfPacket);
     assert_eq!(metrics(&chassis), [901; 4]);
     chassis.stop(SIGKILL);
@@ -105,7 +105,7 @@ fn c4_routes_come_after_forwarding_starts_and_go_before_it_stops() {
 }
 
 #[test]
-fn c4_a_stuck_worker_holds_a_new_vip_back_and_then_withdraws_all() {
+fn a_stuck_worker_holds_a_new_vip_back_and_then_withdraws_all() {
     let (site, chassis) = start(Device::AfPacket);
     let (remote, stuck) = (site.remote(1), Stuck::worker(&chassis, "worker1"));
     let mut monitor = chassis.host.command("ip");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use tenbin_lab::{
-    Device, Lab, Options, listener, output_of,
+    BIG_FILE, Device, Lab, Options, listener, output_of,
     plan::{CLIENT, CLIENTS, FAMILIES, Family, LAN, NAT, VIP, VIPS},
     slice,
 };
@@ -32,7 +32,7 @@ fn serves_real_clients(workers: usize, mode: &'static str) {
             if mode == "nat" { NAT.host(family, 1) } else { CLIENTS.host(family, CLIENT) };
         assert_eq!(clients, [seen_as].into());
         assert_eq!((0..24).map(|_| lab.dig(family)).collect::<BTreeSet<_>>(), both);
-        lab.download(family);
+        lab.download(family, BIG_FILE);
 
         let mut iperf = lab.client.command("iperf3");
         iperf
@@ -78,9 +78,9 @@ fn af_xdp_forwards_and_nat_changes_the_port() {
     (0..2).for_each(|index| web["backends"][index]["port"] = 8080.into());
     let _chassis = lab.start_chassis(&slice([web]));
     for backend in &lab.backends {
-        backend.host.sh("nft 'add table inet t; add chain inet t in { type filter hook input priority 0; }; add rule inet t in tcp dport 80 drop'");
+        backend.host.filter("input", "tcp dport 80 drop");
     }
-    lab.download(Family::V4);
+    lab.download(Family::V4, BIG_FILE);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use tenbin_lab::{
     Lab, Options, Settings, listener, output_of,
-    plan::{CHASSIS, FAMILIES, Family::V4, GATEWAY, LAN, NAT, RACK, VIP, VIPS},
+    plan::{CHASSIS, FAMILIES, GATEWAY, LAN, NAT, RACK, VIP, VIPS},
     slice, wait_until,
 };
 
@@ -12,30 +12,21 @@ use crate::{assert_echoes, assert_udp_echoes, udp_client};
 fn the_kernel_answers_for_the_port_and_never_sees_a_vip() {
     let lab = Lab::new(Options::new(2, &["nat"]));
     let chassis = lab.start_chassis(&slice([]));
-    chassis.host.sh(&format!(
-        "nft 'add table inet t; add chain inet t p {{ type filter hook prerouting priority 0; }}'
-         nft add rule inet t p ip daddr {} counter
-         nft add rule inet t p ip6 daddr {} counter",
-        VIPS.prefixed(0)[0],
-        VIPS.prefixed(0)[1]
-    ));
+    for (version, range) in ["ip", "ip6"].iter().zip(VIPS.prefixed(0)) {
+        chassis.host.filter("prerouting", &format!("{version} daddr {range} counter"));
+    }
     for family in FAMILIES {
         for address in [LAN.host(family, CHASSIS), VIPS.host(family, VIP)] {
             lab.client.sh(&format!("ping -c1 -w30 {address}"));
         }
         // A port with no listener, and an address in the range with no instance.
         for number in [VIP, VIP + 1] {
-            let any = if family == V4 { "0.0.0.0:0" } else { "[::]:0" };
-            lab.client
-                .enter(|| {
-                    std::net::UdpSocket::bind(any)?.send_to(b"x", (VIPS.host(family, number), 9))
-                })
-                .unwrap();
+            lab.client.udp_socket(family).send_to(b"x", (VIPS.host(family, number), 9)).unwrap();
         }
     }
     let metrics = chassis.metrics_when("the drops", |metrics| metrics.dropped("no_listener") == 4);
     assert!(metrics.dropped("ping_answered") >= 2);
-    assert_eq!(chassis.host.sh("nft list table inet t").matches("packets 0 ").count(), 2);
+    assert_eq!(chassis.host.sh("nft list ruleset").matches("packets 0 ").count(), 2);
 }
 
 #[test]

@@ -35,8 +35,7 @@ fn assert_echoes(mut stream: &TcpStream) {
 
 /// A socket that is connected to the VIP's echo port.
 fn udp_client(host: &Host, family: Family) -> UdpSocket {
-    let any = if family == Family::V4 { "0.0.0.0:0" } else { "[::]:0" };
-    let socket = host.enter(|| UdpSocket::bind(any)).expect("a socket");
+    let socket = host.udp_socket(family);
     socket.connect(SocketAddr::new(VIPS.host(family, VIP), 7)).expect("a route");
     socket.set_read_timeout(Some(Duration::from_millis(500))).expect("a timeout");
     socket

@@ -1,7 +1,7 @@
 //! Every mode over narrow paths, and with datagrams that must be fragmented.
 
 use tenbin_lab::{
-    Chassis, Device, Lab, Options, listener,
+    BIG_FILE, Chassis, Device, Lab, Options, SMALL_FILE, listener,
     plan::{FAMILIES, Family},
     slice,
 };
@@ -15,7 +15,7 @@ fn in_each_family(
     options: Options,
     protocol: &str,
     port: u16,
-    test: impl Fn(&Lab, &Chassis, Family),
+    test: impl Fn(&Lab, &Chassis, Family, Family),
 ) {
     let mode = options.modes[0];
     let lab = Lab::new(Options { far_backends: mode != "l2", backends: 1, ..options });
@@ -29,26 +29,34 @@ fn in_each_family(
                 host.sh("ip route flush cache; ip -6 route flush cache");
             }
             eprintln!("{mode}: {inner:?} client, {outer:?} backend");
-            test(&lab, &chassis, inner);
+            test(&lab, &chassis, inner, outer);
         }
     }
     chassis.metrics_when("every packet to be accounted for", |metrics| metrics.balances());
 }
 
 fn transfers(options: Options) {
-    in_each_family(options, "TCP", 80, |lab, _, family| {
-        lab.upload(family);
-        lab.download(family);
+    in_each_family(options, "TCP", 80, |lab, _, inner, outer| {
+        // The pairs of one family have shown the long run, and a path MTU is found in the first kilobytes.
+        let file = if inner == outer { BIG_FILE } else { SMALL_FILE };
+        lab.upload(inner, file);
+        lab.download(inner, file);
     });
 }
 
 fn large_datagrams(options: Options) {
-    in_each_family(Options { device: Device::Tap, ..options }, "UDP", 7, |lab, chassis, family| {
-        let packets_in = || chassis.metrics().sum("listener_packets_total", &[("direction", "in")]);
-        let before = packets_in();
-        assert_udp_echoes(&udp_client(&lab.client, family), 8000);
-        assert!(packets_in() >= before + 6, "the fragments were joined before they arrived");
-    });
+    in_each_family(
+        Options { device: Device::Tap, ..options },
+        "UDP",
+        7,
+        |lab, chassis, family, _| {
+            let packets_in =
+                || chassis.metrics().sum("listener_packets_total", &[("direction", "in")]);
+            let before = packets_in();
+            assert_udp_echoes(&udp_client(&lab.client, family), 8000);
+            assert!(packets_in() >= before + 6, "the fragments were joined before they arrived");
+        },
+    );
 }
 
 macro_rules! modes {
@@ -102,12 +110,10 @@ fn the_clamp_spares_a_client_that_ignores_icmp() {
     let mut web = listener("TCP", 80, "nat", lab.backend_addresses(&FAMILIES));
     web["maxSegmentSize"] = 1200.into();
     let _chassis = lab.start_chassis(&slice([web]));
-    lab.router
-        .sh("nft 'add table inet t; add chain inet t f { type filter hook forward priority 0; }'
-         nft add rule inet t f meta length gt 1300 drop");
+    lab.router.filter("forward", "meta length gt 1300 drop");
     // Without offload the filter sees packets as they are on the wire.
     for family in FAMILIES {
-        lab.upload(family);
-        lab.download(family);
+        lab.upload(family, SMALL_FILE);
+        lab.download(family, SMALL_FILE);
     }
 }

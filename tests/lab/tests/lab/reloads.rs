@@ -4,27 +4,16 @@ use std::{
     fs,
     io::{ErrorKind, Read, Write},
     net::TcpStream,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    thread,
 };
 
 use serde_json::Value;
 use tenbin_lab::{
-    Lab, Options, PATIENCE, listener,
+    Lab, Options, PATIENCE, alongside, listener,
     plan::{FAMILIES, Family::V4, VIP, VIPS},
     slice,
 };
 
 use crate::{assert_echoes, udp_client};
-
-/// Makes other threads stop, even if this one panics.
-struct Finished<'a>(&'a AtomicBool);
-
-impl Drop for Finished<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
-    }
-}
 
 #[test]
 fn a_thousand_swaps_lose_nothing() {
@@ -46,29 +35,23 @@ fn a_thousand_swaps_lose_nothing() {
     let sockets = FAMILIES.map(|family| udp_client(&lab.client, family));
     let before = chassis.metrics();
 
-    let finished = AtomicBool::new(false);
-    let datagrams = thread::scope(|scope| {
-        let traffic = scope.spawn(|| {
-            let mut sent = 0_u64;
-            while !finished.load(Relaxed) {
-                connections.iter().for_each(assert_echoes);
-                // Nothing sends a datagram twice, so a lost one fails the test.
-                for socket in sockets.iter().cycle().take(20) {
-                    let mut echo = [0; 8];
-                    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-                    socket.send(&sent.to_be_bytes()).and_then(|_| socket.recv(&mut echo)).unwrap();
-                    assert_eq!(u64::from_be_bytes(echo), sent);
-                    sent += 1;
-                }
+    let traffic = |goes_on: &(dyn Fn() -> bool + Sync)| {
+        let mut sent = 0_u64;
+        while goes_on() {
+            connections.iter().for_each(assert_echoes);
+            // Nothing sends a datagram twice, so a lost one fails the test.
+            for socket in sockets.iter().cycle().take(20) {
+                let mut echo = [0; 8];
+                socket.set_read_timeout(Some(PATIENCE)).unwrap();
+                socket.send(&sent.to_be_bytes()).and_then(|_| socket.recv(&mut echo)).unwrap();
+                assert_eq!(u64::from_be_bytes(echo), sent);
+                sent += 1;
             }
-            sent
-        });
-        let stop = Finished(&finished);
-        (1..=1000).for_each(|round| chassis.apply(&version(round)));
-        drop(stop);
-        traffic.join().unwrap()
-    });
-
+        }
+        sent
+    };
+    let (datagrams, ()) =
+        alongside(traffic, || (1..=1000).for_each(|round| chassis.apply(&version(round))));
     connections.iter().for_each(assert_echoes);
     let after =
         chassis.metrics_when("every packet to be accounted for", |metrics| metrics.balances());

@@ -184,7 +184,7 @@ impl Storm {
                 let query = ListenerQuery { label: Some(label.into()), ..ListenerQuery::default() };
                 let remote = self.fleet.site.remote(self.holders(half)[0]);
                 wait_until(&format!("the backend to be {health}"), || {
-                    let listeners = remote.call(async |api| api.backends(&query).await).unwrap();
+                    let listeners = remote.backends(&query);
                     let all = listeners.iter().flat_map(|l| l.backends.iter().flatten());
                     let mut own = all.filter(|b| {
                         FAMILIES.iter().any(|&f| backend.address(f) == b.place.address)
@@ -194,13 +194,10 @@ impl Storm {
             }
         };
         self.crowds.iter().for_each(|crowd| crowd.part_from(backend.number));
-        backend.host.sh(
-            "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; \
-             add rule inet t c meta l4proto tcp reject with tcp reset'",
-        );
+        backend.host.filter("input", "meta l4proto tcp reject with tcp reset");
         await_health(Health::Down);
         self.assert_none_lost();
-        backend.host.sh("nft delete table inet t");
+        backend.host.unfilter();
         await_health(Health::Up);
     }
 

@@ -51,7 +51,7 @@ fn a_label_answers_arp_and_ndp_only_when_told_to() {
         rig.label.answers_neighbours = true;
         rig.publish();
         assert!(rig.send_raw(&[ask(router, case.backend(11))]).is_empty());
-        assert_eq!(rig.tally.to_host, [HostKind::Neighbour; 2]);
+        assert_eq!(rig.tally().to_host, [HostKind::Neighbour; 2]);
 
         for address in [case.vip().ip(), case.nat_address()] {
             let reply = rig.send_raw(&[ask(router, address)]).remove(0);

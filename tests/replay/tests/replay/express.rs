@@ -1,6 +1,6 @@
 //! A flow's first packet takes the long way and the next the express, and both must leave alike.
 
-use tenbin_lab::plan::{CHASSIS, FAMILIES, GATEWAY, LAN, SECOND_UPLINK};
+use tenbin_lab::plan::{CHASSIS, GATEWAY, LAN, SECOND_UPLINK};
 use tenbin_packets::{ACK, ETHERNET_LEN, Packet, SYN};
 
 use crate::{
@@ -10,11 +10,8 @@ use crate::{
 
 /// The port that it leaves by, and its bytes without an outer IPv4 header's ID and checksum.
 fn way_of(case: Case, rig: &mut Rig, frame: &[u8]) -> (u8, Vec<u8>) {
-    let mut sent = rig.forward_frame(frame).frame;
-    if case.is_tunnel() && case.outer == FAMILIES[0] {
-        [4, 5, 10, 11].into_iter().for_each(|at| sent[ETHERNET_LEN + at] = 0);
-    }
-    (*rig.tally.ports.last().unwrap(), sent)
+    let sent = case.without_outer_id(&rig.forward_frame(frame).frame);
+    (*rig.tally().ports.last().unwrap(), sent)
 }
 
 fn compare(case: Case, rig: &mut Rig) {
@@ -81,6 +78,5 @@ fn a_burst_keeps_its_order_whichever_way_each_packet_takes() {
         let sent = rig.send_raw(&Vec::from_iter((100..200).map(numbered)));
         let lens = sent.iter().map(|frame| frame.len() - ETHERNET_LEN - case.overhead());
         assert_eq!(Vec::from_iter(lens), Vec::from_iter(100..200));
-        rig.forget_output();
     });
 }

@@ -23,7 +23,7 @@ fn flood(case: Case, rig: &mut Rig, clients: std::ops::Range<u32>) {
 }
 
 #[test]
-fn t9_a_flood_evicts_no_proven_flow_and_keeps_nobody_out() {
+fn a_flood_evicts_no_proven_flow_and_keeps_nobody_out() {
     each(Case::any, |case, rig| {
         rig.resize(300);
         rig.set_backends(&[(11, 1)]);
@@ -52,7 +52,7 @@ fn t9_a_flood_evicts_no_proven_flow_and_keeps_nobody_out() {
 }
 
 #[test]
-fn t9_a_table_full_of_proven_flows_leaves_direct_return_the_hash_and_refuses_nat() {
+fn a_table_full_of_proven_flows_leaves_direct_return_the_hash_and_refuses_nat() {
     each(Case::any, |case, rig| {
         rig.resize(1);
         rig.set_options(&json!({"idleTimeoutSeconds": 3600}));

@@ -29,7 +29,7 @@ fn assert_follows_flow(rig: &mut Rig, packet: &Packet, id: u32, order: [usize; 3
 }
 
 #[test]
-fn p8_fragments_in_any_order_go_where_their_flow_goes() {
+fn fragments_in_any_order_go_where_their_flow_goes() {
     each(Case::any, |case, rig| {
         for (client, order) in (0..).zip(ORDERS) {
             // A new UDP flow, whose first packet is in pieces, and an established TCP one.
@@ -108,7 +108,7 @@ fn a_first_fragment_must_hold_the_whole_tcp_header() {
 }
 
 #[test]
-fn p8_a_flood_of_unfinished_datagrams_is_bounded_and_blocks_nothing() {
+fn a_flood_of_unfinished_datagrams_is_bounded_and_blocks_nothing() {
     each(Case::is_typical, |case, rig| {
         let frame = case.udp(1).sized(200).frame();
         for id in 0..12_000 {

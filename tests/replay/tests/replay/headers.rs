@@ -10,7 +10,7 @@ use tenbin_packets::{ACK, ETHERNET_LEN, Packet, SYN, arp_request, ip_frame};
 use crate::case::{Case, PORT, each};
 
 #[test]
-fn p1_padding_is_not_payload() {
+fn padding_is_not_payload() {
     each(Case::any, |case, rig| {
         let ack = rig.connect(1).client_packet(case, ACK).frame();
         let padded = [&ack[..], &[0xab; 6]].concat();
@@ -22,7 +22,7 @@ fn p1_padding_is_not_payload() {
 }
 
 #[test]
-fn p2_an_absent_udp_checksum_stays_absent() {
+fn an_absent_udp_checksum_stays_absent() {
     each(Case::is_v4, |case, rig| {
         let mut frame = case.udp(1).sized(40).frame();
         frame[ETHERNET_LEN + 26..][..2].fill(0);
@@ -31,7 +31,7 @@ fn p2_an_absent_udp_checksum_stays_absent() {
 }
 
 #[test]
-fn p2_a_udp_checksum_that_works_out_to_zero_is_sent_as_ones() {
+fn a_udp_checksum_that_works_out_to_zero_is_sent_as_ones() {
     let has_checksum =
         |case: Case| case.is_nat() || (case.outer == Family::V6 && case.overhead() > 44);
     each(has_checksum, |case, rig| {
@@ -55,7 +55,7 @@ fn p2_a_udp_checksum_that_works_out_to_zero_is_sent_as_ones() {
 }
 
 #[test]
-fn p3_options_and_extension_headers_keep_a_flow_on_its_backend() {
+fn options_and_extension_headers_keep_a_flow_on_its_backend() {
     each(Case::any, |case, rig| {
         for client in 0..8 {
             let connection = rig.connect(client);
@@ -74,7 +74,7 @@ fn p3_options_and_extension_headers_keep_a_flow_on_its_backend() {
 }
 
 #[test]
-fn p9_a_vip_takes_only_its_listeners_and_the_kernel_gets_none_of_the_rest() {
+fn a_vip_takes_only_its_listeners_and_the_kernel_gets_none_of_the_rest() {
     each(Case::any, |case, rig| {
         let (client, vip) = (case.client(1), case.vip().ip());
         rig.set_listeners(case.listeners(&[(11, 1)], &json!({})).into_iter().take(1));
@@ -86,7 +86,7 @@ fn p9_a_vip_takes_only_its_listeners_and_the_kernel_gets_none_of_the_rest() {
         ] {
             assert_eq!(rig.refuse(&frame, DropReason::NoListener), None);
         }
-        assert_eq!(rig.tally.to_host, []);
+        assert_eq!(rig.tally().to_host, []);
     });
 }
 
@@ -113,12 +113,12 @@ fn the_kernels_packets_are_sorted_by_kind() {
         ];
         assert!(frames.iter().all(|frame| rig.send(frame).is_empty()));
         use HostKind::*;
-        assert_eq!(rig.tally.to_host, [Neighbour, Bfd, Bgp, Bgp, Local, Other]);
+        assert_eq!(rig.tally().to_host, [Neighbour, Bfd, Bgp, Bgp, Local, Other]);
     });
 }
 
 #[test]
-fn p10_dscp_and_ecn_are_kept_and_copied_outwards() {
+fn dscp_and_ecn_are_kept_and_copied_outwards() {
     each(Case::any, |case, rig| {
         for class in [0xb8, 0x01, 0x02, 0x03, 0xff] {
             let packet = Packet { class, ..case.udp(1) };
@@ -131,7 +131,7 @@ fn p10_dscp_and_ecn_are_kept_and_copied_outwards() {
 }
 
 #[test]
-fn p11_the_outer_header_comes_from_the_port_and_varies_by_flow() {
+fn the_outer_header_comes_from_the_port_and_varies_by_flow() {
     each(Case::is_tunnel, |case, rig| {
         let (mut ports, mut labels) = (BTreeSet::new(), BTreeSet::new());
         let over_udp = matches!(case.mode, "gue" | "vxlan");

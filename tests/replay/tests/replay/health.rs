@@ -25,7 +25,7 @@ fn winners(case: Case, rig: &Rig) -> BTreeSet<Result<u8, DropReason>> {
 }
 
 #[test]
-fn c3_no_slot_names_a_dead_backend_while_one_is_alive() {
+fn no_slot_names_a_dead_backend_while_one_is_alive() {
     each(Case::any, |case, rig| {
         for when_all_down in ["useAll", "refuse"] {
             rig.set_options(

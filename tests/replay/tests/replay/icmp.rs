@@ -8,7 +8,7 @@ use tenbin_slice::Protocol;
 use crate::case::{Case, each};
 
 #[test]
-fn p6_an_error_reaches_the_flows_backend_even_if_the_flow_is_unknown() {
+fn an_error_reaches_the_flows_backend_even_if_the_flow_is_unknown() {
     each(Case::is_direct, |case, rig| {
         let router = NOWHERE.host(case.inner, GATEWAY);
         let reply = |client| Packet::tcp(case.vip(), case.client(client), ACK).sized(1400).frame();
@@ -25,7 +25,7 @@ fn p6_an_error_reaches_the_flows_backend_even_if_the_flow_is_unknown() {
 }
 
 #[test]
-fn p6_an_error_reaches_the_pinned_backend() {
+fn an_error_reaches_the_pinned_backend() {
     each(Case::any, |case, rig| {
         let connection = rig.connect(1);
         rig.set_backends(&[(connection.backend, 0), (20, 1)]);
@@ -46,7 +46,7 @@ fn p6_an_error_reaches_the_pinned_backend() {
 }
 
 #[test]
-fn p7_nat_translates_an_error_and_its_quote_in_both_directions() {
+fn nat_translates_an_error_and_its_quote_in_both_directions() {
     each(Case::is_nat, |case, rig| {
         let router = NOWHERE.host(case.inner, GATEWAY);
         let connection = rig.connect(1);

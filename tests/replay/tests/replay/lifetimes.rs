@@ -11,7 +11,7 @@ use crate::{
 
 /// Checks that the one flow lasts `seconds`, and at most an eighth and a second longer.
 #[track_caller]
-fn assert_lasts(rig: &mut Rig, seconds: u64) {
+fn assert_lasts(rig: &mut Rig, seconds: u32) {
     rig.wait(seconds * 1000 - 1);
     assert_eq!(rig.flows(), 1, "ended early");
     rig.wait(seconds * 125 + 1001);
@@ -49,7 +49,7 @@ fn each_kind_of_flow_has_its_timeout() {
 #[test]
 fn traffic_in_one_direction_keeps_a_flow_alive_across_the_clocks_wrap() {
     each(Case::is_typical, |case, rig| {
-        rig.wait(u64::from(u32::MAX) - 400_000);
+        rig.wait(u32::MAX - 400_000);
         let first = rig.forward(&case.udp(1));
         let reply = Packet::udp(first.ip.destination(), first.ip.source());
         rig.set_backends(&[(case.backend_of(&first), 0), (20, 1)]);

@@ -89,7 +89,5 @@ fn a_burst_keeps_each_flows_order_and_opens_a_flow_once() {
             assert_eq!(order, (flow..200).step_by(3).collect::<Vec<_>>());
         }
         assert_eq!((rig.flows(), rig.traffic().new_flows, rig.traffic().packets_in), (3, 3, 200));
-        // Replay takes packets one by one, which gives outer headers other IDs.
-        rig.forget_output();
     });
 }

@@ -21,7 +21,7 @@ fn reported_mtu(error: &Seen, offender: &[u8]) -> usize {
 }
 
 #[test]
-fn p4_a_packet_that_may_not_be_split_is_answered_with_the_mtu_that_fits() {
+fn a_packet_that_may_not_be_split_is_answered_with_the_mtu_that_fits() {
     each(Case::any, |case, rig| {
         rig.set_mtu(1400);
         let (connection, room) = (rig.connect(1), 1400 - case.overhead());
@@ -39,7 +39,7 @@ fn p4_a_packet_that_may_not_be_split_is_answered_with_the_mtu_that_fits() {
 }
 
 #[test]
-fn p4_too_big_errors_are_rate_limited() {
+fn too_big_errors_are_rate_limited() {
     each(Case::any, |case, rig| {
         let frame = case.udp(1).sized(1501).frame();
         assert_eq!((0..400).filter_map(|_| rig.refuse(&frame, DropReason::TooBig)).count(), 250);
@@ -49,7 +49,7 @@ fn p4_too_big_errors_are_rate_limited() {
 }
 
 #[test]
-fn p4_no_error_is_sent_about_an_error() {
+fn no_error_is_sent_about_an_error() {
     each(Case::any, |case, rig| {
         rig.connect(1);
         let reply = Packet::tcp(case.vip(), case.client(1), ACK).sized(1600).frame();
@@ -59,7 +59,7 @@ fn p4_no_error_is_sent_about_an_error() {
 }
 
 #[test]
-fn p5_ipv4_without_df_is_fragmented_at_any_size() {
+fn ipv4_without_df_is_fragmented_at_any_size() {
     each(Case::is_v4, |case, rig| {
         rig.set_mtu(1400);
         let room = 1400 - case.overhead();
@@ -143,7 +143,7 @@ fn a_routers_error_about_a_tunnel_reaches_the_client_and_is_remembered() {
         // Nonsense: the packet would have fitted.
         assert_eq!(rig.send(&too_big(router, &sent.frame, 1500, 500)), []);
         assert_eq!(
-            rig.tally.requests,
+            rig.tally().requests,
             [1400, 1380].map(|mtu| Request::LowerPathMtu { backend, mtu })
         );
 

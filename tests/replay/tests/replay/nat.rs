@@ -10,7 +10,7 @@ use tenbin_packets::{Packet, SYN};
 use crate::case::{Case, PORT, each};
 
 #[test]
-fn t10_each_reply_carries_its_own_vip() {
+fn each_reply_carries_its_own_vip() {
     each(Case::is_nat, |case, rig| {
         let vips = [VIP, VIP + 1].map(|number| VIPS.host(case.inner, number));
         let mut slice = tenbin_lab::slice(case.listeners(&[(11, 1)], &json!({})));
@@ -70,7 +70,7 @@ fn half_open_flows_give_up_their_ports_and_established_ones_exhaust_them() {
                 refused || rig.connect(client).backend != 11
             });
             assert!(refused.is_some() && rig.flows() > 60_000);
-            assert_eq!(rig.tally.dropped, [(DropReason::NatPortsExhausted, 1)].into());
+            assert_eq!(rig.tally().dropped, [(DropReason::NatPortsExhausted, 1)].into());
             open.iter().for_each(|connection| rig.assert_alive(connection));
         },
     );

@@ -21,15 +21,15 @@ fn two_uplinks(case: Case, rig: &mut Rig) {
 
 /// The port that each of 300 flows leaves by.
 fn ports_used(case: Case, rig: &mut Rig) -> Vec<u8> {
-    rig.tally.ports.clear();
+    rig.tally().ports.clear();
     for client in 0..300 {
         let sent = rig.forward(&case.udp(client));
-        let net = [LAN, SECOND_UPLINK][usize::from(*rig.tally.ports.last().unwrap())];
+        let net = [LAN, SECOND_UPLINK][usize::from(*rig.tally().ports.last().unwrap())];
         assert!(
             sent.tunnel.is_none_or(|tunnel| tunnel.outer.from == net.host(case.outer, CHASSIS))
         );
     }
-    rig.tally.ports.clone()
+    rig.tally().ports.clone()
 }
 
 #[test]
@@ -77,7 +77,10 @@ fn packets_wait_a_moment_for_their_neighbour() {
         rig.set_backends(&[(101, 1)]);
         assert!((0..40).all(|_| rig.send(&case.udp(1).frame()).is_empty()));
         assert_eq!((rig.held(), rig.dropped(DropReason::NoNeighbour)), (32, 8));
-        assert_eq!(rig.tally.requests, [Request::Resolve { port: 0, address: case.backend(101) }]);
+        assert_eq!(
+            rig.tally().requests,
+            [Request::Resolve { port: 0, address: case.backend(101) }]
+        );
 
         rig.network.neighbours.insert((0, case.backend(101)), [2, 1, 0, 0, 0, 101]);
         assert_eq!(

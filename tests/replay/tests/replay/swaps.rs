@@ -18,7 +18,7 @@ fn backends_of_new_flows(case: Case, rig: &mut Rig, clients: std::ops::Range<u32
 }
 
 #[test]
-fn t1_flows_are_shared_by_weight_and_only_the_ratio_matters() {
+fn flows_are_shared_by_weight_and_only_the_ratio_matters() {
     each(Case::any, |case, rig| {
         let [tenth, same, none] = [(1, 10), (10, 100), (1, 1_000_000)].map(|(light, heavy)| {
             rig.wait(60_000);
@@ -32,7 +32,7 @@ fn t1_flows_are_shared_by_weight_and_only_the_ratio_matters() {
 }
 
 #[test]
-fn t2_order_and_history_make_no_difference() {
+fn order_and_history_make_no_difference() {
     each(Case::any, |case, rig| {
         rig.set_backends(&[(11, 1), (12, 2), (13, 1)]);
         let first = backends_of_new_flows(case, rig, 0..200);
@@ -48,7 +48,7 @@ fn t2_order_and_history_make_no_difference() {
 }
 
 #[test]
-fn t3_every_release_sends_these_flows_to_these_backends() {
+fn every_release_sends_these_flows_to_these_backends() {
     each(Case::any, |case, rig| {
         let chosen = backends_of_new_flows(case, rig, 0..24);
         let chosen: String = chosen.iter().map(|backend| (backend - 10).to_string()).collect();
@@ -65,7 +65,7 @@ fn t3_every_release_sends_these_flows_to_these_backends() {
 }
 
 #[test]
-fn t4_two_ports_of_one_address_get_half_each() {
+fn two_ports_of_one_address_get_half_each() {
     each(Case::is_nat, |case, rig| {
         let backends = [81, 82].map(|port| json!({"address": case.backend(11), "port": port}));
         rig.set_options(&json!({"backends": backends}));
@@ -76,7 +76,7 @@ fn t4_two_ports_of_one_address_get_half_each() {
 }
 
 #[test]
-fn t5_a_removed_backends_flows_never_reach_its_successor() {
+fn a_removed_backends_flows_never_reach_its_successor() {
     each(Case::any, |case, rig| {
         rig.set_backends(&[(11, 1)]);
         let connection = rig.connect(1);
@@ -98,7 +98,7 @@ fn t5_a_removed_backends_flows_never_reach_its_successor() {
 }
 
 #[test]
-fn t6_a_reused_tuple_leaves_a_drained_backend_and_a_retransmitted_syn_stays() {
+fn a_reused_tuple_leaves_a_drained_backend_and_a_retransmitted_syn_stays() {
     each(Case::any, |case, rig| {
         rig.set_backends(&[(11, 1)]);
         let [finished, reset, open] = [1, 2, 3].map(|client| rig.connect(client));
@@ -122,7 +122,7 @@ fn t6_a_reused_tuple_leaves_a_drained_backend_and_a_retransmitted_syn_stays() {
 }
 
 #[test]
-fn t7_without_backends_new_flows_are_refused() {
+fn without_backends_new_flows_are_refused() {
     each(Case::any, |case, rig| {
         rig.set_backends(&[(11, 1)]);
         let connection = rig.connect(1);
@@ -142,7 +142,7 @@ fn t7_without_backends_new_flows_are_refused() {
 }
 
 #[test]
-fn t8_random_changes_leave_other_listeners_and_surviving_backends_alone() {
+fn random_changes_leave_other_listeners_and_surviving_backends_alone() {
     each(Case::any, |case, rig| {
         let mut random = SmallRng::seed_from_u64(8);
         let untouched: Vec<_> = (0..5).map(|client| rig.connect(client)).collect();
@@ -166,7 +166,7 @@ fn t8_random_changes_leave_other_listeners_and_surviving_backends_alone() {
                 );
             }
         }
-        assert!(rig.tally.dropped.is_empty());
+        assert!(rig.tally().dropped.is_empty());
     });
 }
 

@@ -9,7 +9,7 @@ use crate::{
     rig::{BACKEND_ISN, CLIENT_ISN, Connection, Rig},
 };
 
-const IDLE_MILLIS: u64 = 900_000;
+const IDLE_MILLIS: u32 = 900_000;
 /// With these, the hash would send no flow where the first four backends had it.
 const ONLY_A_FIFTH: [(u8, u32); 5] = [(11, 0), (12, 0), (13, 0), (14, 0), (15, 1)];
 
@@ -29,7 +29,7 @@ fn in_pairs(applies: fn(Case) -> bool, test: impl Fn(Case, &mut Rig, &mut Rig)) 
     });
 }
 
-fn wait(rigs: [&mut Rig; 2], milliseconds: u64) {
+fn wait(rigs: [&mut Rig; 2], milliseconds: u32) {
     rigs.into_iter().for_each(|rig| drop(rig.wait(milliseconds)));
 }
 
@@ -206,12 +206,14 @@ fn a_flow_has_no_place_without_its_label_backend_mode_and_nat_address() {
     in_pairs(Case::is_typical, |case, active, spare| {
         let connection = active.connect(1);
         let flow = active.take_reports()[0];
-        assert!(spare.place("lab", &flow).is_some() && spare.place("other", &flow).is_none());
+        assert!(
+            spare.try_adopt("lab", &flow).is_some() && spare.try_adopt("other", &flow).is_none()
+        );
         let elsewhere = Some((case.backend(99), 2000).into());
-        assert!(spare.place("lab", &tenbin_forward::Flow { nat: elsewhere, ..flow }).is_none());
+        assert!(spare.try_adopt("lab", &tenbin_forward::Flow { nat: elsewhere, ..flow }).is_none());
         spare.set_options(&json!({"forwarding": if case.is_nat() { "gre" } else { "nat" }}));
-        assert!(spare.place("lab", &flow).is_none());
+        assert!(spare.try_adopt("lab", &flow).is_none());
         spare.set_backends(&[(connection.backend + 10, 1)]);
-        assert!(spare.place("lab", &flow).is_none());
+        assert!(spare.try_adopt("lab", &flow).is_none());
     });
 }

@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 use tenbin_lab::{
-    BIG_FILE_BYTES, Process,
+    BIG_FILE, Process,
     crowd::Crowd,
     fleet::{ECHO_PORTS, Fleet, Layout},
     listener, output_of,
@@ -35,14 +35,10 @@ pub(crate) fn run() {
     let lab = fleet.lab();
     let crowds =
         ECHO_PORTS.map(|(_, port)| Crowd::open(&lab.client, &Fleet::vips(0), port, CONNECTIONS));
-    let copies: [_; DOWNLOADS] =
-        std::array::from_fn(|n| lab.big_file().with_file_name(format!("download{n}")));
+    let copies: [_; DOWNLOADS] = std::array::from_fn(|n| lab.folder().join(format!("download{n}")));
     let downloads = copies.each_ref().map(|copy| {
-        let mut curl = lab.curl(V4, "/files/big");
-        Process::start(
-            curl.args(["--limit-rate", "8M", "--output"]).arg(copy),
-            &copy.with_extension("log"),
-        )
+        let mut curl = lab.curl_into(V4, BIG_FILE, copy);
+        Process::start(curl.args(["--limit-rate", "8M"]), &copy.with_extension("log"))
     });
     wait_until("the downloads to get going", || {
         copies.iter().all(|copy| copy.metadata().is_ok_and(|file| file.len() > 10_000_000))
@@ -51,7 +47,7 @@ pub(crate) fn run() {
     crowds.iter().for_each(|crowd| assert_eq!(crowd.roll_call().lost, 0));
     println!(
         "\n   Connections and {} MB downloads are open through lb01.",
-        BIG_FILE_BYTES / 1_000_000
+        BIG_FILE.len / 1_000_000
     );
     println!("   A backend has been added since, so the hash alone would misplace them.");
 
@@ -71,7 +67,7 @@ pub(crate) fn run() {
         .into_iter()
         .zip(&copies)
         .filter_map(|(mut curl, copy)| curl.wait().success().then_some(copy));
-    let intact = finished.map(|copy| fleet.lab().verify_copy(copy)).count();
+    let intact = finished.map(|copy| fleet.lab().verify_copy(BIG_FILE, copy)).count();
     println!("   {:<16} {DOWNLOADS:>5} {:>5}\n", "nat downloads", DOWNLOADS - intact);
     show_status(&fleet, &[2, 3]);
 }

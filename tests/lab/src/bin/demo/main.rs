@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use clap::Parser;
 use serde_json::Value;
 use tenbin_lab::{
-    BIG_FILE_BYTES, Chassis, Lab, Options, Process, binary, listener,
+    BIG_FILE, Chassis, Lab, Options, Process, binary, listener,
     plan::{FAMILIES, Family::V4, VIP, VIPS},
     slice, wait_for, wait_until,
 };
@@ -82,15 +82,15 @@ fn show_spread(lab: &Lab) {
 }
 
 fn drain_during_download(lab: &Lab, chassis: &Chassis) {
-    println!("\n3. A slow download of {} MB begins.", BIG_FILE_BYTES / 1_000_000);
+    println!("\n3. A slow download of {} MB begins.", BIG_FILE.len / 1_000_000);
     let flows = || {
         chassis
             .metrics()
             .values("backend_new_flows_total", &[("port", "80"), ("vip", "192.0.2.10")])
     };
-    let (before, copy) = (flows(), lab.big_file().with_file_name("download"));
-    let mut curl = lab.curl(V4, "/files/big");
-    curl.args(["--limit-rate", "15M", "--output"]).arg(&copy);
+    let (before, copy) = (flows(), lab.folder().join("download"));
+    let mut curl = lab.curl_into(V4, BIG_FILE, &copy);
+    curl.args(["--limit-rate", "15M"]);
     let mut download = Process::start(&mut curl, &lab.folder().join("curl.log"));
     let serving =
         wait_for("the download", || flows().iter().zip(&before).position(|(now, was)| now > was));
@@ -104,7 +104,7 @@ fn drain_during_download(lab: &Lab, chassis: &Chassis) {
     println!("   New requests now go to the others:");
     show_spread(lab);
     assert!(download.wait().success(), "the download failed");
-    lab.verify_copy(&copy);
+    lab.verify_copy(BIG_FILE, &copy);
     println!("   The download finished from {name}, with every byte right.");
 }
 

@@ -1,114 +1,33 @@
-//! A chassis without DPDK: real pipelines, joined by plain queues, on a clock that the test winds.
+//! A simulated chassis on the lab's addresses, with checks on all that it sends.
 
+mod connection;
 mod control;
+mod replay;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    net::{IpAddr, SocketAddr},
-    process::Command,
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::IpAddr, time::Duration};
 
 use serde_json::{Value, json};
 use tenbin_forward::{
-    Buffer, Builder, Capacity, DropReason, Handoff, HeapBuffer, HostKind, Label, Network, NextHop,
-    Origin, Outlet, Pin, Pipeline, Port, PortId, Request, Route, Steering, Tables, Traffic,
+    Capacity, DropReason, Label, Millis, Network, NextHop, Port, PortId, Route, Steering, Tables,
+    Traffic,
 };
-use tenbin_lab::{
-    binary, output_of,
-    plan::{CHASSIS, GATEWAY, LAN, NAT, VIPS},
-};
-use tenbin_packets::{ACK, PORT_MAC, Packet, ROUTER_MAC, SYN, Seen, pcap};
+use tenbin_lab::plan::{CHASSIS, GATEWAY, LAN, NAT, VIPS};
+use tenbin_packets::{PORT_MAC, Packet, ROUTER_MAC, Seen};
+use tenbin_replay::{SEED, Sent, Simulator, Tally};
 use tenbin_slice::Slice;
 
+pub(crate) use self::connection::{BACKEND_ISN, CLIENT_ISN, Connection};
 use crate::case::{Case, FOUR_BACKENDS};
 
-/// The same as `tenbin replay`'s, so that both choose the same NAT ports.
-const SEED: [u8; 32] = [0; 32];
 /// tshark is slow, and a flood's packets are all alike.
 const MOST_FRAMES_KEPT: usize = 500;
-pub(crate) const CLIENT_ISN: u32 = 0x1000_0000;
-pub(crate) const BACKEND_ISN: u32 = 0x7000_0000;
-
-#[derive(Default)]
-pub(crate) struct Tally {
-    pub(crate) forwarded: usize,
-    pub(crate) generated: usize,
-    pub(crate) to_host: Vec<HostKind>,
-    pub(crate) dropped: BTreeMap<DropReason, usize>,
-    pub(crate) requests: Vec<Request>,
-    pub(crate) ports: Vec<PortId>,
-    reports: Vec<Pin>,
-    frames: Vec<Vec<u8>>,
-    handoffs: VecDeque<(usize, Handoff<HeapBuffer>)>,
-}
-
-impl Outlet for Tally {
-    type Buffer = HeapBuffer;
-
-    fn allocate(&mut self) -> Option<HeapBuffer> {
-        // Dirty, as a buffer from a pool is.
-        Some(HeapBuffer::new(&[0xee; 2048]))
-    }
-
-    fn transmit(&mut self, port: PortId, packet: HeapBuffer, origin: Origin) {
-        *if origin == Origin::Forwarded { &mut self.forwarded } else { &mut self.generated } += 1;
-        self.ports.push(port);
-        self.frames.push(packet.data().into());
-    }
-
-    fn pass_to_host(&mut self, _: PortId, _: HeapBuffer, kind: HostKind) {
-        self.to_host.push(kind);
-    }
-
-    fn discard(&mut self, _: HeapBuffer, reason: DropReason) {
-        *self.dropped.entry(reason).or_default() += 1;
-    }
-
-    fn hand_off(&mut self, worker: usize, handoff: Handoff<HeapBuffer>) {
-        self.handoffs.push_back((worker, handoff));
-    }
-
-    fn request(&mut self, request: Request) {
-        self.requests.push(request);
-    }
-
-    fn report(&mut self, pin: Pin) {
-        self.reports.push(pin);
-    }
-}
-
-/// A TCP connection as the client and its backend see it.
-#[derive(Clone, Copy)]
-pub(crate) struct Connection {
-    pub(crate) client: u32,
-    pub(crate) backend: u8,
-    /// The source and destination of the backend's packets.
-    pub(crate) reply: (SocketAddr, SocketAddr),
-}
-
-impl Connection {
-    pub(crate) fn client_packet(&self, case: Case, flags: u8) -> Packet {
-        case.tcp(self.client, flags).numbers(CLIENT_ISN + 1, BACKEND_ISN + 1)
-    }
-
-    pub(crate) fn backend_packet(&self, flags: u8) -> Packet {
-        Packet::tcp(self.reply.0, self.reply.1, flags).numbers(BACKEND_ISN + 1, CLIENT_ISN + 1)
-    }
-}
 
 pub(crate) struct Rig {
     case: Case,
-    pub(crate) tally: Tally,
+    chassis: Simulator,
     pub(crate) network: Network,
     pub(crate) label: Label,
-    builder: Builder,
-    tables: Arc<Tables>,
-    steering: Arc<Steering>,
-    pipelines: Vec<Pipeline<HeapBuffer>>,
-    now: Duration,
-    received: usize,
+    elapsed: Duration,
     sent: Vec<Vec<u8>>,
     /// What has arrived, for as long as `tenbin replay` could do the same.
     recording: Option<Vec<(Duration, Vec<u8>)>>,
@@ -129,39 +48,27 @@ impl Rig {
                 .neighbours
                 .extend((11..100).map(|n| ((0, LAN.hosts(n)[index]), [2, 1, 0, 0, 0, n])));
         }
-        let label = Label {
-            slice: Slice::empty("lab").into(),
-            vip_ranges: VIPS.prefixed(0).map(|range| range.parse().unwrap()).into(),
-            nat_addresses: NAT.hosts(1).into(),
-            answers_neighbours: false,
-        };
-        let mut builder = Builder::new(workers.into());
+        let vip_ranges = VIPS.prefixed(0).map(|range| range.parse().unwrap()).into();
+        let label = Label { vip_ranges, ..Label::new(Slice::empty("lab"), NAT.hosts(1).into()) };
+        let steering = Steering::new(workers, 16, SEED).into();
+        let chassis = Simulator::new(steering, capacity(case, 20_000), Millis(0));
+        let recording = (workers == 1).then(Vec::new);
         let mut rig = Self {
             case,
-            tally: Tally::default(),
+            chassis,
             network,
             label,
-            tables: builder.build(),
-            builder,
-            steering: Steering::new(workers, 16, SEED).into(),
-            pipelines: vec![],
-            now: Duration::ZERO,
-            received: 0,
+            elapsed: Duration::ZERO,
             sent: vec![],
-            recording: None,
+            recording,
         };
-        rig.resize(20_000);
-        rig.recording = (workers == 1).then(Vec::new);
         rig.set_backends(&FOUR_BACKENDS);
         rig
     }
 
     /// Starts each worker afresh, with tables rated for this many entries.
     pub(crate) fn resize(&mut self, entries: usize) {
-        let (ipv4, ipv6) = if self.case.is_v4() { (entries, 0) } else { (0, entries) };
-        let pipeline =
-            |worker| Pipeline::new(worker, self.steering.clone(), Capacity { ipv4, ipv6 }, SEED);
-        self.pipelines = (0..self.steering.workers()).map(pipeline).collect();
+        self.chassis.restart(capacity(self.case, entries));
         self.recording = None;
     }
 
@@ -191,10 +98,9 @@ impl Rig {
     }
 
     fn swap(&mut self) {
-        self.builder.set_network(self.network.clone());
-        self.builder.set_labels(std::slice::from_ref(&self.label)).unwrap();
-        self.tables = self.builder.build();
-        self.builder.release_retired();
+        self.chassis.builder.set_network(self.network.clone());
+        self.chassis.builder.set_labels(std::slice::from_ref(&self.label)).unwrap();
+        self.chassis.swap();
     }
 
     pub(crate) fn set_mtu(&mut self, mtu: u16) {
@@ -204,36 +110,32 @@ impl Rig {
     }
 
     pub(crate) fn tables(&self) -> &Tables {
-        &self.tables
+        self.chassis.tables()
+    }
+
+    pub(crate) fn tally(&mut self) -> &mut Tally {
+        &mut self.chassis.tally
     }
 
     /// Winds the clock, and returns what that sent.
-    pub(crate) fn wait(&mut self, milliseconds: u64) -> Vec<Seen> {
-        self.now += Duration::from_millis(milliseconds);
-        for pipeline in &mut self.pipelines {
-            pipeline.maintain(&self.tables, self.now.into(), &mut self.tally);
-        }
-        self.settle().iter().map(|frame| Seen::new(frame)).collect()
+    pub(crate) fn wait(&mut self, millis: u32) -> Vec<Seen> {
+        self.elapsed += Duration::from_millis(millis.into());
+        let sent = self.chassis.wait(millis);
+        self.keep(sent).iter().map(|frame| Seen::new(frame)).collect()
     }
 
     /// Delivers the frames as one burst, and returns whatever is sent, unchecked.
     pub(crate) fn send_raw(&mut self, frames: &[Vec<u8>]) -> Vec<Vec<u8>> {
-        let queue = self.received % self.pipelines.len();
-        self.received += frames.len();
         if let Some(recording) = &mut self.recording {
-            recording.extend(frames.iter().map(|frame| (self.now, frame.clone())));
+            recording.extend(frames.iter().map(|frame| (self.elapsed, frame.clone())));
         }
         self.recording.take_if(|recording| recording.len() > MOST_FRAMES_KEPT);
-        let burst = frames.iter().map(|frame| HeapBuffer::new(frame));
-        self.pipelines[queue].process(&self.tables, self.now.into(), 0, burst, &mut self.tally);
-        self.settle()
+        let sent = self.chassis.receive(self.chassis.received(), frames);
+        self.keep(sent)
     }
 
-    fn settle(&mut self) -> Vec<Vec<u8>> {
-        while let Some((worker, handoff)) = self.tally.handoffs.pop_front() {
-            self.pipelines[worker].accept(&self.tables, self.now.into(), handoff, &mut self.tally);
-        }
-        let frames = std::mem::take(&mut self.tally.frames);
+    fn keep(&mut self, sent: Sent) -> Vec<Vec<u8>> {
+        let frames: Vec<_> = sent.into_iter().map(|(_, frame)| frame).collect();
         if self.recording.is_some() || self.sent.len() < MOST_FRAMES_KEPT {
             self.sent.extend(frames.clone());
         }
@@ -247,9 +149,14 @@ impl Rig {
     /// The one packet that this frame becomes.
     #[track_caller]
     pub(crate) fn forward_frame(&mut self, frame: &[u8]) -> Seen {
-        let before = self.tally.forwarded;
+        let before = self.chassis.tally.forwarded;
         let mut sent = self.send(frame);
-        assert_eq!((sent.len(), self.tally.forwarded - before), (1, 1), "{:?}", self.tally.dropped);
+        assert_eq!(
+            (sent.len(), self.chassis.tally.forwarded - before),
+            (1, 1),
+            "{:?}",
+            self.chassis.tally.dropped
+        );
         sent.remove(0)
     }
 
@@ -268,55 +175,22 @@ impl Rig {
     pub(crate) fn refuse(&mut self, frame: &[u8], reason: DropReason) -> Option<Seen> {
         let before = self.dropped(reason);
         let mut sent = self.send(frame);
-        assert_eq!(self.dropped(reason), before + 1, "{:?}, sent {sent:?}", self.tally.dropped);
+        assert_eq!(
+            self.dropped(reason),
+            before + 1,
+            "{:?}, sent {sent:?}",
+            self.chassis.tally.dropped
+        );
         assert!(sent.len() <= 1 && sent.iter().all(|answer| answer.next_hop() == ROUTER_MAC));
         sent.pop()
     }
 
     pub(crate) fn dropped(&self, reason: DropReason) -> usize {
-        self.tally.dropped.get(&reason).copied().unwrap_or(0)
-    }
-
-    /// Shakes hands. In direct return, the flow is proven only by [`prove`](Self::prove).
-    #[track_caller]
-    pub(crate) fn connect(&mut self, client: u32) -> Connection {
-        let syn = self.forward(&self.case.tcp(client, SYN).numbers(CLIENT_ISN, 0));
-        let reply = (syn.ip.destination(), syn.ip.source());
-        let connection = Connection { client, backend: self.case.backend_of(&syn), reply };
-        if self.case.is_nat() {
-            self.forward(
-                &connection.backend_packet(SYN | ACK).numbers(BACKEND_ISN, CLIENT_ISN + 1),
-            );
-        }
-        self.assert_alive(&connection);
-        connection
-    }
-
-    pub(crate) fn prove(&mut self, connections: &[Connection]) {
-        self.wait(1000);
-        connections.iter().for_each(|connection| self.assert_alive(connection));
-    }
-
-    #[track_caller]
-    pub(crate) fn assert_alive(&mut self, connection: &Connection) {
-        let there = self.forward(&connection.client_packet(self.case, ACK));
-        assert_eq!(self.case.backend_of(&there), connection.backend);
-        assert_eq!((there.ip.destination(), there.ip.source()), connection.reply);
-        if self.case.is_nat() {
-            let back = self.forward(&connection.backend_packet(ACK)).ip;
-            assert_eq!(
-                (back.source(), back.destination()),
-                (self.case.vip(), self.case.client(connection.client))
-            );
-        }
+        self.chassis.tally.dropped.get(&reason).copied().unwrap_or(0)
     }
 
     pub(crate) fn entries(&self) -> usize {
-        self.pipelines
-            .iter()
-            .map(Pipeline::usage)
-            .map(|usage| usage.ipv4.entries + usage.ipv6.entries)
-            .sum()
+        self.chassis.entries()
     }
 
     /// Flows by the entries in the tables, which must agree with the listeners' counters.
@@ -328,22 +202,23 @@ impl Rig {
     }
 
     pub(crate) fn held(&self) -> usize {
-        self.pipelines.iter().map(|pipeline| pipeline.usage().held).sum()
+        self.chassis.held()
     }
 
     pub(crate) fn workers(&self) -> usize {
-        self.pipelines.len()
+        self.chassis.usages().len()
     }
 
     pub(crate) fn traffic(&self) -> Traffic {
-        self.builder.traffic().fold(Traffic::default(), |sum, listener| sum + listener.total)
+        self.chassis
+            .builder
+            .traffic()
+            .fold(Traffic::default(), |sum, listener| sum + listener.total)
     }
 
-    /// Checks that every packet is accounted for, and returns what was sent.
+    /// Returns what was sent.
     pub(crate) fn finish(mut self) -> Vec<Vec<u8>> {
-        self.pipelines.iter_mut().for_each(|pipeline| pipeline.flush(&mut self.tally));
-        let Tally { forwarded, to_host, dropped, .. } = &self.tally;
-        assert_eq!(self.received, forwarded + to_host.len() + dropped.values().sum::<usize>());
+        self.chassis.flush();
         if let Some(recording) = &self.recording {
             self.compare_with_replay(recording);
         }
@@ -354,44 +229,11 @@ impl Rig {
     pub(crate) fn forget_output(&mut self) {
         (self.sent, self.recording) = (vec![], None);
     }
+}
 
-    /// `tenbin replay` must turn the same capture into the same packets and the same counts.
-    fn compare_with_replay(&self, recording: &[(Duration, Vec<u8>)]) {
-        let folder = tempfile::tempdir().unwrap();
-        let [slice, input, output] = ["slice", "in", "out"].map(|name| folder.path().join(name));
-        std::fs::write(&slice, json!(self.label.slice).to_string()).unwrap();
-        pcap::write(&input, recording.iter().map(|(time, frame)| (*time, &frame[..])));
-
-        let Port { mtu, addresses, .. } = &self.network.ports[0];
-        let flags = |flag: &'static str, all: &[IpAddr]| {
-            all.iter().map(|a| format!("--{flag}={a}")).collect::<Vec<_>>()
-        };
-        let mut replay = Command::new(binary("tenbin"));
-        replay.args(["replay", "--json", &format!("--mtu={mtu}")]);
-        replay
-            .args(flags("source", addresses))
-            .args(flags("nat-address", &self.label.nat_addresses));
-        let report: Value = serde_json::from_str(&output_of(
-            replay.arg("--slice").args([slice, input]).arg(&output),
-        ))
-        .unwrap();
-
-        let Tally { forwarded, generated, to_host, dropped, .. } = &self.tally;
-        let dropped: BTreeMap<_, _> =
-            dropped.iter().map(|(reason, count)| (reason.name(), count)).collect();
-        let expected = json!({
-            "received": self.received, "forwarded": forwarded, "toHost": to_host.len(),
-            "generated": generated, "dropped": dropped,
-        });
-        assert_eq!(report, expected);
-        // Its neighbours' MAC addresses end in the same byte as ours.
-        let bodies =
-            |frames: &[Vec<u8>]| frames.iter().map(|frame| frame[5..].to_vec()).collect::<Vec<_>>();
-        assert!(
-            bodies(&pcap::read(&output)) == bodies(&self.sent),
-            "tenbin replay sent other bytes"
-        );
-    }
+fn capacity(case: Case, entries: usize) -> Capacity {
+    let (ipv4, ipv6) = if case.is_v4() { (entries, 0) } else { (0, entries) };
+    Capacity { ipv4, ipv6 }
 }
 
 pub(crate) fn route(prefix: &str, next_hops: &[(PortId, Option<IpAddr>)]) -> Route {

@@ -3,27 +3,21 @@
 //!
 //! DPDK starts once a process and the allocator counts every thread, so this is one test.
 
-use std::{alloc::System, net::SocketAddr, sync::Arc};
+mod bench;
 
-use arrayvec::ArrayVec;
-use dpdk::{Device, Eal, Mbuf, Pool, Port, PortConfig, Queue};
+use std::net::SocketAddr;
+
 use serde_json::json;
-use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use strum::VariantArray;
 use tenbin_forward::{
-    Builder, Capacity, DropReason, HostKind, Label, Millis, Network, NextHop, Route, Sharing,
-    Steering, Wanted, watch::Watch,
+    Builder, DropReason, HostKind, Label, Network, Port, Reports, Route, Sharing, Wanted,
+    watch::Watch,
 };
 use tenbin_packets::{ACK, Packet, SYN, Seen, arp_request, fragments, ping};
 use tenbin_slice::Slice;
-use tenbin_worker::{
-    Adoptions, Assembly, Captures, Control, Link, Reports, Stage, Surveys, Worker,
-};
+use tenbin_worker::Stage;
 
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
-
-const VLAN: u8 = 5;
+use crate::bench::Bench;
 
 fn client(number: u32) -> SocketAddr {
     ((0xcb00_7101 + number / 60_000).to_be_bytes(), u16::try_from(1 + number % 60_000).unwrap())
@@ -57,144 +51,18 @@ fn builder() -> Builder {
     let slice = json!({"label": "a", "instances": [{"name": "a", "addresses": ["192.0.2.1"], "listeners": listeners}]});
 
     let gateway = [198, 51, 100, 1].into();
-    let route = |prefix: &str, gateway| {
-        let next_hops = vec![NextHop { port: 0, gateway, weight: 1 }];
-        Route { prefix: prefix.parse().unwrap(), metric: 0, mtu: None, next_hops }
-    };
+    let route = |prefix: &str, gateway| Route::via(prefix.parse().unwrap(), gateway);
     let addresses = vec![[198, 51, 100, 2].into()];
     let mut builder = Builder::new(2);
     builder.set_network(Network {
-        ports: vec![tenbin_forward::Port { mac: [2; 6], mtu: 1500, addresses, up: true }],
+        ports: vec![Port { mac: [2; 6], mtu: 1500, addresses, up: true }],
         routes: vec![route("0.0.0.0/0", Some(gateway)), route("10.1.0.0/16", None)],
         neighbours: [((0, gateway), [4; 6])].into(),
         ..Network::default()
     });
-    let (slice, nat_addresses) =
-        (Slice::parse(&slice.to_string()).unwrap().into(), vec![[192, 0, 2, 65].into()]);
+    let label = Label::new(Slice::parse(&slice.to_string()).unwrap(), vec![[192, 0, 2, 65].into()]);
+    builder.set_labels(&[Label { answers_neighbours: true, ..label }]).unwrap();
     builder
-        .set_labels(&[Label { slice, vip_ranges: vec![], nat_addresses, answers_neighbours: true }])
-        .unwrap();
-    builder
-}
-
-/// Two workers on one end of a memif, and the test on the other.
-struct Bench {
-    workers: Vec<Worker>,
-    control: Control,
-    errands: (Surveys, Reports, Adoptions, Captures),
-    steering: Arc<Steering>,
-    pool: Pool,
-    far_queues: Vec<Queue>,
-    far_pool: Pool,
-    now: Millis,
-    _ports: [Port; 2],
-}
-
-impl Bench {
-    fn start(builder: &mut Builder) -> Self {
-        // One memif slot holds any frame here: the driver leaves stale flags on slots that it chained.
-        let socket = format!("socket=tenbin-test-{}", std::process::id());
-        let arguments = format!(
-            "--no-pci --no-huge -m 256 --no-shconf --no-telemetry --log-level=error \
-             --vdev=net_memif0,role=server,bsize=4096,{socket} --vdev=net_memif1,role=client,bsize=4096,{socket}"
-        );
-        let eal = Eal::start(&arguments.split(' ').map(String::from).collect::<Vec<_>>()).unwrap();
-        let start = |name, frame_len, buffers| {
-            let pool = Pool::new(eal, name, buffers, frame_len, -1).unwrap();
-            let config = PortConfig {
-                queues: 2,
-                descriptors: 1024,
-                mtu: 1500,
-                offload_udp_checksum: false,
-                rss_key: None,
-                pool,
-            };
-            let (port, queues) = Device::claim(eal, name).unwrap().start(&config).unwrap();
-            (port, queues, pool)
-        };
-        let (far_port, far_queues, far_pool) = start("net_memif0", 4096, 2048);
-        let (port, queues, pool) = start("net_memif1", 2048, 16_384);
-        tenbin_lab::wait_until("the link", || port.link_is_up() && far_port.link_is_up());
-
-        let Assembly { control, seats, surveys, reports, adoptions, captures, .. } =
-            tenbin_worker::assemble(2, builder.build());
-        let steering = Arc::new(Steering::new(2, 2, [0; 32]));
-        let workers = seats.into_iter().zip(queues).map(|(seat, queue)| {
-            let links = vec![Link::new(queue, pool, Some(VLAN.into()), false)];
-            Worker::new(seat, links, steering.clone(), Capacity { ipv4: 50_000, ipv6: 0 }, [0; 32])
-        });
-        let workers = workers.collect();
-        Self {
-            workers,
-            control,
-            errands: (surveys, reports, adoptions, captures),
-            steering,
-            pool,
-            far_queues,
-            far_pool,
-            now: Millis(0),
-            _ports: [port, far_port],
-        }
-    }
-
-    fn offer_untagged(&mut self, frame: &[u8]) {
-        let mut packet = self.far_pool.allocate().unwrap();
-        packet.reframe(0, frame.len()).unwrap().copy_from_slice(frame);
-        let mut burst = ArrayVec::from([packet]);
-        self.far_queues[0].transmit(&mut burst);
-        assert!(burst.is_empty());
-    }
-
-    fn offer(&mut self, frame: &[u8]) {
-        self.offer_untagged(&[&frame[..12], &[0x81, 0, 0, VLAN], &frame[12..]].concat());
-    }
-
-    /// Polls the first `count` workers until they are idle.
-    fn poll(&mut self, count: usize) {
-        let region = Region::new(ALLOCATOR);
-        while self.workers[..count]
-            .iter_mut()
-            .fold(false, |busy, worker| worker.poll(self.now) | busy)
-        {}
-        assert_eq!(region.change(), Default::default(), "a worker used the allocator");
-    }
-
-    /// Takes whatever the workers have sent, and returns the last frame.
-    fn collect(&mut self) -> Option<Vec<u8>> {
-        let mut last = None;
-        for queue in &mut self.far_queues {
-            loop {
-                let mut burst = ArrayVec::<Mbuf, 64>::new();
-                queue.receive(&mut burst);
-                let Some(packet) = burst.last() else { break };
-                last = Some([&packet.data()[..12], &packet.data()[16..]].concat());
-            }
-        }
-        last
-    }
-
-    fn send(&mut self, frame: &[u8]) -> Option<Vec<u8>> {
-        self.offer(frame);
-        self.poll(2);
-        self.collect()
-    }
-
-    fn wait(&mut self, milliseconds: u32) {
-        self.now = self.now + milliseconds;
-        self.poll(2);
-    }
-
-    fn dropped(&self, reason: DropReason) -> u64 {
-        self.control.stats().map(|stats| stats.dropped(reason)).sum()
-    }
-
-    fn until(&mut self, reason: DropReason, mut step: impl FnMut(&mut Self, u32)) {
-        let reached = (0..70_000).any(|round| {
-            step(self, round);
-            self.dropped(reason) > 0
-        });
-        assert!(reached, "no {reason:?}");
-    }
 }
 
 fn drop_single_packets(bench: &mut Bench) {
@@ -278,14 +146,14 @@ fn exhaust_everything(bench: &mut Bench) {
 /// Captures, reports, surveys and adoptions, with the flow tables full.
 fn run_errands(bench: &mut Bench, builder: &mut Builder) {
     builder.watch = Some(Watch { vip: vip(0).ip(), snap_len: 60 });
-    let reports = tenbin_forward::Reports::Everything;
+    let reports = Reports::Everything;
     builder.sharing = Sharing { reports, awaits_flows: true, peer_lost_at: Some(bench.now) };
     bench.control.publish(builder.build());
     bench.wait(1);
     bench.send(&Packet::tcp(client(70_000), vip(10), ACK).frame());
     bench.send(&Packet::udp(client(0), vip(1)).sized(1000).frame());
     let captured =
-        bench.errands.3.take(10).into_iter().map(|p| (p.stage, p.frame.len(), p.original_len));
+        bench.captures.take(10).into_iter().map(|p| (p.stage, p.frame.len(), p.original_len));
     let refused = Stage::Dropped(DropReason::AwaitingSync);
     assert_eq!(
         captured.collect::<Vec<_>>(),
@@ -298,22 +166,21 @@ fn run_errands(bench: &mut Bench, builder: &mut Builder) {
     );
     bench.wait(500_000);
     bench.send(&Packet::udp(client(0), vip(2)).frame());
-    assert!(bench.errands.1.take().count() > 0);
+    assert!(bench.reports.take().count() > 0);
 
     let (tables, mut flows) = (bench.control.view().tables(), vec![]);
-    bench.errands.0.begin(Wanted::All);
-    while !bench.errands.0.collect(|pin| flows.extend(tables.describe(pin).map(|found| found.flow)))
-    {
+    bench.surveys.begin(Wanted::All);
+    while !bench.surveys.collect(|pin| flows.extend(tables.describe(pin).map(|found| found.flow))) {
         bench.wait(1);
     }
     assert!(flows.len() > 10_000);
     for flow in &flows {
         let (worker, pin) = tables.place("a", flow, &bench.steering).unwrap();
-        while bench.errands.2.offer(worker, pin).is_none() {
+        while bench.adoptions.offer(worker, pin).is_none() {
             bench.wait(1);
         }
     }
-    while bench.errands.2.backlog() > 0 {
+    while bench.adoptions.backlog() > 0 {
         bench.wait(1);
     }
     (builder.watch, builder.sharing) = Default::default();

@@ -1,5 +1,7 @@
 //! The pipeline alone, fed from its own memory: time and instructions a packet, and two workers.
 
+mod frames;
+
 use std::{
     process::Command,
     sync::{Arc, Barrier},
@@ -10,9 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use arrayvec::ArrayVec;
 use tenbin_forward::{
-    BURST, Buffer, Builder, Capacity, DropReason, Handoff, HostKind, Label, Millis, Network,
-    NextHop, Origin, Outlet, Pipeline, Port, PortId, Request, Route, Steering, Tables,
-    WINDOW_FRONT, Window,
+    BURST, Builder, Capacity, Label, Millis, Network, Pipeline, Port, Route, Steering, Tables,
 };
 use tenbin_lab::{
     Folder, output_of,
@@ -20,10 +20,12 @@ use tenbin_lab::{
 };
 use tenbin_packets::{PORT_MAC, ROUTER_MAC};
 
+use self::frames::{Frame, Tray};
 use crate::{
     Cpus, pin,
     report::{percentile, print_table},
-    traffic::{FRAME_LEN, Mode, Pattern, Template, Traffic, random_below},
+    template::Template,
+    traffic::{Mode, Pattern, Traffic, random_below},
 };
 
 const FEW: Traffic = Traffic::gre(1000);
@@ -41,97 +43,22 @@ const CASES: [(&str, Traffic); 8] = [
 const ROUNDS: usize = 9;
 const BURSTS_TIMED: usize = 20_000;
 const BURSTS_COUNTED: usize = 500;
-const HEADROOM: u8 = 128;
-/// Any `u8` is an index.
-const ROOM: usize = 256;
 /// Late enough to prove the flows of time 0.
 const NOW: Millis = Millis(2000);
-
-#[repr(C, align(64))]
-struct Memory {
-    bytes: [u8; ROOM],
-    start: u8,
-    end: u8,
-}
-
-/// A pointer, as DPDK's is.
-struct Frame(Box<Memory>);
-
-impl Buffer for Frame {
-    fn data(&self) -> &[u8] {
-        self.0.bytes.get(self.0.start.into()..self.0.end.into()).unwrap_or_default()
-    }
-
-    fn data_mut(&mut self) -> &mut [u8] {
-        self.0.bytes.get_mut(self.0.start.into()..self.0.end.into()).unwrap_or_default()
-    }
-
-    fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]> {
-        let start = usize::from(self.0.start).checked_add_signed(shift)?;
-        (self.0.start, self.0.end) = (start.try_into().ok()?, (start + len).try_into().ok()?);
-        self.0.bytes.get_mut(start..start + len)
-    }
-
-    fn window(&mut self) -> Option<&mut Window> {
-        self.0
-            .bytes
-            .get_mut(usize::from(self.0.start).checked_sub(WINDOW_FRONT)?..)?
-            .first_chunk_mut()
-    }
-}
-
-#[derive(Default)]
-struct Tray {
-    sent: Vec<Frame>,
-    /// Another worker's.
-    strays: Vec<Frame>,
-}
-
-impl Outlet for Tray {
-    type Buffer = Frame;
-
-    fn allocate(&mut self) -> Option<Frame> {
-        None
-    }
-
-    #[inline(always)]
-    fn transmit(&mut self, _: PortId, packet: Frame, _: Origin) {
-        self.sent.push(packet);
-    }
-
-    fn pass_to_host(&mut self, _: PortId, _: Frame, kind: HostKind) {
-        panic!("a packet went to the host as {kind:?}");
-    }
-
-    fn discard(&mut self, _: Frame, reason: DropReason) {
-        panic!("a packet was dropped as {reason:?}");
-    }
-
-    fn hand_off(&mut self, _: usize, handoff: Handoff<Frame>) {
-        self.strays.extend(handoff.into_packet());
-    }
-
-    fn request(&mut self, _: Request) {}
-}
 
 fn tables(traffic: Traffic, workers: usize) -> Result<Arc<Tables>> {
     let port = Port { mac: PORT_MAC, mtu: 1500, addresses: LAN.hosts(CHASSIS).into(), up: true };
     let mut network = Network { ports: vec![port], ..Network::default() };
     for gateway in LAN.hosts(GATEWAY) {
         let prefix = if gateway.is_ipv4() { "0.0.0.0/0" } else { "::/0" }.parse()?;
-        let next_hops = vec![NextHop { port: 0, gateway: Some(gateway), weight: 1 }];
-        network.routes.push(Route { prefix, metric: 0, mtu: None, next_hops });
+        network.routes.push(Route::via(prefix, Some(gateway)));
         network.neighbours.insert((0, gateway), ROUTER_MAC);
     }
-    let (slice, nat_addresses) = (serde_json::from_value(traffic.slice())?, NAT.hosts(1).into());
+
     let mut builder = Builder::new(workers);
     builder.set_network(network);
-    builder.set_labels(&[Label {
-        slice,
-        vip_ranges: vec![],
-        nat_addresses,
-        answers_neighbours: false,
-    }])?;
+    builder
+        .set_labels(&[Label::new(serde_json::from_value(traffic.slice())?, NAT.hosts(1).into())])?;
     Ok(builder.build())
 }
 
@@ -153,8 +80,8 @@ impl Worker {
         let [ipv4, ipv6] = FAMILIES.map(|f| if f == traffic.family { entries } else { 0 });
         let steering = Steering::new(workers, 128, [1; 32]).into();
         let pipeline = Pipeline::new(index, steering, Capacity { ipv4, ipv6 }, [2; 32]);
-        let blank = |_| Frame(Memory { bytes: [0; ROOM], start: 0, end: 0 }.into());
-        let (tray, spare) = (Tray::default(), (0..BURST).map(blank).collect());
+
+        let (tray, spare) = (Tray::default(), (0..BURST).map(|_| Frame::blank()).collect());
         let mut worker = Self {
             pipeline,
             tables,
@@ -189,12 +116,8 @@ impl Worker {
         mut flow: impl FnMut() -> u32,
     ) -> (Duration, usize) {
         let Self { pipeline, tables, traffic, tray, spare, template, .. } = self;
-        for Frame(memory) in &mut spare[..len] {
-            template.write(
-                traffic.ends(flow()),
-                memory.bytes[HEADROOM.into()..].first_chunk_mut().expect("room"),
-            );
-            (memory.start, memory.end) = (HEADROOM, HEADROOM + FRAME_LEN);
+        for frame in &mut spare[..len] {
+            template.write(traffic.ends(flow()), frame.reset());
         }
         let (mut burst, start) = (spare.drain(..len).collect(), Instant::now());
         counted(pipeline, tables, now, &mut burst, tray);

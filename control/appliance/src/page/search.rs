@@ -1,0 +1,39 @@
+//! Finds listeners in the slices, which are immutable, so that no lock is held meanwhile.
+
+use foldhash::HashSet;
+use tenbin_forward::Service;
+use tenbin_slice::Listener;
+
+use crate::labels::Held;
+
+/// Each is looked for in every backend of the chassis.
+const MOST_WORDS: usize = 8;
+
+/// The listeners that have all the words, by label, instance and VIP.
+pub(super) fn find(labels: &[Held], words: &str, among: Option<&HashSet<Service>>) -> Vec<Service> {
+    let words = words.to_lowercase();
+    let words: Vec<_> = words.split_whitespace().take(MOST_WORDS).collect();
+    let mut found = vec![];
+    for held in labels {
+        for (instance, vip, spec) in held.edition.slice().listeners() {
+            let (label, name, service) = (held.name(), &instance.name, Service::new(vip, spec));
+            let title = || format!("{label} {name} {service} {}", spec.forwarding).to_lowercase();
+            if among.is_none_or(|among| among.contains(&service))
+                && (words.is_empty() || has_words(&title(), spec, service, &words))
+            {
+                found.push((label, name, service));
+            }
+        }
+    }
+    found.sort_unstable();
+    found.into_iter().map(|(.., service)| service).collect()
+}
+
+fn has_words(title: &str, spec: &Listener, service: Service, words: &[&str]) -> bool {
+    let could_be_address = |word: &str| word.chars().all(|c| "0123456789abcdef.:[]".contains(c));
+    words.iter().all(|word| {
+        let mut backends = spec.backends_for(service.address).map(|b| spec.endpoint_of(b));
+        title.contains(word)
+            || could_be_address(word) && backends.any(|backend| backend.to_string().contains(word))
+    })
+}

@@ -1,0 +1,140 @@
+//! Two workers that are polled by hand, under an allocator that counts.
+
+use std::{alloc::System, sync::Arc};
+
+use arrayvec::ArrayVec;
+use dpdk::{Device, Eal, Mbuf, Pool, Port, PortConfig, Queue};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use tenbin_forward::{Builder, Capacity, DropReason, Millis, Steering};
+use tenbin_worker::{Adoptions, Assembly, Captures, Control, Link, Reports, Surveys, Worker};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const VLAN: u8 = 5;
+
+/// Two workers on one end of a memif, and the test on the other.
+pub(crate) struct Bench {
+    workers: Vec<Worker>,
+    pub(crate) control: Control,
+    pub(crate) surveys: Surveys,
+    pub(crate) reports: Reports,
+    pub(crate) adoptions: Adoptions,
+    pub(crate) captures: Captures,
+    pub(crate) steering: Arc<Steering>,
+    pub(crate) pool: Pool,
+    far_queues: Vec<Queue>,
+    far_pool: Pool,
+    pub(crate) now: Millis,
+    _ports: [Port; 2],
+}
+
+impl Bench {
+    pub(crate) fn start(builder: &mut Builder) -> Self {
+        // One memif slot holds any frame here: the driver leaves stale flags on slots that it chained.
+        let socket = format!("socket=tenbin-test-{}", std::process::id());
+        let arguments = format!(
+            "--no-pci --no-huge -m 256 --no-shconf --no-telemetry --log-level=error \
+             --vdev=net_memif0,role=server,bsize=4096,{socket} --vdev=net_memif1,role=client,bsize=4096,{socket}"
+        );
+        let eal = Eal::start(&arguments.split(' ').map(String::from).collect::<Vec<_>>()).unwrap();
+        let start = |name, frame_len, buffers| {
+            let pool = Pool::new(eal, name, buffers, frame_len, -1).unwrap();
+            let config = PortConfig {
+                queues: 2,
+                descriptors: 1024,
+                mtu: 1500,
+                offload_udp_checksum: false,
+                rss_key: None,
+                pool,
+            };
+            let (port, queues) = Device::claim(eal, name).unwrap().start(&config).unwrap();
+            (port, queues, pool)
+        };
+        let (far_port, far_queues, far_pool) = start("net_memif0", 4096, 2048);
+        let (port, queues, pool) = start("net_memif1", 2048, 16_384);
+        tenbin_lab::wait_until("the link", || port.link_is_up() && far_port.link_is_up());
+
+        let Assembly { control, seats, surveys, reports, adoptions, captures, .. } =
+            tenbin_worker::assemble(2, builder.build());
+        let steering = Arc::new(Steering::new(2, 2, [0; 32]));
+        let workers = seats.into_iter().zip(queues).map(|(seat, queue)| {
+            let links = vec![Link::new(queue, pool, Some(VLAN.into()), false)];
+            Worker::new(seat, links, steering.clone(), Capacity { ipv4: 50_000, ipv6: 0 }, [0; 32])
+        });
+        let workers = workers.collect();
+        Self {
+            workers,
+            control,
+            surveys,
+            reports,
+            adoptions,
+            captures,
+            steering,
+            pool,
+            far_queues,
+            far_pool,
+            now: Millis(0),
+            _ports: [port, far_port],
+        }
+    }
+
+    pub(crate) fn offer_untagged(&mut self, frame: &[u8]) {
+        let mut packet = self.far_pool.allocate().unwrap();
+        packet.reframe(0, frame.len()).unwrap().copy_from_slice(frame);
+        let mut burst = ArrayVec::from([packet]);
+        self.far_queues[0].transmit(&mut burst);
+        assert!(burst.is_empty());
+    }
+
+    pub(crate) fn offer(&mut self, frame: &[u8]) {
+        self.offer_untagged(&[&frame[..12], &[0x81, 0, 0, VLAN], &frame[12..]].concat());
+    }
+
+    /// Polls the first `count` workers until they are idle.
+    pub(crate) fn poll(&mut self, count: usize) {
+        let region = Region::new(ALLOCATOR);
+        while self.workers[..count]
+            .iter_mut()
+            .fold(false, |busy, worker| worker.poll(self.now) | busy)
+        {}
+        assert_eq!(region.change(), Default::default(), "a worker used the allocator");
+    }
+
+    /// Takes whatever the workers have sent, and returns the last frame.
+    pub(crate) fn collect(&mut self) -> Option<Vec<u8>> {
+        let mut last = None;
+        for queue in &mut self.far_queues {
+            loop {
+                let mut burst = ArrayVec::<Mbuf, 64>::new();
+                queue.receive(&mut burst);
+                let Some(packet) = burst.last() else { break };
+                last = Some([&packet.data()[..12], &packet.data()[16..]].concat());
+            }
+        }
+        last
+    }
+
+    pub(crate) fn send(&mut self, frame: &[u8]) -> Option<Vec<u8>> {
+        self.offer(frame);
+        self.poll(2);
+        self.collect()
+    }
+
+    pub(crate) fn wait(&mut self, milliseconds: u32) {
+        self.now = self.now + milliseconds;
+        self.poll(2);
+    }
+
+    pub(crate) fn dropped(&self, reason: DropReason) -> u64 {
+        self.control.stats().map(|stats| stats.dropped(reason)).sum()
+    }
+
+    pub(crate) fn until(&mut self, reason: DropReason, mut step: impl FnMut(&mut Self, u32)) {
+        let reached = (0..70_000).any(|round| {
+            step(self, round);
+            self.dropped(reason) > 0
+        });
+        assert!(reached, "no {reason:?}");
+    }
+}

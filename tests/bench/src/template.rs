@@ -1,0 +1,110 @@
+//! Writes each packet from its ends, with its checksums, in a few nanoseconds.
+
+use tenbin_lab::plan::Family;
+use tenbin_packets::{ETHERNET_LEN, Packet};
+
+use crate::traffic::{Ends, FRAME_LEN, HEAD_LEN, Head, MIXED_LENS, Pattern, Traffic};
+
+/// A packet with zeroes where packets differ, whose checksums need only the rest added.
+pub(crate) struct Template {
+    traffic: Traffic,
+    bytes: Head,
+}
+
+/// Where a family has the last words of the addresses, its UDP header and the flow's number.
+const IPV4: [usize; 4] = [26, 30, 34, 42];
+/// A small IPv6 packet has no room in its payload, so the number is in its source.
+const IPV6: [usize; 4] = [34, 50, 54, 30];
+const IPV4_LEN_AT: usize = 16;
+const IPV4_CHECKSUM_AT: usize = 24;
+
+/// The ends of the answer to a frame. It must be IPv4: a small IPv6 packet has its flow's number in
+/// its source, which `nat` replaces.
+pub(crate) fn reply_to(frame: &[u8]) -> Ends {
+    let [from, to, ports, flow] =
+        IPV4.map(|at| u32::from_be_bytes(*frame[at..].first_chunk().expect("a whole packet")));
+    Ends { flow, from: (to, (ports & 0xffff) as u16), to: (from, (ports >> 16) as u16) }
+}
+
+impl Template {
+    pub(crate) fn new(traffic: Traffic) -> Self {
+        let blank = traffic.socket((0, 0));
+        let mut packet = Packet::udp(blank, blank).sized(HEAD_LEN - ETHERNET_LEN);
+        packet.payload.fill(0);
+        Self { traffic, bytes: packet.frame().try_into().expect("a frame of the stated length") }
+    }
+
+    /// The number of the flow that a packet is of.
+    pub(crate) fn flow_of(&self, ip: &[u8]) -> u32 {
+        let [.., at] = if self.traffic.family == Family::V4 { IPV4 } else { IPV6 };
+        u32::from_be_bytes(*ip[at - ETHERNET_LEN..].first_chunk().expect("a whole packet"))
+    }
+
+    /// Returns the frame's length.
+    #[inline(always)]
+    pub(crate) fn write(&self, ends: Ends, head: &mut Head) -> u16 {
+        *head = self.bytes;
+        let (addresses, len) =
+            (u64::from(ends.from.0) + u64::from(ends.to.0), u16::from(FRAME_LEN));
+        if self.traffic.family == Family::V6 {
+            self.fill(ends, IPV6, head);
+            return len;
+        }
+        self.fill(ends, IPV4, head);
+        if self.traffic.pattern != Pattern::MixedSizes {
+            self.add_to_checksum(head, IPV4_CHECKSUM_AT, addresses);
+            return len;
+        }
+        // The rest is whatever the buffer holds, as no forwarder reads it. So UDP has no checksum.
+        let mixed = MIXED_LENS[ends.flow as usize % MIXED_LENS.len()];
+        let [.., udp, _] = IPV4;
+        head[IPV4_LEN_AT..][..2].copy_from_slice(&(mixed - 14).to_be_bytes());
+        head[udp + 4..][..4].copy_from_slice(&(u32::from(mixed - 34) << 16).to_be_bytes());
+        self.add_to_checksum(head, IPV4_CHECKSUM_AT, addresses + u64::from(mixed - len));
+        mixed
+    }
+
+    #[inline(always)]
+    fn fill(&self, Ends { flow, from, to }: Ends, places: [usize; 4], head: &mut Head) {
+        let words = [from.0, to.0, u32::from(from.1) << 16 | u32::from(to.1), flow];
+        for (at, word) in places.into_iter().zip(words) {
+            head[at..][..4].copy_from_slice(&word.to_be_bytes());
+        }
+        self.add_to_checksum(head, places[2] + 6, words.map(u64::from).iter().sum());
+    }
+
+    /// Never gives 0, which UDP keeps for "no checksum".
+    #[inline(always)]
+    fn add_to_checksum(&self, head: &mut Head, at: usize, added: u64) {
+        let sum = u64::from(!u16::from_be_bytes([self.bytes[at], self.bytes[at + 1]])) + added;
+        head[at..][..2].copy_from_slice(&(!(sum % 0xffff) & 0xffff).to_be_bytes()[6..]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tenbin_packets::Seen;
+
+    use super::*;
+
+    #[test]
+    fn every_kind_of_packet_has_sound_lengths_and_checksums() {
+        let gre = Traffic { listeners: 10_000, ..Traffic::gre(0) };
+        let others = [
+            Traffic { family: Family::V6, ..gre },
+            Traffic { pattern: Pattern::MixedSizes, ..gre },
+        ];
+        for traffic in others.into_iter().chain([gre]) {
+            let template = Template::new(traffic);
+            for flow in 0..2000 {
+                let (mut frame, ends) = ([0xab; 1500], traffic.ends(flow));
+                let len = template.write(ends, frame.first_chunk_mut().unwrap());
+                let ip = Seen::new(&frame[..len.into()]).ip;
+                assert_eq!(
+                    (template.flow_of(&ip.bytes), ip.destination()),
+                    (flow, traffic.socket(ends.to))
+                );
+            }
+        }
+    }
+}
