@@ -22,6 +22,7 @@ const BACKENDS: usize = 3;
 const SPARE: u8 = 3;
 /// Against the others' 200.
 const SPARE_PREFERENCES: [u16; 2] = [100, 300];
+const ECHO_SOCKETS: &str = "ss -Htno '( sport = :7 or dport = :7 or dport = :8 )'";
 const CROWDS: usize = 16;
 const CROWD_SIZE: u32 = 30;
 
@@ -105,6 +106,14 @@ impl Storm {
     pub(crate) fn calm_down(&mut self) -> Vec<Footprint> {
         self.crowds.clear();
         [0, 1].into_iter().for_each(|half| self.push(half, [1; BACKENDS], 0));
+        // Each retransmission renews its flow. After the last, a copy may live for two timeouts.
+        let lab = self.fleet.lab();
+        let hosts = lab.backends.iter().map(|backend| &backend.host).chain([&lab.client]);
+        for host in hosts {
+            wait_until("TCP to stop retransmitting", || {
+                !host.sh(ECHO_SOCKETS).contains("timer:(on")
+            });
+        }
         let footprint = |number| {
             let chassis = self.fleet.chassis(number);
             chassis.metrics_when("the flows to end", |m| m.total("flow_table_entries") == 0);

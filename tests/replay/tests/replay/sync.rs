@@ -1,5 +1,6 @@
 //! Flows between two chassis with different numbers of workers.
 
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use serde_json::json;
 use tenbin_forward::{DropReason, Reports, Sharing, Wanted};
 use tenbin_packets::{ACK, FIN, Packet, RST, SYN};
@@ -162,6 +163,33 @@ fn losing_a_peer_gives_its_flows_one_full_timeout() {
             spare.assert_alive(&used);
             assert_eq!(spare.flows(), flows);
         }
+    });
+}
+
+#[test]
+fn however_peers_flap_and_copy_from_each_other_a_flow_ends_within_two_timeouts() {
+    // The renewal's eighth, and a round of the sweep after each timeout.
+    const MOST_MILLIS: u32 = 2 * IDLE_MILLIS + IDLE_MILLIS / 8 + 2 * STEP_MILLIS;
+    const STEP_MILLIS: u32 = 10_000;
+    in_pairs(Case::is_typical, |case, active, spare| {
+        let mut third = Rig::new(3, case);
+        let (mut rigs, mut random) = ([active, spare, &mut third], SmallRng::seed_from_u64(8));
+        let mut outlived_one = false;
+        for step in 0..50 + MOST_MILLIS / STEP_MILLIS {
+            let [from, to] = [0; 2].map(|_| random.random_range(0..rigs.len()));
+            if step < 50 {
+                let connection = rigs[0].connect(step);
+                rigs[0].forward(
+                    &connection.client_packet(case, [ACK, FIN | ACK, RST][step as usize % 3]),
+                );
+            }
+            let (all, now) = (rigs[from].survey(Wanted::All), rigs[to].now());
+            rigs[to].share(Sharing { peer_lost_at: Some(now), ..Sharing::default() });
+            rigs[to].adopt(&all);
+            rigs.iter_mut().for_each(|rig| drop(rig.wait(STEP_MILLIS)));
+            outlived_one |= step > 50 + 3 * IDLE_MILLIS / 2 / STEP_MILLIS && rigs[1].flows() > 0;
+        }
+        assert_eq!((rigs.map(|rig| rig.entries()), outlived_one), ([0; 3], true));
     });
 }
 
