@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tenbin_lab::{Chassis, Options, Site, wait_until};
+use tenbin_lab::{Chassis, HugePages, Options, Site, wait_until};
 
 use crate::{
     memif::{Link, Listener, MAC},
@@ -21,6 +21,8 @@ fn start(site: &Site, number: u8, traffic: &Traffic) -> Result<(Chassis, Link)> 
         (site.folder_of(number), site.settings(number, &[traffic.label()]));
     let socket = Listener::bind(&folder)?;
     (settings.ports[0].0, settings.flows) = (socket.device(), [2_200_000, 1000]);
+    // Zero-copy memif needs them.
+    settings.huge_pages = true;
     let host = Chassis::host_with_known_gateways(MAC);
     site.connect(&host, number);
     let chassis = Chassis::start(host, settings.write(&folder, &serde_json::Value::Null));
@@ -62,6 +64,7 @@ fn measure(name: &str, mode: Mode) -> Result<[String; 5]> {
 }
 
 pub(crate) fn run() -> Result<()> {
+    let _pages = HugePages::reserve(256);
     println!("\nA bulk copy between two chassis of one worker each");
     print_table(
         ["mode", "flows", "seconds", "sender's worker", "receiver's worker"],
