@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
 use tenbin_lab::plan::{CLIENTS, FAMILIES, Family, LAN, NAT, VIP, VIPS};
-use tenbin_packets::{ETHERNET_LEN, Packet, ROUTER_MAC, Seen, pcap};
+use tenbin_packets::{ETHERNET_LEN, Packet, Seen, TCP, pcap};
 
 use crate::rig::Rig;
 
@@ -113,8 +113,9 @@ impl Case {
     /// With zeroes for an outer IPv4 header's ID, and for the checksum that covers it.
     pub(crate) fn without_outer_id(self, frame: &[u8]) -> Vec<u8> {
         let mut frame = frame.to_vec();
-        // Replies go back to the router as they are.
-        if self.is_tunnel() && self.outer == Family::V4 && !frame.starts_with(&ROUTER_MAC) {
+        // The chassis's own replies are ARP, ICMP and TCP, and have no outer header.
+        let is_wrapped = frame[12..14] == [8, 0] && ![1, TCP].contains(&frame[ETHERNET_LEN + 9]);
+        if self.is_tunnel() && is_wrapped {
             [4, 5, 10, 11].into_iter().for_each(|at| frame[ETHERNET_LEN + at] = 0);
         }
         frame
