@@ -189,4 +189,12 @@ impl Cluster {
         addresses.sort();
         addresses
     }
+
+    /// The first answer with this many addresses. The next may differ, while chassis come up.
+    #[track_caller]
+    pub fn await_addresses(&self, name: &str, count: usize) -> Vec<IpAddr> {
+        wait_for(&format!("{count} addresses for {name}"), || {
+            Some(self.resolve(DNS, name)).filter(|addresses| addresses.len() == count)
+        })
+    }
 }

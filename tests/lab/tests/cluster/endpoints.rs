@@ -5,14 +5,13 @@ use std::io::{Read, Write};
 use serde_json::json;
 use tenbin_lab::{
     alongside,
-    cluster::{DNS, Platform, manifests::*},
+    cluster::{Platform, manifests::*},
     crowd,
     plan::{
         CHASSIS,
         Family::{V4, V6},
         LAN, RACK,
     },
-    wait_until,
 };
 
 use crate::{PARENT, one_chassis};
@@ -103,8 +102,7 @@ fn policies_choose_families_and_node_ports(platform: &Platform) {
     (v6["addressType"], v6["endpoints"]) =
         ("IPv6".into(), json!([{"addresses": [RACK.host(V6, 13)]}]));
     platform.apply([v6, policy("app", json!({"tenbin": {"families": ["IPv4", "IPv6"]}}))]);
-    wait_until("both families", || platform.cluster.resolve(DNS, "app.default").len() == 2);
-    let vips = platform.cluster.resolve(DNS, "app.default");
+    let vips = platform.cluster.await_addresses("app.default", 2);
     vips.iter()
         .zip([11, 13])
         .for_each(|(&vip, backend)| platform.await_backends("TCP", (vip, 7), &[Some(backend)]));

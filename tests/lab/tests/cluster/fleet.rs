@@ -17,8 +17,7 @@ fn the_examples_give_a_name_that_follows_the_fleet() {
     platform.fleet.site.lab.backends[0].start_dns();
     platform.apply(service("shop", &[11]));
     platform.cluster.apply(Cluster::example("gateway"));
-    wait_until("two VIPs", || platform.cluster.resolve(DNS, "shop.default").len() == 2);
-    let vips = platform.cluster.resolve(DNS, "shop.default");
+    let vips = platform.cluster.await_addresses("shop.default", 2);
     let assert_serves = |platform: &Platform, half: usize| {
         let (client, vip) = (&platform.fleet.lab().client, vips[half]);
         let page = output_of(
@@ -164,7 +163,7 @@ fn instances_move_gracefully_and_chassis_that_were_cut_off_catch_up() {
         "",
         &["Programmed=True/Programmed", "tenbin.example/Scheduled=False/NoResources"],
     );
-    wait_until("two VIPs", || cluster.resolve(DNS, "app.default").len() == 2);
+    cluster.await_addresses("app.default", 2);
     platform.apply([policy("app", json!({}))]);
     cluster.get_when("addressclaims", |found| found["items"].as_array().unwrap().len() == 1);
 
@@ -232,7 +231,6 @@ fn the_published_resources_work(platform: &Platform) {
     let [route, mut gateway] = echo_gateway("target-gw", "app");
     gateway["spec"]["gatewayClassName"] = "network-internal".into();
     platform.apply([route, gateway]);
-    let vips = || platform.cluster.resolve(DNS, "target-gw.default");
-    wait_until("two replicas", || vips().len() == 2);
-    vips().into_iter().for_each(|vip| platform.await_backends("TCP", (vip, 7), &[Some(12)]));
+    let vips = platform.cluster.await_addresses("target-gw.default", 2);
+    vips.into_iter().for_each(|vip| platform.await_backends("TCP", (vip, 7), &[Some(12)]));
 }

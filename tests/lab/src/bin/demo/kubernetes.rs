@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use nix::sys::signal::Signal::SIGKILL;
 use tenbin_lab::{
-    cluster::{Cluster, DNS, Platform, ZONE, manifests::service},
+    cluster::{Cluster, Platform, ZONE, manifests::service},
     fleet::Layout,
     output_of, wait_for,
 };
@@ -18,8 +18,7 @@ fn show(cluster: &Cluster, arguments: &str) {
 }
 
 fn resolve_when(platform: &Platform, count: usize) -> Vec<IpAddr> {
-    let resolve = || Some(platform.cluster.resolve(DNS, NAME)).filter(|vips| vips.len() == count);
-    let vips = wait_for("the name", resolve);
+    let vips = platform.cluster.await_addresses(NAME, count);
     println!("   $ dig +short {NAME}.{ZONE}");
     for &vip in &vips {
         let client = &platform.fleet.lab().client;
