@@ -4,11 +4,16 @@ use std::{
     collections::BTreeSet,
     io::Read,
     net::{IpAddr, SocketAddr, TcpStream, UdpSocket},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::LazyLock,
+    thread::available_parallelism,
     time::Duration,
 };
 
 use serde_json::{Value, json};
+use tokio::{
+    runtime,
+    sync::{Semaphore, SemaphorePermit},
+};
 
 use super::Cluster;
 use crate::{
@@ -22,14 +27,20 @@ pub struct Platform {
     pub controller: Process,
     pub cluster: Cluster,
     pub fleet: Fleet,
-    _turn: MutexGuard<'static, ()>,
+    _turn: SemaphorePermit<'static>,
+}
+
+/// Many more API servers than cores would starve each other's leases.
+fn await_turn() -> SemaphorePermit<'static> {
+    static TURNS: LazyLock<Semaphore> =
+        LazyLock::new(|| Semaphore::new(available_parallelism().map_or(1, usize::from)));
+    let runtime = runtime::Builder::new_current_thread().build().expect("a runtime");
+    runtime.block_on(TURNS.acquire()).expect("an open semaphore")
 }
 
 impl Platform {
     pub fn new(layout: Layout) -> Self {
-        // Two API servers at once would starve each other's leases on a small machine.
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = await_turn();
         let fleet = Fleet::new(layout);
         let cluster = Cluster::new(&fleet.site);
         cluster.apply(Cluster::example("fleet"));
