@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    convert::Infallible,
     io,
     net::{IpAddr, SocketAddr},
     os::unix::fs::{FileTypeExt, PermissionsExt},
@@ -10,10 +11,13 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    task::Poll,
     time::Duration,
 };
 
-use axum::{Extension, Router};
+use axum::{Extension, Router, body::Body};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -105,6 +109,19 @@ async fn converse(mut stream: impl AsyncRead + AsyncWrite + Unpin, router: Route
     let _ = timeout(LINGER, farewell).await;
 }
 
+/// An answer that is sent as it is made.
+pub(crate) fn streamed(
+    pieces: impl Stream<Item = impl Into<Bytes> + 'static> + Send + 'static,
+) -> Body {
+    // hyper 1.13 can see the end and not close until it is polled again, and a dropped channel
+    // wakes nobody. An HTTP/1.0 caller, who has only the close to go by, would go on waiting.
+    let wake_at_end = stream::poll_fn(|task| {
+        task.waker().wake_by_ref();
+        Poll::Ready(None)
+    });
+    Body::from_stream(pieces.chain(wake_at_end).map(Ok::<_, Infallible>))
+}
+
 /// A failure to accept, such as too many open files, passes.
 async fn accepted<T>(result: io::Result<T>) -> Option<T> {
     if let Err(error) = &result {
@@ -181,4 +198,27 @@ pub(crate) fn serve_unix(path: &Path, router: Router) -> io::Result<()> {
         }
     });
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_http_1_0_answer_is_closed_when_its_stream_ends_between_two_polls() {
+        let answer = async || {
+            let mut polls = [Poll::Ready(Some("whole")), Poll::Pending].into_iter();
+            streamed(stream::poll_fn(move |_| polls.next().unwrap_or(Poll::Ready(None))))
+        };
+        let (mut client, server) = tokio::io::duplex(1024);
+        client.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+        tokio::spawn(converse(server, Router::new().route("/", get(answer)), Caller::default()));
+
+        let mut text = String::new();
+        timeout(STALL, client.read_to_string(&mut text)).await.expect("a close").unwrap();
+        assert!(text.ends_with("\r\n\r\nwhole"), "{text}");
+    }
 }

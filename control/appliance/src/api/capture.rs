@@ -1,10 +1,9 @@
 //! A VIP's packets, before and after forwarding, as a stream of pcapng.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use axum::{
-    body::Body,
     extract::{Query, State},
     http::{StatusCode, header},
     response::IntoResponse,
@@ -29,7 +28,7 @@ use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Shared, request::Refusal};
-use crate::{daemon::Daemon, tasks::every};
+use crate::{daemon::Daemon, http::streamed, tasks::every};
 
 const PACKETS: (usize, usize) = (1000, 1_000_000);
 const SECONDS: (u64, u64) = (10, 600);
@@ -96,10 +95,7 @@ pub(super) async fn capture(
         || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the capture ended before it began");
     let header = pieces.recv().await.ok_or_else(unstarted)?;
     let file = futures_util::stream::iter([header]).chain(ReceiverStream::new(pieces));
-    Ok((
-        [(header::CONTENT_TYPE, "application/x-pcapng")],
-        Body::from_stream(file.map(Ok::<_, Infallible>)),
-    ))
+    Ok(([(header::CONTENT_TYPE, "application/x-pcapng")], streamed(file)))
 }
 
 async fn record(

@@ -1,7 +1,5 @@
 //! The routes by which a controller, an operator or a peer runs the chassis.
 
-use std::convert::Infallible;
-
 use axum::{
     Json,
     body::Body,
@@ -9,7 +7,6 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
-use futures_util::StreamExt;
 use serde::{Deserialize, de::DeserializeOwned};
 use tenbin_api::{Drain, Problem, Status, Written};
 use tenbin_slice::{Patch, Slice};
@@ -20,7 +17,10 @@ use super::{
     Shared,
     request::{self, Refusal, large_json},
 };
-use crate::labels::write::{Change, Write, not_held};
+use crate::{
+    http::streamed,
+    labels::write::{Change, Write, not_held},
+};
 
 /// The chassis, its labels and its peers
 #[utoipa::path(get, path = "/v1/status", responses((status = OK, body = Status)))]
@@ -175,5 +175,5 @@ pub(super) async fn sync(
     Query(query): Query<SyncQuery>,
 ) -> Result<Body, Refusal> {
     let labels = query.labels.split(',').map(String::from).collect();
-    Ok(Body::from_stream(daemon.serve_peer(query.version, labels)?.map(Ok::<_, Infallible>)))
+    Ok(streamed(daemon.serve_peer(query.version, labels)?))
 }

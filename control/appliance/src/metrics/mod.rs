@@ -6,11 +6,10 @@ mod control;
 mod families;
 mod traffic;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use axum::{
-    body::Body,
     extract::State,
     http::{
         StatusCode,
@@ -21,7 +20,7 @@ use axum::{
 };
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio::sync::{Semaphore, mpsc};
-use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tokio_stream::wrappers::ReceiverStream;
 
 pub(crate) use self::{busy::BusyMeter, control::Tally};
 use self::{families::Families, traffic::Listeners};
@@ -60,7 +59,7 @@ async fn metrics(State(daemon): Shared) -> impl IntoResponse {
     });
     // A connection's time is bounded, and must not run out in the middle of a later scrape.
     let headers = [(CONTENT_TYPE, TEXT_FORMAT), (CONNECTION, "close")];
-    (headers, Body::from_stream(ReceiverStream::new(pieces).map(Ok::<_, Infallible>)))
+    (headers, http::streamed(ReceiverStream::new(pieces)))
 }
 
 async fn health(State(daemon): Shared) -> impl IntoResponse {
