@@ -10,13 +10,19 @@ use std::{
 
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::Host;
+use crate::{Host, wait_for};
 
 pub(crate) const ECHO_PORT: u16 = 7;
 const GREETING_PORT: u16 = 13;
 const GUE_PORT: u16 = 6080;
 /// How often a thread looks whether its servers have been dropped.
 const WAKE: Duration = Duration::from_millis(200);
+
+/// A new IPv6 address is tentative for a moment, even without duplicate detection.
+fn bind_udp(host: &Host, address: IpAddr, port: u16) -> UdpSocket {
+    let address = SocketAddr::new(address, port);
+    wait_for(&format!("a socket on {address}"), || host.enter(|| UdpSocket::bind(address)).ok())
+}
 
 /// The threads end soon after this is dropped.
 #[derive(Default)]
@@ -56,8 +62,7 @@ impl Servers {
 
     /// Bound to one address, so that it answers from that one.
     pub(crate) fn udp_echo(&self, host: &Host, address: IpAddr) {
-        let socket = host.enter(|| UdpSocket::bind(SocketAddr::new(address, ECHO_PORT)));
-        self.serve(socket.expect("the echo port"), |socket: &UdpSocket, buffer| {
+        self.serve(bind_udp(host, address, ECHO_PORT), |socket: &UdpSocket, buffer| {
             if let Ok((len, client)) = socket.recv_from(buffer) {
                 let _ = socket.send_to(&buffer[..len], client);
             }
@@ -66,8 +71,7 @@ impl Servers {
 
     /// Answers anything with one byte.
     pub(crate) fn udp_greeting(&self, host: &Host, address: IpAddr, greeting: u8) {
-        let socket = host.enter(|| UdpSocket::bind(SocketAddr::new(address, GREETING_PORT)));
-        self.serve(socket.expect("the greeting port"), move |socket: &UdpSocket, buffer| {
+        self.serve(bind_udp(host, address, GREETING_PORT), move |socket: &UdpSocket, buffer| {
             let _ = socket
                 .recv_from(buffer)
                 .and_then(|(_, client)| socket.send_to(&[greeting], client));
