@@ -35,7 +35,8 @@ pub(crate) struct Credential {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
+// As an identifier, so that the error for a wrong value lists the right ones.
+#[serde(variant_identifier, rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Role {
     Read,

@@ -56,7 +56,8 @@ pub(crate) struct Dpdk {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+// As an identifier, so that the error for a wrong value lists the right ones.
+#[serde(variant_identifier, rename_all = "lowercase")]
 pub(crate) enum Idle {
     #[default]
     Poll,

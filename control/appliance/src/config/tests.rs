@@ -27,7 +27,7 @@ fn the_api_is_never_served_without_credentials_and_its_mistakes_are_named() {
         (credentials, "", "api: needs token_file or client_ca"),
         (api, "", "sync: needs [api]"),
         ("key = \"lb03.key\"", "", "api.key"),
-        ("\"read\"", "\"admin\"", "api.credentials[0]"),
+        ("\"read\"", "\"admin\"", "`read`, `write`, `peer` for key `api.credentials[0]"),
         ("token_file = \"read-token\"", "", "api.credentials[0]: needs either"),
         (
             "https://192.0.2.102",
@@ -75,7 +75,7 @@ fn each_mistake_is_named() {
     let second_label = "\n[[labels]]\nname = \"b\"\nvip_ranges = [\"192.0.2.32/27\"]\n";
     for (from, to, expected) in [
         ("hugepages", "hugepage", &["unknown field `hugepage`", "dpdk"][..]),
-        ("\"poll\"", "\"nap\"", &["nap", "dpdk.idle"]),
+        ("\"poll\"", "\"nap\"", &["nap", "`poll` or `sleep`", "dpdk.idle"]),
         ("[dpdk]", "[dpdk", &["line 4"]),
         ("[2, 3]", "[]", &["dpdk.workers: needs 1 to 64"]),
         ("0000:3b:00.0", "eth1", &["ports[0].device: \"eth1\" is neither"]),
