@@ -133,13 +133,14 @@ impl Chassis {
 
     /// Returns once the ports have started; see [`wait_until_ready`](Self::wait_until_ready).
     pub fn start(host: Host, config: PathBuf) -> Self {
-        let mut chassis = Self { process: Self::launch(&host, &config), host, config };
+        let process = Self::launch(&host, &binary("tenbind"), &config);
+        let mut chassis = Self { process, host, config };
         chassis.wait_until_started();
         chassis
     }
 
-    fn launch(host: &Host, config: &Path) -> Process {
-        let mut tenbind = host.command(binary("tenbind"));
+    fn launch(host: &Host, program: &Path, config: &Path) -> Process {
+        let mut tenbind = host.command(program);
         Process::start(tenbind.arg("--config").arg(config), &config.with_extension("log"))
     }
 
@@ -159,7 +160,12 @@ impl Chassis {
 
     /// After it has ended.
     pub fn start_again(&mut self) {
-        self.process = Self::launch(&self.host, &self.config);
+        self.start_again_as(&binary("tenbind"));
+    }
+
+    /// The same with another build of `tenbind`.
+    pub fn start_again_as(&mut self, program: &Path) {
+        self.process = Self::launch(&self.host, program, &self.config);
         self.wait_until_started();
     }
 

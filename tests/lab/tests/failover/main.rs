@@ -4,6 +4,8 @@ mod crashes;
 mod faults;
 mod planned;
 mod routes;
+#[cfg(feature = "upgrade")]
+mod upgrades;
 
 use std::{
     collections::VecDeque,
