@@ -20,7 +20,7 @@ use crate::{
     cluster::{Cluster, lease::Election},
     dns::{self, Zone},
     fleet::Pollers,
-    instances::Holdings,
+    instances::AppliedSlices,
     metrics::{self, Metrics},
     settings::Settings,
 };
@@ -41,7 +41,7 @@ pub(crate) struct Controller {
     pub(crate) is_ready: AtomicBool,
     pub(crate) zone: watch::Sender<Option<Arc<Zone>>>,
     /// Only the leader has any.
-    pub(crate) holdings: watch::Sender<Holdings>,
+    pub(crate) applied: watch::Sender<AppliedSlices>,
     pub(crate) events: mpsc::Sender<Box<(Event, ObjectReference)>>,
     pub(crate) metrics: Metrics,
 }
@@ -61,7 +61,7 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
         changed,
         is_ready: false.into(),
         zone: watch::Sender::default(),
-        holdings: watch::Sender::default(),
+        applied: watch::Sender::default(),
         events,
         metrics: Metrics::new()?,
     });
@@ -79,11 +79,11 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
     });
 
     let result = tokio::select! {
-        result = controller.stand_for_election(&mut election) => result,
+        result = controller.run_election(&mut election) => result,
         Some(ended) = services.join_next() => ended?,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
-    let _ = timeout(TICK, election.resign()).await;
+    let _ = timeout(TICK, election.release()).await;
     result
 }

@@ -17,11 +17,11 @@ use tokio::{
 use tracing::{debug, info, warn};
 
 use crate::{
-    cluster::{Edit, World, lease::Election},
+    cluster::{Edit, Snapshot, lease::Election},
     controller::{Controller, TICK},
     fleet::Topology,
     gateway,
-    instances::{self, Holdings},
+    instances::{self, AppliedSlices},
     settings::Settings,
     targets,
 };
@@ -36,9 +36,9 @@ const REST_AFTER_CONFLICT: Duration = Duration::from_millis(50);
 
 /// All that a reconciler may read.
 pub(crate) struct View<'a> {
-    pub(crate) world: World,
+    pub(crate) snapshot: Snapshot,
     pub(crate) topology: Topology,
-    pub(crate) holdings: Holdings,
+    pub(crate) applied: AppliedSlices,
     pub(crate) settings: &'a Settings,
     pub(crate) now: Timestamp,
 }
@@ -47,21 +47,18 @@ pub(crate) struct View<'a> {
 type Reconciler = fn(&View) -> Vec<Edit>;
 
 impl Controller {
-    pub(crate) async fn stand_for_election(
-        self: &Arc<Self>,
-        election: &mut Election,
-    ) -> Result<()> {
+    pub(crate) async fn run_election(self: &Arc<Self>, election: &mut Election) -> Result<()> {
         loop {
-            election.win().await;
+            election.acquire().await;
             info!("leading");
             self.metrics.is_leader.set(1);
-            self.cluster.list_afresh();
-            self.holdings.send_replace(Holdings::new());
+            self.cluster.relist();
+            self.applied.send_replace(AppliedSlices::new());
             let mut tasks = JoinSet::new();
             tasks.spawn(self.clone().reconcile("targets", targets::plan));
             tasks.spawn(self.clone().reconcile("gateways", gateway::plan));
             tasks.spawn(self.clone().reconcile("instances", instances::plan));
-            tasks.spawn(self.clone().hand_out_slices());
+            tasks.spawn(self.clone().distribute_slices());
             tokio::select! {
                 () = election.hold() => warn!("no longer leading"),
                 Some(ended) = tasks.join_next() => return ended.context("a reconciler has died"),
@@ -76,14 +73,14 @@ impl Controller {
         loop {
             let _ = timeout(TICK, changes.changed()).await;
             // In this order, so that the ledger has every generation that a chassis was seen with.
-            let (observations, holdings) =
-                (self.pollers.observations(), self.holdings.borrow().clone());
-            if let Some(world) = self.cluster.complete()
-                && let Some(topology) = Topology::new(&world, observations)
+            let (observations, applied) =
+                (self.pollers.observations(), self.applied.borrow().clone());
+            if let Some(snapshot) = self.cluster.complete()
+                && let Some(topology) = Topology::new(&snapshot, observations)
                 && !topology.lacks_slices
             {
                 let (settings, now) = (&self.settings, Timestamp::now());
-                return View { world, topology, holdings, settings, now };
+                return View { snapshot, topology, applied, settings, now };
             }
         }
     }

@@ -66,9 +66,9 @@ impl Metrics {
 type Shared = State<Arc<Controller>>;
 
 async fn scrape(State(controller): Shared) -> String {
-    let (metrics, world) = (&controller.metrics, controller.cluster.last_known());
-    let ours = world.gateways.values().filter(|gateway| {
-        let class = world.classes.get(&global(&gateway.spec.gateway_class_name));
+    let (metrics, snapshot) = (&controller.metrics, controller.cluster.last_known());
+    let ours = snapshot.gateways.values().filter(|gateway| {
+        let class = snapshot.classes.get(&global(&gateway.spec.gateway_class_name));
         class.is_some_and(|class| class.spec.controller_name == controller.settings.controller_name)
     });
     let states: Vec<_> = ours
@@ -83,7 +83,7 @@ async fn scrape(State(controller): Shared) -> String {
     }
     metrics.is_watching.set(controller.cluster.complete().is_some().into());
     metrics.instances.reset();
-    for instance in world.instances.values() {
+    for instance in snapshot.instances.values() {
         metrics.instances.with_label_values(&[&instance.spec.dataplane_target_ref.name]).inc();
     }
     metrics.reachable.reset();

@@ -13,9 +13,9 @@ use crate::{
 };
 
 pub(crate) fn plan(view: &View) -> Vec<Edit> {
-    let dataplanes = view.world.dataplanes.iter();
+    let dataplanes = view.snapshot.dataplanes.iter();
     let dataplanes = dataplanes.filter_map(|((_, name), object)| of_dataplane(view, name, object));
-    dataplanes.chain(view.world.targets.values().filter_map(|t| of_target(view, t))).collect()
+    dataplanes.chain(view.snapshot.targets.values().filter_map(|t| of_target(view, t))).collect()
 }
 
 fn of_dataplane(view: &View, name: &str, dataplane: &Dataplane) -> Option<Edit> {
@@ -36,7 +36,7 @@ fn of_target(view: &View, target: &Target) -> Option<Edit> {
     let label = view.topology.label(&target.spec.target_label);
     let mut names: Vec<_> = label.holders.iter().map(|holder| holder.chassis.clone()).collect();
     names.sort();
-    let ready = Finding::unless("Ready", unreadiness(label));
+    let ready = Finding::unless("Ready", readiness_fault(label));
     let findings = [ready.clone(), Finding::unless("Consistent", disagreement(label))];
     let old = target.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let reference = |name| NamedReference { kind: "CycloudNetworkDataplane".into(), name };
@@ -48,7 +48,7 @@ fn of_target(view: &View, target: &Target) -> Option<Edit> {
     Some(Edit::status(target, target.status.as_ref(), &status)?.reporting(target, old, &ready))
 }
 
-fn unreadiness(label: &Label) -> Option<Fault> {
+fn readiness_fault(label: &Label) -> Option<Fault> {
     if let Some(slice) = &label.foreign {
         let message = format!(
             "a chassis has a slice of owner {:?} at generation {}, which this cluster did not \

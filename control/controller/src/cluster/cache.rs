@@ -55,7 +55,7 @@ fn version(object: &impl Resource) -> u64 {
 }
 
 /// Drops what is large and never read.
-fn slim<K: Kind>(mut object: K) -> Arc<K> {
+fn strip_metadata<K: Kind>(mut object: K) -> Arc<K> {
     let meta = object.meta_mut();
     meta.managed_fields = None;
     meta.annotations.iter_mut().for_each(|all| all.retain(|name, _| name == crate::kinds::ADOPT));
@@ -109,7 +109,9 @@ impl<K: Kind> Cache<K> {
             match events.next().await.expect("a watcher never ends") {
                 Err(error) => return error,
                 Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object)) => drop(listed.insert(key_of(&object), slim(object))),
+                Ok(Event::InitApply(object)) => {
+                    drop(listed.insert(key_of(&object), strip_metadata(object)))
+                }
                 Ok(Event::InitDone) => {
                     let objects = take(&mut listed).into();
                     *self.state() = State { objects, round: Some(round), watched: 0 };
@@ -134,7 +136,7 @@ impl<K: Kind> Cache<K> {
         let (mut state, key) = (self.state(), key_of(&object));
         let known = state.objects.get(&key).map_or(state.watched, |known| version(&**known));
         if version(&object) > known {
-            Arc::make_mut(&mut state.objects).insert(key, slim(object));
+            Arc::make_mut(&mut state.objects).insert(key, strip_metadata(object));
             self.changed.send_replace(());
         }
     }

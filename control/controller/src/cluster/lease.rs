@@ -62,7 +62,7 @@ impl Election {
         Ok(true)
     }
 
-    pub(crate) async fn win(&mut self) {
+    pub(crate) async fn acquire(&mut self) {
         loop {
             match timeout_at(Instant::now() + self.duration(), self.try_to_hold()).await {
                 Ok(Ok(true)) => return,
@@ -88,7 +88,7 @@ impl Election {
     }
 
     /// So that the next leader need not wait.
-    pub(crate) async fn resign(&self) -> kube::Result<()> {
+    pub(crate) async fn release(&self) -> kube::Result<()> {
         let mut lease = self.api.get(NAME).await?;
         if lease.spec.as_mut().and_then(|spec| spec.holder_identity.take()).as_ref()
             == Some(&self.identity)

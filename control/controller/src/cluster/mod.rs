@@ -42,13 +42,13 @@ macro_rules! kinds {
     ($($all:ident: $kind:ty),*; $($one:ident: $single:ty = $name:expr),*) => {
         /// Every object at one moment.
         #[derive(Clone, Default)]
-        pub(crate) struct World {
+        pub(crate) struct Snapshot {
             $(pub(crate) $all: Objects<$kind>,)*
             $(pub(crate) $one: Option<Arc<$single>>,)*
         }
 
         #[cfg(test)]
-        impl World {
+        impl Snapshot {
             pub(crate) fn of<'a>(objects: impl Iterator<Item = &'a serde_json::Value> + Clone) -> Self {
                 fn all<'a, K: Kind>(objects: impl Iterator<Item = &'a serde_json::Value>) -> Objects<K> {
                     let objects = objects.filter(|object| object["kind"] == *K::kind(&()));
@@ -87,8 +87,8 @@ macro_rules! kinds {
             }
 
             /// What was last known, however old or partial.
-            pub(crate) fn last_known(&self) -> World {
-                World {
+            pub(crate) fn last_known(&self) -> Snapshot {
+                Snapshot {
                     $($all: self.$all.objects(),)*
                     $($one: self.$one.objects().values().next().cloned(),)*
                 }
@@ -105,7 +105,7 @@ kinds! {
     secret: Secret = |settings| &settings.secret, ledger: ConfigMap = |_| ledger::NAME
 }
 
-impl World {
+impl Snapshot {
     pub(crate) fn ledger(&self) -> Ledger<'_> {
         Ledger(self.ledger.as_deref())
     }
@@ -117,13 +117,13 @@ impl World {
 
 impl Cluster {
     /// `None` unless every kind has been listed in full and is being watched.
-    pub(crate) fn complete(&self) -> Option<World> {
+    pub(crate) fn complete(&self) -> Option<Snapshot> {
         let round = Some(*self.rounds.borrow());
         self.caches().all(|cache| cache.round() == round).then(|| self.last_known())
     }
 
     /// A new leader must have seen everything that the last one wrote.
-    pub(crate) fn list_afresh(&self) {
+    pub(crate) fn relist(&self) {
         self.rounds.send_modify(|round| *round += 1);
     }
 

@@ -15,7 +15,7 @@ const EDNS_PAYLOAD: u16 = 1232;
 const RECORDS_PER_MESSAGE: usize = 200;
 
 #[derive(Clone, Copy)]
-pub(super) struct Asker {
+pub(super) struct Requester {
     pub(super) address: IpAddr,
     pub(super) is_tcp: bool,
 }
@@ -25,7 +25,7 @@ pub(super) fn respond(
     zone: Option<&Zone>,
     settings: &Settings,
     request: &Message,
-    asker: Asker,
+    requester: Requester,
 ) -> Vec<Message> {
     if request.metadata.message_type != MessageType::Query {
         return vec![];
@@ -36,8 +36,10 @@ pub(super) fn respond(
     if request.edns.is_some() {
         response.edns.insert(Edns::new()).set_max_payload(EDNS_PAYLOAD);
     }
-    let is_secondary =
-        settings.secondary.iter().any(|secondary| secondary.ip() == asker.address.to_canonical());
+    let is_secondary = settings
+        .secondary
+        .iter()
+        .any(|secondary| secondary.ip() == requester.address.to_canonical());
     let refusal = match (&request.queries[..], zone) {
         _ if request.metadata.op_code != OpCode::Query => ResponseCode::NotImp,
         _ if request.version() > 0 => ResponseCode::BADVERS,
@@ -54,13 +56,13 @@ pub(super) fn respond(
             zone.look_up(&query.name, query.query_type, &mut response);
             return vec![response];
         }
-        ([query], _) if query.query_type == RecordType::AXFR && !asker.is_tcp => {
+        ([query], _) if query.query_type == RecordType::AXFR && !requester.is_tcp => {
             ResponseCode::NotImp
         }
         ([query], Some(zone)) if is_secondary && query.name == settings.zone => {
             response.metadata.authoritative = true;
             // An IXFR gets the whole zone, or over UDP the SOA, which sends it to TCP (RFC 1995).
-            let most = if asker.is_tcp { usize::MAX } else { 1 };
+            let most = if requester.is_tcp { usize::MAX } else { 1 };
             let all: Vec<_> = zone.transfer().take(most).cloned().collect();
             let part = |records: &[Record]| {
                 let mut part = response.clone();

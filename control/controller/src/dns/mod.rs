@@ -16,7 +16,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::answer::Asker;
+use self::answer::Requester;
 pub(crate) use self::zone::Zone;
 use crate::controller::Controller;
 
@@ -44,8 +44,9 @@ pub(crate) async fn serve(controller: Arc<Controller>) -> Result<()> {
 
 impl Controller {
     fn respond(&self, request: &Message, from: SocketAddr, is_tcp: bool) -> Vec<Message> {
-        let (zone, asker) = (self.zone.borrow().clone(), Asker { address: from.ip(), is_tcp });
-        let responses = answer::respond(zone.as_deref(), &self.settings, request, asker);
+        let (zone, requester) =
+            (self.zone.borrow().clone(), Requester { address: from.ip(), is_tcp });
+        let responses = answer::respond(zone.as_deref(), &self.settings, request, requester);
         if let Some(first) = responses.first() {
             self.metrics
                 .queries
@@ -80,11 +81,15 @@ impl Controller {
             };
             open.retain(|task| !task.is_finished());
             open.drain(..open.len().saturating_sub(TCP_CONNECTIONS)).for_each(|task| task.abort());
-            open.push_back(tokio::spawn(self.clone().converse(stream, from)));
+            open.push_back(tokio::spawn(self.clone().answer_connection(stream, from)));
         }
     }
 
-    async fn converse(self: Arc<Self>, mut stream: TcpStream, from: SocketAddr) -> Result<()> {
+    async fn answer_connection(
+        self: Arc<Self>,
+        mut stream: TcpStream,
+        from: SocketAddr,
+    ) -> Result<()> {
         loop {
             let exchange = async {
                 let mut request = vec![0; stream.read_u16().await?.into()];

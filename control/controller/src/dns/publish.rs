@@ -33,18 +33,18 @@ fn next_serial(old: Option<u32>, now: Timestamp) -> u32 {
 
 impl Controller {
     pub(super) async fn publish(self: Arc<Self>) {
-        let (mut changes, mut world) = (self.changed.subscribe(), None);
+        let (mut changes, mut snapshot) = (self.changed.subscribe(), None);
         loop {
             let _ = timeout(TICK, changes.changed()).await;
             let (began, now, seen) =
                 (Instant::now(), Timestamp::now(), self.pollers.observations());
             // While the API server is away, the chassis still say which VIPs are up.
-            world = self.cluster.complete().or(world);
-            let Some(world) = &world else { continue };
-            let Some(topology) = Topology::new(world, seen) else { continue };
+            snapshot = self.cluster.complete().or(snapshot);
+            let Some(snapshot) = &snapshot else { continue };
+            let Some(topology) = Topology::new(snapshot, seen) else { continue };
 
             let old = self.zone.borrow().clone();
-            let hosts = hosts::of(world, &topology, &self.settings.zone, now);
+            let hosts = hosts::of(snapshot, &topology, &self.settings.zone, now);
             let hosts = hosts.filter(|hosts| old.as_ref().is_none_or(|old| old.hosts != *hosts));
             let rest = if let Some(hosts) = hosts {
                 let serial = next_serial(old.map(|old| old.serial), now);

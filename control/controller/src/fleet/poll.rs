@@ -50,10 +50,13 @@ impl Controller {
         let (mut changes, mut running, mut tasks) =
             (self.changed.subscribe(), None, JoinSet::new());
         loop {
-            let wanted = self.cluster.complete().map(|world| {
-                let endpoints = world.dataplanes.iter();
+            let wanted = self.cluster.complete().map(|snapshot| {
+                let endpoints = snapshot.dataplanes.iter();
                 let endpoints = endpoints.map(|(key, d)| (key.1.clone(), d.spec.endpoint.clone()));
-                (endpoints.collect(), credentials(world.secret.as_deref(), &self.settings.secret))
+                (
+                    endpoints.collect(),
+                    credentials(snapshot.secret.as_deref(), &self.settings.secret),
+                )
             });
             if let Some(wanted) = wanted.filter(|wanted| running.as_ref() != Some(wanted)) {
                 tasks.shutdown().await;
@@ -121,9 +124,10 @@ impl Controller {
         let status = timeout(PATIENCE, client.status()).await;
         let status = status.map_err(|_| Error::Transport("no answer".into()))??;
         // After the status, so that its ledger has every generation that we pushed.
-        let world = self.cluster.last_known();
+        let snapshot = self.cluster.last_known();
         let mut foreign = BTreeMap::new();
-        let awaited = |l: &&LabelStatus| is_foreign(&world, l) && world.has_target_for(&l.name);
+        let awaited =
+            |l: &&LabelStatus| is_foreign(&snapshot, l) && snapshot.has_target_for(&l.name);
         for label in status.labels.iter().filter(awaited) {
             let is_same = |old: &LabelStatus| {
                 (&old.digest, &old.owner, old.generation)

@@ -10,7 +10,7 @@ use tenbin_api::LabelStatus;
 use tenbin_slice::{Prefix, Slice};
 
 use super::{Observation, Observations, summarize};
-use crate::{cluster::World, kinds::KnownLabel};
+use crate::{cluster::Snapshot, kinds::KnownLabel};
 
 #[derive(Clone, Default)]
 pub(crate) struct Holder {
@@ -82,13 +82,13 @@ pub(crate) struct Topology {
 
 impl Topology {
     /// `None` until every chassis has answered or failed to.
-    pub(crate) fn new(world: &World, observations: Observations) -> Option<Self> {
+    pub(crate) fn new(snapshot: &Snapshot, observations: Observations) -> Option<Self> {
         let mut topology = Self::default();
-        for ((_, chassis), dataplane) in world.dataplanes.iter() {
+        for ((_, chassis), dataplane) in snapshot.dataplanes.iter() {
             let seen = observations.get(chassis)?;
             let stored = || dataplane.status.clone().unwrap_or_default().tenbin;
             for known in seen.status.as_deref().map_or_else(|_| stored(), summarize).labels {
-                topology.add(world, chassis, seen, known);
+                topology.add(snapshot, chassis, seen, known);
             }
         }
         for label in topology.labels.values_mut() {
@@ -97,7 +97,7 @@ impl Topology {
         Some(Self { observations, ..topology })
     }
 
-    fn add(&mut self, world: &World, chassis: &str, seen: &Observation, known: KnownLabel) {
+    fn add(&mut self, snapshot: &Snapshot, chassis: &str, seen: &Observation, known: KnownLabel) {
         let parse =
             |texts: &Vec<String>| texts.iter().filter_map(|text| text.parse().ok()).collect();
         let live = seen.label(&known.name);
@@ -117,9 +117,9 @@ impl Topology {
         self.vip_ranges.extend(new_ranges.collect::<Vec<_>>());
 
         // The ledger is asked afresh, since it may have been restored after the poll.
-        let slice = seen.foreign.get(&known.name).filter(|s| !world.ledger().has_adopted(s));
-        let is_foreign = live.map_or(slice.is_some(), |live| is_foreign(world, live));
-        self.lacks_slices |= is_foreign && slice.is_none() && world.has_target_for(&known.name);
+        let slice = seen.foreign.get(&known.name).filter(|s| !snapshot.ledger().has_adopted(s));
+        let is_foreign = live.map_or(slice.is_some(), |live| is_foreign(snapshot, live));
+        self.lacks_slices |= is_foreign && slice.is_none() && snapshot.has_target_for(&known.name);
         let label = self.labels.entry(known.name).or_default();
         label.holders.push(holder);
         if is_foreign {
@@ -141,6 +141,6 @@ impl Topology {
     }
 }
 
-pub(super) fn is_foreign(world: &World, label: &LabelStatus) -> bool {
-    !label.file_owned && !world.ledger().accounts_for(label)
+pub(super) fn is_foreign(snapshot: &Snapshot, label: &LabelStatus) -> bool {
+    !label.file_owned && !snapshot.ledger().accounts_for(label)
 }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 fn requests<'a>(view: &'a View) -> impl Iterator<Item = (&'a Target, &'a Label)> {
-    let targets = view.world.targets.values().map(|target| &**target);
+    let targets = view.snapshot.targets.values().map(|target| &**target);
     let asked = targets.filter(|t| t.annotations().get(ADOPT).is_some_and(|value| value == "true"));
     asked.map(|target| (target, view.topology.label(&target.spec.target_label)))
 }
@@ -34,7 +34,7 @@ pub(super) fn claim(view: &View) -> Vec<Edit> {
 }
 
 fn inherit(view: &View, target: &Target, slice: &Slice) -> Vec<Edit> {
-    let (claims, mut edits, mut inherited) = (&view.world.claims, vec![], HashSet::new());
+    let (claims, mut edits, mut inherited) = (&view.snapshot.claims, vec![], HashSet::new());
     let elsewhere = claims.values().map(|claim| &claim.spec).filter(|c| c.label != slice.label);
     let elsewhere: HashSet<_> = elsewhere.map(|claim| (claim.owner(), claim.replica)).collect();
     for instance in &slice.instances {
@@ -43,7 +43,7 @@ fn inherit(view: &View, target: &Target, slice: &Slice) -> Vec<Edit> {
         let replica =
             (number..).find(|&n| !elsewhere.contains(&(key.clone(), n))).unwrap_or(number);
         // The VIP of a Gateway that has not come back rests like any other.
-        let is_back = view.world.gateways.get(&key).is_some_and(|gateway| view.serves(gateway));
+        let is_back = view.snapshot.gateways.get(&key).is_some_and(|gateway| view.serves(gateway));
         for &address in instance.addresses.iter().filter(|&&address| inherited.insert(address)) {
             let claim = Claim {
                 address,
@@ -68,7 +68,7 @@ fn inherit(view: &View, target: &Target, slice: &Slice) -> Vec<Edit> {
 
 /// Whether DNS will have every name of the label once it no longer reads them from the slice.
 fn is_recorded(view: &View, label: &str) -> bool {
-    let instances = view.world.instances.values().filter(|i| i.spec.tenbin.label == label);
+    let instances = view.snapshot.instances.values().filter(|i| i.spec.tenbin.label == label);
     instances.into_iter().all(|object| {
         let served = object.status.as_ref().map(|status| &status.tenbin.served);
         served == Some(&object.spec.tenbin.instance.addresses)
@@ -78,7 +78,7 @@ fn is_recorded(view: &View, label: &str) -> bool {
 /// Call this when every instance is as its claims say.
 pub(super) fn finish(view: &View) -> Option<Edit> {
     requests(view).find_map(|(target, label)| match &label.foreign {
-        Some(slice) if is_recorded(view, &slice.label) => view.world.ledger().adopt(slice),
+        Some(slice) if is_recorded(view, &slice.label) => view.snapshot.ledger().adopt(slice),
         None if label.is_writable() => {
             Some(Edit::patch(target, json!({"metadata": {"annotations": {ADOPT: null}}})))
         }

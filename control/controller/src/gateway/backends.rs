@@ -22,7 +22,7 @@ use crate::{
 pub(super) const MOST_BACKENDS: usize = 8192;
 
 /// Where an instance is, which limits what it can reach.
-pub(super) struct Reach<'a> {
+pub(super) struct Reachability<'a> {
     pub(super) topology: &'a Topology,
     pub(super) label: &'a Label,
     pub(super) vips: &'a [IpAddr],
@@ -30,13 +30,13 @@ pub(super) struct Reach<'a> {
 
 /// What a route asks of one listener.
 #[derive(Default)]
-pub(super) struct Demand {
+pub(super) struct RouteBackends {
     /// Each Service's weight, and its endpoints in each family that the listener uses.
     shares: Vec<(u64, Vec<Members>)>,
     fault: Option<Fault>,
 }
 
-impl Reach<'_> {
+impl Reachability<'_> {
     fn families(&self, Endpoints { v4, v6 }: Endpoints, mode: Forwarding) -> Vec<Members> {
         if mode.is_tunnel() {
             // Either family would do, and both would count each pod twice.
@@ -46,7 +46,7 @@ impl Reach<'_> {
         has(true).then_some(v4).into_iter().chain(has(false).then_some(v6)).collect()
     }
 
-    fn objection(&self, listener: &Listener, endpoint: SocketAddr) -> Option<Fault> {
+    fn endpoint_fault(&self, listener: &Listener, endpoint: SocketAddr) -> Option<Fault> {
         let (address, port) = (endpoint.ip(), listener.port);
         if why_not_a_host(address).is_some()
             || self.topology.reserves(address)
@@ -61,13 +61,13 @@ impl Reach<'_> {
     }
 }
 
-impl Demand {
+impl RouteBackends {
     pub(super) fn new(
         route: &Route,
         mode: Forwarding,
         uses_node_ports: bool,
         services: &Services,
-        reach: &Reach,
+        reach: &Reachability,
     ) -> Self {
         let mut demand = Self::default();
         for backend in route.backends() {
@@ -87,7 +87,12 @@ impl Demand {
     }
 
     /// A Service that is invalid or has no endpoints keeps its share, and that share is refused.
-    pub(super) fn fill(self, listener: &mut Listener, cap: usize, reach: &Reach) -> Option<Fault> {
+    pub(super) fn fill(
+        self,
+        listener: &mut Listener,
+        cap: usize,
+        reach: &Reachability,
+    ) -> Option<Fault> {
         let (mut fault, mut shares, mut weights) = (self.fault, vec![], BTreeMap::new());
         for (weight, families) in self.shares {
             let others = shares.len();
@@ -95,8 +100,8 @@ impl Demand {
             for members in families {
                 let (mut best, mut takers) = (None, vec![]);
                 for &(readiness, endpoint) in members.iter().take(cap) {
-                    if let Some(objection) = reach.objection(listener, endpoint) {
-                        fault.get_or_insert(objection);
+                    if let Some(endpoint_fault) = reach.endpoint_fault(listener, endpoint) {
+                        fault.get_or_insert(endpoint_fault);
                         continue;
                     }
                     weights.insert(Some(endpoint), 0);
@@ -127,7 +132,7 @@ impl Demand {
 
 /// How many endpoints of each Service fit, unless all do. A Service that outgrows a limit is better
 /// served in part than frozen, with endpoints that go stale and grants that can't be withdrawn.
-pub(super) fn cap<'a>(demands: impl Iterator<Item = &'a Demand> + Clone) -> Option<usize> {
+pub(super) fn cap<'a>(demands: impl Iterator<Item = &'a RouteBackends> + Clone) -> Option<usize> {
     let fits = |cap| {
         let mut sizes = demands.clone().map(|demand| demand.size(cap));
         sizes.clone().sum::<usize>() <= MOST_BACKENDS && sizes.all(|n| n <= BACKENDS_PER_LISTENER)

@@ -54,7 +54,7 @@ pub(super) fn advance(view: &View, claim: &AddressClaim, phase: Phase) -> Option
 
 impl<'a> Claims<'a> {
     pub(super) fn new(view: &'a View) -> Self {
-        let mut all: Vec<_> = view.world.claims.values().collect();
+        let mut all: Vec<_> = view.snapshot.claims.values().collect();
         all.sort_by_key(|claim| (claim.spec.phase, claim.spec.since));
         let mut by_gateway = HashMap::<_, Vec<_>>::new();
         for claim in all {
@@ -126,7 +126,8 @@ impl<'a> Claims<'a> {
                 _ => None,
             }
         };
-        let idle = view.world.claims.values().filter(|c| !self.revived.contains(&c.spec.address));
+        let idle =
+            view.snapshot.claims.values().filter(|c| !self.revived.contains(&c.spec.address));
         let steps: Vec<_> = idle.filter_map(|claim| next_step(claim)).collect();
         self.edits.into_iter().chain(steps).collect()
     }

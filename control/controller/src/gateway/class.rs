@@ -32,13 +32,13 @@ pub(super) fn parameters_fault(reference: Option<&Reference>) -> Option<Fault> {
 }
 
 pub(super) fn plan(view: &View) -> Vec<Edit> {
-    let ours = view.world.classes.values().filter(|class| view.is_ours(class));
+    let ours = view.snapshot.classes.values().filter(|class| view.is_ours(class));
     ours.filter_map(|class| finalizer(view, class).or_else(|| status(view, class))).collect()
 }
 
 fn finalizer(view: &View, class: &GatewayClass) -> Option<Edit> {
     let name = class.name_any();
-    let is_used = view.world.gateways.values().any(|g| g.spec.gateway_class_name == name);
+    let is_used = view.snapshot.gateways.values().any(|g| g.spec.gateway_class_name == name);
     let (held, mut others): (Vec<_>, Vec<_>) =
         class.finalizers().iter().map(String::as_str).partition(|&name| name == FINALIZER);
     match (is_used, !held.is_empty()) {

@@ -6,8 +6,8 @@ use serde_json::json;
 use tenbin_slice::{Instance, Listener, Protocol, limits::BACKENDS_PER_LISTENER};
 
 use super::{
-    backends::{self, Demand, MOST_BACKENDS, Reach},
-    listeners::Served,
+    backends::{self, MOST_BACKENDS, Reachability, RouteBackends},
+    listeners::GatewayListener,
     options::Options,
     routes::Routes,
     services::Services,
@@ -22,15 +22,15 @@ use crate::{
     names,
 };
 
-pub(super) struct Makings<'a> {
+pub(super) struct InstanceBuilder<'a> {
     pub(super) view: &'a View<'a>,
     pub(super) key: &'a Key,
     pub(super) gateway: &'a Gateway,
     pub(super) options: &'a Options,
-    pub(super) listeners: &'a [Served<'a>],
+    pub(super) listeners: &'a [GatewayListener<'a>],
 }
 
-impl Makings<'_> {
+impl InstanceBuilder<'_> {
     /// `claims` are those of one replica.
     pub(super) fn instance(
         &self,
@@ -41,7 +41,7 @@ impl Makings<'_> {
         let Claim { replica, target, label, .. } = claims[0].clone();
         let addresses: Vec<_> = claims.iter().map(|claim| claim.address).collect();
         let topology = &self.view.topology;
-        let reach = Reach { topology, label: topology.label(&label), vips: &addresses };
+        let reach = Reachability { topology, label: topology.label(&label), vips: &addresses };
         let (listeners, fault) = self.listeners(replica, &reach, services, routes);
 
         let instance = Instance { name: names::in_slice(self.key, replica), addresses, listeners };
@@ -56,7 +56,7 @@ impl Makings<'_> {
     fn listeners(
         &self,
         replica: u32,
-        reach: &Reach,
+        reach: &Reachability,
         services: &Services,
         routes: &mut Routes,
     ) -> (Vec<Listener>, Option<Fault>) {
@@ -78,7 +78,13 @@ impl Makings<'_> {
             let (route, node_ports) =
                 (served.routes.first().copied(), self.options.uses_node_ports);
             let demand = route.map(|route| {
-                Demand::new(routes.get(route), listener.forwarding, node_ports, services, reach)
+                RouteBackends::new(
+                    routes.get(route),
+                    listener.forwarding,
+                    node_ports,
+                    services,
+                    reach,
+                )
             });
             planned.push((listener, route, demand.unwrap_or_default()));
         }
@@ -93,7 +99,7 @@ impl Makings<'_> {
         });
         let listeners = planned.into_iter().map(|(mut listener, route, demand)| {
             let fault = demand.fill(&mut listener, cap.unwrap_or(usize::MAX), reach);
-            route.into_iter().for_each(|route| routes.blame(route, fault.clone()));
+            route.into_iter().for_each(|route| routes.record_fault(route, fault.clone()));
             listener
         });
         (listeners.collect(), fault.or(too_large))

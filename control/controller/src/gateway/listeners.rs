@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// One listener of a Gateway that we serve.
-pub(super) struct Served<'a> {
+pub(super) struct GatewayListener<'a> {
     pub(super) spec: &'a Listener,
     /// `None` if it is not valid.
     pub(super) protocol: Option<Protocol>,
@@ -30,7 +30,7 @@ pub(super) struct Served<'a> {
     pub(super) routes: Vec<usize>,
 }
 
-impl<'a> Served<'a> {
+impl<'a> GatewayListener<'a> {
     pub(super) fn new(spec: &'a Listener, all: &[Listener]) -> Self {
         // A class for HTTP would take the others.
         let protocol =
@@ -73,7 +73,7 @@ impl<'a> Served<'a> {
         let (rule, namespace) = (&self.spec.allowed_routes.namespaces, &route.key.0);
         let is_selected = || {
             let selector = Selector::try_from(rule.selector.clone()?).ok()?;
-            Some(selector.matches(view.world.namespaces.get(&global(namespace))?.labels()))
+            Some(selector.matches(view.snapshot.namespaces.get(&global(namespace))?.labels()))
         };
         self.kind == Some(route_kind(route.protocol))
             && match rule.from.as_deref() {

@@ -27,7 +27,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use self::{
     claims::Claims,
-    instance::Makings,
+    instance::InstanceBuilder,
     placement::{Request, Scheduler},
     policy::Policies,
     routes::Routes,
@@ -46,7 +46,7 @@ use crate::{
 
 impl View<'_> {
     fn class_named(&self, name: &str) -> Option<&GatewayClass> {
-        self.world.classes.get(&global(name)).map(Arc::as_ref)
+        self.snapshot.classes.get(&global(name)).map(Arc::as_ref)
     }
 
     fn is_ours(&self, class: &GatewayClass) -> bool {
@@ -64,7 +64,7 @@ impl View<'_> {
     }
 
     fn instance(&self, gateway: &Key, replica: u32) -> Option<&GatewayInstance> {
-        self.world.instances.get(&names::instance_object(gateway, replica)).map(Arc::as_ref)
+        self.snapshot.instances.get(&names::instance_object(gateway, replica)).map(Arc::as_ref)
     }
 }
 
@@ -96,7 +96,7 @@ pub(crate) fn plan(view: &View) -> Vec<Edit> {
         instances: vec![],
         statuses: vec![],
     };
-    let ours = view.world.gateways.iter().filter(|(_, gateway)| view.serves(gateway));
+    let ours = view.snapshot.gateways.iter().filter(|(_, gateway)| view.serves(gateway));
     ours.for_each(|(key, gateway)| pass.reconcile(key, gateway));
     pass.finish()
 }
@@ -121,10 +121,11 @@ impl<'a> Pass<'a> {
             (progress.fault, progress.shortfall) = (placement.fault, placement.shortfall);
         }
 
-        let makings = Makings { view, key, gateway, options: &options, listeners: &listeners };
+        let builder =
+            InstanceBuilder { view, key, gateway, options: &options, listeners: &listeners };
         for (number, held) in claims::by_replica(&claims) {
             self.wanted_instances.insert(names::instance_object(key, number));
-            let (edit, fault) = makings.instance(&held, &self.services, &mut self.routes);
+            let (edit, fault) = builder.instance(&held, &self.services, &mut self.routes);
             progress.is_changing |= edit.is_some();
             progress.fault = progress.fault.or(fault);
             self.instances.extend(edit);
@@ -136,7 +137,8 @@ impl<'a> Pass<'a> {
     /// What is in service comes before what is new, and traffic before statuses.
     fn finish(self) -> Vec<Edit> {
         let Self { view, instances: mut edits, wanted_instances, .. } = self;
-        let unwanted = view.world.instances.iter().filter(|(k, _)| !wanted_instances.contains(*k));
+        let unwanted =
+            view.snapshot.instances.iter().filter(|(k, _)| !wanted_instances.contains(*k));
         edits.extend(unwanted.map(|(_, instance)| Edit::new(&**instance, Action::Delete)));
         edits.sort_by_key(|edit| matches!(edit.action, Action::Create(_)));
         edits.extend(self.claims.finish());

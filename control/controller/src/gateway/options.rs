@@ -48,7 +48,7 @@ impl Options {
     }
 
     /// Why no listener at all could use them.
-    pub(super) fn flaw(self) -> Option<String> {
+    pub(super) fn validation_error(self) -> Option<String> {
         self.udp.or(self.tcp).err()
     }
 }

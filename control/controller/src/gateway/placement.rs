@@ -102,7 +102,7 @@ fn staying<'a>(claims: &[&Claim], sites: &[Site<'a>]) -> Vec<Replica<'a>> {
 impl<'a> Scheduler<'a> {
     pub(super) fn new(view: &'a View) -> Self {
         let (mut replicas, mut instances_on) = (HashSet::new(), HashMap::new());
-        for claim in view.world.claims.values().map(|object| &object.spec) {
+        for claim in view.snapshot.claims.values().map(|object| &object.spec) {
             let replica = (&claim.namespace, &claim.gateway, claim.replica);
             if claim.phase == Phase::Bound && replicas.insert(replica) {
                 *instances_on.entry(claim.target.as_str()).or_default() += 1;
@@ -116,7 +116,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn site(&self, target: &str) -> Option<Site<'a>> {
-        let ((_, target), object) = self.view.world.targets.get_key_value(&global(target))?;
+        let ((_, target), object) = self.view.snapshot.targets.get_key_value(&global(target))?;
         let name = &object.spec.target_label;
         Some(Site { target, name, label: self.view.topology.label(name) })
     }

@@ -21,7 +21,7 @@ const MOST_ANCESTORS: usize = 16;
 trait Policy: Kind {
     fn targets(&self) -> &[PolicyTarget];
     fn status(&self) -> Option<&PolicyStatus>;
-    fn flaw(&self) -> Option<String>;
+    fn validation_error(&self) -> Option<String>;
 }
 
 impl Policy for GatewayPolicy {
@@ -33,8 +33,8 @@ impl Policy for GatewayPolicy {
         self.status.as_ref()
     }
 
-    fn flaw(&self) -> Option<String> {
-        Options::new(&[self.spec.default.as_ref()?]).flaw()
+    fn validation_error(&self) -> Option<String> {
+        Options::new(&[self.spec.default.as_ref()?]).validation_error()
     }
 }
 
@@ -47,7 +47,7 @@ impl Policy for TrafficPolicy {
         self.status.as_ref()
     }
 
-    fn flaw(&self) -> Option<String> {
+    fn validation_error(&self) -> Option<String> {
         let targets = &self.spec.traffic_config.dataplane_target_refs;
         let odd = targets
             .iter()
@@ -66,7 +66,7 @@ fn resolve(view: &View, policy: &impl Policy, target: &PolicyTarget) -> Result<O
     match (target.group.as_str(), target.kind.as_str(), namespace) {
         (GROUP, "Gateway", Some(namespace)) => {
             let key = (namespace, target.name.clone());
-            let gateway = view.world.gateways.get(&key).ok_or_else(missing)?;
+            let gateway = view.snapshot.gateways.get(&key).ok_or_else(missing)?;
             Ok(view.serves(gateway).then_some(key))
         }
         // Otherwise any tenant could change the defaults of all.
@@ -84,27 +84,29 @@ fn resolve(view: &View, policy: &impl Policy, target: &PolicyTarget) -> Result<O
     }
 }
 
-fn judge<'a, P: Policy>(
+fn resolve_conflicts<'a, P: Policy>(
     view: &View,
     policies: impl Iterator<Item = &'a P>,
     edits: &mut Vec<Edit>,
 ) -> Winners<'a, P> {
-    let mut policies: Vec<_> = policies.map(|policy| (policy, policy.flaw())).collect();
-    policies.sort_by_key(|(policy, flaw)| (flaw.is_some(), policy.creation_timestamp()));
+    let mut policies: Vec<_> = policies.map(|policy| (policy, policy.validation_error())).collect();
+    policies.sort_by_key(|(policy, validation_error)| {
+        (validation_error.is_some(), policy.creation_timestamp())
+    });
     let (mut winners, ours) = (Winners::<P>::new(), &view.settings.controller_name);
-    for (policy, flaw) in policies {
+    for (policy, validation_error) in policies {
         let old = policy.status().cloned().unwrap_or_default();
         let mut ancestors: Vec<_> =
             old.ancestors.iter().filter(|a| a.controller_name != *ours).cloned().collect();
         for (index, target) in policy.targets().iter().enumerate() {
-            let fault = match (resolve(view, policy, target), &flaw) {
+            let fault = match (resolve(view, policy, target), &validation_error) {
                 _ if policy.targets()[..index].contains(target) => continue,
                 (Ok(None), _) => continue,
                 (Err(fault), _) => Some(fault),
                 // It holds its place: a slip in `allowedSources` must not let everyone in.
-                (Ok(Some(key)), Some(flaw)) => {
+                (Ok(Some(key)), Some(validation_error)) => {
                     winners.entry(key).or_insert(policy);
-                    Some(("Invalid", flaw.clone()))
+                    Some(("Invalid", validation_error.clone()))
                 }
                 (Ok(Some(key)), None) => {
                     let winner = *winners.entry(key).or_insert(policy);
@@ -154,11 +156,17 @@ pub(super) struct Policies<'a> {
 
 impl<'a> Policies<'a> {
     pub(super) fn new(view: &'a View<'a>) -> Self {
-        let (world, mut edits) = (&view.world, vec![]);
-        let of_gateways =
-            judge(view, world.gateway_policies.values().map(AsRef::as_ref), &mut edits);
-        let of_traffic =
-            judge(view, world.traffic_policies.values().map(AsRef::as_ref), &mut edits);
+        let (snapshot, mut edits) = (&view.snapshot, vec![]);
+        let of_gateways = resolve_conflicts(
+            view,
+            snapshot.gateway_policies.values().map(AsRef::as_ref),
+            &mut edits,
+        );
+        let of_traffic = resolve_conflicts(
+            view,
+            snapshot.traffic_policies.values().map(AsRef::as_ref),
+            &mut edits,
+        );
         Self { of_gateways, of_traffic, options: HashMap::new(), edits }
     }
 

@@ -21,9 +21,9 @@ pub(super) struct Pool<'a> {
 
 impl<'a> Pool<'a> {
     pub(super) fn new(view: &View) -> Self {
-        let asked_for = view.world.gateways.values().flat_map(|gateway| &gateway.spec.addresses);
+        let asked_for = view.snapshot.gateways.values().flat_map(|gateway| &gateway.spec.addresses);
         Self {
-            taken: view.world.claims.values().map(|claim| claim.spec.address).collect(),
+            taken: view.snapshot.claims.values().map(|claim| claim.spec.address).collect(),
             asked_for: asked_for.filter_map(|address| address.value.parse().ok()).collect(),
             searched: HashMap::new(),
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use kube::api::ObjectMeta;
 use tenbin_slice::Protocol;
 
-use super::{listeners::Served, services::Services};
+use super::{listeners::GatewayListener, services::Services};
 use crate::{
     cluster::{Edit, Key},
     kinds::{
@@ -62,10 +62,10 @@ impl<'a> Routes<'a> {
             verdicts: BTreeMap::new(),
             fault: None,
         };
-        let tcp = view.world.tcp_routes.iter().map(|(key, r)| {
+        let tcp = view.snapshot.tcp_routes.iter().map(|(key, r)| {
             route(key, Protocol::Tcp, &r.spec.route, &r.metadata, r.status.as_ref())
         });
-        let udp = view.world.udp_routes.iter().map(|(key, r)| {
+        let udp = view.snapshot.udp_routes.iter().map(|(key, r)| {
             route(key, Protocol::Udp, &r.spec.route, &r.metadata, r.status.as_ref())
         });
         let mut all: Vec<_> = tcp.chain(udp).collect();
@@ -85,13 +85,14 @@ impl<'a> Routes<'a> {
         &self.all[index]
     }
 
-    pub(super) fn blame(&mut self, index: usize, fault: Option<Fault>) {
+    pub(super) fn record_fault(&mut self, index: usize, fault: Option<Fault>) {
         self.all[index].fault = self.all[index].fault.take().or(fault);
     }
 
-    pub(super) fn attach(&mut self, key: &Key, gateway: &'a Gateway) -> Vec<Served<'a>> {
+    pub(super) fn attach(&mut self, key: &Key, gateway: &'a Gateway) -> Vec<GatewayListener<'a>> {
         let specs = &gateway.spec.listeners;
-        let mut listeners: Vec<_> = specs.iter().map(|spec| Served::new(spec, specs)).collect();
+        let mut listeners: Vec<_> =
+            specs.iter().map(|spec| GatewayListener::new(spec, specs)).collect();
         for &(index, place) in self.by_gateway.get(key).into_iter().flatten() {
             let route = &mut self.all[index];
             let mut fault = Some((
@@ -120,7 +121,7 @@ impl<'a> Routes<'a> {
     }
 
     pub(super) fn statuses(self, services: &Services) -> Vec<Edit> {
-        let View { world, settings, now, .. } = self.view;
+        let View { snapshot, settings, now, .. } = self.view;
         let status_of = |route: Route| {
             let (old, ours) =
                 (route.status.map_or(&[][..], |status| &status.parents), &settings.controller_name);
@@ -151,8 +152,8 @@ impl<'a> Routes<'a> {
             }
             let status = (!has_same_entries(old, &parents)).then_some(RouteStatus { parents })?;
             match route.protocol {
-                Protocol::Tcp => Edit::status(&*world.tcp_routes[route.key], None, &status),
-                Protocol::Udp => Edit::status(&*world.udp_routes[route.key], None, &status),
+                Protocol::Tcp => Edit::status(&*snapshot.tcp_routes[route.key], None, &status),
+                Protocol::Udp => Edit::status(&*snapshot.udp_routes[route.key], None, &status),
             }
         };
         self.all.into_iter().filter_map(status_of).collect()

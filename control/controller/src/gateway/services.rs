@@ -51,7 +51,7 @@ pub(super) struct Services<'a> {
     resolved: RefCell<HashMap<(Key, &'a str, bool), Endpoints>>,
 }
 
-struct Found<'a> {
+struct ResolvedService<'a> {
     key: Key,
     spec: &'a ServiceSpec,
     port: &'a ServicePort,
@@ -81,7 +81,7 @@ fn node_readiness(node: &Node) -> Readiness {
 impl<'a> Services<'a> {
     pub(super) fn new(view: &'a View<'a>) -> Self {
         let mut slices = HashMap::<_, Vec<_>>::new();
-        for ((namespace, _), slice) in view.world.endpoint_slices.iter() {
+        for ((namespace, _), slice) in view.snapshot.endpoint_slices.iter() {
             if let Some(service) = slice.labels().get(SERVICE_NAME) {
                 slices.entry((namespace.as_str(), service.as_str())).or_default().push(&**slice);
             }
@@ -90,7 +90,7 @@ impl<'a> Services<'a> {
     }
 
     fn is_granted(&self, route: &Route, (namespace, name): &Key) -> bool {
-        let grants = self.view.world.grants.range((namespace.clone(), String::new())..);
+        let grants = self.view.snapshot.grants.range((namespace.clone(), String::new())..);
         grants.take_while(|((own, _), _)| own == namespace).any(|(_, grant)| {
             let is_from = |from: &Reference| {
                 from.is(GROUP, route_kind(route.protocol))
@@ -104,7 +104,7 @@ impl<'a> Services<'a> {
     }
 
     /// The grant comes before the Service, so that a tenant can't learn what another has.
-    fn find(&self, route: &Route, backend: &Reference) -> Result<Found<'a>, Fault> {
+    fn find(&self, route: &Route, backend: &Reference) -> Result<ResolvedService<'a>, Fault> {
         let key = backend.key(&route.key.0);
         let name = format_args!("{}/{}", key.0, key.1);
         if !backend.is("", "Service") {
@@ -113,7 +113,7 @@ impl<'a> Services<'a> {
         if key.0 != route.key.0 && !self.is_granted(route, &key) {
             return Err(("RefNotPermitted", format!("no ReferenceGrant allows Service {name}")));
         }
-        let spec = self.view.world.services.get(&key).and_then(|service| service.spec.as_ref());
+        let spec = self.view.snapshot.services.get(&key).and_then(|service| service.spec.as_ref());
         let spec =
             spec.ok_or_else(|| ("BackendNotFound", format!("there is no Service {name}")))?;
         if spec.type_.as_deref() == Some("ExternalName") {
@@ -130,7 +130,7 @@ impl<'a> Services<'a> {
                 format!("Service {name} has no {protocol} port {}", backend.port.unwrap_or(0)),
             )
         };
-        Ok(Found { port: port.ok_or_else(missing)?, key, spec })
+        Ok(ResolvedService { port: port.ok_or_else(missing)?, key, spec })
     }
 
     pub(super) fn first_fault(&self, route: &Route) -> Option<Fault> {
@@ -159,7 +159,7 @@ impl<'a> Services<'a> {
             *known = readiness(member).min(*known);
         }
         let mut nodes = vec![];
-        for ((_, name), node) in self.view.world.nodes.iter() {
+        for ((_, name), node) in self.view.snapshot.nodes.iter() {
             let behind = best.get(&is_local.then_some(name));
             let Some(&behind) = behind.filter(|_| !node.labels().contains_key(EXCLUDED_NODE))
             else {
@@ -178,7 +178,7 @@ impl<'a> Services<'a> {
         backend: &Reference,
         uses_node_ports: bool,
     ) -> Result<Endpoints, Fault> {
-        let Found { key, spec, port } = self.find(route, backend)?;
+        let ResolvedService { key, spec, port } = self.find(route, backend)?;
         let node_port = port.node_port.and_then(|port| port.try_into().ok());
         if uses_node_ports && node_port.is_none() {
             return Err((

@@ -1,6 +1,6 @@
 //! What a Gateway is told.
 
-use super::{class::parameters_fault, listeners::Served};
+use super::{class::parameters_fault, listeners::GatewayListener};
 use crate::{
     cluster::{Edit, Key},
     kinds::{
@@ -38,7 +38,7 @@ pub(super) struct Progress {
     pub(super) is_changing: bool,
 }
 
-fn accepted(progress: &Progress, listeners: &[Served]) -> Finding {
+fn accepted(progress: &Progress, listeners: &[GatewayListener]) -> Finding {
     let invalid = listeners.iter().filter(|listener| listener.protocol.is_none());
     let invalid: Vec<_> = invalid.map(|listener| listener.spec.name.as_str()).collect();
     if progress.refusal.is_some() || invalid.is_empty() {
@@ -83,20 +83,20 @@ fn programmed(view: &View, key: &Key, bound: &[&Claim], progress: &Progress) -> 
 fn listener_status(
     view: &View,
     gateway: &Gateway,
-    listener: &Served,
+    listener: &GatewayListener,
     programmed: &Finding,
 ) -> ListenerStatus {
-    let flaw = listener
+    let validation_error = listener
         .unsupported
         .clone()
         .or(listener.conflict.clone().map(|(_, message)| ("PortUnavailable", message)));
-    let unprogrammed = match &flaw {
+    let unprogrammed = match &validation_error {
         Some((_, message)) => Some(("Invalid", message.clone())),
         None => (!programmed.holds).then(|| ("Pending", "the Gateway is not programmed".into())),
     };
     let (reason, message) = listener.conflict.clone().unwrap_or(("NoConflicts", String::new()));
     let findings = [
-        Finding::unless("Accepted", flaw),
+        Finding::unless("Accepted", validation_error),
         Finding::unless("ResolvedRefs", listener.odd_kinds.clone()),
         Finding::unless("Programmed", unprogrammed),
         Finding { kind: "Conflicted", holds: listener.conflict.is_some(), reason, message },
@@ -135,7 +135,7 @@ fn addresses(view: &View, key: &Key, bound: &[&Claim]) -> Vec<Address> {
 pub(super) fn of_gateway(
     view: &View,
     (key, gateway): (&Key, &Gateway),
-    listeners: &[Served],
+    listeners: &[GatewayListener],
     claims: &[&Claim],
     progress: &Progress,
 ) -> Option<Edit> {

@@ -1,13 +1,13 @@
 //! The GatewayInstance reconciler. `slices` decides what each label should hold, `push` takes that
 //! to each chassis, and this module reports how far each has got.
 
-mod held;
+mod applied;
 mod push;
 mod slices;
 
 use std::net::IpAddr;
 
-pub(crate) use self::held::{Held, Holdings};
+pub(crate) use self::applied::{AppliedSlice, AppliedSlices};
 use crate::{
     cluster::Edit,
     fleet::{Holder, Label},
@@ -19,25 +19,25 @@ use crate::{
 };
 
 pub(crate) fn plan(view: &View) -> Vec<Edit> {
-    view.world.instances.values().filter_map(|object| status_of(view, object)).collect()
+    view.snapshot.instances.values().filter_map(|object| status_of(view, object)).collect()
 }
 
 impl View<'_> {
-    fn held_by(&self, holder: &Holder, label: &str) -> Option<&Held> {
-        self.holdings.get(&holder.chassis)?.get(label)
+    fn applied_on(&self, holder: &Holder, label: &str) -> Option<&AppliedSlice> {
+        self.applied.get(&holder.chassis)?.get(label)
     }
 
     /// Whether every chassis that holds the label is known to be without the address.
     pub(crate) fn is_dropped(&self, address: IpAddr, label: &str) -> bool {
         self.topology.label(label).holders.iter().all(|holder| {
-            let held = self.held_by(holder, label);
+            let held = self.applied_on(holder, label);
             held.is_some_and(|held| holder.is_reachable && held.lacks(address))
         })
     }
 }
 
 fn state_on(view: &View, holder: &Holder, details: &InstanceDetails) -> ChassisState {
-    let (state, message) = match view.held_by(holder, &details.label) {
+    let (state, message) = match view.applied_on(holder, &details.label) {
         _ if !holder.is_reachable => (SyncState::Unreachable, ""),
         Some(held) => held.state_of(&details.instance),
         None => (SyncState::Pending, ""),

@@ -13,8 +13,8 @@ use tokio::{sync::watch, time::timeout};
 use tracing::{debug, warn};
 
 use super::{
-    Held,
-    slices::{Wanted, Wishes},
+    AppliedSlice,
+    slices::{DesiredSlice, DesiredSlices},
 };
 use crate::controller::Controller;
 
@@ -24,47 +24,47 @@ const CHECK: Duration = Duration::from_secs(1);
 const SLOW: Duration = Duration::from_secs(3);
 
 impl Controller {
-    pub(super) async fn keep_in_line(
+    pub(super) async fn sync_chassis(
         self: Arc<Self>,
         chassis: String,
-        mut wishes: watch::Receiver<Wishes>,
+        mut desired: watch::Receiver<DesiredSlices>,
     ) {
         loop {
-            let wanted = wishes.borrow_and_update().clone();
+            let wanted = desired.borrow_and_update().clone();
             if let Some(client) = self.pollers.client(&chassis)
                 && let Ok(status) = client.status().await
             {
                 for label in &status.labels {
                     if let Some(wanted) = wanted.get(&label.name)
-                        && self.attend(&chassis, &client, label, wanted).await.is_err()
+                        && self.sync_label(&chassis, &client, label, wanted).await.is_err()
                     {
-                        wishes.mark_changed();
+                        desired.mark_changed();
                     }
                 }
             }
-            let _ = timeout(CHECK, wishes.changed()).await;
+            let _ = timeout(CHECK, desired.changed()).await;
         }
     }
 
     /// Fails only if the slice changed under us, as when the chassis has just copied a peer's.
-    async fn attend(
+    async fn sync_label(
         &self,
         chassis: &str,
         client: &Client,
         label: &LabelStatus,
-        wanted: &Wanted,
+        wanted: &DesiredSlice,
     ) -> Result<()> {
-        let record = |held: Held| {
+        let record = |held: AppliedSlice| {
             let mut old = None;
-            self.holdings.send_modify(|holdings| {
-                let labels = holdings.entry(chassis.into()).or_default();
+            self.applied.send_modify(|applied| {
+                let labels = applied.entry(chassis.into()).or_default();
                 old = labels.insert(label.name.clone(), held.clone());
             });
             if old != Some(held) {
                 self.changed.send_replace(());
             }
         };
-        let before = self.holdings.borrow().get(chassis).and_then(|l| l.get(&label.name)).cloned();
+        let before = self.applied.borrow().get(chassis).and_then(|l| l.get(&label.name)).cloned();
         let mut before = before.unwrap_or_default();
         let mut push = pin!(self.push(client, label, wanted, before.clone()));
         let outcome = match timeout(SLOW, &mut push).await {
@@ -96,16 +96,16 @@ impl Controller {
         &self,
         client: &Client,
         label: &LabelStatus,
-        wanted: &Wanted,
-        mut held: Held,
-    ) -> Result<Held> {
-        let (world, generation) = (self.cluster.last_known(), wanted.generation);
+        wanted: &DesiredSlice,
+        mut held: AppliedSlice,
+    ) -> Result<AppliedSlice> {
+        let (snapshot, generation) = (self.cluster.last_known(), wanted.generation);
         ensure!(
-            world.ledger().accounts_for(label) && label.generation <= generation,
+            snapshot.ledger().accounts_for(label) && label.generation <= generation,
             "the slice there is not ours to overwrite"
         );
         let owner = Some(wanted.owner.clone());
-        drop(world);
+        drop(snapshot);
         if held.digest != label.digest {
             let (slice, digest) = client.slice(&label.name).await?;
             held.read(slice, digest);

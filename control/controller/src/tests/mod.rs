@@ -14,11 +14,11 @@ use tenbin_slice::{Instance, Slice};
 
 use crate::{
     Command,
-    cluster::{Action, Edit, World},
+    cluster::{Action, Edit, Snapshot},
     dns, fleet,
     fleet::{Observation, Topology},
     gateway,
-    instances::{self, Held, Holdings},
+    instances::{self, AppliedSlice, AppliedSlices},
     leader::View,
     names,
     settings::Settings,
@@ -35,7 +35,7 @@ struct Sim {
     /// Each chassis's status. `None` while it can't be reached.
     chassis: BTreeMap<String, Option<Value>>,
     takes_pushes: bool,
-    holdings: Holdings,
+    applied: AppliedSlices,
     settings: Settings,
     now: i64,
 }
@@ -56,7 +56,7 @@ impl Sim {
             objects: BTreeMap::new(),
             chassis: BTreeMap::new(),
             takes_pushes: true,
-            holdings: Holdings::new(),
+            applied: AppliedSlices::new(),
             settings: *settings,
             now: 1_000_000,
         };
@@ -155,25 +155,25 @@ impl Sim {
             },
         };
         let seen = self.chassis.iter().map(|(name, status)| (name.clone(), observe(status)));
-        let world = World::of(self.objects.values());
-        let topology = Topology::new(&world, seen.collect()).unwrap();
-        let (holdings, now) = (self.holdings.clone(), Timestamp::from_second(self.now).unwrap());
-        View { world, topology, holdings, settings: &self.settings, now }
+        let snapshot = Snapshot::of(self.objects.values());
+        let topology = Topology::new(&snapshot, seen.collect()).unwrap();
+        let (applied, now) = (self.applied.clone(), Timestamp::from_second(self.now).unwrap());
+        View { snapshot, topology, applied, settings: &self.settings, now }
     }
 
     fn push(&mut self) {
-        let View { world, topology, mut holdings, .. } = self.view();
+        let View { snapshot, topology, mut applied, .. } = self.view();
         for (name, label) in &topology.labels {
-            let all = world.instances.values().map(|object| &object.spec.tenbin);
+            let all = snapshot.instances.values().map(|object| &object.spec.tenbin);
             let instances = all.filter(|i| i.label == *name).map(|i| i.instance.clone()).collect();
-            let mut held = Held::default();
+            let mut held = AppliedSlice::default();
             held.read(Slice { instances, ..Slice::empty(name) }, String::new());
             for holder in label.holders.iter().filter(|holder| holder.is_reachable) {
-                let labels = holdings.entry(holder.chassis.clone()).or_default();
+                let labels = applied.entry(holder.chassis.clone()).or_default();
                 labels.insert(name.clone(), held.clone());
             }
         }
-        self.holdings = holdings;
+        self.applied = applied;
     }
 
     fn write(&mut self, Edit { kind, key, action, .. }: Edit) {
@@ -212,8 +212,8 @@ impl Sim {
     }
 
     fn instances(&self, gateway: &str) -> Vec<(String, Instance)> {
-        let world = World::of(self.objects.values());
-        let specs = world.instances.values().map(|object| &object.spec);
+        let snapshot = Snapshot::of(self.objects.values());
+        let specs = snapshot.instances.values().map(|object| &object.spec);
         let own = specs.filter(|s| s.tenbin.instance.name.starts_with(&format!("n/{gateway}/")));
         own.map(|s| (s.dataplane_target_ref.name.clone(), (*s.tenbin.instance).clone())).collect()
     }
@@ -223,8 +223,8 @@ impl Sim {
     }
 
     fn resolve(&self, gateway: &str) -> Vec<String> {
-        let View { world, topology, settings, now, .. } = self.view();
-        let hosts = dns::hosts::of(&world, &topology, &settings.zone, now).unwrap();
+        let View { snapshot, topology, settings, now, .. } = self.view();
+        let hosts = dns::hosts::of(&snapshot, &topology, &settings.zone, now).unwrap();
         let host = names::host(&("n".into(), gateway.into()), &settings.zone).unwrap();
         hosts.get(&host).into_iter().flatten().map(ToString::to_string).collect()
     }

@@ -19,7 +19,7 @@ const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
 pub(super) type Instances = Arc<BTreeMap<String, Arc<Instance>>>;
 
 /// By chassis, and then by label.
-pub(crate) type Holdings = BTreeMap<String, BTreeMap<String, Held>>;
+pub(crate) type AppliedSlices = BTreeMap<String, BTreeMap<String, AppliedSlice>>;
 
 #[derive(Clone, PartialEq)]
 struct Refusal {
@@ -29,7 +29,7 @@ struct Refusal {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Held {
+pub(crate) struct AppliedSlice {
     pub(super) digest: String,
     instances: Instances,
     refusals: BTreeMap<String, Refusal>,
@@ -37,7 +37,7 @@ pub(crate) struct Held {
     pub(super) trouble: Option<String>,
 }
 
-impl Held {
+impl AppliedSlice {
     pub(super) fn lacks(&self, address: IpAddr) -> bool {
         self.trouble.is_none() && self.instances.values().all(|i| !i.addresses.contains(&address))
     }
