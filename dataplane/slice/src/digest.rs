@@ -18,19 +18,39 @@ impl fmt::Display for Digest {
     }
 }
 
-impl Digest {
-    pub(crate) fn of(label: &str, instances: impl Iterator<Item = Fingerprint>) -> Self {
-        let mut instances: Vec<_> = instances.map(|instance| instance.hash).collect();
-        instances.sort_unstable();
+/// The hashes of a slice's instances, in order.
+#[derive(Debug, Default)]
+pub(crate) struct Hashes(Vec<[u8; 32]>);
+
+impl Hashes {
+    pub(crate) fn changed(&self, removed: &[Fingerprint], added: &[Fingerprint]) -> Self {
+        let removals = removed.iter().map(|fingerprint| (fingerprint.hash, false));
+        let additions = added.iter().map(|fingerprint| (fingerprint.hash, true));
+        let mut edits: Vec<_> = removals.chain(additions).collect();
+        edits.sort_unstable();
+        let (mut hashes, mut rest) = (Vec::with_capacity(self.0.len() + added.len()), &self.0[..]);
+        for (hash, is_added) in edits {
+            let (before, after) = rest.split_at(rest.partition_point(|other| *other < hash));
+            hashes.extend_from_slice(before);
+            hashes.extend(is_added.then_some(hash));
+            rest = if is_added { after } else { after.strip_prefix(&[hash]).unwrap_or(after) };
+        }
+        hashes.extend_from_slice(rest);
+        Self(hashes)
+    }
+
+    pub(crate) fn digest(&self, label: &str) -> Digest {
         let hash = Sha256::new().chain_update(label).chain_update([0]);
-        Self(hash.chain_update(instances.as_flattened()).finalize().into())
+        Digest(hash.chain_update(self.0.as_flattened()).finalize().into())
     }
 }
 
 impl Slice {
     /// SHA-256 of the label, a zero byte and the sorted SHA-256 of each instance's canonical JSON.
     pub fn digest(&self) -> Digest {
-        Digest::of(&self.label, self.instances.iter().map(|instance| Fingerprint::of(instance)))
+        let mut hashes: Vec<_> = self.instances.iter().map(|i| Fingerprint::of(i).hash).collect();
+        hashes.sort_unstable();
+        Hashes(hashes).digest(&self.label)
     }
 }
 

@@ -5,6 +5,7 @@ mod document;
 mod edition;
 mod error;
 mod health_check;
+mod index;
 pub mod limits;
 mod prefix;
 mod read;
@@ -13,7 +14,7 @@ mod validate;
 
 pub use digest::Digest;
 pub use document::{Affinity, Backend, Forwarding, Instance, Listener, Protocol, Slice, Tunnel};
-pub use edition::{Edition, Patch};
+pub use edition::{Changes, Edition, Patch};
 pub use error::{Invalid, ReadError};
 pub use health_check::{Encoding, HealthCheck, ProbeProtocol, WhenAllDown};
 pub use prefix::Prefix;

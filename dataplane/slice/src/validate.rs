@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     net::IpAddr,
+    ops::{Add, Sub},
     sync::Arc,
 };
 
@@ -21,8 +22,8 @@ impl Slice {
         require!(version == VERSION, "version", "this release reads {VERSION}, not {version}");
         check_label_name("label", &self.label)?;
         check_owner(self.owner.as_deref())?;
-        check_size("instances", &self.instances)?;
-        check_instances("instances", &self.instances, &[])
+        check_size("instances", &self.instances, Size::default())?;
+        check_instances("instances", &self.instances, |_| None)
     }
 }
 
@@ -30,16 +31,40 @@ pub(crate) fn check_owner(owner: Option<&str>) -> Result<(), Invalid> {
     owner.map_or(Ok(()), |owner| check_name("owner", owner))
 }
 
-/// Comes first, since the other checks take time in proportion to these products.
-pub(crate) fn check_size<'a>(
-    list: &str,
-    instances: impl IntoIterator<Item = &'a Arc<Instance>>,
-) -> Result<(), Invalid> {
-    let (mut listeners, mut backends) = (0, 0);
-    for Instance { addresses, listeners: own, .. } in instances.into_iter().map(Arc::as_ref) {
-        listeners += addresses.len() * own.len();
-        backends += addresses.len() * own.iter().map(|l| l.backends.len()).sum::<usize>();
+/// Listeners and backends, each counted once for each of its VIPs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Size(usize, usize);
+
+impl Size {
+    pub(crate) fn of(Instance { addresses, listeners, .. }: &Instance) -> Self {
+        let backends: usize = listeners.iter().map(|listener| listener.backends.len()).sum();
+        Self(addresses.len() * listeners.len(), addresses.len() * backends)
     }
+}
+
+impl Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0, self.1 + other.1)
+    }
+}
+
+impl Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0, self.1 - other.1)
+    }
+}
+
+/// Comes first, since the other checks take time in proportion to the size.
+pub(crate) fn check_size(
+    list: &str,
+    instances: &[Arc<Instance>],
+    others: Size,
+) -> Result<(), Invalid> {
+    let Size(listeners, backends) = instances.iter().map(|i| Size::of(i)).fold(others, Add::add);
     for (count, limit, what) in
         [(listeners, limits::LISTENERS, "listeners"), (backends, limits::BACKENDS, "backends")]
     {
@@ -48,31 +73,29 @@ pub(crate) fn check_size<'a>(
     Ok(())
 }
 
-/// Checks the instances of a `list`, which are to join others that are known to be valid.
-pub(crate) fn check_instances(
+/// Checks the instances of a `list`, which are to join others that are known to be valid. `holder`
+/// names the one of those that has a claim.
+pub(crate) fn check_instances<'a>(
     list: &str,
-    instances: &[Arc<Instance>],
-    others: &[&Arc<Instance>],
+    instances: &'a [Arc<Instance>],
+    holder: impl Fn(&Claim) -> Option<&'a str>,
 ) -> Result<(), Invalid> {
-    let vips: HashSet<_> = instances.iter().flat_map(|instance| &instance.addresses).collect();
     let mut claims = HashMap::new();
-    for other in others.iter().filter(|other| other.addresses.iter().any(|a| vips.contains(a))) {
-        other.claim(&mut claims)?;
-    }
     let mut names = HashSet::new();
     for (index, instance) in instances.iter().enumerate() {
         let mut check = || {
             let name = &instance.name;
             require!(names.insert(name), "name", "{name:?} is used twice");
             instance.validate()?;
-            instance.claim(&mut claims)
+            instance.claim(&mut claims, &holder)
         };
         check().map_err(|error| error.within(list, index))?;
     }
     Ok(())
 }
 
-type Claims<'a> = HashMap<(IpAddr, Protocol, u16), &'a str>;
+/// What only one listener may have: a port on a VIP.
+pub(crate) type Claim = (IpAddr, Protocol, u16);
 
 impl Instance {
     fn validate(&self) -> Result<(), Invalid> {
@@ -93,16 +116,24 @@ impl Instance {
         Ok(())
     }
 
-    fn claim<'a>(&'a self, claims: &mut Claims<'a>) -> Result<(), Invalid> {
-        for (index, &Listener { protocol, port, .. }) in self.listeners.iter().enumerate() {
-            for &vip in &self.addresses {
-                if let Some(first) = claims.insert((vip, protocol, port), &self.name) {
-                    let reason = format!(
-                        "{:?} wants {protocol} port {port} on {vip}, which {first:?} has",
-                        self.name
-                    );
-                    return Err(Invalid::new("port", reason).within("listeners", index));
-                }
+    /// Each with the index of its listener.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = (usize, Claim)> {
+        self.listeners.iter().enumerate().flat_map(|(index, &Listener { protocol, port, .. })| {
+            self.addresses.iter().map(move |&vip| (index, (vip, protocol, port)))
+        })
+    }
+
+    fn claim<'a>(
+        &'a self,
+        claims: &mut HashMap<Claim, &'a str>,
+        holder: impl Fn(&Claim) -> Option<&'a str>,
+    ) -> Result<(), Invalid> {
+        for (index, claim @ (vip, protocol, port)) in self.claims() {
+            if let Some(first) = claims.insert(claim, &self.name).or_else(|| holder(&claim)) {
+                let name = &self.name;
+                let reason =
+                    format!("{name:?} wants {protocol} port {port} on {vip}, which {first:?} has");
+                return Err(Invalid::new("port", reason).within("listeners", index));
             }
         }
         Ok(())

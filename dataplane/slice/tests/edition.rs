@@ -1,8 +1,8 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, net::Ipv6Addr, sync::Arc};
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use serde_json::json;
-use tenbin_slice::{Edition, Instance, Patch, Slice};
+use tenbin_slice::{Changes, Edition, Instance, Patch, Slice};
 
 fn instance(name: impl ToString, port: u16) -> Arc<Instance> {
     let listener = json!({"protocol": "TCP", "port": port, "backends": []});
@@ -17,11 +17,21 @@ fn slice(instances: impl IntoIterator<Item = Arc<Instance>>) -> Slice {
     Slice { instances: instances.into_iter().collect(), ..Slice::empty("a") }
 }
 
+#[track_caller]
+fn assert_changes(old: &Edition, new: &Edition) {
+    let Changes { removed, added } = new.changes_since(old);
+    for (listed, has, lacks) in [(removed, old, new), (added, new, old)] {
+        let only = has.slice().instances.iter().filter(|i| !lacks.slice().instances.contains(i));
+        assert_eq!(only.clone().count(), listed.len());
+        assert!(only.into_iter().all(|instance| listed.contains(instance)));
+    }
+}
+
 #[test]
 fn patches_are_refused_or_end_where_one_put_would() {
     let mut random = SmallRng::seed_from_u64(4);
     let (mut edition, mut model) = (Edition::new(slice([])), BTreeMap::new());
-    let mut refused = 0;
+    let (mut earlier, mut refused) = (edition.clone(), 0);
     for _ in 0..2000 {
         let [first, second, gone] = [0..4, 4..8, 0..8].map(|names| random.random_range(names));
         let upsert = [first, second].map(|name| instance(name, random.random_range(1..16)));
@@ -38,7 +48,15 @@ fn patches_are_refused_or_end_where_one_put_would() {
         match patched {
             Ok(patched) => {
                 assert_eq!([patched.digest(), patched.slice().digest()], [whole.digest(); 2]);
-                (edition, model) = (patched, next);
+                let replaced = edition.replaced(whole.clone()).unwrap();
+                assert_eq!(replaced.digest(), whole.digest());
+                for new in [&patched, &replaced, &Edition::new(whole)] {
+                    assert_changes(&edition, new);
+                    assert_changes(new, &edition);
+                    assert_changes(&earlier, new);
+                }
+                let new = if random.random_ratio(1, 10) { replaced } else { patched };
+                (earlier, edition, model) = (edition, new, next);
             }
             Err(_) => refused += 1,
         }
@@ -74,4 +92,24 @@ fn instances_that_did_not_change_are_shared() {
         let pairs = old.slice().instances.iter().zip(&new.slice().instances);
         assert!(pairs.map(|(old, new)| Arc::ptr_eq(old, new)).eq([true, false]));
     }
+}
+
+#[test]
+fn what_a_patch_replaces_or_removes_no_longer_counts_against_the_limit() {
+    let half = |name: &str, subnet| {
+        let addresses =
+            (0..32_768).map(|n| Ipv6Addr::new(0x2001, 0xdb8, subnet, 0, 0, 0, 0, n).into());
+        Arc::new(Instance { addresses: addresses.collect(), ..(*instance(name, 1)).clone() })
+    };
+    let full = Edition::new(slice([half("a", 1), half("b", 2)]));
+    let patch = |new, remove: &[&str]| {
+        let remove = remove.iter().map(ToString::to_string).collect();
+        Patch { upsert: vec![new], remove, ..Patch::default() }
+    };
+    let full = full.patched(&patch(half("a", 3), &[])).unwrap();
+    let full = full.patched(&patch(half("c", 2), &["b", "b", "gone"])).unwrap();
+    assert_eq!(
+        full.patched(&patch(instance("d", 1), &["b"])).unwrap_err().to_string(),
+        "upsert: 65537 listeners are past the limit of 65536"
+    );
 }
