@@ -31,8 +31,9 @@ pub use reason::DropReason;
 pub use steering::Steering;
 pub use tables::{
     Ailing, BackendTraffic, Builder, Choice, Counter, Described, Detour, Flow, Health, Label,
-    ListenerTraffic, Mac, NAT_PORTS, Network, NextHop, PROBE_MAC, Plan, Port, PortId, ProbeKey,
-    ProbeSources, Reports, Route, Service, Sharing, Tables, TooLarge, Traffic, share_moved,
+    ListenerTraffic, Listeners, Mac, NAT_PORTS, Network, NextHop, PROBE_MAC, Plan, Port, PortId,
+    ProbeKey, ProbeSources, Reports, Route, Service, Sharing, Tables, TooLarge, Traffic,
+    share_moved,
 };
 pub use time::Millis;
 pub use wire::vlan;

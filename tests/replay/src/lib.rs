@@ -71,6 +71,10 @@ impl Simulator {
         self.usages().map(|usage| usage.ipv4.entries + usage.ipv6.entries).sum()
     }
 
+    pub fn refused_adoptions(&self) -> u64 {
+        self.pipelines.iter().map(Pipeline::refused_adoptions).sum()
+    }
+
     pub fn held(&self) -> usize {
         self.usages().map(|usage| usage.held).sum()
     }

@@ -37,7 +37,9 @@ impl<'a, O: Outlet> Pass<'a, O> {
 
         let opened = match listener {
             Some(listener) => self.open(listener, segment, ip_of(packet.data()), hash),
-            None if self.tables.sharing.awaits_flows => Err(DropReason::AwaitingSync),
+            None if self.tables.awaits_flows_to(tuple.destination.address.into()) => {
+                Err(DropReason::AwaitingSync)
+            }
             None => Err(DropReason::NoFlow),
         };
         let (entry, target) =
@@ -73,14 +75,14 @@ impl<'a, O: Outlet> Pass<'a, O> {
         };
         let (is_tcp, sharing) = (segment.tuple.protocol == Protocol::Tcp, &self.tables.sharing);
         // The sender tries again, whereas a reset or a wrong backend would end the connection.
-        if sharing.awaits_flows && is_tcp && !is_first {
+        if is_tcp && !is_first && self.tables.awaits_flows_of(listener) {
             return Err(DropReason::AwaitingSync);
         }
         if listener.is_nat() && !is_first {
             return Err(DropReason::NoFlow);
         }
         let target = self.choose(listener, client)?;
-        let guessed = if is_tcp { !is_first } else { sharing.awaits_flows };
+        let guessed = if is_tcp { !is_first } else { self.tables.awaits_flows_of(listener) };
         let mut entry = Entry {
             client,
             member: target.member.handle,

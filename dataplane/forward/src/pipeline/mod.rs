@@ -104,6 +104,7 @@ pub struct Pipeline<B> {
     random: ChaCha8Rng,
     /// For the outer IPv4 headers of tunnels.
     next_id: u16,
+    refused_adoptions: u64,
 }
 
 struct Flows<A> {
@@ -141,6 +142,7 @@ impl<B: Buffer> Pipeline<B> {
             budgets: Budgets::new(),
             next_id: (random.next_u32() & 0xffff) as u16,
             random,
+            refused_adoptions: 0,
         }
     }
 
@@ -247,6 +249,11 @@ impl<B: Buffer> Pipeline<B> {
     pub fn flush<O: Outlet<Buffer = B>>(&mut self, outlet: &mut O) {
         self.reassembly.expire(None, outlet);
         self.parking.flush(outlet);
+    }
+
+    /// Flows of peers that found no room in the flow table, or gave way to another of a peer's.
+    pub fn refused_adoptions(&self) -> u64 {
+        self.refused_adoptions
     }
 
     pub fn usage(&self) -> Usage {

@@ -6,7 +6,7 @@ use tenbin_slice::Protocol;
 use super::{Pass, Stack, flows::Found};
 use crate::{
     BURST, Outlet, Reports,
-    flow::{Entry, Event, Hash, Side, Slot, State},
+    flow::{Entry, Event, Hash, Phase, Side, Slot, State, Witness},
     tables::Listener,
 };
 
@@ -60,9 +60,24 @@ impl<O: Outlet> Pass<'_, O> {
             let rival = (held, found.target.member.listener.idle_millis);
             told.displaces(idle_millis, rival).then(|| self.remove::<A>(found.slot))?;
         }
+        if self.flows::<A>().table.free_slot(hash).is_none() {
+            self.evict_for_copy::<A>(hash)?;
+        }
         let slot = self.insert(hash, Entry { state: told.as_copy(), ..entry }, target)?;
         self.flows::<A>().table.protect(slot, told.is_proven());
         Some(())
+    }
+
+    /// A peer's flow is lost if nothing gives way, and also if another copy does.
+    fn evict_for_copy<A: Stack>(&mut self, hash: Hash) -> Option<()> {
+        let victim = self.flows::<A>().table.victim(hash);
+        let is_open_copy = |Found { entry: Entry { state, .. }, .. }| {
+            state.phase == Phase::Young && state.witness != Witness::Us
+        };
+        let is_loss =
+            victim.is_none_or(|slot| self.live_flow_at::<A>(slot).is_some_and(is_open_copy));
+        self.pipeline.refused_adoptions += u64::from(is_loss);
+        victim.map(|slot| self.evict::<A>(slot))
     }
 
     /// The hashes of the entries that adopting this one will add.

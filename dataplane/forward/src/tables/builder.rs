@@ -1,22 +1,26 @@
 //! Builds each version of the tables from the one before, sharing whatever did not change.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
-    sync::{Arc, Weak},
+    sync::Arc,
 };
 
-use foldhash::HashMap;
-use tenbin_slice::{Forwarding, Prefix, Slice, limits};
+use foldhash::{HashMap, HashSet};
+use rpds::RedBlackTreeMapSync;
+use tenbin_slice::{Changes, Forwarding, Instance, Prefix, Slice, limits};
 
 use super::{
-    Ailing, Detour, Directory, Handle, Listener, ListenerTraffic, Network, Plan, ProbeKey,
-    ProbeSources, Router, Service, Sharing, Tables, TooLarge, Traffic,
+    Ailing, Awaiting, Detour, Directory, Handle, Listener, ListenerTraffic, Listeners, Network,
+    Plan, ProbeKey, ProbeSources, Router, Service, ShardedMap, Sharing, Tables, TooLarge, Traffic,
+    cache::{TableCache, TableUse},
     counters::Census,
-    health::Triage,
-    installed::{Installed, Seat, Source},
+    health::{Stale, Triage},
+    installed::{Installed, InstalledLabel, Seat, Source, services},
+    listeners::Snapshot,
     members::Roster,
-    recipe::{Recipe, TableCache},
+    recipe::Recipe,
+    retired::Retired,
 };
 use crate::watch::Watch;
 
@@ -37,48 +41,47 @@ impl Label {
     }
 }
 
-struct Retired {
-    /// The last version that has the member.
-    version: u64,
-    handle: Handle,
-    service: Service,
-}
-
 pub struct Builder {
     workers: usize,
-    version: u64,
-    pub(super) installed: HashMap<Service, Installed>,
+    /// How many plans have been.
+    pub(super) applied: u64,
+    pub(super) labels: Vec<InstalledLabel>,
+    pub(super) installed: RedBlackTreeMapSync<Service, Installed>,
     pub(super) roster: Roster,
     pub(super) maglev_tables: TableCache,
     pub(super) health: HashMap<Service, Ailing>,
-    /// Listeners whose health has changed since they were installed.
-    stale: BTreeSet<Service>,
+    stale: Stale,
     directory: Arc<Directory>,
     router: Arc<Router>,
-    detours: Arc<HashMap<ProbeKey, Detour>>,
+    detours: Arc<ShardedMap<ProbeKey, Detour>>,
+    awaiting: Arc<Awaiting>,
     pub sharing: Sharing,
     pub watch: Option<Watch>,
-    retired: VecDeque<Retired>,
-    built: VecDeque<(u64, Weak<Tables>)>,
+    /// Removed members whose counters a worker may still write.
+    written: Retired<Tables, (Service, Handle)>,
+    /// Those whose counts are final, but which a snapshot may still read from their slots.
+    read: Retired<Snapshot, Handle>,
 }
 
 impl Builder {
     pub fn new(workers: usize) -> Self {
         Self {
             workers,
-            version: 0,
-            installed: HashMap::default(),
+            applied: 0,
+            labels: vec![],
+            installed: RedBlackTreeMapSync::new_sync(),
             roster: Roster::new(workers),
             maglev_tables: TableCache::default(),
             health: HashMap::default(),
-            stale: BTreeSet::new(),
-            directory: Arc::new(Directory::new(&[], HashMap::default())),
+            stale: Stale::default(),
+            directory: Arc::default(),
             router: Arc::new(Router::new(Network::default())),
             detours: Arc::default(),
+            awaiting: Arc::default(),
             sharing: Sharing::default(),
             watch: None,
-            retired: VecDeque::new(),
-            built: VecDeque::new(),
+            written: Retired::new(),
+            read: Retired::new(),
         }
     }
 
@@ -88,74 +91,96 @@ impl Builder {
         self.plan(labels.into()).map(|plan| self.apply(plan))
     }
 
-    pub fn apply(&mut self, Plan { labels, filled, .. }: Plan) {
-        filled.iter().for_each(|(recipe, table)| self.maglev_tables.insert(recipe.clone(), table));
-        let mut previous = std::mem::take(&mut self.installed);
-        self.installed.reserve(previous.len());
-        for label in &labels {
-            let name: Arc<str> = label.slice.label.as_str().into();
-            let nat_addresses: Arc<[IpAddr]> = label.nat_addresses.as_slice().into();
-            for instance in &label.slice.instances {
-                for (index, spec) in instance.listeners.iter().enumerate() {
-                    for &vip in &instance.addresses {
-                        let service = Service::new(vip, spec);
-                        let source = || Source {
-                            label: name.clone(),
-                            nat_addresses: nat_addresses.clone(),
-                            instance: instance.clone(),
-                            index,
-                        };
-                        let installed = match previous.remove(&service) {
-                            Some(old) if old.is_current(label, instance) => old,
-                            old => self.update(service, source(), spec, old),
-                        };
-                        self.installed.insert(service, installed);
-                    }
-                }
-            }
-        }
-        for (service, installed) in previous {
-            self.health.remove(&service);
-            installed.seats.into_values().for_each(|seat| self.retire(service, seat.handle));
+    pub fn apply(&mut self, Plan { labels, counted, change, filled, .. }: Plan) {
+        filled.into_iter().for_each(|(recipe, table)| self.maglev_tables.insert(recipe, table));
+        let change = change.filter(|change| change.after == self.applied);
+        if let Some(change) = change
+            && let Some(label) = labels.get(change.label).zip(counted.get(change.label))
+        {
+            self.apply_changes(label, &change.instances);
+        } else {
+            self.apply_all(&labels, &counted);
         }
         self.maglev_tables.forget_unused();
-        let listeners = self.installed.iter().map(|(&service, i)| (service, i.listener.clone()));
-        self.directory = Arc::new(Directory::new(&labels, listeners.collect()));
+        (self.labels, self.applied) = (counted, self.applied + 1);
     }
 
-    fn update(
+    fn apply_all(&mut self, labels: &[Label], counted: &[InstalledLabel]) {
+        let mut gone: HashSet<_> = self.installed.keys().copied().collect();
+        for (label, counted) in labels.iter().zip(counted) {
+            label.slice.instances.iter().for_each(|new| self.add(counted, new, &mut gone));
+        }
+        gone.into_iter().for_each(|service| self.remove(service));
+        Arc::make_mut(&mut self.directory).set_addresses(labels);
+        self.awaiting = Awaiting::new(self.awaiting.labels.clone(), counted).into();
+    }
+
+    fn apply_changes(&mut self, (label, counted): (&Label, &InstalledLabel), changes: &Changes) {
+        let Changes { removed, added } = changes;
+        let mut gone = removed.iter().flat_map(|old| services(old)).map(|old| old.0).collect();
+        added.iter().for_each(|new| self.add(counted, new, &mut gone));
+        gone.into_iter().for_each(|service| self.remove(service));
+        let directory = Arc::make_mut(&mut self.directory);
+        removed.iter().for_each(|old| directory.remove_vips(old));
+        added.iter().for_each(|new| directory.add_vips(label, new));
+    }
+
+    /// Installs an instance's listeners, and strikes them from those that are `gone`.
+    fn add(
         &mut self,
-        service: Service,
-        source: Source,
-        spec: &tenbin_slice::Listener,
-        previous: Option<Installed>,
-    ) -> Installed {
+        label: &InstalledLabel,
+        instance: &Arc<Instance>,
+        gone: &mut HashSet<Service>,
+    ) {
+        for (service, index, spec) in services(instance) {
+            gone.remove(&service);
+            if !self.installed.get(&service).is_some_and(|old| old.is_current(label, instance)) {
+                let source = Source {
+                    label: label.name.clone(),
+                    nat_addresses: label.nat_addresses.clone(),
+                    instance: instance.clone(),
+                    index,
+                };
+                self.update(service, source, spec);
+            }
+        }
+    }
+
+    fn remove(&mut self, service: Service) {
+        self.uninstall(service);
+        self.health.remove(&service);
+        Arc::make_mut(&mut self.directory).set_listener(service, None);
+    }
+
+    fn uninstall(&mut self, service: Service) {
+        let Some(old) = self.installed.get(&service).cloned() else { return };
+        self.installed.remove_mut(&service);
+        self.stale.remove(&old.source.label, &service);
+        self.maglev_tables.release(&old.table);
+        old.seats.into_values().for_each(|seat| self.retire(service, seat.handle));
+    }
+
+    fn update(&mut self, service: Service, source: Source, spec: &tenbin_slice::Listener) {
         let is_nat = spec.forwarding == Forwarding::Nat;
-        match previous {
+        match self.installed.get_mut(&service) {
             Some(old) if old.source.label == source.label && old.listener.is_nat() == is_nat => {
                 let is_same = old.source.spec() == Some(spec)
                     && old.source.nat_addresses == source.nat_addresses;
                 if is_same {
-                    return Installed { source, ..old };
+                    old.source = source;
+                    return;
                 }
-                self.install(service, source, spec, Some(old))
             }
             // Flows can't cross between `nat` and direct return, or between labels.
-            old => {
-                let seats = old.into_iter().flat_map(|old| old.seats.into_values());
-                seats.for_each(|seat| self.retire(service, seat.handle));
-                self.install(service, source, spec, None)
-            }
+            _ => self.uninstall(service),
         }
+        self.install(service, source, spec);
     }
 
-    fn install(
-        &mut self,
-        service: Service,
-        source: Source,
-        spec: &tenbin_slice::Listener,
-        previous: Option<Installed>,
-    ) -> Installed {
+    /// Carries on the flows and counts of the listener that is there, if there is one.
+    fn install(&mut self, service: Service, source: Source, spec: &tenbin_slice::Listener) {
+        let previous = self.installed.get(&service).cloned();
+        previous.iter().for_each(|old| self.maglev_tables.release(&old.table));
         let (mut old_seats, census, mut departing, mut departed) = match previous {
             Some(old) => (old.seats, old.listener.census.clone(), old.departing, old.departed),
             None => (BTreeMap::new(), Census::new(self.workers).into(), vec![], Traffic::default()),
@@ -188,21 +213,24 @@ impl Builder {
             Some(seats.get(&SocketAddr::new(backend?.ip(), port))?.handle)
         });
         let contenders = contenders.collect();
-        let maglev = (self.maglev_tables.get_or_fill(recipe), contenders);
+        let table = TableUse::new(recipe, spec, service.address);
+        let maglev = (self.maglev_tables.acquire(&table), contenders);
         let usable = seats.iter().filter(|(_, seat)| !seat.has_lost_its_flows);
         let handles = usable.map(|(&endpoint, seat)| (endpoint, seat.handle)).collect();
         let listener = Listener::new(service, &source, spec, census, maglev, handles).into();
-        let table_bytes = Recipe::most_bytes(spec, service.address);
-        let installed = Installed { source, listener, table_bytes, seats, departing, departed };
+        let installed = Installed { source, listener, table, seats, departing, departed };
         installed.enrol(&mut self.roster, &self.router);
-        self.stale.remove(&service);
-        installed
+        self.stale.remove(&installed.source.label, &service);
+        Arc::make_mut(&mut self.directory).set_listener(service, Some(installed.listener.clone()));
+        self.installed.insert_mut(service, installed);
     }
 
     /// Takes effect when the listener changes, or through [`follow_health`](Self::follow_health).
     pub fn set_health(&mut self, service: Service, ailing: Ailing) {
         if self.health.get(&service).map_or(!ailing.is_empty(), |known| *known != ailing) {
-            self.stale.insert(service);
+            if let Some(installed) = self.installed.get(&service) {
+                self.stale.insert(&installed.source.label, service);
+            }
             self.health.remove(&service);
             self.health.extend((!ailing.is_empty()).then_some((service, ailing)));
         }
@@ -211,50 +239,40 @@ impl Builder {
     /// Brings at most `most` listeners into line with their health, since one dead backend can
     /// call for thousands of new tables. Returns whether there were any.
     pub fn follow_health(&mut self, most: usize) -> bool {
-        let mut changed = false;
-        for _ in 0..most {
-            // A plan may be counting on the rest.
-            let has_room =
-                self.roster.vacancies() > limits::BACKENDS + limits::BACKENDS_PER_LISTENER;
-            let Some(service) = has_room.then(|| self.stale.pop_first()).flatten() else { break };
-            let Some(old) = self.installed.remove(&service) else { continue };
-            let source = old.source.clone();
-            let Some(spec) = source.spec() else { continue };
-            let installed = self.install(service, source.clone(), spec, Some(old));
-            Arc::make_mut(&mut self.directory).replace(installed.listener.clone());
-            self.installed.insert(service, installed);
-            changed = true;
-        }
-        if changed {
-            self.maglev_tables.forget_unused();
-        }
-        changed
+        let followed = (0..most).map_while(|_| self.follow_next()).count();
+        self.maglev_tables.forget_unused();
+        followed > 0
+    }
+
+    fn follow_next(&mut self) -> Option<()> {
+        // A plan may be counting on the rest.
+        let has_room = self.roster.vacancies() > limits::BACKENDS + limits::BACKENDS_PER_LISTENER;
+        let service = self.stale.first().filter(|_| has_room)?;
+        let source = self.installed.get(&service)?.source.clone();
+        self.install(service, source.clone(), source.spec()?);
+        Some(())
     }
 
     /// Whether a label has listeners that [`follow_health`](Self::follow_health) has yet to reach.
     pub fn lags_behind_health(&self, label: &str) -> bool {
-        let mut stale = self.stale.iter().filter_map(|service| self.installed.get(service));
-        stale.any(|installed| *installed.source.label == *label)
+        self.stale.has(label)
     }
 
     fn retire(&mut self, service: Service, handle: Handle) {
         self.roster.remove(handle);
-        self.retired.push_back(Retired { version: self.version, handle, service });
+        self.written.push((service, handle));
     }
 
-    /// Frees the slots of removed members whose last tables have been dropped.
+    /// Frees the slots of removed members. A slot waits for the last tables with its member to be
+    /// dropped, and then for every [snapshot](Self::listeners) from before the call that saw that.
     pub fn release_retired(&mut self) {
-        self.built.retain(|(_, tables)| tables.strong_count() > 0);
-        // Pairs with the release in the last holder's drop, after which its counts are final.
-        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
-        let oldest_alive = self.built.front().map_or(u64::MAX, |&(version, _)| version);
-        let ready = self.retired.partition_point(|retired| retired.version < oldest_alive);
-        for Retired { handle, service, .. } in self.retired.drain(..ready) {
+        for (service, handle) in self.written.take_unused() {
             if let Some(installed) = self.installed.get_mut(&service) {
-                installed.bury(handle, &self.roster);
+                installed.bury(handle, self.roster.counters());
             }
-            self.roster.release(handle);
+            self.read.push(handle);
         }
+        self.read.take_unused().for_each(|handle| self.roster.release(handle));
     }
 
     pub fn set_network(&mut self, network: Network) {
@@ -266,11 +284,16 @@ impl Builder {
 
     /// Sends a probe of a VIP to one backend; `None` forgets the probe.
     pub fn set_detour(&mut self, key: ProbeKey, detour: Option<Detour>) {
-        let detours = Arc::make_mut(&mut self.detours);
-        match detour {
-            Some(detour) => detours.insert(key, detour),
-            None => detours.remove(&key),
-        };
+        Arc::make_mut(&mut self.detours).set(key, detour);
+    }
+
+    /// Like [`Sharing::awaits_flows`], but only for these labels. Returns whether that is a change.
+    pub fn set_awaiting_flows(&mut self, labels: BTreeSet<String>) -> bool {
+        let is_change = labels != self.awaiting.labels;
+        if is_change {
+            self.awaiting = Awaiting::new(labels, &self.labels).into();
+        }
+        is_change
     }
 
     pub fn probe_sources(&self) -> ProbeSources {
@@ -279,26 +302,30 @@ impl Builder {
 
     /// The next version. Whoever drops it last frees it, so keep a reference away from workers.
     pub fn build(&mut self) -> Arc<Tables> {
-        self.version += 1;
-        let tables = Arc::new(Tables {
-            version: self.version,
+        self.written.publish(|version| Tables {
+            version,
             members: self.roster.members().clone(),
             directory: self.directory.clone(),
             router: self.router.clone(),
             detours: self.detours.clone(),
             sharing: self.sharing,
+            awaiting: self.awaiting.clone(),
             watch: self.watch,
-        });
-        self.built.push_back((self.version, Arc::downgrade(&tables)));
-        tables
+        })
+    }
+
+    /// A snapshot, which shares all that it has with the builder.
+    pub fn listeners(&mut self) -> Listeners {
+        let (installed, counters) = (self.installed.clone(), self.roster.counters().clone());
+        Listeners(self.read.publish(|_| Snapshot { installed, counters }))
     }
 
     /// Every listener's counters, summed over the workers.
     pub fn traffic(&self) -> impl Iterator<Item = ListenerTraffic<'_>> {
-        self.installed.values().filter_map(|installed| installed.traffic(&self.roster))
+        self.installed.values().filter_map(|installed| installed.traffic(self.roster.counters()))
     }
 
     pub fn traffic_of(&self, service: &Service) -> Option<ListenerTraffic<'_>> {
-        self.installed.get(service)?.traffic(&self.roster)
+        self.installed.get(service)?.traffic(self.roster.counters())
     }
 }

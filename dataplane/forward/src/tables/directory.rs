@@ -2,9 +2,9 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use foldhash::HashMap;
+use tenbin_slice::Instance;
 
-use super::{Label, Listener, Service, ranges::PrefixMap};
+use super::{Label, Listener, Service, ShardedMap, ranges::PrefixMap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -14,29 +14,60 @@ pub(crate) enum Role {
     Nat,
 }
 
+#[derive(Clone, Copy)]
+struct Address {
+    role: Role,
+    /// Whether ARP and NDP are answered for it.
+    answers: bool,
+    /// Instances may share a VIP.
+    users: u32,
+}
+
 #[derive(Clone)]
 pub(crate) struct Directory {
-    listeners: HashMap<Service, Arc<Listener>>,
-    /// With whether ARP and NDP are answered for the address.
-    addresses: HashMap<IpAddr, (Role, bool)>,
-    vip_ranges: PrefixMap<Role>,
+    listeners: ShardedMap<Service, Arc<Listener>>,
+    addresses: ShardedMap<IpAddr, Address>,
+    vip_ranges: Arc<PrefixMap<Role>>,
+}
+
+impl Default for Directory {
+    fn default() -> Self {
+        let vip_ranges = PrefixMap::new(std::iter::empty()).into();
+        Self { listeners: ShardedMap::default(), addresses: ShardedMap::default(), vip_ranges }
+    }
 }
 
 impl Directory {
-    pub(super) fn new(labels: &[Label], listeners: HashMap<Service, Arc<Listener>>) -> Self {
-        let addresses = labels.iter().flat_map(|label| {
-            let vips = label.slice.instances.iter().flat_map(|instance| &instance.addresses);
-            let nat = label.nat_addresses.iter().map(|address| (address, Role::Nat));
-            let all = vips.map(|vip| (vip, Role::Vip)).chain(nat);
-            all.map(|(&address, role)| (address, (role, label.answers_neighbours)))
-        });
+    /// Replaces every address and range.
+    pub(super) fn set_addresses(&mut self, labels: &[Label]) {
+        self.addresses = ShardedMap::default();
+        for label in labels {
+            let nat = Address { role: Role::Nat, answers: label.answers_neighbours, users: 1 };
+            label.nat_addresses.iter().for_each(|&address| self.addresses.set(address, Some(nat)));
+            label.slice.instances.iter().for_each(|instance| self.add_vips(label, instance));
+        }
         let ranges = labels.iter().flat_map(|label| &label.vip_ranges);
-        let vip_ranges = PrefixMap::new(ranges.map(|range| (range.0, Role::UnusedVip)));
-        Self { listeners, addresses: addresses.collect(), vip_ranges }
+        self.vip_ranges = PrefixMap::new(ranges.map(|range| (range.0, Role::UnusedVip))).into();
     }
 
-    pub(super) fn replace(&mut self, listener: Arc<Listener>) {
-        self.listeners.insert(listener.service, listener);
+    pub(super) fn add_vips(&mut self, label: &Label, instance: &Instance) {
+        let unused = Address { role: Role::Vip, answers: label.answers_neighbours, users: 0 };
+        for &vip in &instance.addresses {
+            let old = self.addresses.get(&vip).copied().unwrap_or(unused);
+            self.addresses.set(vip, Some(Address { users: old.users + 1, ..old }));
+        }
+    }
+
+    pub(super) fn remove_vips(&mut self, instance: &Instance) {
+        for &vip in &instance.addresses {
+            let shared = self.addresses.get(&vip).copied().filter(|old| old.users > 1);
+            self.addresses.set(vip, shared.map(|old| Address { users: old.users - 1, ..old }));
+        }
+    }
+
+    /// `None` removes it.
+    pub(super) fn set_listener(&mut self, service: Service, listener: Option<Arc<Listener>>) {
+        self.listeners.set(service, listener);
     }
 
     #[inline]
@@ -46,10 +77,13 @@ impl Directory {
 
     /// `None` for an address whose packets are the kernel's business.
     pub(crate) fn role(&self, address: IpAddr) -> Option<Role> {
-        self.addresses.get(&address).map(|&(role, _)| role).or_else(|| self.vip_ranges.get(address))
+        self.addresses
+            .get(&address)
+            .map(|known| known.role)
+            .or_else(|| self.vip_ranges.get(address))
     }
 
     pub(crate) fn answers_for(&self, address: IpAddr) -> bool {
-        self.addresses.get(&address).is_some_and(|&(_, answers)| answers)
+        self.addresses.get(&address).is_some_and(|known| known.answers)
     }
 }

@@ -1,11 +1,14 @@
 //! What the probes' verdicts mean for a listener's flows.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
 use tenbin_slice::{Backend, Listener, Protocol, WhenAllDown};
+
+use super::Service;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +20,31 @@ pub enum Health {
 
 /// Those of a listener's backends that are not up.
 pub type Ailing = BTreeMap<SocketAddr, Health>;
+
+/// The listeners whose health has changed since they were installed, by label.
+#[derive(Default)]
+pub(super) struct Stale(BTreeMap<Arc<str>, BTreeSet<Service>>);
+
+impl Stale {
+    pub(super) fn insert(&mut self, label: &Arc<str>, service: Service) {
+        self.0.entry(label.clone()).or_default().insert(service);
+    }
+
+    pub(super) fn remove(&mut self, label: &str, service: &Service) {
+        let Some(services) = self.0.get_mut(label) else { return };
+        if services.remove(service) && services.is_empty() {
+            self.0.remove(label);
+        }
+    }
+
+    pub(super) fn first(&self) -> Option<Service> {
+        self.0.values().filter_map(BTreeSet::first).min().copied()
+    }
+
+    pub(super) fn has(&self, label: &str) -> bool {
+        self.0.contains_key(label)
+    }
+}
 
 pub(super) struct Triage<'a> {
     listener: &'a Listener,

@@ -6,9 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use tenbin_slice::Instance;
+use tenbin_slice::{Instance, Prefix};
 
-use super::{Delivery, Handle, Label, Listener, Member, Router, Service, Traffic, members::Roster};
+use super::{
+    Delivery, Handle, Label, Listener, Member, Router, Service, Traffic,
+    cache::TableUse,
+    members::{Roster, SlotCounters},
+};
 
 pub struct ListenerTraffic<'a> {
     pub label: &'a str,
@@ -29,6 +33,47 @@ pub struct BackendTraffic {
     pub traffic: Traffic,
 }
 
+/// A label, apart from its instances.
+#[derive(Clone)]
+pub(super) struct InstalledLabel {
+    pub(super) name: Arc<str>,
+    pub(super) nat_addresses: Arc<[IpAddr]>,
+    vip_ranges: Arc<[Prefix]>,
+    answers_neighbours: bool,
+    pub(super) listeners: usize,
+    pub(super) members: usize,
+}
+
+impl InstalledLabel {
+    /// With nothing counted yet.
+    pub(super) fn new(label: &Label) -> Self {
+        Self {
+            name: label.slice.label.as_str().into(),
+            nat_addresses: label.nat_addresses.as_slice().into(),
+            vip_ranges: label.vip_ranges.as_slice().into(),
+            answers_neighbours: label.answers_neighbours,
+            listeners: 0,
+            members: 0,
+        }
+    }
+
+    pub(super) fn has_settings_of(&self, label: &Label) -> bool {
+        *self.name == label.slice.label
+            && *self.nat_addresses == label.nat_addresses
+            && *self.vip_ranges == label.vip_ranges
+            && self.answers_neighbours == label.answers_neighbours
+    }
+}
+
+/// Each of an instance's listeners on each of its VIPs, with the listener's index.
+pub(super) fn services(
+    instance: &Instance,
+) -> impl Iterator<Item = (Service, usize, &tenbin_slice::Listener)> {
+    instance.listeners.iter().enumerate().flat_map(|(index, spec)| {
+        instance.addresses.iter().map(move |&vip| (Service::new(vip, spec), index, spec))
+    })
+}
+
 /// Where a listener is written down.
 #[derive(Clone)]
 pub(super) struct Source {
@@ -45,11 +90,11 @@ impl Source {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Installed {
     pub(super) source: Source,
     pub(super) listener: Arc<Listener>,
-    /// With every backend up. Kept here so that a plan need not read the backends.
-    pub(super) table_bytes: usize,
+    pub(super) table: TableUse,
     pub(super) seats: BTreeMap<SocketAddr, Seat>,
     /// Handles that have been given up, but whose counters a worker may still write.
     pub(super) departing: Vec<(SocketAddr, Handle)>,
@@ -69,10 +114,10 @@ pub(super) struct Seat {
 
 impl Installed {
     /// A quick test, which fails for an instance that is merely equal.
-    pub(super) fn is_current(&self, label: &Label, instance: &Arc<Instance>) -> bool {
+    pub(super) fn is_current(&self, label: &InstalledLabel, instance: &Arc<Instance>) -> bool {
         Arc::ptr_eq(&self.source.instance, instance)
-            && *self.source.label == label.slice.label
-            && *self.source.nat_addresses == label.nat_addresses
+            && self.source.label == label.name
+            && self.source.nat_addresses == label.nat_addresses
     }
 
     pub(super) fn enrol(&self, roster: &mut Roster, router: &Router) {
@@ -86,28 +131,28 @@ impl Installed {
     }
 
     /// Keeps the final counts of a handle that no worker can reach any more.
-    pub(super) fn bury(&mut self, handle: Handle, roster: &Roster) {
+    pub(super) fn bury(&mut self, handle: Handle, counters: &SlotCounters) {
         let Some(position) = self.departing.iter().position(|&(_, h)| h == handle) else { return };
         let (backend, _) = self.departing.swap_remove(position);
-        let traffic = roster.traffic(handle);
+        let traffic = counters.traffic(handle);
         self.listener.census.orphaned.add(traffic.flows);
         let heir =
             self.seats.get_mut(&backend).map_or(&mut self.departed, |seat| &mut seat.earlier);
         *heir = *heir + Traffic { flows: 0, ..traffic };
     }
 
-    pub(super) fn traffic(&self, roster: &Roster) -> Option<ListenerTraffic<'_>> {
+    pub(super) fn traffic(&self, counters: &SlotCounters) -> Option<ListenerTraffic<'_>> {
         let Self { source, listener, seats, departing, departed, .. } = self;
         let backends = seats.iter().map(|(&endpoint, seat)| BackendTraffic {
             endpoint,
             takes_new_flows: seat.takes_new_flows,
-            traffic: seat.earlier + roster.traffic(seat.handle),
+            traffic: seat.earlier + counters.traffic(seat.handle),
         });
         let (mut backends, mut gone) = (backends.collect::<Vec<_>>(), *departed);
         for &(endpoint, handle) in departing {
             let seat = backends.binary_search_by_key(&endpoint, |backend| backend.endpoint).ok();
             let heir = seat.and_then(|i| backends.get_mut(i)).map_or(&mut gone, |b| &mut b.traffic);
-            *heir = *heir + Traffic { flows: 0, ..roster.traffic(handle) };
+            *heir = *heir + Traffic { flows: 0, ..counters.traffic(handle) };
         }
         Some(ListenerTraffic {
             label: &source.label,

@@ -113,21 +113,43 @@ impl<'a> Shortcuts<'a> {
     }
 }
 
+/// Every slot's counters, without the members.
+#[derive(Clone, Default)]
+pub(super) struct SlotCounters(Arc<Vec<Arc<[[MemberCounters; CHUNK]]>>>);
+
+impl SlotCounters {
+    pub(super) fn traffic(&self, handle: Handle) -> Traffic {
+        self.of(handle).fold(Traffic::default(), |total, counters| total + counters.read())
+    }
+
+    fn of(&self, handle: Handle) -> impl Iterator<Item = &MemberCounters> {
+        let (chunk, index) = handle.position();
+        let chunk = self.0.get(chunk).into_iter();
+        chunk.flat_map(move |workers| workers.iter().filter_map(move |own| own.get(index)))
+    }
+}
+
 /// The control side's next version of the members, and its free slots.
 pub(super) struct Roster {
     workers: usize,
     members: Members,
+    counters: SlotCounters,
     free: VecDeque<Handle>,
     next_slot: u32,
 }
 
 impl Roster {
     pub(super) fn new(workers: usize) -> Self {
-        Self { workers, members: Members::default(), free: VecDeque::new(), next_slot: 0 }
+        let (members, counters, free) = Default::default();
+        Self { workers, members, counters, free, next_slot: 0 }
     }
 
     pub(super) fn members(&self) -> &Members {
         &self.members
+    }
+
+    pub(super) fn counters(&self) -> &SlotCounters {
+        &self.counters
     }
 
     pub(super) fn vacancies(&self) -> usize {
@@ -140,12 +162,13 @@ impl Roster {
             return self.free.pop_front().unwrap_or(Handle::NONE);
         }
         if (self.next_slot as usize).is_multiple_of(CHUNK) {
+            let counters: Arc<[_]> =
+                (0..self.workers).map(|_| array::from_fn(|_| Default::default())).collect();
+            Arc::make_mut(&mut self.counters.0).push(counters.clone());
             self.members.0.push(Chunk {
                 members: Arc::new([const { None }; CHUNK]),
                 shortcuts: Arc::new([Shortcut::NONE; CHUNK]),
-                counters: (0..self.workers)
-                    .map(|_| array::from_fn(|_| Default::default()))
-                    .collect(),
+                counters,
             });
         }
         self.next_slot += 1;
@@ -183,19 +206,9 @@ impl Roster {
         Some(())
     }
 
-    /// Frees the slot of a removed member, once no worker has tables with it.
+    /// Frees the slot of a removed member, once nothing writes or reads its counters.
     pub(super) fn release(&mut self, handle: Handle) {
-        self.counters(handle).for_each(MemberCounters::clear);
+        self.counters.of(handle).for_each(MemberCounters::clear);
         self.free.push_back(handle.next_generation());
-    }
-
-    pub(super) fn traffic(&self, handle: Handle) -> Traffic {
-        self.counters(handle).fold(Traffic::default(), |total, counters| total + counters.read())
-    }
-
-    fn counters(&self, handle: Handle) -> impl Iterator<Item = &MemberCounters> {
-        let (chunk, index) = handle.position();
-        let chunk = self.members.0.get(chunk).into_iter();
-        chunk.flat_map(move |chunk| chunk.counters.iter().filter_map(move |own| own.get(index)))
     }
 }

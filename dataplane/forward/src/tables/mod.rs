@@ -1,38 +1,45 @@
 //! The immutable tables that workers read, and the control side that builds them.
 
+mod awaiting;
 mod builder;
+mod cache;
 mod counters;
 mod directory;
 mod health;
 mod installed;
 mod listener;
+mod listeners;
 mod members;
 mod network;
 mod plan;
 mod probes;
 mod ranges;
 mod recipe;
+mod retired;
 mod routes;
+mod sharded;
 mod sharing;
 mod shortcut;
 
 use std::{net::SocketAddr, sync::Arc};
 
+use awaiting::Awaiting;
 pub use builder::{Builder, Label};
 pub(crate) use counters::MemberCounters;
 pub use counters::{Counter, Traffic};
 pub(crate) use directory::{Directory, Role};
-use foldhash::HashMap;
 pub use health::{Ailing, Health};
 pub use installed::{BackendTraffic, ListenerTraffic};
 pub(crate) use listener::{Delivery, Listener};
 pub use listener::{NAT_PORTS, Service};
+pub use listeners::Listeners;
 pub(crate) use members::{Handle, Member, Members, Shortcuts, Target};
 pub use network::{Mac, Network, NextHop, Port, PortId, Route};
 pub use plan::{Plan, TooLarge};
 pub use probes::{Detour, PROBE_MAC, ProbeKey, ProbeSources};
 pub use recipe::share_moved;
 pub(crate) use routes::{Hop, Path, Router, Routes};
+use sharded::ShardedMap;
 pub use sharing::{Described, Flow, Reports, Sharing};
 pub(crate) use shortcut::{Shortcut, Wrapping};
 use tenbin_slice::Protocol;
@@ -45,8 +52,9 @@ pub struct Tables {
     pub(crate) members: Members,
     pub(crate) directory: Arc<Directory>,
     pub(crate) router: Arc<Router>,
-    pub(crate) detours: Arc<HashMap<ProbeKey, Detour>>,
+    pub(crate) detours: Arc<ShardedMap<ProbeKey, Detour>>,
     pub(crate) sharing: Sharing,
+    awaiting: Arc<Awaiting>,
     pub(crate) watch: Option<Watch>,
 }
 

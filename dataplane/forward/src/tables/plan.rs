@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
-use tenbin_slice::{Listener, limits};
+use foldhash::{HashMap, HashSet};
+use tenbin_slice::{Changes, Instance, Listener, limits};
 
 use super::{
-    Builder, Health, Label, Service, health::Triage, installed::Installed, recipe::Recipe,
+    Builder, Health, Label, Service,
+    cache::{TableCache, TableUse, Users},
+    health::Triage,
+    installed::{Installed, InstalledLabel, services},
+    recipe::Recipe,
 };
 use crate::maglev;
 
@@ -29,9 +33,22 @@ fn within(what: &'static str, count: usize, limit: usize) -> Result<f64, TooLarg
 
 pub struct Plan {
     pub(super) labels: Vec<Label>,
+    /// One for each label.
+    pub(super) counted: Vec<InstalledLabel>,
+    /// `None` if anything may have changed.
+    pub(super) change: Option<Change>,
     fullness: f64,
-    missing: HashSet<Recipe>,
-    pub(super) filled: Vec<(Recipe, Arc<maglev::Table>)>,
+    missing: HashSet<Arc<Recipe>>,
+    pub(super) filled: Vec<(Arc<Recipe>, Arc<maglev::Table>)>,
+}
+
+/// All that differs from the labels that were installed when the plan was made.
+pub(super) struct Change {
+    /// How many plans had been applied by then.
+    pub(super) after: u64,
+    /// Into the plan's labels.
+    pub(super) label: usize,
+    pub(super) instances: Changes,
 }
 
 impl Plan {
@@ -58,73 +75,148 @@ impl Builder {
         Self::new(1).plan(labels.into()).map(drop)
     }
 
-    /// A backend that is new to a checked listener may start as unprobed, or share a probe that
-    /// already has it up. Either table may be the one that is needed at once.
-    fn recipe_before_probes(&self, old: &Installed, spec: &Listener) -> Option<Recipe> {
-        let service = old.listener.service;
-        spec.health_check.as_ref()?;
-        let mut ailing = self.health.get(&service).cloned().unwrap_or_default();
-        let endpoints = spec.backends_for(service.address).map(|backend| spec.endpoint_of(backend));
-        ailing.extend(
-            endpoints.filter(|e| !old.seats.contains_key(e)).map(|e| (e, Health::Unprobed)),
-        );
-        let recipe = |ailing| {
-            Recipe::new(spec, service.address, &Triage::new(spec, service.address, ailing))
-        };
-        Some(recipe(Some(&ailing))).filter(|early| {
-            *early != recipe(self.health.get(&service)) && self.maglev_tables.get(early).is_none()
-        })
-    }
-
     /// Changes nothing. The plan holds until another is [applied](Self::apply).
     pub fn plan(&self, labels: Vec<Label>) -> Result<Plan, TooLarge> {
         within("labels", labels.len(), limits::LABELS)?;
-        let (mut missing, mut counted) = (HashSet::default(), HashSet::default());
-        counted.reserve(self.installed.len());
-        let (mut listeners, mut members, mut bytes, mut fullness) = (0, 0, 0, 0.0_f64);
+        let mut planner = Planner::new(self, None);
         for label in &labels {
-            // Counted first, so that a label which is far too large costs no recipes.
-            listeners += label
-                .slice
-                .instances
-                .iter()
-                .map(|i| i.addresses.len() * i.listeners.len())
-                .sum::<usize>();
-            fullness = fullness.max(within("listeners", listeners, limits::LISTENERS)?);
-            for (instance, vip, spec) in label.slice.listeners() {
-                let service = Service::new(vip, spec);
-                let (is_first_user, backends, table_bytes) = match self.installed.get(&service) {
-                    Some(old) if old.is_current(label, instance) => (
-                        counted.insert(Arc::as_ptr(&old.listener.table)),
-                        old.seats.len(),
-                        old.table_bytes,
-                    ),
-                    old => {
-                        missing.extend(old.and_then(|old| self.recipe_before_probes(old, spec)));
-                        let recipe = Recipe::new(
-                            spec,
-                            vip,
-                            &Triage::new(spec, vip, self.health.get(&service)),
-                        );
-                        let is_first_user = match self.maglev_tables.get(&recipe) {
-                            Some(table) => counted.insert(Arc::as_ptr(&table)),
-                            None => missing.insert(recipe),
-                        };
-                        (
-                            is_first_user,
-                            spec.backends_for(vip).count(),
-                            Recipe::most_bytes(spec, vip),
-                        )
-                    }
-                };
-                members += backends;
-                // Health can give any checked listener a table of its own.
-                bytes += if is_first_user || spec.health_check.is_some() { table_bytes } else { 0 };
-            }
-            fullness = fullness.max(within("backends", members, limits::BACKENDS)?);
+            planner.add(InstalledLabel::new(label), &label.slice.instances)?;
         }
-        within("backends added while old tables are in use", members, self.roster.vacancies())?;
-        fullness = fullness.max(within("bytes of Maglev tables", bytes, limits::TABLE_BYTES)?);
-        Ok(Plan { labels, fullness, missing, filled: vec![] })
+        planner.finish(labels, None)
+    }
+
+    /// The same as [`plan`](Self::plan), at the cost of `changes`. They must be all that sets the
+    /// instances of `labels` apart from those installed, and all be in one `label`.
+    pub fn plan_change(
+        &self,
+        labels: Vec<Label>,
+        label: &str,
+        changes: &Changes,
+    ) -> Result<Plan, TooLarge> {
+        let has_same_settings = self.labels.len() == labels.len()
+            && self.labels.iter().zip(&labels).all(|(old, new)| old.has_settings_of(new));
+        let position = labels.iter().position(|new| new.slice.label == label);
+        let Some(changed) = position.filter(|_| has_same_settings) else {
+            return self.plan(labels);
+        };
+        let mut planner = Planner::new(self, Some(&self.maglev_tables));
+        for (index, mut counted) in self.labels.iter().cloned().enumerate() {
+            if index == changed {
+                planner.remove(&mut counted, &changes.removed);
+                planner.add(counted, &changes.added)?;
+            } else {
+                planner.add(counted, &[])?;
+            }
+        }
+        let change = Change { after: self.applied, label: changed, instances: changes.clone() };
+        planner.finish(labels, Some(change))
+    }
+}
+
+/// Counts labels against the limits, and notes the Maglev tables that they lack.
+struct Planner<'a> {
+    builder: &'a Builder,
+    /// The tables that count from the start.
+    kept: Option<&'a TableCache>,
+    /// Where they differ from those in `kept`.
+    users: HashMap<Arc<Recipe>, Users>,
+    missing: HashSet<Arc<Recipe>>,
+    counted: Vec<InstalledLabel>,
+    listeners: usize,
+    members: usize,
+    bytes: usize,
+    fullness: f64,
+}
+
+impl<'a> Planner<'a> {
+    fn new(builder: &'a Builder, kept: Option<&'a TableCache>) -> Self {
+        let (users, missing, counted, listeners, members, fullness) = Default::default();
+        let bytes = kept.map_or(0, TableCache::bytes);
+        Self { builder, kept, users, missing, counted, listeners, members, bytes, fullness }
+    }
+
+    fn count(&mut self, used: &TableUse, change: fn(&mut Users, &TableUse, &mut usize)) {
+        let kept = || self.kept.and_then(|kept| kept.users(&used.recipe)).unwrap_or_default();
+        change(self.users.entry(used.recipe.clone()).or_insert_with(kept), used, &mut self.bytes);
+    }
+
+    fn remove(&mut self, label: &mut InstalledLabel, instances: &[Arc<Instance>]) {
+        for (service, ..) in instances.iter().flat_map(|instance| services(instance)) {
+            let Some(old) = self.builder.installed.get(&service) else { continue };
+            label.listeners -= 1;
+            label.members -= old.seats.len();
+            self.count(&old.table, Users::remove);
+        }
+    }
+
+    /// Counts the next label, with these instances besides what it has.
+    fn add(
+        &mut self,
+        mut label: InstalledLabel,
+        instances: &[Arc<Instance>],
+    ) -> Result<(), TooLarge> {
+        // Counted first, so that a label which is far too large costs no recipes.
+        label.listeners +=
+            instances.iter().map(|i| i.addresses.len() * i.listeners.len()).sum::<usize>();
+        self.listeners += label.listeners;
+        self.require("listeners", self.listeners, limits::LISTENERS)?;
+        for instance in instances {
+            for (service, _, spec) in services(instance) {
+                let (used, members) = match self.builder.installed.get(&service) {
+                    Some(old) if old.is_current(&label, instance) => {
+                        (old.table.clone(), old.seats.len())
+                    }
+                    old => (
+                        self.table_for(service, spec, old),
+                        spec.backends_for(service.address).count(),
+                    ),
+                };
+                self.count(&used, Users::add);
+                label.members += members;
+            }
+        }
+        self.members += label.members;
+        self.counted.push(label);
+        self.require("backends", self.members, limits::BACKENDS)
+    }
+
+    fn table_for(
+        &mut self,
+        service: Service,
+        spec: &Listener,
+        old: Option<&Installed>,
+    ) -> TableUse {
+        let (vip, ailing) = (service.address, self.builder.health.get(&service));
+        let recipe = |ailing| Recipe::new(spec, vip, &Triage::new(spec, vip, ailing));
+        let used = TableUse::new(recipe(ailing), spec, vip);
+        self.need(used.recipe.clone());
+        // A backend that is new to a checked listener may start as unprobed, or share a probe that
+        // already has it up. Either table may be the one that is needed at once.
+        if let Some(old) = old.filter(|_| spec.health_check.is_some()) {
+            let endpoints = spec.backends_for(vip).map(|backend| spec.endpoint_of(backend));
+            let new = endpoints.filter(|endpoint| !old.seats.contains_key(endpoint));
+            let mut ailing = ailing.cloned().unwrap_or_default();
+            ailing.extend(new.map(|endpoint| (endpoint, Health::Unprobed)));
+            self.need(recipe(Some(&ailing)).into());
+        }
+        used
+    }
+
+    fn need(&mut self, recipe: Arc<Recipe>) {
+        if self.builder.maglev_tables.users(&recipe).is_none() {
+            self.missing.insert(recipe);
+        }
+    }
+
+    fn require(&mut self, what: &'static str, count: usize, limit: usize) -> Result<(), TooLarge> {
+        within(what, count, limit).map(|share| self.fullness = self.fullness.max(share))
+    }
+
+    fn finish(mut self, labels: Vec<Label>, change: Option<Change>) -> Result<Plan, TooLarge> {
+        let vacancies = self.builder.roster.vacancies();
+        within("backends added while old tables are in use", self.members, vacancies)?;
+        self.require("bytes of Maglev tables", self.bytes, limits::TABLE_BYTES)?;
+        let Self { counted, fullness, missing, .. } = self;
+        Ok(Plan { labels, counted, change, fullness, missing, filled: vec![] })
     }
 }

@@ -1,9 +1,6 @@
 //! All that a listener's Maglev table depends on. Listeners with equal recipes share a table.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::{Arc, Weak},
-};
+use std::net::{IpAddr, SocketAddr};
 
 use foldhash::HashMap;
 use num_integer::gcd;
@@ -46,38 +43,14 @@ impl Recipe {
         Table::bytes(listener.table_size, backends + usize::from(refuses))
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        Table::bytes(self.size, self.shares.len())
+    }
+
     pub(super) fn table(&self) -> Table {
         let contenders =
             self.shares.iter().map(|&(backend, weight)| Contender::new(backend, weight, self.size));
         Table::new(self.size, &contenders.collect::<Vec<_>>())
-    }
-}
-
-/// The tables that some listener still has.
-#[derive(Default)]
-pub(super) struct TableCache(HashMap<Recipe, Weak<Table>>);
-
-impl TableCache {
-    pub(super) fn get(&self, recipe: &Recipe) -> Option<Arc<Table>> {
-        self.0.get(recipe)?.upgrade()
-    }
-
-    pub(super) fn insert(&mut self, recipe: Recipe, table: &Arc<Table>) {
-        if self.get(&recipe).is_none() {
-            self.0.insert(recipe, Arc::downgrade(table));
-        }
-    }
-
-    pub(super) fn get_or_fill(&mut self, recipe: Recipe) -> Arc<Table> {
-        self.get(&recipe).unwrap_or_else(|| {
-            let table = Arc::new(recipe.table());
-            self.insert(recipe, &table);
-            table
-        })
-    }
-
-    pub(super) fn forget_unused(&mut self) {
-        self.0.retain(|_, table| table.strong_count() > 0);
     }
 }
 

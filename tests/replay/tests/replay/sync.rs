@@ -99,6 +99,94 @@ fn a_packet_that_outruns_its_record_is_dropped_and_not_reset() {
 }
 
 #[test]
+fn only_the_labels_that_await_flows_drop_early_packets() {
+    in_pairs(Case::any, |case, active, spare| {
+        let connection = active.connect(1);
+        let early = [connection.client_packet(case, ACK)].into_iter();
+        let early: Vec<_> =
+            early.chain(case.is_nat().then(|| connection.backend_packet(ACK))).collect();
+        assert!(spare.await_flows(&["lab", "other"]) && !spare.await_flows(&["other", "lab"]));
+        for packet in &early {
+            assert!(spare.refuse(&packet.frame(), DropReason::AwaitingSync).is_none());
+        }
+        assert_eq!(spare.connect(2).backend, 15);
+
+        assert!(spare.await_flows(&["other"]));
+        for packet in &early {
+            if case.is_nat() {
+                spare.refuse(&packet.frame(), DropReason::NoFlow);
+            } else {
+                assert_eq!(spare.backend_for(packet), 15);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_nat_address_that_an_awaiting_label_gains_awaits_flows_too() {
+    in_pairs(
+        |case| case.is_typical() && case.is_nat(),
+        |_, active, spare| {
+            let reply = active.connect(1).backend_packet(ACK).frame();
+            let nat_addresses = std::mem::take(&mut spare.label.nat_addresses);
+            spare.publish();
+            spare.await_flows(&["lab"]);
+            spare.label.nat_addresses = nat_addresses;
+            spare.publish();
+            spare.refuse(&reply, DropReason::AwaitingSync);
+        },
+    );
+}
+
+#[test]
+fn adoptions_are_counted_as_refused_only_for_lack_of_room() {
+    in_pairs(Case::is_typical, |_, active, spare| {
+        let connections: Vec<_> = (0..2000).map(|client| active.connect(client)).collect();
+        active.prove(&connections);
+        let flows = active.survey(Wanted::All);
+        spare.wait(1000);
+        // The second time, they are no news.
+        (0..2).for_each(|_| spare.adopt(&flows));
+        assert_eq!((spare.flows(), spare.refused_adoptions()), (2000, 0));
+
+        spare.set_backends(&[(99, 1)]);
+        spare.set_backends(&ONLY_A_FIFTH);
+        spare.resize(64);
+        spare.adopt(&flows);
+        let refused = spare.refused_adoptions();
+        assert!(refused > 0 && refused + spare.flows() == 2000, "{refused} refused");
+
+        spare.wait(2 * IDLE_MILLIS);
+        spare.adopt(&flows);
+        assert_eq!(spare.refused_adoptions(), refused);
+    });
+}
+
+#[test]
+fn a_copy_that_pushes_out_another_counts_as_refused_unless_that_was_half_open() {
+    in_pairs(
+        |case| case.is_typical() && case.is_direct(),
+        |case, active, spare| {
+            spare.resize(64);
+            for client in 0..2000 {
+                active.forward(&case.tcp(client, SYN).numbers(CLIENT_ISN, 0));
+            }
+            spare.adopt(&active.survey(Wanted::All));
+            assert!(spare.flows() < 2000 && spare.refused_adoptions() == 0);
+
+            active.wait(60_000);
+            spare.wait(60_000);
+            for client in 0..2000 {
+                active.connect(client);
+            }
+            let unproven = active.survey(Wanted::Unproven);
+            spare.adopt(&unproven);
+            assert_eq!([unproven.len(), spare.refused_adoptions() + spare.flows()], [2000; 2]);
+        },
+    );
+}
+
+#[test]
 fn a_guess_never_outranks_a_pin() {
     in_pairs(Case::is_typical, |case, active, spare| {
         let guessable: Vec<Packet> =

@@ -44,6 +44,19 @@ impl Rig {
         self.publish();
     }
 
+    /// Returns whether that was a change.
+    pub(crate) fn await_flows(&mut self, labels: &[&str]) -> bool {
+        let labels = labels.iter().map(ToString::to_string).collect();
+        let is_change = self.chassis.builder.set_awaiting_flows(labels);
+        self.recording = None;
+        self.chassis.swap();
+        is_change
+    }
+
+    pub(crate) fn refused_adoptions(&self) -> usize {
+        self.chassis.refused_adoptions().try_into().unwrap()
+    }
+
     fn describe(&self, pins: &[Pin]) -> Vec<Flow> {
         pins.iter().map(|pin| self.tables().describe(pin).unwrap().flow).collect()
     }

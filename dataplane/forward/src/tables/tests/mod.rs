@@ -1,3 +1,6 @@
+mod changes;
+mod snapshots;
+
 use serde_json::{Value, json};
 use tenbin_slice::Slice;
 
