@@ -17,7 +17,7 @@ use tenbin_forward::{
 use crate::{
     Stats,
     frames::{self, FrameReader, FrameWriter},
-    outlet::WorkerOutlet,
+    sink::WorkerSink,
 };
 
 const RING_BYTES: usize = 4 << 20;
@@ -67,7 +67,10 @@ impl Captures {
         let (ring, reader) = frames::ring(RING_BYTES);
         self.0.push(reader);
         let before = Vec::with_capacity(LARGEST_FRAME);
-        Recorder { tape: Tape { ring, watch: None, port: 0, is_following: false }, before }
+        Recorder {
+            capture: CaptureWriter { ring, watch: None, port: 0, is_following: false },
+            before,
+        }
     }
 
     /// What the workers have copied, up to `most` from each, in order of time.
@@ -95,12 +98,12 @@ fn decode(port: PortId, record: &[u8]) -> Option<Captured> {
 
 /// A worker's end.
 pub(crate) struct Recorder {
-    pub(crate) tape: Tape,
+    pub(crate) capture: CaptureWriter,
     /// The packet in hand, as it arrived. It never grows past its first capacity.
     pub(crate) before: Vec<u8>,
 }
 
-pub(crate) struct Tape {
+pub(crate) struct CaptureWriter {
     ring: FrameWriter,
     pub(crate) watch: Option<Watch>,
     port: PortId,
@@ -108,7 +111,7 @@ pub(crate) struct Tape {
     is_following: bool,
 }
 
-impl Tape {
+impl CaptureWriter {
     fn write(&mut self, stage: Stage, port: PortId, [front, back]: [&[u8]; 2], stats: &Stats) {
         let snap_len = self.watch.map_or(0, |watch| watch.snap_len.into());
         let len = u16::try_from(front.len() + back.len()).unwrap_or(u16::MAX);
@@ -140,29 +143,29 @@ pub(crate) fn remember(before: &mut Vec<u8>, frame: &[u8]) {
 
 /// Where the packet in hand came from.
 #[derive(Clone, Copy)]
-pub(crate) enum Came {
-    From(PortId),
+pub(crate) enum Ingress {
+    Port(PortId),
     /// Another worker has seen it arrive on this port.
-    HandedOver(PortId),
+    Handoff(PortId),
     /// There is none: the step lets go of packets that were held.
-    Never,
+    None,
 }
 
-impl WorkerOutlet<'_> {
+impl WorkerSink<'_> {
     /// Runs one step of the pipeline on the packet that was `before`, and records what is the VIP's.
     #[inline(never)]
-    pub(crate) fn record(&mut self, before: &[u8], came: Came, step: impl FnOnce(&mut Self)) {
-        let (Some(Watch { vip, .. }), stats) = (self.tape.watch, self.stats) else {
+    pub(crate) fn record(&mut self, before: &[u8], ingress: Ingress, step: impl FnOnce(&mut Self)) {
+        let (Some(Watch { vip, .. }), stats) = (self.capture.watch, self.stats) else {
             return step(self);
         };
         self.flush();
         let mut is_recorded = mentions(before, vip);
-        self.tape.is_following = is_recorded;
-        if let Came::From(port) | Came::HandedOver(port) = came {
-            self.tape.port = port;
+        self.capture.is_following = is_recorded;
+        if let Ingress::Port(port) | Ingress::Handoff(port) = ingress {
+            self.capture.port = port;
         }
-        if is_recorded && let Came::From(port) = came {
-            self.tape.write(Stage::Received, port, [before, &[]], stats);
+        if is_recorded && let Ingress::Port(port) = ingress {
+            self.capture.write(Stage::Received, port, [before, &[]], stats);
         }
         step(self);
 
@@ -170,17 +173,17 @@ impl WorkerOutlet<'_> {
             let tag_len = link.vlan.map_or(0, |_| vlan::TAG_LEN.into());
             for frame in link.outgoing() {
                 let untagged = frame.get(tag_len..).unwrap_or_default();
-                if !self.tape.is_following && !mentions(untagged, vip) {
+                if !self.capture.is_following && !mentions(untagged, vip) {
                     continue;
                 }
                 // A reply in `nat` shows that it was the VIP's only once it is translated.
                 if !std::mem::replace(&mut is_recorded, true) && !before.is_empty() {
-                    self.tape.write(Stage::Received, self.tape.port, [before, &[]], stats);
+                    self.capture.write(Stage::Received, self.capture.port, [before, &[]], stats);
                 }
                 let parts = [frame.get(..12), untagged.get(12..)].map(Option::unwrap_or_default);
-                self.tape.write(Stage::Sent, port, parts, stats);
+                self.capture.write(Stage::Sent, port, parts, stats);
             }
         }
-        self.tape.is_following = false;
+        self.capture.is_following = false;
     }
 }

@@ -68,11 +68,11 @@ impl Control {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.shared.stopping.load(Ordering::Relaxed)
+        self.view().is_stopping()
     }
 
     pub fn stop(&self) {
-        self.shared.stopping.store(true, Ordering::Relaxed);
+        self.view().stop();
     }
 }
 
@@ -93,6 +93,15 @@ impl View {
 
     pub fn stats(&self) -> impl Iterator<Item = &Stats> {
         self.0.stats.iter().map(|stats| &**stats)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.0.stopping.load(Ordering::Relaxed)
+    }
+
+    /// Tells the workers and the host path to stop.
+    pub fn stop(&self) {
+        self.0.stopping.store(true, Ordering::Relaxed);
     }
 }
 

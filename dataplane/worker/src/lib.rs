@@ -6,12 +6,13 @@
 
 mod capture;
 mod control;
-mod errands;
 mod frames;
 mod host;
+mod housekeeping;
 mod link;
-mod outlet;
 mod rings;
+mod scans;
+mod sink;
 mod stats;
 mod worker;
 
@@ -28,13 +29,19 @@ use tenbin_forward::{BURST, Handoff, Pipeline, Tables};
 pub use self::{
     capture::{Captured, Captures, Stage},
     control::{Control, View},
-    errands::{Adoptions, Reports, Surveys},
     host::HostPath,
+    housekeeping::{Adoptions, Reports},
     link::Link,
+    scans::FlowScans,
     stats::{Stats, TableStats},
-    worker::{Idle, Seat, Worker},
+    worker::{Idle, Worker, WorkerRings},
 };
-use crate::{errands::Errands, link::Packet};
+use crate::{housekeeping::Housekeeping, link::Packet};
+
+#[deprecated = "renamed to `FlowScans`"]
+pub type Surveys = FlowScans;
+#[deprecated = "renamed to `WorkerRings`"]
+pub type Seat = WorkerRings;
 
 const INBOX_LEN: usize = 4096;
 const REQUESTS_LEN: usize = 256;
@@ -54,14 +61,14 @@ struct Shared {
 /// Both ends of every ring.
 pub struct Assembly {
     pub control: Control,
-    pub surveys: Surveys,
+    pub surveys: FlowScans,
     pub reports: Reports,
     pub adoptions: Adoptions,
     pub captures: Captures,
     /// For the thread that serves the taps.
     pub host_path: HostPath,
     /// One for each worker.
-    pub seats: Vec<Seat>,
+    pub seats: Vec<WorkerRings>,
 }
 
 pub fn assemble(workers: usize, tables: Arc<Tables>) -> Assembly {
@@ -79,9 +86,9 @@ pub fn assemble(workers: usize, tables: Arc<Tables>) -> Assembly {
     let (seats, requests) = (0..workers)
         .map(|index| {
             let (requests, request_reader) = rings::resident(REQUESTS_LEN);
-            let (errands, reports) =
-                Errands::connect(shared.clone(), &mut surveys, &mut reports, &mut adoptions);
-            let seat = Seat {
+            let (housekeeping, reports) =
+                Housekeeping::connect(shared.clone(), &mut surveys, &mut reports, &mut adoptions);
+            let ends = WorkerRings {
                 index,
                 shared: shared.clone(),
                 to_host: host_path.connect_worker(),
@@ -89,10 +96,10 @@ pub fn assemble(workers: usize, tables: Arc<Tables>) -> Assembly {
                 from_host: from_host.take(),
                 requests,
                 reports,
-                errands,
+                housekeeping,
                 recorder: captures.connect_worker(),
             };
-            (seat, request_reader)
+            (ends, request_reader)
         })
         .unzip();
     let control = Control::new(shared, requests);

@@ -12,12 +12,12 @@ use tenbin_forward::{
 
 use crate::{
     Link, Shared,
-    capture::{Came, Recorder, remember},
-    errands::Errands,
+    capture::{Ingress, Recorder, remember},
     frames::FrameReader,
     host::ToHost,
+    housekeeping::Housekeeping,
     link::Packet,
-    outlet::WorkerOutlet,
+    sink::WorkerSink,
 };
 
 /// From each port, while they come full. So the clock and the rings cost a busy worker less.
@@ -34,19 +34,19 @@ pub enum Idle {
 }
 
 /// One worker's ends of the rings.
-pub struct Seat {
+pub struct WorkerRings {
     pub(crate) index: usize,
     pub(crate) shared: Arc<Shared>,
     pub(crate) to_host: ToHost,
     pub(crate) from_host: Option<FrameReader>,
     pub(crate) requests: rtrb::Producer<Request>,
     pub(crate) reports: rtrb::Producer<Pin>,
-    pub(crate) errands: Errands,
+    pub(crate) housekeeping: Housekeeping,
     pub(crate) recorder: Recorder,
 }
 
 pub struct Worker {
-    seat: Seat,
+    rings: WorkerRings,
     links: Box<[Link]>,
     pipeline: Pipeline<Packet>,
     tables: Arc<Tables>,
@@ -57,21 +57,21 @@ impl Worker {
     /// Call this on the worker's own, pinned thread, so that its tables land on its NUMA node.
     /// `links` has one for each port.
     pub fn new(
-        seat: Seat,
+        rings: WorkerRings,
         links: Vec<Link>,
         steering: Arc<Steering>,
         capacity: Capacity,
         seed: [u8; 32],
     ) -> Self {
-        let pipeline = Pipeline::new(seat.index, steering, capacity, seed);
-        let tables = seat.shared.tables.load_full();
-        Self { seat, links: links.into(), pipeline, tables, maintained: Millis(u32::MAX) }
+        let pipeline = Pipeline::new(rings.index, steering, capacity, seed);
+        let tables = rings.shared.tables.load_full();
+        Self { rings, links: links.into(), pipeline, tables, maintained: Millis(u32::MAX) }
     }
 
     /// Polls until told to stop. All workers must count time from the same `epoch`.
     pub fn run(mut self, epoch: Instant, idle: Idle) {
-        let shared = self.seat.shared.clone();
-        let Some(stats) = shared.stats.get(self.seat.index) else { return };
+        let shared = self.rings.shared.clone();
+        let Some(stats) = shared.stats.get(self.rings.index) else { return };
         let (mut now, mut sleep) = (epoch.elapsed(), SHORTEST_SLEEP);
         while !shared.stopping.load(Ordering::Relaxed) {
             let busy = self.poll(now.into());
@@ -93,46 +93,55 @@ impl Worker {
     /// One turn: some packets from each port, from the other workers and from the kernel. Returns
     /// whether there was any.
     pub fn poll(&mut self, now: Millis) -> bool {
-        let Seat { index, shared, to_host, from_host, requests, reports, errands, recorder } =
-            &mut self.seat;
-        let Recorder { tape, before } = recorder;
+        let WorkerRings {
+            index,
+            shared,
+            to_host,
+            from_host,
+            requests,
+            reports,
+            housekeeping,
+            recorder,
+        } = &mut self.rings;
+        let Recorder { capture, before } = recorder;
         let (Some(stats), Some(inbox)) = (shared.stats.get(*index), shared.inboxes.get(*index))
         else {
             return false;
         };
         if shared.version.load(Ordering::Acquire) != self.tables.version() {
             self.tables = shared.tables.load_full();
-            tape.watch = self.tables.watch();
+            capture.watch = self.tables.watch();
         }
         let (tables, pipeline) = (&*self.tables, &mut self.pipeline);
         let (links, inboxes) = (&mut *self.links, &*shared.inboxes);
-        let outlet =
-            &mut WorkerOutlet { links, to_host, requests, reports, tape, inboxes, stats, now };
+        let sink =
+            &mut WorkerSink { links, to_host, requests, reports, capture, inboxes, stats, now };
         let mut work = 0;
 
         // First, so that packets that waited for a neighbour leave before newer ones.
         if self.maintained != now || stats.tables_version.get() != tables.version() {
             self.maintained = now;
-            outlet.record(&[], Came::Never, |outlet| pipeline.maintain(tables, now, outlet));
-            work += usize::from(errands.run(pipeline, tables, now, outlet));
+            sink.record(&[], Ingress::None, |sink| pipeline.maintain(tables, now, sink));
+            work += usize::from(housekeeping.run(pipeline, tables, now, sink));
             stats.pulse.add(1);
             let usage = pipeline.usage();
             stats.ipv4.copy(usage.ipv4);
             stats.ipv6.copy(usage.ipv6);
             stats.held.set(usage.held as u64);
+            stats.refused_adoptions.set(pipeline.refused_adoptions());
             stats.tables_version.set(tables.version());
         }
 
-        for port in (0..=PortId::MAX).take(outlet.links.len()) {
+        for port in (0..=PortId::MAX).take(sink.links.len()) {
             for _ in 0..BURSTS_PER_TURN {
-                let Some(link) = outlet.links.get_mut(usize::from(port)) else { break };
+                let Some(link) = sink.links.get_mut(usize::from(port)) else { break };
                 let mut burst = ArrayVec::new();
                 let count = link.receive(&mut burst, stats);
                 work += count;
-                if outlet.tape.watch.is_some() {
-                    process_watched(pipeline, tables, (port, burst.drain(..)), before, outlet);
+                if sink.capture.watch.is_some() {
+                    process_captured(pipeline, tables, (port, burst.drain(..)), before, sink);
                 } else if count > 0 {
-                    pipeline.process_burst(tables, now, port, &mut burst, outlet);
+                    pipeline.process_burst(tables, now, port, &mut burst, sink);
                 }
                 if count < BURST {
                     break;
@@ -141,23 +150,23 @@ impl Worker {
         }
         for handoff in (0..BURSTS_PER_TURN * BURST).map_while(|_| inbox.pop()) {
             work += 1;
-            if let Some(watch) = outlet.tape.watch
+            if let Some(watch) = sink.capture.watch
                 && let Some((packet, port)) = handoff.packet()
                 && tables.may_concern(packet.data(), watch.vip)
             {
                 remember(before, packet.data());
-                let step = |outlet: &mut _| pipeline.accept(tables, now, handoff, outlet);
-                outlet.record(before, Came::HandedOver(port), step);
+                let step = |sink: &mut _| pipeline.accept(tables, now, handoff, sink);
+                sink.record(before, Ingress::Handoff(port), step);
             } else {
-                pipeline.accept(tables, now, handoff, outlet);
+                pipeline.accept(tables, now, handoff, sink);
             }
         }
         if let Some(ring) = from_host {
             let mut inject = |port: PortId, parts: [&[u8]; 2]| {
-                let Some(link) = outlet.links.get_mut(usize::from(port)) else { return };
+                let Some(link) = sink.links.get_mut(usize::from(port)) else { return };
                 match link.copy_in(parts) {
                     Some(probe) if probe.data().starts_with(&PROBE_MAC) => {
-                        pipeline.send_probe(tables, now, probe, outlet);
+                        pipeline.send_probe(tables, now, probe, sink);
                     }
                     Some(packet) => stats.from_host.add(link.inject(packet).is_some().into()),
                     None => {}
@@ -165,7 +174,7 @@ impl Worker {
             };
             work += (0..BURST).map_while(|_| ring.pop(&mut inject)).count();
         }
-        outlet.flush();
+        sink.flush();
         work > 0
     }
 }
@@ -173,25 +182,25 @@ impl Worker {
 /// During a capture, everyone else's packets still go through together.
 #[cold]
 #[inline(never)]
-fn process_watched(
+fn process_captured(
     pipeline: &mut Pipeline<Packet>,
     tables: &Tables,
     (port, burst): (PortId, impl Iterator<Item = Packet>),
     before: &mut Vec<u8>,
-    outlet: &mut WorkerOutlet,
+    sink: &mut WorkerSink,
 ) {
-    let (now, watch) = (outlet.now, outlet.tape.watch);
-    let mut process = |packets: ArrayVec<Packet, BURST>, outlet: &mut WorkerOutlet| {
-        pipeline.process(tables, now, port, packets, outlet);
+    let (now, watch) = (sink.now, sink.capture.watch);
+    let mut process = |packets: ArrayVec<Packet, BURST>, sink: &mut WorkerSink| {
+        pipeline.process(tables, now, port, packets, sink);
     };
     let (watched, others): (ArrayVec<_, BURST>, _) = burst.partition(|packet| {
         watch.is_some_and(|watch| tables.may_concern(packet.data(), watch.vip))
     });
-    process(others, outlet);
+    process(others, sink);
     for packet in watched {
         remember(before, packet.data());
-        outlet.record(before, Came::From(port), |outlet| {
-            process(ArrayVec::from_iter([packet]), outlet)
+        sink.record(before, Ingress::Port(port), |sink| {
+            process(ArrayVec::from_iter([packet]), sink)
         });
     }
 }

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use dpdk::{Device, Eal, Mbuf, Pool, Port, PortConfig, Queue};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tenbin_forward::{Builder, Capacity, DropReason, Millis, Steering};
-use tenbin_worker::{Adoptions, Assembly, Captures, Control, Link, Reports, Surveys, Worker};
+use tenbin_worker::{Adoptions, Assembly, Captures, Control, FlowScans, Link, Reports, Worker};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -17,7 +17,7 @@ const VLAN: u8 = 5;
 pub(crate) struct Bench {
     workers: Vec<Worker>,
     pub(crate) control: Control,
-    pub(crate) surveys: Surveys,
+    pub(crate) scans: FlowScans,
     pub(crate) reports: Reports,
     pub(crate) adoptions: Adoptions,
     pub(crate) captures: Captures,
@@ -55,18 +55,18 @@ impl Bench {
         let (port, queues, pool) = start("net_memif1", 2048, 16_384);
         tenbin_lab::wait_until("the link", || port.link_is_up() && far_port.link_is_up());
 
-        let Assembly { control, seats, surveys, reports, adoptions, captures, .. } =
+        let Assembly { control, seats, surveys: scans, reports, adoptions, captures, .. } =
             tenbin_worker::assemble(2, builder.build());
         let steering = Arc::new(Steering::new(2, 2, [0; 32]));
-        let workers = seats.into_iter().zip(queues).map(|(seat, queue)| {
+        let workers = seats.into_iter().zip(queues).map(|(rings, queue)| {
             let links = vec![Link::new(queue, pool, Some(VLAN.into()), false)];
-            Worker::new(seat, links, steering.clone(), Capacity { ipv4: 50_000, ipv6: 0 }, [0; 32])
+            Worker::new(rings, links, steering.clone(), Capacity { ipv4: 50_000, ipv6: 0 }, [0; 32])
         });
         let workers = workers.collect();
         Self {
             workers,
             control,
-            surveys,
+            scans,
             reports,
             adoptions,
             captures,

@@ -143,8 +143,28 @@ fn exhaust_everything(bench: &mut Bench) {
     });
 }
 
-/// Captures, reports, surveys and adoptions, with the flow tables full.
-fn run_errands(bench: &mut Bench, builder: &mut Builder) {
+fn scan_on_both_lanes(bench: &mut Bench, flows: usize) {
+    let mut second = bench.scans.take_second_lane().unwrap();
+    assert!(bench.scans.take_second_lane().is_none() && second.take_second_lane().is_none());
+    // Nobody reads the second lane until the first has been through the whole table twice.
+    second.begin(Wanted::All);
+    assert!(!second.collect(|_| {}));
+    let mut found = [0; 3];
+    for count in &mut found[..2] {
+        bench.scans.begin(Wanted::All);
+        while !bench.scans.collect(|_| *count += 1) {
+            bench.wait(1);
+        }
+    }
+    assert!(!second.collect(|_| found[2] += 1), "its ring never filled");
+    while !second.collect(|_| found[2] += 1) {
+        bench.wait(1);
+    }
+    assert_eq!(found, [flows; 3]);
+}
+
+/// Captures, reports, scans and adoptions, with the flow tables full.
+fn do_housekeeping(bench: &mut Bench, builder: &mut Builder) {
     builder.watch = Some(Watch { vip: vip(0).ip(), snap_len: 60 });
     let reports = Reports::Everything;
     builder.sharing = Sharing { reports, awaits_flows: true, peer_lost_at: Some(bench.now) };
@@ -169,11 +189,12 @@ fn run_errands(bench: &mut Bench, builder: &mut Builder) {
     assert!(bench.reports.take().count() > 0);
 
     let (tables, mut flows) = (bench.control.view().tables(), vec![]);
-    bench.surveys.begin(Wanted::All);
-    while !bench.surveys.collect(|pin| flows.extend(tables.describe(pin).map(|found| found.flow))) {
+    bench.scans.begin(Wanted::All);
+    while !bench.scans.collect(|pin| flows.extend(tables.describe(pin).map(|found| found.flow))) {
         bench.wait(1);
     }
     assert!(flows.len() > 10_000);
+    scan_on_both_lanes(bench, flows.len());
     for flow in &flows {
         let (worker, pin) = tables.place("a", flow, &bench.steering).unwrap();
         while bench.adoptions.offer(worker, pin).is_none() {
@@ -203,7 +224,7 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
         assert!(bench.control.is_settled());
     }
 
-    run_errands(&mut bench, &mut builder);
+    do_housekeeping(&mut bench, &mut builder);
     bench.wait(3000);
     let unseen: Vec<_> =
         DropReason::VARIANTS.iter().filter(|&&reason| bench.dropped(reason) == 0).collect();

@@ -6,27 +6,27 @@ use tenbin_forward::{
     BURST, Buffer, DropReason, Handoff, HostKind, Millis, Origin, Outlet, Pin, PortId, Request,
 };
 
-use crate::{Link, Stats, capture::Tape, host::ToHost, link::Packet};
+use crate::{Link, Stats, capture::CaptureWriter, host::ToHost, link::Packet};
 
-pub(crate) struct WorkerOutlet<'a> {
+pub(crate) struct WorkerSink<'a> {
     pub(crate) links: &'a mut [Link],
     pub(crate) to_host: &'a mut ToHost,
     pub(crate) requests: &'a mut rtrb::Producer<Request>,
     pub(crate) reports: &'a mut rtrb::Producer<Pin>,
-    pub(crate) tape: &'a mut Tape,
+    pub(crate) capture: &'a mut CaptureWriter,
     pub(crate) inboxes: &'a [ArrayQueue<Handoff<Packet>>],
     pub(crate) stats: &'a Stats,
     pub(crate) now: Millis,
 }
 
-impl WorkerOutlet<'_> {
+impl WorkerSink<'_> {
     #[inline]
     pub(crate) fn flush(&mut self) {
         self.links.iter_mut().for_each(|link| link.flush(self.stats));
     }
 }
 
-impl Outlet for WorkerOutlet<'_> {
+impl Outlet for WorkerSink<'_> {
     type Buffer = Packet;
 
     fn allocate(&mut self) -> Option<Packet> {
@@ -58,8 +58,8 @@ impl Outlet for WorkerOutlet<'_> {
     }
 
     fn discard(&mut self, packet: Packet, reason: DropReason) {
-        if let Some(watch) = self.tape.watch {
-            self.tape.dropped(packet.data(), reason, watch.vip, self.stats);
+        if let Some(watch) = self.capture.watch {
+            self.capture.dropped(packet.data(), reason, watch.vip, self.stats);
         }
         self.stats.count_drops(reason, 1);
     }
