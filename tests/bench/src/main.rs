@@ -22,6 +22,7 @@ use tenbin_lab::Settings;
 /// Measures Tenbin. See docs/performance.md.
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
+#[group(skip)]
 struct Arguments {
     /// All by default, or with --quick only packets
     parts: Vec<Part>,
@@ -34,7 +35,7 @@ struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Part {
-    /// Pushes, scrapes, memory and probes
+    /// Pushes, scrapes, memory, probes and route churn
     Control,
     /// Pauses and losses, with real BIRD
     Failover,

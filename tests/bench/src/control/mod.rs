@@ -1,5 +1,8 @@
 //! The control side at 1,000 and at 10,000 listeners.
 
+mod busy;
+mod routes;
+
 use std::{
     net::Ipv4Addr,
     time::{Duration, Instant},
@@ -8,7 +11,7 @@ use std::{
 use rand::{SeedableRng, rngs::SmallRng, seq::index::sample};
 use serde_json::{Value, json};
 use tenbin_api::{Condition, LabelState};
-use tenbin_lab::{Chassis, Options, Site, listener, plan::Family::V4};
+use tenbin_lab::{Chassis, Options, Remote, Site, listener, plan::Family::V4};
 
 use crate::report::{percentile, print_table};
 
@@ -61,7 +64,7 @@ fn percent_outside_workers(chassis: &Chassis) -> f64 {
     100.0 * used / window
 }
 
-fn measure(size: u32) -> [f64; ROWS.len()] {
+fn start() -> (Site, Chassis) {
     let site = Site::new(Options { backends: 1, ..Options::new(1, &["nat"]) });
     let server = &site.lab.backends[0];
     server.host.sh("ip route add local 198.19.0.0/16 dev lo");
@@ -70,18 +73,32 @@ fn measure(size: u32) -> [f64; ROWS.len()] {
         "[[labels]]\nname = 'a'\nvip_ranges = ['198.18.0.0/16']\nnat_addresses = ['192.0.2.65']\n";
     let chassis = site.start(&site.settings(1, &[label.into()]));
     chassis.wait_until_ready();
-    let (remote, random) = (site.remote(1), &mut SmallRng::seed_from_u64(1));
+    (site, chassis)
+}
 
-    let mut slice = json!({"label": "a", "instances": (0..size).map(|n| instance(n, size, random)).collect::<Value>()});
-    let parsed = serde_json::from_value(slice.clone()).expect("a slice");
-    let (first_push, written) =
-        timed(|| remote.call(async |api| api.put(&parsed, &Condition::default()).await));
-    written.expect("the first push");
+fn slice(size: u32, random: &mut SmallRng) -> Value {
+    json!({"label": "a", "instances": (0..size).map(|n| instance(n, size, random)).collect::<Value>()})
+}
+
+/// Changes one instance after another, and returns the milliseconds that each took.
+fn change_instances(remote: &Remote, size: u32, random: &mut SmallRng) -> Vec<f64> {
     let change = |round| {
         let patch = json!({"upsert": [instance(round * 7 % size, size, random)]});
         1e3 * timed(|| remote.patch("a", &patch).expect("a patch")).0
     };
-    let changes: Vec<_> = (0..PATCHES).map(change).collect();
+    (0..PATCHES).map(change).collect()
+}
+
+fn measure(size: u32) -> [f64; ROWS.len()] {
+    let (site, chassis) = start();
+    let (remote, random) = (site.remote(1), &mut SmallRng::seed_from_u64(1));
+
+    let mut slice = slice(size, random);
+    let parsed = serde_json::from_value(slice.clone()).expect("a slice");
+    let (first_push, written) =
+        timed(|| remote.call(async |api| api.put(&parsed, &Condition::default()).await));
+    written.expect("the first push");
+    let changes = change_instances(&remote, size, random);
     let mut scrapes = [(); 5].map(|()| timed(|| chassis.metrics().0.len()));
     scrapes.sort_by(|a, b| a.0.total_cmp(&b.0));
 
@@ -131,4 +148,6 @@ pub(crate) fn run() {
         ]
     });
     print_table(["listeners", "1,000", "10,000", "ratio"], rows);
+    busy::run(SIZES[1]);
+    routes::run();
 }
