@@ -21,9 +21,10 @@ fn slice(instances: impl IntoIterator<Item = Arc<Instance>>) -> Slice {
 fn assert_changes(old: &Edition, new: &Edition) {
     let Changes { removed, added } = new.changes_since(old);
     for (listed, has, lacks) in [(removed, old, new), (added, new, old)] {
-        let only = has.slice().instances.iter().filter(|i| !lacks.slice().instances.contains(i));
+        let mut only =
+            has.slice().instances.iter().filter(|i| !lacks.slice().instances.contains(i));
         assert_eq!(only.clone().count(), listed.len());
-        assert!(only.into_iter().all(|instance| listed.contains(instance)));
+        assert!(only.all(|instance| listed.contains(instance)));
     }
 }
 

@@ -43,7 +43,7 @@ impl Label {
 
 pub struct Builder {
     workers: usize,
-    /// How many plans have been.
+    /// How many plans have been applied.
     pub(super) applied: u64,
     pub(super) labels: Vec<InstalledLabel>,
     pub(super) installed: RedBlackTreeMapSync<Service, Installed>,

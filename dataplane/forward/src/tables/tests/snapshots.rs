@@ -36,7 +36,7 @@ fn a_held_snapshot_keeps_its_counts_and_the_newest_keeps_no_slot() {
         newest = builder.listeners();
         let handle = listener(&tables, 1).backend_at(0).unwrap();
         tables.members.target(handle, 0).unwrap().counters.inbound.count(1);
-        // One snapshot has the last round's backends as departing, and the next only their counts.
+        // This one still reads the slots of the round before, so they wait for it too.
         held.extend((round == 5).then(|| newest.clone()));
         held.retain(|_| round < 15);
         builder.release_retired();
