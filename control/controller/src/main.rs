@@ -54,6 +54,6 @@ async fn run(command: Command) -> Result<()> {
 /// One thread may be deep in a reconciliation, and DNS must not wait for it.
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    tenbin_program::start_log(&[]);
+    tenbin_program::start_background_log(&[]);
     tenbin_program::exit_code(run(tenbin_program::parse()).await)
 }
