@@ -41,6 +41,37 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tenbin_label_family_state{instance="lb01", label="half", family="ipv4", state="announced"}', values: 1x9}
+      - {series: 'tenbin_label_family_state{instance="lb01", label="half", family="ipv6", state="announced"}', values: 0x9}
+      - {series: 'tenbin_label_family_state{instance="lb01", label="half", family="ipv6", state="withdrawn"}', values: 1x9}
+      - {series: 'tenbin_label_family_state{instance="lb01", label="split", family="ipv4", state="announced"}', values: 1x9}
+      - {series: 'tenbin_label_family_state{instance="lb01", label="split", family="ipv6", state="announced"}', values: 0x9}
+      - {series: 'tenbin_label_family_state{instance="lb03", label="split", family="ipv6", state="announced"}', values: 1x9}
+      - {series: 'tenbin_label_family_state{instance="lb01", label="gone", family="ipv4", state="announced"}', values: 0x9}
+    alert_rule_test:
+      - alertname: TenbinFamilyUnserved
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, label: half, family: ipv6}
+            exp_annotations: {summary: No chassis takes the ipv6 traffic of half}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_label_state{instance="lb01", label="unsynced", state="announced"}', values: 1x9}
+      - {series: 'tenbin_label_state{instance="lb03", label="unsynced", state="announced"}', values: 1x9}
+      - {series: 'tenbin_label_spare_ready{instance="lb01", label="unsynced"}', values: 0x9}
+      - {series: 'tenbin_label_spare_ready{instance="lb03", label="unsynced"}', values: 1x9}
+      - {series: 'tenbin_label_state{instance="lb02", label="alone", state="announced"}', values: 1x9}
+      - {series: 'tenbin_label_spare_ready{instance="lb02", label="alone"}', values: 0x9}
+    alert_rule_test:
+      - alertname: TenbinSpareNotReady
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb01, label: unsynced}
+            exp_annotations: {summary: "If lb01 failed now, unsynced would lose connections"}
+
+  - interval: 1m
+    input_series:
       - {series: 'tenbin_label_info{instance="lb01", label="agreed", digest="a"}', values: 1x9}
       - {series: 'tenbin_label_info{instance="lb03", label="agreed", digest="a"}', values: 1x9}
       - {series: 'tenbin_label_info{instance="lb02", label="split", digest="a"}', values: 1x9}

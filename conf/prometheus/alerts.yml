@@ -16,6 +16,23 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "No chassis takes the traffic of {{ $labels.label }}"}
 
+      - alert: TenbinFamilyUnserved
+        expr: |
+          sum by (label, family) (tenbin_label_family_state{state!="withdrawn"}) == 0
+          and on (label) sum by (label) (tenbin_label_family_state{state!="withdrawn"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "No chassis takes the {{ $labels.family }} traffic of {{ $labels.label }}"}
+
+      - alert: TenbinSpareNotReady
+        expr: |
+          tenbin_label_spare_ready == 0
+          and on (instance, label) tenbin_label_state{state="announced"} == 1
+          and on (label) sum by (label) (tenbin_label_state{state="announced"}) > 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "If {{ $labels.instance }} failed now, {{ $labels.label }} would lose connections"}
+
       - alert: TenbinLabelHasNoSpare
         expr: |
           sum by (label) (tenbin_label_state{state="announced"}) < 2

@@ -11,7 +11,10 @@ mod traffic;
 pub use self::{
     client::{Client, Condition, Credentials, Error, Stream},
     problem::Problem,
-    status::{Drain, LabelState, LabelStatus, PeerStatus, Status, Written},
+    status::{
+        Drain, Family, FamilyStatus, LabelState, LabelStatus, LabelSync, PeerStatus, SliceVersion,
+        SpareStatus, Status, Written,
+    },
     traffic::{
         BackendStatus, CaptureQuery, Counts, ExplainQuery, Explanation, Flow, FlowQuery, Flows,
         Health, ListenerQuery, ListenerStatus, Place, Traffic,

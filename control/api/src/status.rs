@@ -1,6 +1,6 @@
 //! A chassis, its labels and its peers.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 use tenbin_slice::Prefix;
@@ -48,8 +48,94 @@ pub struct LabelStatus {
     /// When a push last vouched for this slice, here or on a peer, in milliseconds since 1970. A
     /// restart forgets it.
     pub pushed_at: Option<u64>,
+    /// `announced` only if it is so in every family.
     pub state: LabelState,
     pub reason: String,
+    /// One for each address family in which the label has a VIP.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub families: Vec<FamilyStatus>,
+    /// Whether a peer would take the label over with nothing lost. Absent without peers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spare: Option<SpareStatus>,
+    /// Absent from a release that tells its peers none of this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync: Option<LabelSync>,
+}
+
+impl LabelStatus {
+    pub fn family(&self, family: Family) -> Option<&FamilyStatus> {
+        self.families.iter().find(|status| status.family == family)
+    }
+
+    /// The label's own state stands in for a family that is not listed.
+    pub fn state_in(&self, family: Family) -> LabelState {
+        self.family(family).map_or(self.state, |status| status.state)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+pub enum Family {
+    #[strum(to_string = "IPv4")]
+    Ipv4,
+    #[strum(to_string = "IPv6")]
+    Ipv6,
+}
+
+impl Family {
+    /// In the order of `family as usize`.
+    pub const ALL: [Self; 2] = [Self::Ipv4, Self::Ipv6];
+
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
+    }
+
+    /// As metrics and JSON spell it.
+    pub fn name(self) -> &'static str {
+        ["ipv4", "ipv6"][self as usize]
+    }
+}
+
+/// A label's VIPs of one address family.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FamilyStatus {
+    pub family: Family,
+    pub state: LabelState,
+    pub reason: String,
+    /// Listeners with a health check that no backend has been passing steadily.
+    pub listeners_in_doubt: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
+pub struct SpareStatus {
+    pub ready: bool,
+    pub reason: String,
+}
+
+/// What a label's other holders need to know of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LabelSync {
+    /// Absent without a slice, or if a file owns it.
+    pub version: Option<SliceVersion>,
+    /// Whether a push brought the slice, here or to a peer, since the chassis was last out of touch.
+    pub freshly_pushed: bool,
+    /// A drain is waiting for the peers to hear of it.
+    pub drain_pending: bool,
+    /// Each peer that holds the label and is being read, by name, with why this chassis lacks
+    /// some of its flows, or null.
+    pub flows_from: BTreeMap<String, Option<String>>,
+}
+
+/// A version vector: it says which of two slices was written after the other, with no clock.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
+#[serde(default)]
+pub struct SliceVersion {
+    /// For each process that wrote the slice lately, the Lamport time of its last write.
+    pub writes: BTreeMap<String, u64>,
+    /// Grows with each write that has `takeover`.
+    pub takeovers: u64,
 }
 
 #[derive(
@@ -69,7 +155,8 @@ pub struct LabelStatus {
 pub enum LabelState {
     /// It has no slice.
     Empty,
-    /// Announced in the lower band, since it may be out of date.
+    /// Announced in the lower band, since it may be out of date or a peer serves it better. Or
+    /// announced in only one of its families.
     Unconfirmed,
     Announced,
     /// Announced in the lower band, since it was told to be.
@@ -112,6 +199,6 @@ pub struct Written {
 pub struct Drain {
     /// All of the chassis's if there are none.
     pub labels: Vec<String>,
-    /// Drains even a label that no peer announces.
+    /// Drains even a label whose spare is not ready.
     pub force: bool,
 }

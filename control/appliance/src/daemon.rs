@@ -1,64 +1,49 @@
-//! The control thread's tasks: how they start and stop, and what they share.
+//! Starts the parts in order, wires them together, and stops them. Nothing names this module.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
-use axum::http::StatusCode;
-use tenbin_api::Problem;
-use tenbin_worker::Captures;
+use anyhow::{Result, ensure};
+use tenbin_forward::Steering;
+use tenbin_server::{Credentials, Supervisor, every};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
-    sync::{Mutex, MutexGuard, watch},
+    sync::watch,
+    time::timeout,
 };
 use tracing::{info, warn};
 
 use crate::{
-    api::{self, Gate},
-    appliance::Appliance,
+    announce::{Announcer, Orders, RouteTable},
+    api::{self, Api},
+    catch_up::CatchUp,
     config::Chassis,
-    labels, metrics, preflight,
-    store::Store,
-    survey::Surveyor,
-    sync::{self, Hub},
+    counters::Counters,
+    devices::{self, Devices, Ports},
+    kernel::{self, Kernel},
+    labels::{self, Labels, Store},
+    maintenance::{Drains, Maintenance},
+    metrics,
+    overview::Overview,
+    preflight,
+    reload::Reloader,
+    routing,
+    sync::{self, FlowSync},
     systemd,
-    tasks::every,
+    tables::{self, Draft, Tables},
+    workers::{self, Ends, Vitals, Workers},
 };
 
-/// Workers can't wake this thread, so it looks at what they ask this often.
-const TICK: Duration = Duration::from_millis(10);
-/// For links, the workers' pulses and the beats to peers.
-pub(crate) const BEAT: Duration = Duration::from_millis(100);
 const UPKEEP: Duration = Duration::from_secs(1);
-const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
-
-pub(crate) struct Daemon {
-    appliance: Mutex<Appliance>,
-    /// Held from a change's first check to its tables, so that changes come one at a time. Take
-    /// it before the appliance.
-    pub(crate) store: Arc<Mutex<Store>>,
-    pub(crate) hub: Arc<Hub>,
-    pub(crate) surveyor: Surveyor,
-    pub(crate) captures: Arc<Mutex<Captures>>,
-    /// `None` without `[api]`.
-    pub(crate) gate: watch::Sender<Option<Arc<Gate>>>,
-}
-
-/// Checks those for flow sync too, which each connection reads afresh.
-pub(crate) fn read_credentials(chassis: &Chassis) -> Result<Option<Gate>> {
-    let gate = chassis.api.as_ref().map(Gate::read).transpose()?;
-    chassis.sync.as_ref().map(sync::credentials).transpose().context("sync")?;
-    Ok(gate)
-}
+/// For the last routes to go, if their writer has hung.
+const WITHDRAWAL_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(crate) async fn run(path: &Path) -> Result<()> {
     let hang_up = signal(SignalKind::hangup())?;
     let mut stops = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-    let daemon = Daemon::start(path).await?;
-    let reloads = tokio::spawn(daemon.clone().reload_on(hang_up, path.into()));
+    let (supervisor, mut failures) = Supervisor::new();
+    let Running { workers, routes, overview, maintenance, reloader } =
+        start(&supervisor, path).await?;
+    let reloads = supervisor.spawn("reloads", reloader.run(hang_up));
 
     let stop = async {
         any(&mut stops).await;
@@ -66,16 +51,17 @@ pub(crate) async fn run(path: &Path) -> Result<()> {
         systemd::stopping();
         reloads.abort();
         tokio::select! {
-            () = daemon.retire() => {}
+            () = maintenance.stop() => {}
             () = any(&mut stops) => warn!("told again to stop, so traffic is not given time to move"),
         }
         Ok(())
     };
     let result = tokio::select! {
-        result = daemon.keep_current() => result,
+        failure = failures.next() => Err(failure),
+        result = report_to_systemd(&supervisor, &workers, &overview) => result,
         result = stop => result,
     };
-    daemon.appliance().await.announcer.withdraw_all().await;
+    let _ = timeout(WITHDRAWAL_PATIENCE, routes.close()).await;
     result
 }
 
@@ -86,101 +72,172 @@ async fn any([first, second]: &mut [Signal; 2]) {
     }
 }
 
-impl Daemon {
-    async fn start(path: &Path) -> Result<Arc<Self>> {
-        let chassis = Chassis::read(path)?;
-        let gate = read_credentials(&chassis)?;
-        preflight::before_start(&chassis)?;
-        let mut store = Store::open(&chassis.state_dir)?;
-        let labels = labels::load(&chassis, &[], &mut store)?;
-        let (appliance, surveys, captures) = Appliance::start(chassis, labels, &store).await?;
-
-        let (chassis, hub) = (appliance.chassis.clone(), appliance.hub.clone());
-        hub.beat(appliance.label_statuses());
-        let daemon = Arc::new(Self {
-            surveyor: Surveyor::new(surveys, appliance.workers.control.view()),
-            appliance: appliance.into(),
-            store: Arc::new(store.into()),
-            hub,
-            captures: Arc::new(captures.into()),
-            gate: watch::Sender::new(gate.map(Arc::new)),
-        });
-        // Only now, since an address may be a tap's.
-        api::serve(&daemon, &chassis)?;
-        if let Some(settings) = &chassis.metrics {
-            metrics::serve(&daemon, settings.listen)?;
-        }
-        daemon.start_sync(chassis.sync.as_ref());
-        Ok(daemon)
-    }
-
-    pub(crate) async fn appliance(&self) -> MutexGuard<'_, Appliance> {
-        self.appliance.lock().await
-    }
-
-    async fn reload_on(self: Arc<Self>, mut hang_up: Signal, path: PathBuf) {
-        while hang_up.recv().await.is_some() {
-            self.reload(&path).await;
-        }
-    }
-
-    /// Returns only if forwarding can't go on.
-    async fn keep_current(&self) -> Result<()> {
-        let (mut tick, mut beat, mut upkeep) = (every(TICK), every(BEAT), every(UPKEEP));
-        loop {
-            tokio::select! {
-                _ = beat.tick() => {
-                    let appliance = &mut *self.appliance().await;
-                    appliance.kernel.follow_links(&appliance.ports).await;
-                    appliance.workers.take_pulses();
-                    self.hub.beat(appliance.label_statuses());
+/// Returns only if forwarding can't go on.
+async fn report_to_systemd(
+    supervisor: &Supervisor,
+    workers: &Workers,
+    overview: &Overview,
+) -> Result<()> {
+    let (mut upkeep, mut tables, mut has_started) =
+        (every(UPKEEP), overview.tables.snapshot.clone(), false);
+    loop {
+        tokio::select! {
+            true = async { tables.wait_for(|tables| tables.settled.is_some()).await.is_ok() }, if !has_started => {
+                systemd::ready("forwarding");
+                has_started = true;
+            }
+            _ = upkeep.tick() => {
+                ensure!(workers.all_running(), "a worker has died");
+                if supervisor.stalled().is_none() && overview.vitals.borrow().stuck_worker.is_none() {
+                    systemd::alive();
                 }
-                _ = upkeep.tick() => {
-                    let appliance = &mut *self.appliance().await;
-                    ensure!(appliance.workers.all_running(), "a worker has died");
-                    ensure!(appliance.checks.is_running(), "the prober has died");
-                    if appliance.workers.stuck().is_none() {
-                        systemd::alive();
-                    }
-                    appliance.kernel.keep_fresh().await;
-                    appliance.busy.sample(&appliance.workers.control);
-                }
-                _ = tick.tick() => self.appliance().await.advance().await,
             }
         }
     }
+}
 
-    /// Returns whether the condition came to hold in time.
-    pub(crate) async fn wait_until(
-        &self,
-        patience: Duration,
-        mut holds: impl FnMut(&mut Appliance) -> bool,
-    ) -> bool {
-        let start = Instant::now();
-        while !holds(&mut *self.appliance().await) {
-            if start.elapsed() > patience {
-                return false;
-            }
-            tokio::time::sleep((start.elapsed() / 8).clamp(Duration::from_micros(500), BEAT)).await;
-        }
-        true
-    }
+/// The parts that packets need.
+struct Forwarding {
+    workers: Workers,
+    ports: Ports,
+    steering: Arc<Steering>,
+    vitals: watch::Receiver<Vitals>,
+    kernel: Kernel,
+    draft: Draft,
+    ends: Ends,
+}
 
-    /// Waits until every worker has the tables as they are now, and the routes have followed.
-    pub(crate) async fn settle(&self) -> Result<(), Problem> {
-        let view = self.appliance().await.workers.control.view();
-        let version = view.tables().version();
-        if !self.wait_until(SETTLE_PATIENCE, |_| view.have_reached(version)).await {
-            let detail = "the change is made, but a worker is stuck and has yet to take it up";
-            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
-        }
-        let routes = {
-            let mut appliance = self.appliance().await;
-            appliance.review();
-            appliance.announcer.routes_written()
-        };
-        // Trouble with the routes shows in the label's state.
-        let _ = tokio::time::timeout(SETTLE_PATIENCE, routes).await;
-        Ok(())
+async fn start_forwarding(
+    supervisor: &Supervisor,
+    labels: &Arc<labels::Snapshot>,
+    counters: &Counters,
+) -> Result<Forwarding> {
+    let chassis = &labels.chassis;
+    let Devices { eal, steering, ports, links } = devices::start(chassis)?;
+    let (macs, ports) = (ports.iter().map(|port| port.mac).collect(), Ports::new(ports));
+    let (samples, vitals) = watch::channel(Vitals::of(&ports));
+    let setup = kernel::Setup {
+        ports: chassis.ports.clone(),
+        macs,
+        backends: tables::backends(labels.held.iter().map(|held| &held.edition.slice().instances)),
+        vitals: vitals.clone(),
+        repairs: counters.kernel_repairs.clone(),
+        full_reads: counters.kernel_full_reads.clone(),
+    };
+    let (kernel, taps) = Kernel::start(supervisor, setup).await?;
+
+    let network = kernel.snapshot.borrow().network.clone();
+    let awaits_flows = chassis.sync.is_some() || sync::flows_path(chassis).exists();
+    let mut draft = Draft::new(supervisor, labels, network, awaits_flows)?;
+    let (workers, ends) = Workers::start(
+        chassis,
+        (eal, steering.clone(), links),
+        (ports.clone(), taps),
+        draft.build(),
+    )?;
+    workers::monitor(supervisor, (workers.view.clone(), ports.clone()), samples)?;
+    Ok(Forwarding { workers, ports, steering, vitals, kernel, draft, ends })
+}
+
+struct Running {
+    workers: Workers,
+    routes: RouteTable,
+    overview: Overview,
+    maintenance: Maintenance,
+    reloader: Reloader,
+}
+
+async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
+    let (chassis, counters) = (Chassis::read(path)?, Counters::new()?);
+    let credentials = Credentials::new(chassis.read_credentials()?, &counters.registry)?;
+    preflight::before_start(&chassis)?;
+    let mut store = Store::open(&chassis.state_dir)?;
+    let loaded = labels::load(chassis, &mut store)?;
+    let (chassis, drains) = (loaded.chassis.clone(), Drains::new(&loaded.chassis));
+    let (orders, ordered) = watch::channel(Orders { drained: drains.list()?, ..Orders::default() });
+
+    workers::keep_off_their_cpus(&chassis)?;
+    let routes =
+        RouteTable::start(supervisor, &chassis.routing, counters.kernel_repairs.clone()).await?;
+    let Forwarding { workers, ports, steering, vitals, kernel, draft, ends } =
+        start_forwarding(supervisor, &loaded, &counters).await?;
+    let Ends { control, scanner, bulk_scanner, reports, adoptions, captures } = ends;
+    let tables = Tables::start(supervisor, draft, control, kernel.clone())?;
+    let labels = Labels::start(supervisor, (loaded, store), tables.clone())?;
+
+    let ((assessed, readiness), view, clock) =
+        (watch::channel(Default::default()), &workers.view, workers.clock);
+    let setup = sync::Setup {
+        clock,
+        view: view.clone(),
+        steering,
+        reports,
+        adoptions,
+        scanner: scanner.clone(),
+        bulk_scanner,
+        labels: labels.snapshot.clone(),
+        tables: tables.clone(),
+        readiness: readiness.clone(),
+    };
+    let sync = FlowSync::start(supervisor, setup, &counters);
+    let announcer = Announcer {
+        labels: labels.snapshot.clone(),
+        kernel: kernel.snapshot.clone(),
+        vitals: vitals.clone(),
+        tables: tables.snapshot.clone(),
+        hearing: routing::follow(supervisor, labels.snapshot.clone()),
+        sync: sync.clone(),
+        orders: ordered,
+        routes: routes.clone(),
+        readiness: assessed,
+    };
+    let catch_up =
+        CatchUp { labels: labels.clone(), sync: sync.clone(), readiness: readiness.clone() };
+    let maintenance = Maintenance {
+        labels: labels.clone(),
+        tables: tables.clone(),
+        sync: sync.clone(),
+        orders,
+        readiness: readiness.clone(),
+        drains: Arc::new(drains.into()),
+    };
+    let reloader = Reloader {
+        path: path.into(),
+        labels: labels.clone(),
+        tables: tables.clone(),
+        maintenance: maintenance.clone(),
+        credentials: credentials.clone(),
+        results: counters.reloads,
+    };
+    let overview = Overview {
+        labels,
+        kernel: kernel.snapshot,
+        vitals,
+        tables,
+        sync,
+        workers: view.clone(),
+        clock,
+    };
+
+    // Only now, since an address may be a tap's.
+    let api = Api {
+        overview: overview.clone(),
+        readiness,
+        maintenance: maintenance.clone(),
+        scanner,
+        captures: Arc::new(captures.into()),
+        credentials,
+        pushes: counters.pushes,
+    };
+    api::serve(supervisor, api, &chassis)?;
+    if let Some(settings) = &chassis.metrics {
+        let (overview, registry, supervisor) =
+            (overview.clone(), counters.registry, supervisor.clone());
+        metrics::serve(metrics::Sources { overview, ports, registry, supervisor }, settings.listen)
+            .await?;
     }
+    // Last, so that a start which fails has announced nothing.
+    announcer.start(supervisor);
+    supervisor.spawn("catching up", catch_up.run());
+    Ok(Running { workers, routes, overview, maintenance, reloader })
 }

@@ -1,6 +1,6 @@
 //! Starts DPDK and the ports. PCI devices and virtual ones take the same steps.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
 use dpdk::{Device, Eal, Pool, PortConfig};
@@ -24,6 +24,20 @@ pub(crate) struct Port {
     pub(crate) device: dpdk::Port,
     pub(crate) pool: Pool,
     pub(crate) mac: Mac,
+}
+
+/// DPDK's control calls are not thread-safe, so the lock is held for those and nothing else.
+#[derive(Clone)]
+pub(crate) struct Ports(Arc<Mutex<Vec<Port>>>);
+
+impl Ports {
+    pub(crate) fn new(ports: Vec<Port>) -> Self {
+        Self(Arc::new(ports.into()))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Vec<Port>> {
+        self.0.lock().expect("nothing panics under this lock")
+    }
 }
 
 pub(crate) struct Devices {

@@ -1,27 +1,33 @@
-//! The Tenbin appliance: DPDK workers that forward, and a control thread that feeds them tables.
+//! The Tenbin appliance: DPDK workers that forward, and a control side that feeds them tables.
 
 mod announce;
 mod api;
-mod appliance;
+mod catch_up;
 mod config;
+mod counters;
 mod daemon;
 mod devices;
 mod health;
-mod http;
 mod kernel;
 mod labels;
-mod listeners;
+mod maintenance;
 mod metrics;
+mod netlink;
+mod overview;
 mod page;
 mod preflight;
-mod store;
-mod survey;
+mod readiness;
+mod reload;
+mod routing;
 mod sync;
 mod systemd;
-mod tasks;
+mod tables;
 mod workers;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::Parser;
 
@@ -43,16 +49,23 @@ struct Arguments {
     openapi: bool,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+fn run(config: &Path) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(daemon::run(config));
+    // A thread that waits for a disk or for the log must not keep the process from ending.
+    runtime.shutdown_background();
+    result
+}
+
+fn main() -> ExitCode {
     let Arguments { config, check, openapi } = tenbin_program::parse();
-    tenbin_program::start_log(&["netlink_packet_route"]);
+    tenbin_program::start_background_log(&["netlink_packet_route", "netlink_proto"]);
     let result = if openapi {
         serde_json::to_writer_pretty(std::io::stdout(), &api::document()).map_err(Into::into)
     } else if check {
         preflight::report(&config)
     } else {
-        daemon::run(&config).await
+        run(&config)
     };
     tenbin_program::exit_code(result)
 }

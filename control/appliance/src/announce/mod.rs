@@ -1,174 +1,130 @@
-//! Announcements: which addresses the chassis asks routers for, and how strongly.
+//! The announcer: it gathers the facts that readiness reads, and keeps each label's routes as
+//! readiness says. It reads only snapshots, so it waits for nothing.
 
-mod bird;
-mod departure;
-mod standing;
+mod label;
+mod routes;
 mod table;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use tenbin_api::{LabelState, LabelStatus};
+use anyhow::Result;
+use tenbin_server::{Supervisor, Watchdog, every};
+use tokio::sync::watch;
 use tracing::info;
 
-use self::{
-    bird::Bird,
-    standing::{Situation, Standing},
-    table::Announcement,
-};
-pub(crate) use self::{standing::Company, table::RouteTable};
-use crate::{config::Chassis, labels::Held, store::Store, sync::Hub};
+use self::label::{ChassisFacts, LabelFacts, Tracker};
+pub(crate) use self::table::RouteTable;
+use crate::{kernel, labels, readiness, routing::Hearing, sync::FlowSync, tables, workers::Vitals};
 
-/// What the rest of the appliance knows.
-pub(crate) struct Facts<'a> {
-    /// Why the chassis can't forward.
-    pub(crate) fault: Option<String>,
-    /// Whether every worker has the latest tables.
-    pub(crate) is_settled: bool,
-    pub(crate) knows_health: &'a dyn Fn(&str) -> bool,
+const TICK: Duration = Duration::from_millis(10);
+/// A longer gap between two reviews means that the process was stopped.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// What operators have asked of the labels.
+#[derive(Default)]
+pub(crate) struct Orders {
+    pub(crate) drained: BTreeSet<String>,
+    /// A reload is removing these.
+    pub(crate) leaving: BTreeSet<String>,
+    pub(crate) is_stopping: bool,
 }
 
 pub(crate) struct Announcer {
-    standings: HashMap<String, Standing>,
-    /// Each label's state when it was last logged.
-    logged: HashMap<String, LabelState>,
-    table: RouteTable,
-    bird: Option<Bird>,
-    confirm_limit: Duration,
-    is_stopping: bool,
+    pub(crate) labels: watch::Receiver<Arc<labels::Snapshot>>,
+    pub(crate) kernel: watch::Receiver<kernel::Snapshot>,
+    pub(crate) vitals: watch::Receiver<Vitals>,
+    pub(crate) tables: watch::Receiver<Arc<tables::Snapshot>>,
+    pub(crate) hearing: watch::Receiver<[Hearing; 2]>,
+    pub(crate) sync: FlowSync,
+    pub(crate) orders: watch::Receiver<Orders>,
+    pub(crate) routes: RouteTable,
+    pub(crate) readiness: watch::Sender<readiness::Snapshot>,
 }
 
 impl Announcer {
-    pub(crate) fn new(table: RouteTable) -> Self {
-        let (standings, logged) = Default::default();
-        Self {
-            standings,
-            logged,
-            table,
-            bird: None,
-            confirm_limit: Duration::ZERO,
-            is_stopping: false,
-        }
+    pub(crate) fn start(self, supervisor: &Supervisor) {
+        supervisor.spawn("announcer", self.run(supervisor.watchdog("announcer")));
     }
 
-    pub(crate) fn configure(&mut self, chassis: &Chassis, store: &Store) {
-        let mut old = std::mem::take(&mut self.standings);
-        for name in chassis.labels.iter().map(|label| &label.name) {
-            let new = || Standing::new(store.is_drained(name));
-            self.standings.insert(name.clone(), old.remove(name).unwrap_or_else(new));
-        }
-        self.logged.retain(|name, _| self.standings.contains_key(name));
-        self.confirm_limit = chassis.routing.confirm_limit();
-        let socket = &chassis.routing.bird_socket;
-        if self.bird.as_ref().map(|bird| &bird.socket) != socket.as_ref() {
-            // A label that is announced stays so until BIRD has been asked.
-            let is_announcing = self.standings.values().any(|standing| standing.rank.is_some());
-            let silence = (!is_announcing).then(|| "BIRD has yet to be asked".into());
-            self.bird = socket.clone().map(|socket| Bird::follow(socket, silence));
-        }
-    }
-
-    pub(crate) fn vouch(&mut self, label: &str, vouches: bool) {
-        if let Some(standing) = self.standings.get_mut(label).filter(|_| vouches) {
-            (standing.is_vouched, standing.pushed_at) = (true, Some(crate::sync::unix_millis()));
-        }
-    }
-
-    pub(crate) fn is_vouched(&self, label: &str) -> bool {
-        self.standings.get(label).is_some_and(|standing| standing.is_vouched)
-    }
-
-    /// After a reload, whatever is still here stays.
-    pub(crate) fn keep_all(&mut self) {
-        self.standings.values_mut().for_each(|standing| standing.is_leaving = self.is_stopping);
-    }
-
-    pub(crate) fn review(&mut self, labels: &[Held], facts: &Facts, hub: &Hub) {
-        let (silence, now) = (self.bird.as_ref().and_then(Bird::silence), Instant::now());
-        let (mut announcements, mut may_move) = (BTreeMap::new(), None);
-        for held in labels.iter().filter(|held| held.lacking.is_none()) {
-            let (name, settings) = (held.name(), &held.settings);
-            let Some(standing) = self.standings.get_mut(name) else { continue };
-            let wish = standing.wish(&Situation {
-                now,
-                preference: settings.preference,
-                is_file_owned: settings.slice.is_some(),
-                fault: facts.fault.as_deref(),
-                silence: silence.as_deref(),
-                is_settled: facts.is_settled,
-                knows_health: &|| (facts.knows_health)(name),
-                company: hub.company(name, held.edition.digest()),
-                confirm_limit: self.confirm_limit,
-            });
-            if wish.rank != standing.rank
-                && (wish.is_urgent || *may_move.get_or_insert_with(|| hub.ask_to_move()))
-            {
-                standing.rank = wish.rank;
+    async fn run(mut self, watchdog: Watchdog) -> Result<()> {
+        let (mut trackers, mut tick, mut reviewed) = (HashMap::new(), every(TICK), Instant::now());
+        loop {
+            // The tables' thread publishes at this pace too, so each review puts the next one off.
+            tokio::select! {
+                _ = tick.tick() => {}
+                Ok(()) = self.tables.changed() => {}
+                Ok(()) = self.routes.progress.changed() => {}
+                Ok(()) = self.orders.changed() => {}
             }
-            let Some(rank) = standing.rank else { continue };
-            // A new address waits until every worker has it.
-            let (slice, nat_addresses) = match self.table.get(name) {
-                _ if facts.is_settled => {
-                    (held.edition.slice().clone(), settings.nat_addresses.clone())
-                }
-                Some(old) => (old.slice, old.nat_addresses),
-                None => continue,
+            tick.reset_after(2 * TICK);
+            let was_paused = std::mem::replace(&mut reviewed, Instant::now()).elapsed() > PAUSE;
+            self.review(&mut trackers, was_paused);
+            watchdog.feed();
+        }
+    }
+
+    fn review(&self, trackers: &mut HashMap<String, Tracker>, was_paused: bool) {
+        // In this order, so that the labels are no older than the tables.
+        let (tables, labels) = (self.tables.borrow().clone(), self.labels.borrow().clone());
+        let (kernel, vitals) = (self.kernel.borrow().clone(), self.vitals.borrow().clone());
+        let chassis = ChassisFacts {
+            now: Instant::now(),
+            faults: label::faults(&kernel, &vitals.links, vitals.stuck_worker),
+            lacks_gateway: kernel.lacks_gateway,
+            hearing: self.hearing.borrow().clone(),
+            confirm_limit: labels.chassis.routing.confirm_limit(),
+            was_paused,
+        };
+        let (orders, progress) = (self.orders.borrow(), self.routes.progress.borrow().clone());
+        let settled = tables.settled.as_ref().filter(|_| !self.sync.is_restoring());
+
+        let (mut old, mut announcements, mut all) =
+            (std::mem::take(trackers), BTreeMap::new(), BTreeMap::new());
+        for held in labels.held.iter().filter(|held| held.lacking.is_none()) {
+            let name = held.name();
+            let facts = LabelFacts {
+                held,
+                settled: settled.and_then(|settled| settled.labels.get(name)).map(Arc::as_ref),
+                is_probed: settled.is_some_and(|settled| settled.probed.contains(name)),
+                counts: tables.health.counts(name),
+                holders: self.sync.holders(held),
+                is_drained: orders.drained.contains(name),
+                is_leaving: orders.is_stopping || orders.leaving.contains(name),
+                progress: progress.get(name),
             };
-            announcements
-                .insert(name.into(), Announcement { slice, nat_addresses, metric: rank.metric() });
+            let (name, mut tracker) =
+                old.remove_entry(name).unwrap_or_else(|| (name.into(), Tracker::default()));
+            let (announcement, readiness) = tracker.review(&chassis, &facts, self.sync.moves());
+            announcements.insert(name.clone(), announcement);
+            all.insert(name.clone(), readiness);
+            trackers.insert(name, tracker);
         }
-        self.table.set(announcements);
-        if may_move != Some(false) {
-            hub.finish_asking();
-        }
-        for held in labels {
-            let (state, reason) = self.state_of(held);
-            if self.logged.get(held.name()) != Some(&state) {
-                self.logged.insert(held.name().into(), state);
-                info!(label = held.name(), ?reason, "{state}");
+        self.routes.set(announcements);
+        self.publish(
+            tables.settled.as_ref().map_or(tables.revision, |settled| settled.labels.revision),
+            all,
+        );
+    }
+
+    fn publish(&self, revision: u64, all: BTreeMap<String, readiness::LabelReadiness>) {
+        self.readiness.send_if_modified(|snapshot| {
+            let has_changed = *snapshot.labels != all;
+            if has_changed {
+                let states = |label: &readiness::LabelReadiness| {
+                    (label.state, Vec::from_iter(label.families.iter().map(|f| f.state)))
+                };
+                for (label, new) in all.iter().filter(|&(name, new)| {
+                    snapshot.labels.get(name).map(states) != Some(states(new))
+                }) {
+                    info!(label, reason = ?new.reason, "{}", new.state);
+                }
+                snapshot.labels = all.into();
             }
-        }
-    }
-
-    fn state_of(&self, held: &Held) -> (LabelState, String) {
-        match (&held.lacking, self.standings.get(held.name()).map(Standing::state)) {
-            (None, Some((state, reason))) => {
-                let trouble = self.table.trouble_with(held.name()).filter(|_| state.has_routes());
-                trouble.map_or((state, reason.into()), |trouble| (LabelState::Withdrawn, trouble))
-            }
-            (why, _) => (LabelState::Empty, why.clone().unwrap_or_default()),
-        }
-    }
-
-    pub(crate) fn status_of(&self, held: &Held) -> LabelStatus {
-        let (Held { settings, edition, .. }, (state, reason)) = (held, self.state_of(held));
-        LabelStatus {
-            name: settings.name.clone(),
-            preference: settings.preference,
-            vip_ranges: settings.vip_ranges.clone(),
-            backend_ranges: settings.backend_ranges.clone(),
-            nat_addresses: settings.nat_addresses.clone(),
-            digest: edition.digest().to_string(),
-            owner: edition.slice().owner.clone(),
-            generation: edition.slice().generation,
-            instances: edition.slice().instances.len(),
-            file_owned: settings.slice.is_some(),
-            confirmed: self.standings.get(held.name()).is_some_and(|s| s.is_confirmed),
-            pushed_at: self.standings.get(held.name()).and_then(|s| s.pushed_at),
-            state,
-            reason,
-        }
-    }
-
-    pub(crate) fn routes_written(&self) -> impl Future<Output = ()> + use<> {
-        self.table.written()
-    }
-
-    /// The last thing before the process ends, however it comes to that.
-    pub(crate) async fn withdraw_all(&mut self) {
-        self.table.set(BTreeMap::new());
-        self.table.written().await;
+            std::mem::replace(&mut snapshot.revision, revision) != revision || has_changed
+        });
     }
 }

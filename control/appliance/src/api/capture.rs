@@ -1,6 +1,6 @@
 //! A VIP's packets, before and after forwarding, as a stream of pcapng.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::{
@@ -22,13 +22,14 @@ use pcap_file::{
 };
 use tenbin_api::{CaptureQuery, Problem};
 use tenbin_forward::watch::Watch;
+use tenbin_server::{Refusal, every, http::streamed};
 use tenbin_slice::{Invalid, Prefix};
 use tenbin_worker::{Captured, Captures, Stage};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Shared, request::Refusal};
-use crate::{daemon::Daemon, http::streamed, tasks::every};
+use super::state::Shared;
+use crate::overview::Overview;
 
 const PACKETS: (usize, usize) = (1000, 1_000_000);
 const SECONDS: (u64, u64) = (10, 600);
@@ -62,17 +63,17 @@ fn bounded<T: PartialOrd + std::fmt::Display>(
     ),
 )]
 pub(super) async fn capture(
-    State(daemon): Shared,
+    State(api): Shared,
     Query(query): Query<CaptureQuery>,
 ) -> Result<impl IntoResponse, Refusal> {
     let packets = bounded("packets", query.packets, PACKETS)?;
     let duration = Duration::from_secs(bounded("seconds", query.seconds, SECONDS)?);
-    let (vip, (chassis, _)) = (query.vip, daemon.appliance().await.configuration());
+    let (vip, chassis) = (query.vip, api.overview.labels.current().chassis.clone());
     if !chassis.labels.iter().any(|label| Prefix::any_contains(&label.vip_ranges, vip)) {
         return Err(Invalid::new("vip", format_args!("{vip} is in no label's vip_ranges")).into());
     }
     // One that has just been interrupted takes a moment to end.
-    let captures = timeout(Duration::from_secs(1), daemon.captures.clone().lock_owned()).await;
+    let captures = timeout(Duration::from_secs(1), api.captures.clone().lock_owned()).await;
     let mut captures =
         captures.map_err(|_| Problem::new(StatusCode::CONFLICT, "another capture is running"))?;
 
@@ -80,15 +81,15 @@ pub(super) async fn capture(
     let (sender, mut pieces) = mpsc::channel(4);
     tokio::spawn(async move {
         while !captures.take(PACKETS_PER_POLL).is_empty() {}
-        daemon.appliance().await.set_watch(Some(Watch { vip, snap_len }));
+        api.overview.tables.set_watch(Some(Watch { vip, snap_len }));
         let _ = timeout(duration, async {
-            daemon.settle().await?;
-            record(&daemon, &mut captures, packets, &sender).await
+            api.overview.tables.settle().await?;
+            record(&api.overview, &mut captures, packets, &sender).await
         })
         .await;
-        daemon.appliance().await.set_watch(None);
+        api.overview.tables.set_watch(None);
         drop(sender);
-        let _ = daemon.settle().await;
+        let _ = api.overview.tables.settle().await;
     });
     // The file's header says that the workers are watching.
     let unstarted =
@@ -99,15 +100,12 @@ pub(super) async fn capture(
 }
 
 async fn record(
-    daemon: &Arc<Daemon>,
+    overview: &Overview,
     captures: &mut Captures,
     mut wanted: usize,
     out: &mpsc::Sender<Vec<u8>>,
 ) -> Result<()> {
-    let (chassis, view) = {
-        let appliance = daemon.appliance().await;
-        (appliance.chassis.clone(), appliance.workers.control.view())
-    };
+    let (chassis, view) = (overview.labels.current().chassis.clone(), &overview.workers);
     let mut file = PcapNgWriter::new(vec![])?;
     for port in &chassis.ports {
         let options = vec![InterfaceDescriptionOption::IfName(port.interface.as_str().into())];

@@ -1,31 +1,46 @@
 //! The routes by which a controller, an operator or a peer runs the chassis.
 
+use std::time::Duration;
+
 use axum::{
-    Json,
+    Extension, Json,
     body::Body,
     extract::{Path, Query, Request, State},
-    http::header,
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use futures_util::StreamExt;
 use serde::{Deserialize, de::DeserializeOwned};
 use tenbin_api::{Drain, Problem, Status, Written};
+use tenbin_server::{
+    Access, Refusal,
+    body::{self, large_json},
+    detached,
+    http::streamed,
+};
 use tenbin_slice::{Patch, Slice};
+use tokio::time::timeout;
 use tracing::warn;
 use utoipa::IntoParams;
 
-use super::{
-    Shared,
-    request::{self, Refusal, large_json},
-};
+use super::state::{Api, Shared};
 use crate::{
-    http::streamed,
-    labels::write::{Change, Write, not_held},
+    labels::{Change, Origin, Write},
+    readiness,
 };
+
+/// Trouble with the routes shows in the label's state.
+const ROUTE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The chassis, its labels and its peers
 #[utoipa::path(get, path = "/v1/status", responses((status = OK, body = Status)))]
-pub(super) async fn status(State(daemon): Shared) -> Json<Status> {
-    Json(daemon.appliance().await.status())
+pub(super) async fn status(
+    State(api): Shared,
+    Extension(access): Extension<Access>,
+) -> Json<Status> {
+    let mut status = api.overview.status();
+    status.labels.retain(|label| access.covers(&label.name));
+    Json(status)
 }
 
 fn tagged(digest: impl std::fmt::Display, response: impl IntoResponse) -> Response {
@@ -41,11 +56,15 @@ fn tagged(digest: impl std::fmt::Display, response: impl IntoResponse) -> Respon
     ),
 )]
 pub(super) async fn get_slice(
-    State(daemon): Shared,
+    State(api): Shared,
+    Extension(access): Extension<Access>,
     Path(label): Path<String>,
 ) -> Result<Response, Refusal> {
-    let edition = daemon.appliance().await.label(&label).map(|held| held.edition.clone());
-    let edition = edition.ok_or_else(|| not_held(&label))?;
+    if !access.covers(&label) {
+        let detail = format_args!("label {label:?} is not among this credential's labels");
+        return Err(Problem::new(StatusCode::FORBIDDEN, detail).into());
+    }
+    let edition = api.overview.labels.current().require(&label)?.edition.clone();
     Ok(tagged(edition.digest(), large_json(edition.slice().clone()).await))
 }
 
@@ -71,12 +90,12 @@ pub(super) struct WriteQuery {
     ),
 )]
 pub(super) async fn put_slice(
-    daemon: Shared,
+    api: Shared,
     label: Path<String>,
     query: Query<WriteQuery>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    write(daemon, label, query, request, Change::Replace).await
+    write(api, label, query, request, Change::Replace).await
 }
 
 /// Adds, replaces and removes instances, all or nothing
@@ -92,35 +111,53 @@ pub(super) async fn put_slice(
     ),
 )]
 pub(super) async fn patch_slice(
-    daemon: Shared,
+    api: Shared,
     label: Path<String>,
     query: Query<WriteQuery>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    write(daemon, label, query, request, Change::Patch).await
+    write(api, label, query, request, Change::Patch).await
 }
 
 async fn write<T: DeserializeOwned + Send + 'static>(
-    State(daemon): Shared,
+    State(api): Shared,
     Path(label): Path<String>,
     Query(WriteQuery { takeover }): Query<WriteQuery>,
     request: Request,
     change: fn(T) -> Change,
 ) -> Result<Response, Refusal> {
-    daemon.appliance().await.label(&label).ok_or_else(|| not_held(&label))?;
-    let if_match = request::if_match(request.headers());
+    api.overview.labels.current().require(&label)?;
+    let if_match = body::if_match(request.headers());
     let result = async {
-        let (body, _room) = request::parse(request).await?;
-        let (label, change) = (label.clone(), change(body));
-        daemon.clone().write(Write { label, change, if_match, takeover, is_push: true }).await
+        let (body, room) = body::parse(request).await?;
+        let is_vouched =
+            api.readiness.borrow().labels.get(&label).is_some_and(|label| label.is_vouched);
+        let peers =
+            api.overview.sync.elsewhere(&label).into_iter().map(|(_, theirs)| theirs).collect();
+        let origin = Origin::Push { if_match, takeover, is_vouched, peers };
+        let (api, write) =
+            (api.clone(), Write { label: label.clone(), change: change(body), origin });
+        // The body's room is taken for as long as the write is queued, even if its caller hangs up.
+        detached(async move { (push(&api, write).await, room).0 }).await
     };
     let result = result.await;
-    let tally = &mut daemon.appliance().await.tally;
-    *if result.is_ok() { &mut tally.pushes_applied } else { &mut tally.pushes_refused } += 1;
+    api.pushes.count(&result);
     let written = result.inspect_err(|Problem { status, detail, .. }| {
         warn!(label, status, ?detail, "a push was refused");
     })?;
     Ok(tagged(written.digest.clone(), Json(written)))
+}
+
+/// Waits until every worker has the change, and the routes have followed.
+async fn push(api: &Api, write: Write) -> Result<Written, Problem> {
+    let (written, revision) = api.overview.labels.write(write).await?;
+    api.overview.tables.settle().await?;
+    let has_routes = |now: &readiness::Snapshot| {
+        now.revision >= revision
+            && now.labels.get(&written.label).is_none_or(|label| label.is_written)
+    };
+    let _ = timeout(ROUTE_PATIENCE, api.readiness.clone().wait_for(has_routes)).await;
+    Ok(written)
 }
 
 /// Moves labels' traffic to other chassis, and answers once it has gone
@@ -131,11 +168,9 @@ async fn write<T: DeserializeOwned + Send + 'static>(
         (status = "default", body = Problem, content_type = Problem::CONTENT_TYPE),
     ),
 )]
-pub(super) async fn drain(
-    State(daemon): Shared,
-    request: Request,
-) -> Result<Json<Status>, Refusal> {
-    Ok(Json(daemon.set_drained(request::parse(request).await?.0, true).await?))
+pub(super) async fn drain(State(api): Shared, request: Request) -> Result<Json<Status>, Refusal> {
+    api.maintenance.set_drained(body::parse(request).await?.0, true).await?;
+    Ok(Json(api.overview.status()))
 }
 
 /// Lets labels take their traffic back
@@ -146,11 +181,9 @@ pub(super) async fn drain(
         (status = "default", body = Problem, content_type = Problem::CONTENT_TYPE),
     ),
 )]
-pub(super) async fn undrain(
-    State(daemon): Shared,
-    request: Request,
-) -> Result<Json<Status>, Refusal> {
-    Ok(Json(daemon.set_drained(request::parse(request).await?.0, false).await?))
+pub(super) async fn undrain(State(api): Shared, request: Request) -> Result<Json<Status>, Refusal> {
+    api.maintenance.set_drained(body::parse(request).await?.0, false).await?;
+    Ok(Json(api.overview.status()))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -171,9 +204,12 @@ pub(super) struct SyncQuery {
     ),
 )]
 pub(super) async fn sync(
-    State(daemon): Shared,
+    State(api): Shared,
+    Extension(access): Extension<Access>,
     Query(query): Query<SyncQuery>,
 ) -> Result<Body, Refusal> {
     let labels = query.labels.split(',').map(String::from).collect();
-    Ok(streamed(daemon.serve_peer(query.version, labels)?))
+    let stream = api.overview.sync.serve_peer(query.version, labels, access)?;
+    // The peer comes back at once, if it still may.
+    Ok(streamed(stream.take_until(api.credentials.changed())))
 }

@@ -1,7 +1,5 @@
 //! The routes that show what the chassis is forwarding.
 
-use std::ops::ControlFlow;
-
 use axum::{
     Json,
     extract::{Query, State},
@@ -13,13 +11,11 @@ use tenbin_api::{
     Traffic,
 };
 use tenbin_forward::{Described, Millis, Service, Wanted, Witness};
+use tenbin_server::{Refusal, body::large_json, unblocked};
 use tenbin_slice::Invalid;
 
-use super::{
-    Shared,
-    request::{Refusal, large_json},
-};
-use crate::{appliance::Appliance, labels::write::not_held};
+use super::state::Shared;
+use crate::overview::{Overview, listener_status};
 
 const FLOWS: usize = 1000;
 const MOST_FLOWS: usize = 100_000;
@@ -28,27 +24,34 @@ fn allows<T: PartialEq>(filter: Option<T>, value: T) -> bool {
     filter.is_none_or(|wanted| wanted == value)
 }
 
-fn check_label(appliance: &Appliance, label: Option<&str>) -> Result<(), Problem> {
-    label.filter(|label| appliance.label(label).is_none()).map_or(Ok(()), |l| Err(not_held(l)))
+fn check_label(overview: &Overview, label: Option<&str>) -> Result<(), Problem> {
+    label.map_or(Ok(()), |label| overview.labels.current().require(label).map(drop))
 }
 
-fn listeners(
-    appliance: &Appliance,
-    query: &ListenerQuery,
+async fn listeners(
+    overview: &Overview,
+    query: ListenerQuery,
     with_backends: bool,
 ) -> Result<Vec<ListenerStatus>, Problem> {
-    check_label(appliance, query.label.as_deref())?;
-    let wanted = appliance.builder.traffic().filter(|listener| {
-        allows(query.label.as_deref(), listener.label)
-            && allows(query.instance.as_ref(), &listener.instance.name)
-            && allows(query.vip, listener.service.address)
-            && allows(query.port, listener.service.port)
-    });
-    let mut wanted: Vec<_> = wanted.collect();
-    wanted.sort_unstable_by_key(|listener| {
-        (listener.label, &listener.instance.name, listener.service)
-    });
-    Ok(wanted.iter().map(|listener| appliance.status_of(listener, with_backends)).collect())
+    check_label(overview, query.label.as_deref())?;
+    let tables = overview.tables.current();
+    let list = move || {
+        let wanted = tables.listeners.traffic().filter(|listener| {
+            allows(query.label.as_deref(), listener.label)
+                && allows(query.instance.as_ref(), &listener.instance.name)
+                && allows(query.vip, listener.service.address)
+                && allows(query.port, listener.service.port)
+        });
+        let mut wanted: Vec<_> = wanted.collect();
+        wanted.sort_unstable_by_key(|listener| {
+            (listener.label, &listener.instance.name, listener.service)
+        });
+        wanted
+            .iter()
+            .map(|listener| listener_status(listener, with_backends.then_some(&tables.health)))
+            .collect()
+    };
+    Ok(unblocked(list).await)
 }
 
 /// Listeners and their backends, with each one's health and the reason for it
@@ -60,10 +63,10 @@ fn listeners(
     ),
 )]
 pub(super) async fn backends(
-    State(daemon): Shared,
+    State(api): Shared,
     Query(query): Query<ListenerQuery>,
 ) -> Result<Response, Refusal> {
-    let listeners = listeners(&*daemon.appliance().await, &query, true)?;
+    let listeners = listeners(&api.overview, query, true).await?;
     Ok(large_json(listeners).await)
 }
 
@@ -76,13 +79,10 @@ pub(super) async fn backends(
     ),
 )]
 pub(super) async fn traffic(
-    State(daemon): Shared,
+    State(api): Shared,
     Query(query): Query<ListenerQuery>,
 ) -> Result<Response, Refusal> {
-    let traffic = {
-        let appliance = daemon.appliance().await;
-        appliance.traffic_with(listeners(&appliance, &query, false)?)
-    };
+    let traffic = api.overview.traffic_with(listeners(&api.overview, query, false).await?);
     Ok(large_json(traffic).await)
 }
 
@@ -110,7 +110,7 @@ fn live(Described { label, flow, expires_at }: &Described, now: Millis) -> Optio
     ),
 )]
 pub(super) async fn flows(
-    State(daemon): Shared,
+    State(api): Shared,
     Query(query): Query<FlowQuery>,
 ) -> Result<Response, Refusal> {
     let limit = query.limit.unwrap_or(FLOWS);
@@ -121,8 +121,8 @@ pub(super) async fn flows(
         )
         .into());
     }
-    check_label(&*daemon.appliance().await, query.label.as_deref())?;
-    let matches = |Described { label, flow, .. }: &&Described| {
+    check_label(&api.overview, query.label.as_deref())?;
+    let matches = |Described { label, flow, .. }: &Described| {
         allows(query.label.as_deref(), label)
             && allows(query.protocol, flow.service.protocol)
             && allows(query.vip, flow.service.address)
@@ -130,13 +130,14 @@ pub(super) async fn flows(
             && query.client.is_none_or(|prefix| prefix.0.contains(&flow.client.ip()))
             && query.backend.is_none_or(|prefix| prefix.0.contains(&flow.backend.ip()))
     };
-    let mut flows = vec![];
-    let take = |batch: &[Described]| {
-        let now = daemon.hub.clock.now();
-        flows.extend(batch.iter().filter(matches).filter_map(|flow| live(flow, now)));
-        if flows.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    };
-    daemon.surveyor.run(Wanted::All, take).await?;
+    let (mut flows, mut scan) = (vec![], api.scanner.begin(Wanted::All).await);
+    while flows.len() <= limit
+        && let Some(batch) = scan.next().await?
+    {
+        let now = api.overview.clock.now();
+        flows.extend(batch.flows().filter(matches).filter_map(|flow| live(&flow, now)));
+    }
+    drop(scan);
     let truncated = flows.drain(limit.min(flows.len())..).count() > 0;
     flows.sort_unstable_by_key(|f| (f.vip.address, f.vip.port, f.client.address, f.client.port));
     Ok(large_json(Flows { flows, truncated }).await)
@@ -151,24 +152,23 @@ pub(super) async fn flows(
     ),
 )]
 pub(super) async fn explain(
-    State(daemon): Shared,
+    State(api): Shared,
     Query(ExplainQuery { protocol, client, vip }): Query<ExplainQuery>,
 ) -> Result<Json<Explanation>, Refusal> {
     if client.is_ipv4() != vip.is_ipv4() {
         return Err(Invalid::new("client", "is not of the VIP's family").into());
     }
     let (service, mut pinned) = (Service { address: vip.ip(), protocol, port: vip.port() }, None);
-    let take = |batch: &[Described]| {
-        batch.iter().for_each(|flow| pinned = live(flow, daemon.hub.clock.now()));
-        ControlFlow::Continue(())
-    };
-    daemon.surveyor.run(Wanted::One { client, service }, take).await?;
+    let mut scan = api.scanner.begin(Wanted::One { client, service }).await;
+    while let Some(batch) = scan.next().await? {
+        batch.flows().for_each(|flow| pinned = live(&flow, api.overview.clock.now()));
+    }
 
-    let appliance = daemon.appliance().await;
-    let listener = appliance.builder.traffic_of(&service).ok_or_else(|| {
+    let tables = api.overview.tables.current();
+    let listener = tables.listeners.traffic_of(&service).ok_or_else(|| {
         Problem::new(StatusCode::NOT_FOUND, format_args!("there is no listener on {service}"))
     })?;
-    let choice = appliance.workers.control.view().tables().explain(protocol, client, vip);
+    let choice = api.overview.workers.tables().explain(protocol, client, vip);
     let chosen = choice.ok().map(|choice| choice.backend.into());
     Ok(Json(Explanation {
         instance: listener.instance.name.clone(),

@@ -13,9 +13,10 @@ use config::{Config, Environment, File, FileFormat};
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_with::{DisplayFromStr, OneOrMany, PickFirst};
+use tenbin_server::{ApiSettings, Authenticator};
 use tenbin_slice::Prefix;
 
-pub(crate) use self::access::{Api, FlowSync, Role, Routing};
+pub(crate) use self::access::{FlowSync, PROBE_TABLE, Routing};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -31,7 +32,7 @@ pub(crate) struct Chassis {
     #[serde(default)]
     pub(crate) flows: Flows,
     pub(crate) ports: Vec<Port>,
-    pub(crate) api: Option<Api>,
+    pub(crate) api: Option<ApiSettings>,
     pub(crate) sync: Option<FlowSync>,
     #[serde(default)]
     pub(crate) routing: Routing,
@@ -167,7 +168,8 @@ impl Chassis {
             .chain([&mut chassis.state_dir])
             .chain(&mut chassis.socket)
             .chain(&mut chassis.routing.bird_socket)
-            .chain(chassis.api.iter_mut().flat_map(Api::paths))
+            .chain(&mut chassis.routing.frr_socket)
+            .chain(chassis.api.iter_mut().flat_map(ApiSettings::paths))
             .chain(chassis.sync.iter_mut().flat_map(FlowSync::paths));
         paths.for_each(|path| *path = folder.join(&*path));
         chassis.sync =
@@ -182,6 +184,13 @@ impl Chassis {
         let chassis: Self = merged.and_then(Config::try_deserialize).map_err(|e| anyhow!("{e}"))?;
         chassis.validate()?;
         Ok(chassis)
+    }
+
+    /// The API's. Those for flow sync are only checked, since each connection reads them afresh.
+    pub(crate) fn read_credentials(&self) -> Result<Option<Authenticator>> {
+        let authenticator = self.api.as_ref().map(Authenticator::read).transpose()?;
+        self.sync.as_ref().map(FlowSync::credentials).transpose().context("sync")?;
+        Ok(authenticator)
     }
 
     pub(crate) fn port_addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -208,7 +217,7 @@ impl Chassis {
             metrics,
             labels,
         } = new;
-        let listen = |api: &Option<Api>| api.as_ref().map(|api| api.listen);
+        let listen = |api: &Option<ApiSettings>| api.as_ref().map(|api| api.listen);
         let changes = [
             ("name", name != self.name),
             ("state_dir", state_dir != self.state_dir),
@@ -218,12 +227,18 @@ impl Chassis {
             ("ports", ports != self.ports),
             ("api.listen", listen(&api) != listen(&self.api)),
             ("routing.table", routing.table != self.routing.table),
+            ("routing.frr_socket", routing.changes_frr(&self.routing)),
             ("metrics", metrics != self.metrics),
         ];
-        let api = self.api.clone().map(|old| Api { listen: old.listen, ..api.unwrap_or(old) });
+        let api =
+            self.api.clone().map(|old| ApiSettings { listen: old.listen, ..api.unwrap_or(old) });
         let mut chassis =
             Self { sync: sync.filter(|_| api.is_some()), api, routing, labels, ..self.clone() };
         chassis.routing.table = self.routing.table;
+        if chassis.routing.changes_frr(&self.routing) {
+            chassis.routing.bird_socket.clone_from(&self.routing.bird_socket);
+            chassis.routing.frr_socket.clone_from(&self.routing.frr_socket);
+        }
         chassis.validate()?;
         Ok((
             chassis,

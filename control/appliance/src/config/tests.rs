@@ -7,15 +7,6 @@ fn parse(text: &str, environment: &[(&str, &str)]) -> Result<Chassis> {
     Chassis::parse(text, overrides().source(Some(variables.collect())))
 }
 
-#[test]
-fn the_example_and_its_slice_load() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../conf/tenbind.toml");
-    let state = tempfile::tempdir().unwrap();
-    let store = &mut crate::store::Store::open(state.path()).unwrap();
-    let labels = crate::labels::load(&Chassis::read(&path).unwrap(), &[], store).unwrap();
-    assert_eq!(labels[0].edition.slice().instances[0].name, "shop/web/0");
-}
-
 const SPARE: &str = include_str!("../../../../conf/spare.toml");
 
 #[test]
@@ -28,12 +19,15 @@ fn the_api_is_never_served_without_credentials_and_its_mistakes_are_named() {
         (api, "", "sync: needs [api]"),
         ("key = \"lb03.key\"", "", "api.key"),
         ("\"read\"", "\"admin\"", "`read`, `write`, `peer` for key `api.credentials[0]"),
+        ("role =", "labels = ['a']\nrole =", "credentials[0].labels: goes with the role `peer`"),
+        ("\"read\"", "'peer'\nlabels = []", "api.credentials[0].labels: is empty"),
         ("token_file = \"read-token\"", "", "api.credentials[0]: needs either"),
         (
             "https://192.0.2.102",
             "http://192.0.2.102",
             "sync.peers[1]: \"http://192.0.2.102\" is not",
         ),
+        ("[routing]", "[routing]\nfrr_socket = 'a'", "routing: takes bird_socket or frr_socket"),
         ("[routing]", "[routing]\ntable = 254", "routing.table: 254 is reserved"),
     ] {
         let error = format!("{:#}", parse(&SPARE.replacen(from, to, 1), &[]).unwrap_err());

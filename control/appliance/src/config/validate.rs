@@ -2,9 +2,10 @@
 
 use std::{collections::HashSet, net::IpAddr, ops::RangeInclusive};
 
+use tenbin_server::ApiSettings;
 use tenbin_slice::{Invalid, Prefix, check_label_name, limits, require, why_not_a_host};
 
-use super::{Api, Chassis, FlowSync, Label, Port};
+use super::{Chassis, FlowSync, Label, Port};
 
 const MAX_WORKERS: usize = 64;
 const MAX_PORTS: usize = 16;
@@ -49,7 +50,7 @@ impl Chassis {
             port.validate(&self.ports[..index]).map_err(|error| error.within("ports", index))?;
         }
 
-        self.api.as_ref().map_or(Ok(()), Api::validate)?;
+        self.api.as_ref().map_or(Ok(()), ApiSettings::validate)?;
         self.sync.as_ref().map_or(Ok(()), FlowSync::validate)?;
         require!(
             self.sync.is_none() || self.api.is_some(),

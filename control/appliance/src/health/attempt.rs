@@ -13,19 +13,19 @@ use socket2::{Domain, Socket, Type};
 use tenbin_slice::{ProbeProtocol, Protocol};
 
 use super::{probe::Probe, verdict::Outcome};
-use crate::kernel::PROBE_MARK;
+use crate::config::PROBE_TABLE;
 
 /// How much of an answer is looked at.
 const ANSWER_BYTES: usize = 4096;
 
 /// A socket that is bound and registered. Making one costs as much as the rest of a probe, so a
 /// TCP probe keeps its own from one attempt to the next.
-pub(super) struct Line {
+pub(super) struct BoundSocket {
     socket: Socket,
     pub(super) source: SocketAddr,
 }
 
-impl Line {
+impl BoundSocket {
     pub(super) fn open(
         probe: &Probe,
         source: SocketAddr,
@@ -37,7 +37,7 @@ impl Line {
             Protocol::Udp => (Type::DGRAM, Interest::READABLE),
         };
         let socket = Socket::new(Domain::for_address(source), kind.nonblocking(), None)?;
-        socket.set_mark(PROBE_MARK)?;
+        socket.set_mark(PROBE_TABLE)?;
         // Probes of other VIPs have the same port.
         socket.set_reuse_address(source.port() != 0)?;
         // A reset leaves no TIME-WAIT, so the next attempt can have the same ports.
@@ -49,7 +49,7 @@ impl Line {
 }
 
 pub(super) struct Attempt {
-    line: Line,
+    bound: BoundSocket,
     is_connected: bool,
     answer: Vec<u8>,
 }
@@ -59,8 +59,8 @@ fn describe(error: &io::Error) -> String {
 }
 
 impl Attempt {
-    pub(super) fn begin(probe: &Probe, line: Line) -> io::Result<Self> {
-        let (socket, is_tcp) = (&line.socket, probe.target.protocol == Protocol::Tcp);
+    pub(super) fn begin(probe: &Probe, bound: BoundSocket) -> io::Result<Self> {
+        let (socket, is_tcp) = (&bound.socket, probe.target.protocol == Protocol::Tcp);
         if is_tcp {
             // With the handshake's last ACK held back, a plain connect never reaches the server.
             socket.set_tcp_quickack(false)?;
@@ -72,13 +72,14 @@ impl Attempt {
         if !is_tcp {
             socket.send(&probe.check.decode(&probe.check.send))?;
         }
-        Ok(Self { line, is_connected: !is_tcp, answer: vec![] })
+        Ok(Self { bound, is_connected: !is_tcp, answer: vec![] })
     }
 
     /// Resets the connection. A UDP socket is not kept, or a late reply would pass the next attempt.
-    pub(super) fn hang_up(self, probe: &Probe) -> Option<Line> {
+    pub(super) fn disconnect(self, probe: &Probe) -> Option<BoundSocket> {
         let is_tcp = probe.target.protocol == Protocol::Tcp;
-        Some(self.line).filter(|line| is_tcp && rustix::net::connect_unspec(&line.socket).is_ok())
+        Some(self.bound)
+            .filter(|bound| is_tcp && rustix::net::connect_unspec(&bound.socket).is_ok())
     }
 
     /// Call this when the socket is ready. `None` means that there is more to come.
@@ -93,26 +94,26 @@ impl Attempt {
     fn step(&mut self, probe: &Probe, has_error: bool) -> io::Result<Outcome> {
         let protocol = probe.check.protocol;
         if !self.is_connected {
-            if has_error && let Some(error) = self.line.socket.take_error()? {
+            if has_error && let Some(error) = self.bound.socket.take_error()? {
                 return Err(error);
             }
             if protocol == Some(ProbeProtocol::Tcp) {
                 return Ok(Outcome::Passed("connected".into()));
             }
             self.is_connected = true;
-            self.line.socket.send(http_request(probe).as_bytes())?;
+            self.bound.socket.send(http_request(probe).as_bytes())?;
         }
         let mut piece = [0; ANSWER_BYTES];
         loop {
-            let len = (&self.line.socket).read(&mut piece)?;
+            let len = (&self.bound.socket).read(&mut piece)?;
             if protocol == Some(ProbeProtocol::Udp) {
-                return Ok(judge_datagram(probe, &piece[..len]));
+                return Ok(check_datagram(probe, &piece[..len]));
             }
             if len == 0 {
                 return Ok(Outcome::Failed("closed without an HTTP status".into()));
             }
             self.answer.extend(&piece[..len]);
-            if let Some(outcome) = judge_http(probe, &self.answer) {
+            if let Some(outcome) = check_http(probe, &self.answer) {
                 return Ok(outcome);
             }
         }
@@ -132,7 +133,7 @@ fn http_request(Probe { target, check, .. }: &Probe) -> String {
     )
 }
 
-fn judge_datagram(Probe { check, .. }: &Probe, reply: &[u8]) -> Outcome {
+fn check_datagram(Probe { check, .. }: &Probe, reply: &[u8]) -> Outcome {
     let expected = check.decode(&check.expect);
     if expected.is_empty() || reply.windows(expected.len()).any(|part| part == expected) {
         Outcome::Passed("replied".into())
@@ -142,16 +143,16 @@ fn judge_datagram(Probe { check, .. }: &Probe, reply: &[u8]) -> Outcome {
 }
 
 /// `None` until the final status has arrived.
-fn judge_http(Probe { check, .. }: &Probe, answer: &[u8]) -> Option<Outcome> {
+fn check_http(Probe { check, .. }: &Probe, answer: &[u8]) -> Option<Outcome> {
     let mut rest = answer;
     loop {
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut response = httparse::Response::new(&mut headers);
         match (response.parse(rest), response.code) {
             (_, Some(status @ 200..)) => {
-                let judged =
+                let outcome =
                     if check.passes_status(status) { Outcome::Passed } else { Outcome::Failed };
-                return Some(judged(format!("HTTP {status}").into()));
+                return Some(outcome(format!("HTTP {status}").into()));
             }
             // An interim answer, such as 103 Early Hints.
             (Ok(httparse::Status::Complete(len)), _) => rest = &rest[len..],

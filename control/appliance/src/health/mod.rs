@@ -1,52 +1,42 @@
 //! Health checks: which probes the labels call for, and what each has found.
 //!
-//! This side is on the control thread. The [`prober`] has a thread of its own.
+//! [`Checks`] is driven by the tables' thread, so that a new backend and its health reach the
+//! workers in one swap. The [`prober`] has a thread of its own.
 
 mod attempt;
 mod probe;
 mod prober;
+mod probes;
+mod reach;
 mod verdict;
 
 use std::{
-    collections::hash_map::Entry,
-    net::SocketAddr,
-    ops::RangeInclusive,
-    sync::{Arc, mpsc},
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use foldhash::{HashMap, HashSet};
-use tenbin_forward::{Builder, Detour, Health, Label, ProbeKey, Service};
-use tenbin_slice::{Instance, Listener};
-use tracing::info;
+use foldhash::HashMap;
+use rpds::HashTrieMapSync;
+use tenbin_api::Family;
+use tenbin_forward::{Builder, Detour, Health, Service};
+use tenbin_server::Supervisor;
+use tenbin_slice::{Changes, Instance, Listener};
 
-pub(crate) use self::verdict::Verdict;
 use self::{
-    probe::Probe,
-    prober::{Order, Prober},
+    probe::{Probe, ProbeId},
+    prober::Command,
+    probes::Probes,
+    reach::Reach,
 };
-
-/// Above Linux's ephemeral ports. Each probe of a VIP's port has one to itself.
-const SOURCE_PORTS: RangeInclusive<u16> = 61_000..=65_535;
-
-type ProbeId = usize;
-
-pub(crate) struct Checks {
-    listeners: HashMap<Service, Checked>,
-    ids: HashMap<Probe, ProbeId>,
-    running: HashMap<ProbeId, Running>,
-    source_ports: HashSet<ProbeKey>,
-    next_id: ProbeId,
-    /// Held back until the workers have the tables that route these probes.
-    unsent: Vec<Order>,
-    prober: Prober,
-    verdicts: mpsc::Receiver<(ProbeId, Verdict)>,
-}
+pub(crate) use self::{reach::Counts, verdict::Verdict};
 
 /// A listener with a health check.
 struct Checked {
     label: String,
-    instance: Arc<Instance>,
+    longest_gap: Duration,
     /// In order of backend.
     probes: Vec<(SocketAddr, ProbeId)>,
 }
@@ -58,207 +48,171 @@ impl Checked {
     }
 }
 
-struct Running {
-    probe: Probe,
-    key: Option<ProbeKey>,
-    verdict: Verdict,
-    /// Each listener that shares the probe, with the backend that it stands for there.
-    users: HashSet<(Service, SocketAddr)>,
+#[derive(Clone, Default)]
+pub(crate) struct Snapshot {
+    listeners: HashTrieMapSync<Service, Arc<Checked>>,
+    verdicts: HashTrieMapSync<ProbeId, Verdict>,
+    /// By label, and then by family.
+    counts: HashTrieMapSync<String, [Counts; 2]>,
+    pub(crate) attempts: u64,
+}
+
+impl Snapshot {
+    /// `None` where the listener has no check.
+    pub(crate) fn verdict(&self, service: &Service, backend: SocketAddr) -> Option<&Verdict> {
+        self.verdicts.get(&self.listeners.get(service)?.probe_of(backend)?)
+    }
+
+    pub(crate) fn has_a_backend_down(&self, service: &Service) -> bool {
+        let mut probes =
+            self.listeners.get(service).into_iter().flat_map(|listener| &listener.probes);
+        probes.any(|(_, id)| self.verdicts.get(id).is_some_and(|v| v.health == Health::Down))
+    }
+
+    pub(crate) fn counts(&self, label: &str) -> [Counts; 2] {
+        self.counts.get(label).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn probes(&self) -> usize {
+        self.verdicts.size()
+    }
+}
+
+pub(crate) struct Checks {
+    probes: Probes,
+    listeners: HashTrieMapSync<Service, Arc<Checked>>,
+    reaches: HashMap<Service, Reach>,
+    counts: HashTrieMapSync<String, [Counts; 2]>,
+    /// When each listener's reach must be looked at again.
+    timers: BTreeSet<(Instant, Service)>,
+}
+
+fn checked_listeners(instances: &[Arc<Instance>]) -> impl Iterator<Item = (IpAddr, &Listener)> {
+    instances.iter().flat_map(|instance| {
+        let checked = instance.listeners.iter().filter(|listener| listener.health_check.is_some());
+        checked.flat_map(|listener| instance.addresses.iter().map(move |&vip| (vip, listener)))
+    })
 }
 
 impl Checks {
-    pub(crate) fn start() -> Result<Self> {
-        let (prober, verdicts) = Prober::start()?;
-        Ok(Self {
-            listeners: HashMap::default(),
-            ids: HashMap::default(),
-            running: HashMap::default(),
-            source_ports: HashSet::default(),
-            next_id: 0,
-            unsent: vec![],
-            prober,
-            verdicts,
-        })
+    pub(crate) fn start(supervisor: &Supervisor) -> Result<Self> {
+        let (listeners, reaches, counts, timers) = Default::default();
+        Ok(Self { probes: Probes::start(supervisor)?, listeners, reaches, counts, timers })
     }
 
-    /// Call this before the builder gets the labels, so that a new backend starts as unprobed.
-    pub(crate) fn set_labels(&mut self, labels: &[Label], builder: &mut Builder) {
-        let mut previous = std::mem::take(&mut self.listeners);
-        self.listeners.reserve(previous.len());
-        // Let go of last, so that a probe which passes from one listener to another keeps its verdict.
-        let mut outdated = vec![];
-        for Label { slice, .. } in labels {
-            for (instance, vip, spec) in slice.listeners().filter(|l| l.2.health_check.is_some()) {
+    /// Call this before the builder gets the changes, so that a new backend starts as unprobed.
+    pub(crate) fn apply(&mut self, changes: &[(String, Changes)], builder: &mut Builder) {
+        let (before, reaches) = (self.listeners.clone(), &mut HashMap::default());
+        let mut concerned = BTreeSet::new();
+        for (vip, spec) in
+            changes.iter().flat_map(|(_, changes)| checked_listeners(&changes.removed))
+        {
+            let service = Service::new(vip, spec);
+            reaches.extend(self.set_reach(service, None).map(|reach| (service, reach)));
+            self.listeners.remove_mut(&service);
+            concerned.insert(service);
+        }
+        for (label, changes) in changes {
+            for (vip, spec) in checked_listeners(&changes.added) {
                 let service = Service::new(vip, spec);
-                match previous.remove(&service) {
-                    Some(old) if Arc::ptr_eq(&old.instance, instance) => {
-                        self.listeners.insert(service, old);
-                    }
-                    old => {
-                        let probes = self.join_probes(service, spec, old.as_ref(), builder);
-                        let (label, instance) = (slice.label.clone(), instance.clone());
-                        self.listeners.insert(service, Checked { label, instance, probes });
-                        outdated.push((service, old));
-                    }
-                }
+                let checked =
+                    self.join_probes(label, (service, spec), before.get(&service), builder);
+                self.listeners.insert_mut(service, checked.into());
+                self.set_reach(service, reaches.remove(&service));
+                concerned.insert(service);
             }
         }
-        for (service, old) in
-            outdated.into_iter().chain(previous.into_iter().map(|(s, l)| (s, Some(l))))
-        {
-            for (backend, id) in old.into_iter().flat_map(|old| old.probes) {
+        // Let go of last, so that a probe which passes from one listener to another keeps its verdict.
+        for service in concerned {
+            for &(backend, id) in before.get(&service).into_iter().flat_map(|old| &old.probes) {
                 if self.listeners.get(&service).and_then(|new| new.probe_of(backend)) != Some(id) {
-                    self.leave_probe(id, (service, backend), builder);
+                    self.probes.leave(id, (service, backend), builder);
                 }
             }
-            self.tell(service, builder);
+            self.review(service, builder);
         }
     }
 
     fn join_probes(
         &mut self,
-        service: Service,
-        spec: &Listener,
-        old: Option<&Checked>,
+        label: &str,
+        (service, spec): (Service, &Listener),
+        old: Option<&Arc<Checked>>,
         builder: &mut Builder,
-    ) -> Vec<(SocketAddr, ProbeId)> {
+    ) -> Checked {
+        let mut longest_gap = Duration::ZERO;
         let join = |(backend, probe): (SocketAddr, Probe)| {
-            let id = self.ids.get(&probe).copied().unwrap_or_else(|| {
-                // Until a changed probe has an answer, its backend stays as it was.
-                let earlier = old.and_then(|old| self.running.get(&old.probe_of(backend)?));
-                let health = earlier.map_or(Health::Unprobed, |earlier| earlier.verdict.health);
-                let detour = Detour::new(spec, service.address, backend.ip());
-                self.start_probe(probe, health, detour, builder)
-            });
-            self.running.get_mut(&id).map(|running| running.users.insert((service, backend)));
-            (backend, id)
+            // Until a changed probe has an answer, its backend stays as it was.
+            let earlier = old.and_then(|old| self.probes.verdicts.get(&old.probe_of(backend)?));
+            let health = earlier.map_or(Health::Unprobed, |earlier| earlier.health);
+            let route = Detour::new(spec, service.address, backend.ip());
+            longest_gap = probe.longest_gap();
+            (backend, self.probes.join(probe, (service, backend), (health, route), builder))
         };
         let mut probes: Vec<_> = Probe::all_of(spec, service.address).map(join).collect();
         probes.sort_unstable();
-        probes
+        Checked { label: label.into(), longest_gap, probes }
     }
 
-    fn start_probe(
-        &mut self,
-        probe: Probe,
-        health: Health,
-        detour: Detour,
-        builder: &mut Builder,
-    ) -> ProbeId {
-        let id = self.next_id;
-        self.next_id += 1;
-        let key = probe.via.and_then(|_| self.claim_source_port(probe.target));
-        key.inspect(|&key| builder.set_detour(key, Some(detour)));
-        let verdict = if probe.via.is_some() && key.is_none() {
-            let limit = SOURCE_PORTS.len();
-            Verdict::given_up(format!(
-                "past the limit of {limit} different probes of {}",
-                probe.target
-            ))
+    /// Keeps the counts and the timers in step, and returns the reach that the listener had.
+    fn set_reach(&mut self, service: Service, new: Option<Reach>) -> Option<Reach> {
+        let label = &self.listeners.get(&service)?.label;
+        let old = self.reaches.remove(&service);
+        self.reaches.extend(new.map(|new| (service, new)));
+        old.and_then(|old| old.certain_at).map(|at| self.timers.remove(&(at, service)));
+        self.timers.extend(new.and_then(|new| new.certain_at).map(|at| (at, service)));
+
+        let mut counts = self.counts.get(label).copied().unwrap_or_default();
+        let [before, after] = [old, new].map(|reach| reach.map(Reach::counts).unwrap_or_default());
+        counts[Family::of(service.address) as usize].replace(before, after);
+        if counts == <[Counts; 2]>::default() {
+            self.counts.remove_mut(label);
         } else {
-            let source_port = key.map_or(0, |key| key.source_port);
-            self.unsent.push(Order::Start { id, probe: probe.clone(), source_port, health });
-            Verdict::pending(health)
-        };
-        self.ids.insert(probe.clone(), id);
-        self.running.insert(id, Running { probe, key, verdict, users: HashSet::default() });
-        id
-    }
-
-    /// From a random start, so that a port seldom passes straight from one backend to another.
-    fn claim_source_port(&mut self, target: Service) -> Option<ProbeKey> {
-        let first = rand::random_range(SOURCE_PORTS);
-        let ports = (first..=*SOURCE_PORTS.end()).chain(*SOURCE_PORTS.start()..first);
-        ports
-            .map(|source_port| ProbeKey { target, source_port })
-            .find(|&k| self.source_ports.insert(k))
-    }
-
-    fn leave_probe(&mut self, id: ProbeId, user: (Service, SocketAddr), builder: &mut Builder) {
-        let Entry::Occupied(mut running) = self.running.entry(id) else { return };
-        running.get_mut().users.remove(&user);
-        if running.get().users.is_empty() {
-            let Running { probe, key, .. } = running.remove();
-            self.ids.remove(&probe);
-            if let Some(key) = key {
-                self.source_ports.remove(&key);
-                builder.set_detour(key, None);
-            }
-            self.unsent.push(Order::Stop(id));
+            self.counts.insert_mut(label.clone(), counts);
         }
+        old
     }
 
-    fn verdicts_of<'a>(
-        &'a self,
-        of: &'a Checked,
-    ) -> impl Iterator<Item = (SocketAddr, &'a Verdict)> {
-        of.probes
-            .iter()
-            .filter_map(|(backend, id)| Some((*backend, &self.running.get(id)?.verdict)))
-    }
-
-    fn tell(&self, service: Service, builder: &mut Builder) {
-        let verdicts = self.listeners.get(&service).into_iter().flat_map(|l| self.verdicts_of(l));
-        let health = verdicts.map(|(backend, verdict)| (backend, verdict.health));
+    /// Passes a listener's verdicts on to the builder and to the counts.
+    fn review(&mut self, service: Service, builder: &mut Builder) {
+        let listener = self.listeners.get(&service);
+        let probes = listener.into_iter().flat_map(|listener| &listener.probes);
+        let verdicts =
+            probes.filter_map(|(backend, id)| Some((*backend, self.probes.verdicts.get(id)?)));
+        let health = verdicts.clone().map(|(backend, verdict)| (backend, verdict.health));
         builder.set_health(service, health.filter(|&(_, health)| health != Health::Up).collect());
+
+        let old = self.reaches.get(&service).copied().unwrap_or_default();
+        let reach = listener.filter(|listener| !listener.probes.is_empty()).map(|listener| {
+            old.after(verdicts.map(|(_, verdict)| verdict), listener.longest_gap, Instant::now())
+        });
+        self.set_reach(service, reach);
     }
 
     pub(crate) fn follow_network(&self, builder: &Builder) {
-        self.prober.send([Order::Sources(builder.probe_sources())]);
+        self.probes.prober.send([Command::Sources(builder.probe_sources())]);
     }
 
     /// Call this when every worker has the latest tables.
     pub(crate) fn begin_probing(&mut self) {
-        if !self.unsent.is_empty() {
-            self.prober.send(std::mem::take(&mut self.unsent));
-        }
+        self.probes.send_changes();
     }
 
     /// Passes the prober's news on to the builder.
     pub(crate) fn collect(&mut self, builder: &mut Builder) {
-        let mut affected = HashSet::default();
-        for (id, verdict) in self.verdicts.try_iter() {
-            let Some(running) = self.running.get_mut(&id) else { continue };
-            let (was, is) = (running.verdict.health, verdict.health);
-            if was != is {
-                affected.extend(running.users.iter().map(|&(service, _)| service));
-                // Thousands of backends may come up at a start, and that is no news.
-                if was == Health::Down || is == Health::Down {
-                    let (backend, target) = (running.probe.backend(), running.probe.target);
-                    let state = if is == Health::Up { "up" } else { "down" };
-                    info!(%backend, %target, reason = &*verdict.reason, "a backend is {state}");
-                }
-            }
-            running.verdict = verdict;
+        let (mut concerned, now) = (self.probes.collect(), Instant::now());
+        concerned.extend(
+            self.timers.iter().take_while(|(at, _)| *at <= now).map(|&(_, service)| service),
+        );
+        concerned.into_iter().for_each(|service| self.review(service, builder));
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            listeners: self.listeners.clone(),
+            verdicts: self.probes.verdicts.clone(),
+            counts: self.counts.clone(),
+            attempts: self.probes.prober.attempts(),
         }
-        affected.into_iter().for_each(|service| self.tell(service, builder));
-    }
-
-    /// `None` where the listener has no check.
-    pub(crate) fn verdict(&self, service: &Service, backend: SocketAddr) -> Option<&Verdict> {
-        Some(&self.running.get(&self.listeners.get(service)?.probe_of(backend)?)?.verdict)
-    }
-
-    pub(crate) fn with_a_backend_down(&self) -> HashSet<Service> {
-        let down = self.running.values().filter(|running| running.verdict.health == Health::Down);
-        down.flat_map(|running| &running.users).map(|&(service, _)| service).collect()
-    }
-
-    /// Whether each of the label's probes has had an answer, or has timed out.
-    pub(crate) fn are_complete_for(&self, label: &str) -> bool {
-        let listeners = self.listeners.values().filter(|listener| listener.label == label);
-        listeners.flat_map(|listener| self.verdicts_of(listener)).all(|(_, v)| v.is_tested)
-    }
-
-    pub(crate) fn probes(&self) -> usize {
-        self.running.len()
-    }
-
-    pub(crate) fn attempts(&self) -> u64 {
-        self.prober.attempts()
-    }
-
-    pub(crate) fn is_running(&self) -> bool {
-        self.prober.is_running()
     }
 }

@@ -11,6 +11,8 @@ use tenbin_slice::{
     Forwarding, HealthCheck, Listener, ProbeProtocol, Protocol, Tunnel, WhenAllDown,
 };
 
+pub(super) type ProbeId = usize;
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Probe {
     /// The backend in `nat`, and otherwise the VIP.
@@ -53,6 +55,11 @@ impl Probe {
 
     pub(super) fn interval(&self) -> Duration {
         Duration::from_millis(self.check.interval_millis.into())
+    }
+
+    /// Any chassis has a new result within this time.
+    pub(super) fn longest_gap(&self) -> Duration {
+        self.interval() * (100 + u32::from(self.check.jitter_percent)) / 100 + self.timeout()
     }
 
     pub(super) fn jittered_interval(&self) -> Duration {

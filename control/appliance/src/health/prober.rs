@@ -9,7 +9,7 @@ use std::{
         Arc,
         mpsc::{self, TryRecvError},
     },
-    thread::{self, JoinHandle},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -17,11 +17,11 @@ use foldhash::HashMap;
 use mio::{Events, Poll, Token, Waker};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tenbin_forward::{Counter, Health, ProbeSources};
+use tenbin_server::Supervisor;
 
 use super::{
-    ProbeId,
-    attempt::{Attempt, Line},
-    probe::Probe,
+    attempt::{Attempt, BoundSocket},
+    probe::{Probe, ProbeId},
     verdict::{Outcome, Verdict},
 };
 
@@ -36,27 +36,28 @@ const RESERVED_FILES: u64 = 2048;
 const SPARE_SOCKETS: u64 = 4096;
 const WAKER: Token = Token(usize::MAX);
 
-pub(super) enum Order {
+pub(super) enum Command {
     Start { id: ProbeId, probe: Probe, source_port: u16, health: Health },
     Stop(ProbeId),
     Sources(ProbeSources),
 }
 
 pub(super) struct Prober {
-    orders: mpsc::Sender<Order>,
+    commands: mpsc::Sender<Command>,
     waker: Waker,
     attempts: Arc<Counter>,
-    thread: JoinHandle<io::Result<()>>,
 }
 
 impl Prober {
     /// Also returns each probe's verdict whenever it changes.
-    pub(super) fn start() -> io::Result<(Self, mpsc::Receiver<(ProbeId, Verdict)>)> {
+    pub(super) fn start(
+        supervisor: &Supervisor,
+    ) -> anyhow::Result<(Self, mpsc::Receiver<(ProbeId, Verdict)>)> {
         let (_, files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, files, files)?;
         let poll = Poll::new()?;
         let (waker, attempts) = (Waker::new(poll.registry(), WAKER)?, Arc::<Counter>::default());
-        let ((orders, inbox), (verdicts, outbox)) = (mpsc::channel(), mpsc::channel());
+        let ((commands, inbox), (verdicts, outbox)) = (mpsc::channel(), mpsc::channel());
         let schedule = Schedule {
             poll,
             probes: HashMap::default(),
@@ -66,23 +67,18 @@ impl Prober {
             attempts: attempts.clone(),
             verdicts,
         };
-        let thread =
-            thread::Builder::new().name("prober".into()).spawn(move || schedule.run(&inbox))?;
-        Ok((Self { orders, waker, attempts, thread }, outbox))
+        supervisor.spawn_thread("prober", move || Ok(schedule.run(&inbox)?))?;
+        Ok((Self { commands, waker, attempts }, outbox))
     }
 
-    pub(super) fn send(&self, orders: impl IntoIterator<Item = Order>) {
-        // A prober that has ended shows in `is_running`.
-        orders.into_iter().for_each(|order| drop(self.orders.send(order)));
+    pub(super) fn send(&self, commands: impl IntoIterator<Item = Command>) {
+        // A prober that has ended is reported by its supervisor.
+        commands.into_iter().for_each(|command| drop(self.commands.send(command)));
         let _ = self.waker.wake();
     }
 
     pub(super) fn attempts(&self) -> u64 {
         self.attempts.get()
-    }
-
-    pub(super) fn is_running(&self) -> bool {
-        !self.thread.is_finished()
     }
 }
 
@@ -92,7 +88,7 @@ struct Scheduled {
     verdict: Verdict,
     attempt: Option<Attempt>,
     /// Between attempts.
-    line: Option<Line>,
+    bound: Option<BoundSocket>,
     began: Instant,
     /// The attempt's deadline, or else the start of the next.
     due: Instant,
@@ -110,7 +106,7 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn run(mut self, orders: &mpsc::Receiver<Order>) -> io::Result<()> {
+    fn run(mut self, commands: &mpsc::Receiver<Command>) -> io::Result<()> {
         let (mut events, mut next_turn) =
             (Events::with_capacity(16 * STARTS_PER_TURN), Instant::now());
         loop {
@@ -132,8 +128,8 @@ impl Schedule {
                 outcome.into_iter().for_each(|outcome| self.conclude(id, outcome));
             }
             loop {
-                match orders.try_recv() {
-                    Ok(order) => self.obey(order),
+                match commands.try_recv() {
+                    Ok(command) => self.execute(command),
                     Err(TryRecvError::Empty) => break,
                     Err(TryRecvError::Disconnected) => return Ok(()),
                 }
@@ -143,27 +139,27 @@ impl Schedule {
         }
     }
 
-    fn obey(&mut self, order: Order) {
-        match order {
-            Order::Start { id, probe, source_port, health } => {
+    fn execute(&mut self, command: Command) {
+        match command {
+            Command::Start { id, probe, source_port, health } => {
                 let (verdict, now) = (Verdict::pending(health), Instant::now());
                 let scheduled = Scheduled {
                     probe,
                     source_port,
                     verdict,
                     attempt: None,
-                    line: None,
+                    bound: None,
                     began: now,
                     due: now,
                 };
                 self.probes.insert(id, scheduled);
                 self.timers.push(Reverse((now, id)));
             }
-            Order::Stop(id) => {
-                let has_socket = |old: Scheduled| old.attempt.is_some() || old.line.is_some();
+            Command::Stop(id) => {
+                let has_socket = |old: Scheduled| old.attempt.is_some() || old.bound.is_some();
                 self.free_sockets += u64::from(self.probes.remove(&id).is_some_and(has_socket));
             }
-            Order::Sources(sources) => self.sources = Some(sources),
+            Command::Sources(sources) => self.sources = Some(sources),
         }
     }
 
@@ -189,8 +185,8 @@ impl Schedule {
         let Some(scheduled) = self.probes.get_mut(&id) else { return Ok(()) };
         let probe = &scheduled.probe;
         scheduled.began = now;
-        let line = scheduled.line.take();
-        self.free_sockets += u64::from(line.is_some());
+        let bound = scheduled.bound.take();
+        self.free_sockets += u64::from(bound.is_some());
         if self.free_sockets == 0 {
             return Err(Outcome::NotTried(
                 "cannot probe: the limit on open files is too low".into(),
@@ -203,9 +199,9 @@ impl Schedule {
             if scheduled.verdict.is_tested { Outcome::Failed } else { Outcome::NotTried };
         let source = source.ok_or_else(|| no_route("no route over a working port".into()))?;
         let source = SocketAddr::new(source, scheduled.source_port);
-        let open = || Line::open(probe, source, self.poll.registry(), Token(id));
-        let line = line.filter(|line| line.source == source).map_or_else(open, Ok);
-        let attempt = line.and_then(|line| Attempt::begin(probe, line));
+        let open = || BoundSocket::open(probe, source, self.poll.registry(), Token(id));
+        let bound = bound.filter(|bound| bound.source == source).map_or_else(open, Ok);
+        let attempt = bound.and_then(|bound| Attempt::begin(probe, bound));
         scheduled.attempt =
             Some(attempt.map_err(|e| Outcome::NotTried(format!("cannot probe: {e}").into()))?);
         scheduled.due = now + probe.timeout();
@@ -220,8 +216,8 @@ impl Schedule {
         let probe = &scheduled.probe;
         if let Some(attempt) = scheduled.attempt.take() {
             let has_plenty = self.free_sockets > SPARE_SOCKETS;
-            scheduled.line = has_plenty.then(|| attempt.hang_up(probe)).flatten();
-            self.free_sockets += u64::from(scheduled.line.is_none());
+            scheduled.bound = has_plenty.then(|| attempt.disconnect(probe)).flatten();
+            self.free_sockets += u64::from(scheduled.bound.is_none());
         }
         let pause = match outcome {
             Outcome::NotTried(_) => RETRY,

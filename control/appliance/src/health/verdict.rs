@@ -33,6 +33,11 @@ impl Verdict {
         Self { health: Health::Down, reason: reason.into(), is_tested: true, streak: 0 }
     }
 
+    /// Its health, if the latest result agrees with it.
+    pub(super) fn steady(&self) -> Option<Health> {
+        (self.is_tested && self.streak == 0).then_some(self.health)
+    }
+
     /// The first result decides at once; later ones must come `rise` or `fall` times in a row.
     pub(super) fn after(&self, outcome: Outcome, check: &HealthCheck) -> Self {
         let (health, needed, reason) = match outcome {

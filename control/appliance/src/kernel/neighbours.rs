@@ -1,6 +1,9 @@
-//! A copy of the kernel's neighbours on the taps, and the nudge that makes it resolve one.
+//! A copy of the kernel's neighbours on the taps, and the request that makes it resolve one.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
@@ -11,11 +14,16 @@ use rtnetlink::{
     },
 };
 use tenbin_forward::{Mac, PortId};
-use tracing::warn;
 
 use super::tap::Taps;
 
-type Key = (PortId, IpAddr);
+/// Where the prober's packets go. The IPv4 one is RFC 7600's dummy address. Neither is ever on a wire.
+pub(super) const PROBE_GATEWAYS: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(192, 0, 0, 8)),
+    IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0x7eb1)),
+];
+
+pub(super) type Key = (PortId, IpAddr);
 
 /// Only those with a usable MAC address, and whether it is due to be confirmed.
 #[derive(Default)]
@@ -23,7 +31,7 @@ pub(super) struct Neighbours(BTreeMap<Key, (Mac, bool)>);
 
 impl Neighbours {
     /// Returns whether a MAC address came, went or changed.
-    pub(super) fn note(&mut self, message: &NeighbourMessage, taps: &Taps, exists: bool) -> bool {
+    pub(super) fn apply(&mut self, message: &NeighbourMessage, taps: &Taps, exists: bool) -> bool {
         use NeighbourState::{Delay, Permanent, Probe, Reachable, Stale};
         let (mut address, mut mac) = (None, None);
         for attribute in &message.attributes {
@@ -54,7 +62,7 @@ impl Neighbours {
         let mut current = Self::default();
         let mut dump = netlink.neighbours().get().execute();
         while let Some(message) = dump.try_next().await.context("read the kernel's neighbours")? {
-            current.note(&message, taps, true);
+            current.apply(&message, taps, true);
         }
         let changed = !current.resolved().eq(self.resolved());
         *self = current;
@@ -65,6 +73,10 @@ impl Neighbours {
         self.0.iter().map(|(&key, &(mac, _))| (key, mac))
     }
 
+    pub(super) fn mac_of(&self, key: &Key) -> Option<Mac> {
+        self.0.get(key).map(|&(mac, _)| mac)
+    }
+
     pub(super) fn is_resolved(&self, key: &Key) -> bool {
         self.0.contains_key(key)
     }
@@ -73,28 +85,14 @@ impl Neighbours {
         self.0.iter().filter_map(|(&key, &(_, stale))| stale.then_some(key))
     }
 
-    /// Has the kernel act as if it had a packet for each of these.
-    pub(super) async fn resolve(
-        &self,
-        netlink: &Handle,
-        taps: &Taps,
-        keys: impl IntoIterator<Item = Key>,
-    ) {
-        let mut failure = None;
+    /// Has the kernel act as if it had a packet for the neighbour.
+    pub(super) async fn resolve(&self, netlink: &Handle, taps: &Taps, key: Key) -> Result<()> {
+        let (tap, address) = (&taps[key.0], key.1);
         // The request would also turn an operator's permanent entry into a learnt one.
-        let due: Vec<_> =
-            keys.into_iter().filter(|key| self.0.get(key).is_none_or(|n| n.1)).collect();
-        for (port, address) in due {
-            let Some(tap) = taps.get(port) else { continue };
+        if tap.is_enabled && self.0.get(&key).is_none_or(|&(_, is_stale)| is_stale) {
             let request = netlink.neighbours().add(tap.index, address).state(NeighbourState::None);
-            if let Err(error) = request.flags(NeighbourFlags::Use).replace().execute().await {
-                failure = Some((address, error));
-            }
+            request.flags(NeighbourFlags::Use).replace().execute().await?;
         }
-        if let Some((address, error)) = failure {
-            warn!(
-                "cannot resolve {address}: {error}; is net.ipv*.neigh.default.gc_thresh3 too low?"
-            );
-        }
+        Ok(())
     }
 }

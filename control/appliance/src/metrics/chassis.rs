@@ -4,29 +4,28 @@ use strum::VariantArray;
 use tenbin_forward::{DropReason, HostKind};
 use tenbin_worker::Stats;
 
-use super::Families;
-use crate::{appliance::Appliance, devices};
+use super::families::Families;
+use crate::{
+    devices::{self, Ports},
+    overview::Overview,
+};
 
-pub(super) fn describe(appliance: &Appliance, out: &mut Families) {
-    let (chassis, control) = (&appliance.chassis, &appliance.workers.control);
+pub(super) fn describe(overview: &Overview, ports: &Ports, out: &mut Families) {
+    let (chassis, tables) = (overview.labels.current().chassis.clone(), overview.tables.current());
+    let (workers, busy) = (&overview.workers, overview.vitals.borrow().busy.clone());
     let identity = [("chassis", chassis.name.as_str()), ("version", env!("CARGO_PKG_VERSION"))];
     out.add("build_info", "Always 1.", &identity, 1);
-    out.add("table_swaps_total", "Versions of the tables replaced.", &[], control.swaps());
-    out.add(
-        "tables_freed_total",
-        "Old versions freed by the control thread.",
-        &[],
-        control.freed(),
-    );
+    out.add("table_swaps_total", "Versions of the tables replaced.", &[], tables.swaps);
+    out.add("tables_freed_total", "Old versions freed by the control thread.", &[], tables.freed);
     let help = "Gateways and on-link backends with no MAC address.";
-    out.add("neighbours_unresolved", help, &[], appliance.kernel.unresolved().count() as u64);
+    out.add("neighbours_unresolved", help, &[], overview.kernel.borrow().unresolved.0 as u64);
 
     for &reason in DropReason::VARIANTS {
-        let count = control.stats().map(|stats| stats.dropped(reason)).sum();
+        let count = workers.stats().map(|stats| stats.dropped(reason)).sum();
         out.add("dropped_packets_total", "Packets dropped.", &[("reason", reason.name())], count);
     }
     for &kind in HostKind::VARIANTS {
-        let count = control.stats().map(|stats| stats.to_host(kind)).sum();
+        let count = workers.stats().map(|stats| stats.to_host(kind)).sum();
         out.add(
             "to_host_packets_total",
             "Packets passed to the kernel.",
@@ -34,13 +33,13 @@ pub(super) fn describe(appliance: &Appliance, out: &mut Families) {
             count,
         );
     }
-    let from_host = control.stats().map(|stats| stats.from_host.get()).sum();
+    let from_host = workers.stats().map(|stats| stats.from_host.get()).sum();
     out.add("from_host_packets_total", "Packets sent for the kernel.", &[], from_host);
 
-    for (index, (stats, busy)) in control.stats().zip(appliance.busy.shares()).enumerate() {
+    for (index, (stats, busy)) in workers.stats().zip(busy).enumerate() {
         describe_worker(out, &index.to_string(), stats, busy);
     }
-    for (settings, port) in chassis.ports.iter().zip(&appliance.ports) {
+    for (settings, port) in chassis.ports.iter().zip(ports.lock().iter()) {
         describe_port(out, &settings.interface, port);
     }
 }

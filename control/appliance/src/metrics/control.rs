@@ -1,48 +1,27 @@
-//! Metrics of labels, the API, health checks and flow sync.
+//! Metrics of labels, health checks, the log and flow sync.
 
 use strum::VariantArray;
 use tenbin_api::{LabelState, LabelStatus};
 
-use super::Families;
-use crate::appliance::Appliance;
+use super::families::Families;
+use crate::overview::Overview;
 
-/// What the control thread counts.
-#[derive(Default)]
-pub(crate) struct Tally {
-    pub(crate) reloads_applied: u64,
-    pub(crate) reloads_refused: u64,
-    pub(crate) pushes_applied: u64,
-    pub(crate) pushes_refused: u64,
-    pub(crate) unauthenticated: u64,
-}
-
-pub(super) fn describe(appliance: &Appliance, out: &mut Families) {
-    let Appliance { tally, checks, hub, .. } = appliance;
-    for (result, reloads, pushes) in [
-        ("applied", tally.reloads_applied, tally.pushes_applied),
-        ("refused", tally.reloads_refused, tally.pushes_refused),
-    ] {
-        out.add("reloads_total", "Reloads after SIGHUP.", &[("result", result)], reloads);
-        out.add(
-            "pushes_total",
-            "Writes to a slice through the API.",
-            &[("result", result)],
-            pushes,
-        );
-    }
-    let (sent, overruns) = hub.outbound_counts();
+pub(super) fn describe(overview: &Overview, out: &mut Families) {
+    let health = &overview.tables.current().health;
     for (name, help, value) in [
-        ("unauthenticated_requests_total", "Requests refused with 401.", tally.unauthenticated),
-        ("health_probes", "Different probes that are running.", checks.probes() as u64),
-        ("health_attempts_total", "Times that a probe was sent.", checks.attempts()),
-        ("sync_sent_flows_total", "Flow records sent to peers.", sent),
-        ("sync_overruns_total", "Streams to peers that were ended for falling behind.", overruns),
+        ("health_probes", "Different probes that are running.", health.probes() as u64),
+        ("health_attempts_total", "Times that a probe was sent.", health.attempts),
+        (
+            "log_lines_lost_total",
+            "Lines that the log could not take.",
+            tenbin_program::lost_log_lines(),
+        ),
     ] {
         out.add(name, help, &[], value);
     }
-    appliance.label_statuses().iter().for_each(|label| describe_label(out, label));
+    overview.sync.label_statuses().iter().for_each(|label| describe_label(out, label));
 
-    for (status, received, bulk_copies) in hub.inbound_counts() {
+    for (status, received, bulk_copies) in overview.sync.peer_statuses() {
         let peer = [("peer", status.url.as_str())];
         out.add(
             "sync_peer_in_sync",
@@ -74,6 +53,23 @@ fn describe_label(out: &mut Families, status: &LabelStatus) {
             "1 for the state that the label is in.",
             &labels,
             (status.state == state).into(),
+        );
+        for own in status.families.iter().filter(|_| state != LabelState::Empty) {
+            let labels = [label, ("family", own.family.name()), labels[1]];
+            out.add(
+                "label_family_state",
+                "The same for its VIPs of one family.",
+                &labels,
+                (own.state == state).into(),
+            );
+        }
+    }
+    if let Some(spare) = &status.spare {
+        out.add(
+            "label_spare_ready",
+            "Whether a peer could take over with nothing lost.",
+            &[label],
+            spare.ready.into(),
         );
     }
 }

@@ -1,15 +1,17 @@
-//! The metrics listener: `/metrics`, `/healthz`, `/readyz` and the status page. It changes nothing.
+//! The metrics listener: `/metrics`, `/healthz`, `/readyz` and the status page. It changes nothing,
+//! and has a thread of its own, so that callers who need no login can't hold up the control side.
 
-mod busy;
 mod chassis;
 mod control;
 mod families;
+mod nat_ports;
 mod traffic;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use axum::{
+    Router,
     extract::State,
     http::{
         StatusCode,
@@ -18,57 +20,74 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use prometheus::{TEXT_FORMAT, TextEncoder};
-use tokio::sync::{Semaphore, mpsc};
-use tokio_stream::wrappers::ReceiverStream;
+use futures_util::{StreamExt, stream};
+use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
+use tenbin_server::{Supervisor, http, unblocked};
+use tokio::sync::Semaphore;
 
-pub(crate) use self::{busy::BusyMeter, control::Tally};
-use self::{families::Families, traffic::Listeners};
-use crate::{daemon::Daemon, http, page};
+use self::{families::Families, traffic::Cursor};
+use crate::{devices::Ports, overview::Overview, page};
 
-/// Each holds a copy of every counter.
-static SCRAPES: Semaphore = Semaphore::const_new(4);
+/// For the part of a scrape that is made at once, whatever the scraper's pace.
+static SUMMARIES: Semaphore = Semaphore::const_new(2);
 
-type Shared = State<Arc<Daemon>>;
+#[derive(Clone)]
+pub(crate) struct Sources {
+    pub(crate) overview: Overview,
+    pub(crate) ports: Ports,
+    pub(crate) registry: Registry,
+    pub(crate) supervisor: Supervisor,
+}
 
-pub(crate) fn serve(daemon: &Arc<Daemon>, address: SocketAddr) -> Result<()> {
-    let routes = page::routes()
+pub(crate) async fn serve(sources: Sources, address: SocketAddr) -> Result<()> {
+    let (supervisor, page) =
+        (sources.supervisor.clone(), page::routes().with_state(sources.overview.clone()));
+    let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness));
-    http::serve_tcp(address, routes.with_state(daemon.clone()), || None)
-        .with_context(|| format!("metrics.listen: cannot listen on {address}"))
+    let start = async move |supervisor: Supervisor| {
+        let served = http::serve_tcp(address, routes.with_state(sources).merge(page), || None);
+        supervisor.spawn(
+            "the metrics listener",
+            served.with_context(|| format!("metrics.listen: cannot listen on {address}"))?,
+        );
+        Ok(())
+    };
+    supervisor.start_on_thread("metrics", start).await?
 }
 
-async fn metrics(State(daemon): Shared) -> impl IntoResponse {
-    let turn = SCRAPES.acquire().await;
-    let (mut families, listeners) = {
-        let (appliance, mut families) = (daemon.appliance().await, Families::default());
-        chassis::describe(&appliance, &mut families);
-        control::describe(&appliance, &mut families);
-        (families, Listeners::read(&appliance))
-    };
-    // A hundred megabytes of text at the limits, so another thread makes it as it is read.
-    let (sender, pieces) = mpsc::channel(4);
-    tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        listeners.describe_nat_ports(&mut families);
-        let text = TextEncoder::new().encode_to_string(&families.into_vec());
-        sender.blocking_send(text.expect("every family has a name and a sample"))?;
-        listeners.write(|piece| sender.blocking_send(piece))
-    });
+fn summary(Sources { overview, ports, registry, .. }: &Sources) -> String {
+    let mut families = Families::default();
+    // First, so that whoever sees a push or a reload counted sees what it did too.
+    let counted = registry.gather();
+    chassis::describe(overview, ports, &mut families);
+    control::describe(overview, &mut families);
+    nat_ports::describe(&overview.tables.current().listeners, &mut families);
+    let text = TextEncoder::new().encode_to_string(&[counted, families.into_vec()].concat());
+    text.expect("every family has a name and a sample")
+}
+
+async fn metrics(State(sources): State<Sources>) -> impl IntoResponse {
+    let (turn, tables) = (SUMMARIES.acquire().await, sources.overview.tables.clone());
+    let summary = unblocked(move || (summary(&sources), turn).0).await;
+    let mut cursor = Cursor::default();
+    let pieces = stream::iter(std::iter::from_fn(move || cursor.next_piece(&tables.current())));
+    // Other callers get their turn between two pieces.
+    let pieces = pieces.then(async |piece| (tokio::task::yield_now().await, piece).1);
     // A connection's time is bounded, and must not run out in the middle of a later scrape.
     let headers = [(CONTENT_TYPE, TEXT_FORMAT), (CONNECTION, "close")];
-    (headers, http::streamed(ReceiverStream::new(pieces)))
+    (headers, http::streamed(stream::iter([summary]).chain(pieces)))
 }
 
-async fn health(State(daemon): Shared) -> impl IntoResponse {
-    drop(daemon.appliance().await);
-    ([(CONNECTION, "close")], "ok\n")
+async fn health(State(Sources { supervisor, .. }): State<Sources>) -> impl IntoResponse {
+    let stalled = |part| (StatusCode::SERVICE_UNAVAILABLE, format!("{part} has stalled\n"));
+    ([(CONNECTION, "close")], supervisor.stalled().map(stalled).map_or(Ok("ok\n"), Err))
 }
 
-async fn readiness(State(daemon): Shared) -> impl IntoResponse {
-    let appliance = daemon.appliance().await;
-    let is_ready = appliance.is_ready() && appliance.workers.stuck().is_none();
-    ([(CONNECTION, "close")], is_ready.then_some("ready\n").ok_or(StatusCode::SERVICE_UNAVAILABLE))
+async fn readiness(State(Sources { overview, .. }): State<Sources>) -> impl IntoResponse {
+    (
+        [(CONNECTION, "close")],
+        overview.is_ready().then_some("ready\n").ok_or(StatusCode::SERVICE_UNAVAILABLE),
+    )
 }

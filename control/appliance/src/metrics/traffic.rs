@@ -1,21 +1,16 @@
-//! Metrics of listeners, backends and NAT ports.
+//! Metrics of listeners and backends.
 //!
 //! There can be millions of series, and the `prometheus` crate allocates for every label of each.
-//! So these are written as text, with each listener's labels made once.
+//! So these are written as text, a piece at a time as the scraper reads. Between pieces a scrape
+//! holds only its place, so one that stalls keeps nothing from the others.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fmt::Write,
-    sync::Arc,
-};
+use std::fmt::Write;
 
-use tenbin_forward::{BackendTraffic, Health, ListenerTraffic, NAT_PORTS, Service, Traffic};
-use tenbin_slice::Instance;
+use tenbin_forward::{Health, ListenerTraffic, Service, Traffic};
 
-use super::Families;
-use crate::appliance::Appliance;
+use crate::{health, tables};
 
-const PIECE_BYTES: usize = 256 << 10;
+const PIECE_BYTES: usize = 64 << 10;
 
 /// A family's name after `listener_` or `backend_`, its help, and its value from clients and to them.
 type Measure = (&'static str, &'static str, fn(&Traffic) -> (u64, Option<u64>));
@@ -31,153 +26,104 @@ const MEASURES: [Measure; 4] = [
     ("flows", "Flows in the flow table.", |t| (t.flows, None)),
 ];
 
-struct Listener {
-    label: String,
-    instance: Arc<Instance>,
-    service: Service,
-    /// 0 with direct return.
-    nat_addresses: usize,
-    total: Traffic,
-    /// With whether each is up, if the listener has a health check.
-    backends: Vec<(BackendTraffic, Option<bool>)>,
+#[derive(Clone, Copy)]
+enum Family {
+    Listener(Measure),
+    Backend(Measure),
+    BackendUp,
 }
 
-/// The counters at one moment.
-pub(super) struct Listeners(Vec<Listener>);
-
-/// Labels as text, with the counters that they name.
-struct Series<'a> {
-    listener: &'a str,
-    backend: String,
-    is_nat: bool,
-    traffic: &'a Traffic,
-    is_up: Option<bool>,
+/// A scrape's place.
+pub(super) struct Cursor {
+    /// The last comes first.
+    families: Vec<Family>,
+    after: Option<Service>,
+    has_heading: bool,
 }
 
-impl Listeners {
-    pub(super) fn read(Appliance { builder, checks, .. }: &Appliance) -> Self {
-        let copy =
-            |ListenerTraffic {
-                 label, instance, service, nat_addresses, total, backends, ..
-             }| {
-                let is_up = |b: &BackendTraffic| {
-                    checks.verdict(&service, b.endpoint).map(|v| v.health == Health::Up)
-                };
-                Listener {
-                    label: label.into(),
-                    instance: instance.clone(),
-                    service,
-                    nat_addresses: nat_addresses.len(),
-                    total,
-                    backends: backends
-                        .into_iter()
-                        .map(|backend| (backend, is_up(&backend)))
-                        .collect(),
-                }
-            };
-        Self(builder.traffic().map(copy).collect())
+impl Default for Cursor {
+    fn default() -> Self {
+        let families = [MEASURES.map(Family::Listener), MEASURES.map(Family::Backend)].concat();
+        let families = families.into_iter().chain([Family::BackendUp]).rev().collect();
+        Self { families, after: None, has_heading: false }
     }
+}
 
-    pub(super) fn write<E>(
-        mut self,
-        mut send: impl FnMut(String) -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.0.sort_unstable_by_key(|listener| listener.service);
-        let labels: Vec<_> = self.0.iter().map(Listener::labels).collect();
-        let (mut listeners, mut backends) = (vec![], vec![]);
-        for (own, listener) in self.0.iter().zip(&labels) {
-            let series = |backend, traffic, is_up| Series {
-                listener,
-                backend,
-                is_nat: own.nat_addresses > 0,
-                traffic,
-                is_up,
-            };
-            listeners.push(series(String::new(), &own.total, None));
-            backends.extend(own.backends.iter().map(|(backend, is_up)| {
-                series(format!(",backend=\"{}\"", backend.endpoint), &backend.traffic, *is_up)
-            }));
-        }
-
-        for (scope, all) in [("listener", &listeners), ("backend", &backends)] {
-            for (measure, help, read) in MEASURES {
-                let samples = all.iter().flat_map(|series| match read(series.traffic) {
-                    (value, None) => [Some((series, "", value)), None],
-                    (inbound, Some(outbound)) => [
-                        Some((series, ",direction=\"in\"", inbound)),
-                        series.is_nat.then_some((series, ",direction=\"out\"", outbound)),
-                    ],
-                });
-                write_family(
-                    &format!("tenbin_{scope}_{measure}"),
-                    help,
-                    samples.flatten(),
-                    &mut send,
-                )?;
+impl Cursor {
+    /// `None` at the end. A piece may be empty.
+    pub(super) fn next_piece(&mut self, tables: &tables::Snapshot) -> Option<String> {
+        let family = *self.families.last()?;
+        let (name, help) = match family {
+            Family::Listener((name, help, _)) => (format!("tenbin_listener_{name}"), help),
+            Family::Backend((name, help, _)) => (format!("tenbin_backend_{name}"), help),
+            Family::BackendUp => {
+                ("tenbin_backend_up".into(), "Whether the backend passes its health check.")
+            }
+        };
+        let (mut text, mut effort) = (String::new(), 0);
+        let mut listeners = tables.listeners.traffic_after(self.after);
+        // Listeners with no series of this family take time too.
+        while text.len().max(effort) < PIECE_BYTES {
+            self.after = listeners.next().map(|listener| {
+                write_series(&mut text, (&name, family), &listener, &tables.health);
+                effort += 32 * (1 + listener.backends.len());
+                listener.service
+            });
+            if self.after.is_none() {
+                break;
             }
         }
-        let health = backends.iter().filter_map(|series| Some((series, "", series.is_up?.into())));
-        write_family(
-            "tenbin_backend_up",
-            "Whether the backend passes its health check.",
-            health,
-            &mut send,
-        )
+        if !text.is_empty() && !std::mem::replace(&mut self.has_heading, true) {
+            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+            text.insert_str(0, &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"));
+        }
+        if self.after.is_none() {
+            self.families.pop();
+            self.has_heading = false;
+        }
+        Some(text)
     }
+}
 
-    /// Ports run out for one backend at a time, so the busiest backend is the one to watch.
-    pub(super) fn describe_nat_ports(&self, out: &mut Families) {
-        let mut pools = BTreeMap::<_, HashMap<_, u64>>::new();
-        for listener in self.0.iter().filter(|listener| listener.nat_addresses > 0) {
-            let family = if listener.service.address.is_ipv4() { "ipv4" } else { "ipv6" };
-            let pool = pools.entry((&listener.label, family, listener.nat_addresses)).or_default();
-            for (backend, _) in
-                listener.backends.iter().filter(|(backend, _)| backend.traffic.flows > 0)
-            {
-                *pool.entry((backend.endpoint, listener.service.protocol)).or_default() +=
-                    backend.traffic.flows;
+fn write_series(
+    text: &mut String,
+    (name, family): (&str, Family),
+    listener: &ListenerTraffic,
+    health: &health::Snapshot,
+) {
+    if matches!(family, Family::BackendUp) && listener.spec.health_check.is_none() {
+        return;
+    }
+    let (label, Service { address, protocol, port }) = (listener.label, listener.service);
+    let instance =
+        listener.instance.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    // Prometheus keeps `instance` for the scraped target.
+    let start = format!(
+        r#"{name}{{label="{label}",instance_name="{instance}",vip="{address}",protocol="{protocol}",port="{port}""#
+    );
+    let mut write = |backend: &str, (value, outbound): (u64, Option<u64>)| {
+        let mut line = |direction, value| {
+            text.extend([&start, backend, direction, "} "]);
+            writeln!(text, "{value}").expect("a string takes any text");
+        };
+        line(outbound.map_or("", |_| ",direction=\"in\""), value);
+        if let Some(outbound) = outbound.filter(|_| !listener.nat_addresses.is_empty()) {
+            line(",direction=\"out\"", outbound);
+        }
+    };
+    let backends = listener
+        .backends
+        .iter()
+        .map(|backend| (format!(",backend=\"{}\"", backend.endpoint), backend));
+    match family {
+        Family::Listener((.., read)) => write("", read(&listener.total)),
+        Family::Backend((.., read)) => {
+            backends.for_each(|(label, backend)| write(&label, read(&backend.traffic)))
+        }
+        Family::BackendUp => backends.for_each(|(label, backend)| {
+            if let Some(verdict) = health.verdict(&listener.service, backend.endpoint) {
+                write(&label, ((verdict.health == Health::Up).into(), None));
             }
-        }
-        for ((label, family, addresses), by_backend) in pools {
-            let labels = [("label", label.as_str()), ("family", family)];
-            let (used, busiest) = (by_backend.values().sum(), by_backend.values().max());
-            out.add("nat_ports_used", "NAT ports in use, over all backends.", &labels, used);
-            let help = "NAT ports in use towards the backend that has the most.";
-            out.add("nat_ports_busiest_backend", help, &labels, busiest.copied().unwrap_or(0));
-            let (help, capacity) =
-                ("NAT ports that each backend can have.", addresses * NAT_PORTS.len());
-            out.add("nat_ports_per_backend", help, &labels, capacity as u64);
-        }
+        }),
     }
-}
-
-impl Listener {
-    fn labels(&self) -> String {
-        let (label, Service { address, protocol, port }) = (&self.label, self.service);
-        let name =
-            self.instance.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        // Prometheus keeps `instance` for the scraped target.
-        format!(
-            r#"label="{label}",instance_name="{name}",vip="{address}",protocol="{protocol}",port="{port}""#
-        )
-    }
-}
-
-fn write_family<'a, E>(
-    name: &str,
-    help: &str,
-    samples: impl Iterator<Item = (&'a Series<'a>, &'a str, u64)>,
-    send: &mut impl FnMut(String) -> Result<(), E>,
-) -> Result<(), E> {
-    let mut samples = samples.peekable();
-    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-    let mut text = format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
-    while let Some((Series { listener, backend, .. }, direction, value)) = samples.next() {
-        text.extend([name, "{", listener, backend, direction, "} "]);
-        writeln!(text, "{value}").expect("a string takes any text");
-        if text.len() >= PIECE_BYTES || samples.peek().is_none() {
-            send(std::mem::take(&mut text))?;
-        }
-    }
-    Ok(())
 }

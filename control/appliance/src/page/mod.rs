@@ -4,8 +4,6 @@
 
 mod search;
 
-use std::sync::Arc;
-
 use axum::{
     Json, Router,
     extract::{Query, State},
@@ -18,9 +16,13 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use tenbin_api::{ListenerStatus, Status, Traffic};
 use tenbin_forward::{BackendTraffic, Health, ListenerTraffic};
+use tenbin_server::unblocked;
 use tokio::sync::Semaphore;
 
-use crate::{appliance::Appliance, daemon::Daemon, tasks::unblocked};
+use crate::{
+    health,
+    overview::{Overview, listener_status},
+};
 
 const ROWS: usize = 100;
 
@@ -35,8 +37,8 @@ static SEARCHES: Semaphore = Semaphore::const_new(1);
 struct Search {
     /// Words that a listener must all have, in its names or its own or its backends' addresses.
     search: String,
-    /// Only listeners with a backend down.
-    ailing: bool,
+    #[serde(rename = "ailing")]
+    has_backend_down: bool,
     /// The `id` of the listener whose backends are wanted.
     open: String,
 }
@@ -60,7 +62,7 @@ struct Snapshot {
     rows: Vec<Row>,
 }
 
-pub(crate) fn routes() -> Router<Arc<Daemon>> {
+pub(crate) fn routes() -> Router<Overview> {
     let file = |kind, text: &'static str| {
         let headers = [
             (CONTENT_TYPE, kind),
@@ -77,12 +79,12 @@ pub(crate) fn routes() -> Router<Arc<Daemon>> {
         .route("/status.json", get(snapshot))
 }
 
-fn row(appliance: &Appliance, listener: &ListenerTraffic, open: &str) -> Row {
+fn row(health: &health::Snapshot, listener: &ListenerTraffic, open: &str) -> Row {
     let (id, is_checked) = (listener.service.to_string(), listener.spec.health_check.is_some());
-    let verdict = |b: &BackendTraffic| appliance.checks.verdict(&listener.service, b.endpoint);
+    let verdict = |b: &BackendTraffic| health.verdict(&listener.service, b.endpoint);
     let up = listener.backends.iter().filter_map(verdict).filter(|v| v.health == Health::Up);
     Row {
-        status: appliance.status_of(listener, id == open),
+        status: listener_status(listener, (id == open).then_some(health)),
         id,
         backend_count: listener.backends.len(),
         up: is_checked.then(|| up.count()),
@@ -90,27 +92,26 @@ fn row(appliance: &Appliance, listener: &ListenerTraffic, open: &str) -> Row {
 }
 
 async fn snapshot(
-    State(daemon): State<Arc<Daemon>>,
-    Query(Search { search, ailing, open }): Query<Search>,
+    State(overview): State<Overview>,
+    Query(Search { search, has_backend_down, open }): Query<Search>,
 ) -> impl IntoResponse {
     let turn = SEARCHES.acquire().await;
-    let (labels, among) = {
-        let appliance = daemon.appliance().await;
-        (appliance.labels.clone(), ailing.then(|| appliance.checks.with_a_backend_down()))
-    };
-    // The turn goes along, since a caller who hangs up doesn't stop the search.
-    let (matches, _turn) =
-        unblocked(move || (search::find(&labels, &search, among.as_ref()), turn)).await;
-
-    let appliance = daemon.appliance().await;
-    let shown =
-        matches.iter().take(ROWS).filter_map(|service| appliance.builder.traffic_of(service));
-    let snapshot = Snapshot {
-        status: appliance.status(),
-        traffic: appliance.traffic_with(vec![]),
-        matches: matches.len(),
-        rows: shown.map(|listener| row(&appliance, &listener, &open)).collect(),
-    };
-    // A stranger's connection has a bounded life, which must not end in the middle of a poll.
+    let snapshot = unblocked(move || {
+        // The turn goes along, since a caller who hangs up doesn't stop the search.
+        let (_turn, labels, tables) = (turn, overview.labels.current(), overview.tables.current());
+        let is_wanted =
+            |service: &_| !has_backend_down || tables.health.has_a_backend_down(service);
+        let matches = search::find(&labels.held, &search, is_wanted);
+        let shown =
+            matches.iter().take(ROWS).filter_map(|service| tables.listeners.traffic_of(service));
+        Snapshot {
+            status: overview.status(),
+            traffic: overview.traffic_with(vec![]),
+            matches: matches.len(),
+            rows: shown.map(|listener| row(&tables.health, &listener, &open)).collect(),
+        }
+    })
+    .await;
+    // An anonymous connection has a bounded life, which must not end in the middle of a poll.
     ([(CACHE_CONTROL, "no-store"), (CONNECTION, "close")], Json(snapshot))
 }

@@ -1,6 +1,7 @@
-//! Finds listeners in the slices, which are immutable, so that no lock is held meanwhile.
+//! Finds listeners in the slices.
 
-use foldhash::HashSet;
+use std::sync::Arc;
+
 use tenbin_forward::Service;
 use tenbin_slice::Listener;
 
@@ -10,7 +11,11 @@ use crate::labels::Held;
 const MOST_WORDS: usize = 8;
 
 /// The listeners that have all the words, by label, instance and VIP.
-pub(super) fn find(labels: &[Held], words: &str, among: Option<&HashSet<Service>>) -> Vec<Service> {
+pub(super) fn find(
+    labels: &[Arc<Held>],
+    words: &str,
+    is_wanted: impl Fn(&Service) -> bool,
+) -> Vec<Service> {
     let words = words.to_lowercase();
     let words: Vec<_> = words.split_whitespace().take(MOST_WORDS).collect();
     let mut found = vec![];
@@ -18,7 +23,7 @@ pub(super) fn find(labels: &[Held], words: &str, among: Option<&HashSet<Service>
         for (instance, vip, spec) in held.edition.slice().listeners() {
             let (label, name, service) = (held.name(), &instance.name, Service::new(vip, spec));
             let title = || format!("{label} {name} {service} {}", spec.forwarding).to_lowercase();
-            if among.is_none_or(|among| among.contains(&service))
+            if is_wanted(&service)
                 && (words.is_empty() || has_words(&title(), spec, service, &words))
             {
                 found.push((label, name, service));

@@ -60,8 +60,10 @@ function drawChassis({ status, traffic }, rate) {
   });
   byId("totals").replaceChildren(...totals.map(([t, value]) => element("div", "", element("dt", "", t), element("dd", "", value))));
 
+  const lacksSpare = (l) => l.state === "announced" && l.spare?.ready === false;
+  const why = (l) => (lacksSpare(l) ? text(`no ready spare: ${l.spare.reason}`, "wary") : text(l.reason, "quiet"));
   const labels = status.labels.map((l) =>
-    row(text(l.name), state(l.state), text(l.reason, "quiet"), text(l.digest.slice(0, 19)),
+    row(text(l.name), state(l.state), why(l), text(l.digest.slice(0, 19)),
       ...[l.generation, l.preference, l.instances].map((value) => text(value, "number"))));
   fill("labels", ["Label", "State", "", "Digest"], ["Generation", "Preference", "Instances"], labels, "No labels");
 

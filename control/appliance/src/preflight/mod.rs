@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use tracing::{error, warn};
 
 use self::machine::Machine;
-use crate::{config::Chassis, daemon::read_credentials, labels};
+use crate::{config::Chassis, labels};
 
 const CAP_NET_ADMIN: u32 = 12;
 
@@ -77,7 +77,7 @@ pub(crate) fn before_start(chassis: &Chassis) -> Result<()> {
 /// `tenbind --check`: the chassis file, every file that it names, and the machine.
 pub(crate) fn report(path: &Path) -> Result<()> {
     let chassis = Chassis::read(path)?;
-    let files = [read_credentials(&chassis).err(), labels::check_files(&chassis).err()];
+    let files = [chassis.read_credentials().err(), labels::check_files(&chassis).err()];
     let mut found: Vec<_> =
         files.iter().flatten().map(|error| Finding::Fault(format!("{error:#}"))).collect();
     let is_running = UnixStream::connect(chassis.socket_path()).is_ok();

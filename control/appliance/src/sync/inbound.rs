@@ -1,23 +1,31 @@
 //! Keeps a stream open from each peer.
 
 use std::{
+    collections::{BTreeSet, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
-use tenbin_api::{Client, LabelState};
+use tenbin_api::Client;
 use tenbin_forward::Millis;
+use tenbin_server::{Supervisor, WarnOnce, unblocked};
 use tenbin_sync::{Decoder, Frame};
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tokio::{
+    sync::watch,
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
+use tracing::info;
 
 use super::{
-    Hub,
-    intake::{Parking, Skew},
-    peers::{Link, Live, Peer},
+    adopter::Adopter,
+    gaps::Gaps,
+    moves::Moves,
+    peers::{Link, Live, Peer, Peers},
+    skew::Skew,
 };
-use crate::{config, daemon::Daemon};
+use crate::{config::Chassis, labels, tables::Tables, workers::Clock};
 
 /// Twenty beats.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -29,78 +37,111 @@ enum Ending {
     Itself,
 }
 
-impl Daemon {
-    pub(crate) fn follow_peers(&self, settings: Option<&config::FlowSync>) {
-        let mut state = self.hub.state();
-        let (urls, mut old) =
-            (settings.iter().flat_map(|s| &s.peers), std::mem::take(&mut state.peers));
-        for url in urls {
-            let known = old.extract_if(.., |peer| peer.url == *url).next();
-            state.peers.push(known.unwrap_or_else(|| Peer {
-                url: url.clone(),
-                name: None,
-                link: Link::Untried,
-                flows_received: 0,
-                bulk_copies: 0,
-                task: tokio::spawn(self.hub.clone().follow(url.clone())).abort_handle(),
-            }));
-        }
-        if old.iter().any(|peer| peer.live().is_some()) {
-            state.peer_lost = Some(Instant::now());
-        }
-        state.settings = settings.cloned();
-    }
+pub(super) struct Inbound {
+    pub(super) incarnation: u64,
+    pub(super) clock: Clock,
+    pub(super) labels: watch::Receiver<Arc<labels::Snapshot>>,
+    pub(super) tables: Tables,
+    pub(super) adopter: Arc<Adopter>,
+    pub(super) moves: Arc<Moves>,
+    pub(super) peers: watch::Sender<Peers>,
 }
 
-impl Hub {
-    pub(super) fn client_for(&self, url: &str) -> Result<Client> {
-        let settings = self.state().settings.clone().context("flow sync is off")?;
-        Ok(Client::new(url, &super::credentials(&settings)?)?)
+/// The files are read on another thread.
+pub(crate) async fn client_for(chassis: Arc<Chassis>, url: String) -> Result<Client> {
+    unblocked(move || {
+        let settings = chassis.sync.as_ref().context("flow sync is off")?;
+        Ok(Client::new(&url, &settings.credentials()?)?)
+    })
+    .await
+}
+
+impl Inbound {
+    /// The peers of the chassis file are known by the time that this returns.
+    pub(super) fn start(self, supervisor: &Supervisor) {
+        let (mut labels, this, mut tasks) = (self.labels.clone(), Arc::new(self), HashMap::new());
+        let spawner = supervisor.clone();
+        this.follow_list(&spawner, &mut tasks);
+        supervisor.spawn("the list of peers", async move {
+            loop {
+                labels.changed().await?;
+                this.follow_list(&spawner, &mut tasks);
+            }
+        });
     }
 
-    async fn follow(self: Arc<Self>, url: String) {
+    fn follow_list(
+        self: &Arc<Self>,
+        supervisor: &Supervisor,
+        tasks: &mut HashMap<String, AbortHandle>,
+    ) {
+        let chassis = self.labels.borrow().chassis.clone();
+        let urls = chassis.sync.as_ref().map_or(&[][..], |sync| &sync.peers);
+        self.peers.send_modify(|peers| {
+            for (url, task) in tasks.extract_if(|url, _| !urls.contains(url)) {
+                task.abort();
+                peers.end_stream(&url, Link::Untried);
+            }
+            let peer = |url: &String| {
+                peers.get_mut(url).cloned().unwrap_or_else(|| Peer::new(url.clone()))
+            };
+            peers.list = urls.iter().map(peer).collect();
+        });
+        for url in urls {
+            let follow = || supervisor.spawn("a peer's stream", self.clone().follow(url.clone()));
+            tasks.entry(url.clone()).or_insert_with(follow);
+        }
+    }
+
+    fn update(&self, url: &str, update: impl FnOnce(&mut Peer)) {
+        self.peers.send_modify(|peers| _ = peers.get_mut(url).map(update));
+    }
+
+    async fn follow(self: Arc<Self>, url: String) -> Result<()> {
+        let mut log = WarnOnce::default();
         loop {
-            match self.read_stream(&url).await {
+            match self.read_stream(&url, &mut log).await {
                 Ok(Ending::Resubscribe) => {}
-                Ok(Ending::Itself) => {
-                    return self.update_peer(&url, |peer| peer.link = Link::Itself);
-                }
+                Ok(Ending::Itself) => break,
                 Err(error) => {
-                    self.lose(&url, format!("{error:#}"));
+                    let why = format!("{error:#}");
+                    log.warn(format!("no flow sync from {url}: {why:?}"));
+                    self.peers.send_modify(|peers| peers.end_stream(&url, Link::Down(why)));
                     sleep(RETRY).await;
                 }
             }
         }
-    }
-
-    fn lose(&self, url: &str, why: String) {
-        let mut was_up = false;
-        self.update_peer(url, |peer| {
-            was_up = peer.live().is_some();
-            if !matches!(&peer.link, Link::Down(before) if *before == why) {
-                warn!(peer = url, ?why, "no flow sync");
-            }
-            peer.link = Link::Down(why);
-        });
-        if was_up {
-            self.state().peer_lost = Some(Instant::now());
-        }
+        self.update(&url, |peer| peer.link = Link::Itself);
+        Ok(())
     }
 
     /// Flows have no place here without a slice.
-    fn labels_to_follow(&self) -> Vec<String> {
-        let state = self.state();
-        let with_slices = state.labels.iter().filter(|label| label.state != LabelState::Empty);
-        with_slices.map(|label| label.name.clone()).collect()
+    fn labels_to_follow(&self) -> BTreeSet<String> {
+        let labels = self.labels.borrow();
+        labels
+            .held
+            .iter()
+            .filter(|held| held.lacking.is_none())
+            .map(|held| held.name().into())
+            .collect()
     }
 
-    async fn read_stream(&self, url: &str) -> Result<Ending> {
-        let (client, labels) = (self.client_for(url)?, self.labels_to_follow());
-        let mut stream = timeout(SILENCE, client.sync(tenbin_sync::VERSION, &labels))
+    /// `None` if the tables have yet to get them.
+    fn installed_labels(&self) -> Option<Arc<labels::Snapshot>> {
+        Some(self.labels.borrow().clone())
+            .filter(|labels| self.tables.current().revision >= labels.revision)
+    }
+
+    async fn read_stream(&self, url: &str, log: &mut WarnOnce) -> Result<Ending> {
+        let chassis = self.labels.borrow().chassis.clone();
+        let (client, followed) =
+            (client_for(chassis, url.into()).await?, Arc::new(self.labels_to_follow()));
+        let names = Vec::from_iter(followed.iter().cloned());
+        let mut stream = timeout(SILENCE, client.sync(tenbin_sync::VERSION, &names))
             .await
             .ok()
             .context("no answer")??;
-        let (mut decoder, mut parking) = (Decoder::default(), Parking::default());
+        let (mut decoder, mut gaps) = (Decoder::default(), Gaps::new(&self.adopter));
         let (mut skew, mut is_copying) = (None, true);
         loop {
             let Some(frame) = decoder.next_frame()? else {
@@ -120,29 +161,35 @@ impl Hub {
                     let lateness =
                         skew.get_or_insert(Skew::new(theirs, ours)).observe(theirs, ours);
                     let sent = Instant::now().checked_sub(lateness).unwrap_or(self.clock.0);
-                    let needs_copy = parking.retry(self, &beat.labels).await;
-                    beat.asks.inspect(|&id| self.hear_ask(id));
-                    let needs_copy = needs_copy || self.labels_to_follow() != labels;
-                    let (labels, incomplete) = (labels.clone(), parking.incomplete_labels());
-                    self.update_peer(url, |peer| {
+                    let needs_copy = gaps
+                        .review(&self.adopter, self.installed_labels().as_deref(), &beat.labels)
+                        .await
+                        || self.labels_to_follow() != *followed;
+                    beat.asks.inspect(|&id| self.moves.hear_ask(id));
+                    let (followed, gaps, is_copying) =
+                        (followed.clone(), gaps.by_label(), is_copying || needs_copy);
+                    self.update(url, |peer| {
                         peer.name = Some(beat.chassis.clone());
-                        let is_copying = is_copying || needs_copy;
-                        peer.link = Link::Up(Live { beat, sent, is_copying, labels, incomplete });
+                        peer.link =
+                            Link::Up(Live { beat, sent, is_copying, followed, gaps }.into());
                     });
                     if needs_copy {
                         return Ok(Ending::Resubscribe);
                     }
                 }
-                (Frame::Flows(label, mut flows), Some(skew)) if labels.contains(&label) => {
+                (Frame::Flows(label, mut flows), Some(skew)) if followed.contains(&label) => {
                     skew.apply(&mut flows);
-                    parking.park(&label, self.adopt(&label, &flows).await);
-                    self.update_peer(url, |peer| peer.flows_received += flows.len() as u64);
+                    gaps.adopt(&self.adopter, &label, &flows).await;
+                    self.update(url, |peer| peer.flows_received += flows.len() as u64);
+                    // A bulk copy must not keep the beats to our own peers waiting.
+                    tokio::task::yield_now().await;
                 }
                 (Frame::Copied, Some(_)) => {
-                    self.await_adoptions().await;
+                    self.adopter.await_backlog().await;
                     is_copying = false;
-                    self.update_peer(url, |peer| peer.bulk_copies += 1);
-                    info!(peer = url, ?labels, "the bulk copy is complete");
+                    log.clear();
+                    self.update(url, |peer| peer.bulk_copies += 1);
+                    info!(peer = url, labels = ?names, "the bulk copy is complete");
                 }
                 _ => bail!("it sent what was not asked for"),
             }

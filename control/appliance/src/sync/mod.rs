@@ -3,156 +3,233 @@
 //!
 //! | Module | Does |
 //! |---|---|
-//! | `outbound`, `subscribers` | Our flows, to whoever asks |
-//! | `inbound`, `intake`, `peers` | The peers' flows, to our workers |
+//! | `outbound`, `subscribers`, `beats` | Our flows and our labels' states, to whoever asks |
+//! | `inbound`, `gaps`, `adopter`, `skew` | The peers' flows, to our workers |
+//! | `peers`, `holders` | What the peers say, and what that means for a label |
 //! | `moves` | The hand-over before routes change |
-//! | `catch_up` | A peer's newer slice |
+//! | `sharing` | What the workers must do for all this |
 //! | `restart` | The same stream, to the state folder and back |
 
-mod catch_up;
+mod adopter;
+mod beats;
+mod gaps;
+mod holders;
 mod inbound;
-mod intake;
 mod moves;
 mod outbound;
 mod peers;
 mod restart;
+mod sharing;
+mod skew;
 mod subscribers;
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
-    time::{Duration, Instant, SystemTime},
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use tenbin_api::{Credentials, LabelStatus, secrets::SecretError};
-use tenbin_forward::{Reports, Sharing, Steering};
-use tenbin_sync::Beat;
-use tenbin_worker::{Adoptions, View};
-use tokio::sync::Notify;
+use anyhow::Result;
+use axum::http::StatusCode;
+use bytes::Bytes;
+use futures_util::Stream;
+use tenbin_api::{LabelStatus, PeerStatus, Problem};
+use tenbin_forward::Steering;
+use tenbin_server::{Access, Supervisor};
+use tenbin_slice::Invalid;
+use tenbin_worker::{Adoptions, Reports, View};
+use tokio::sync::{Notify, watch};
+use tracing::{info, warn};
 
-use self::{moves::Moves, peers::Peer, subscribers::Subscribers};
-use crate::{config, daemon::Daemon, workers::Clock};
+use self::{
+    adopter::Adopter, beats::Beats, inbound::Inbound, outbound::Outbound, peers::Peers,
+    sharing::Policy, subscribers::Subscribers,
+};
+pub(crate) use self::{
+    holders::{Holders, Spare},
+    inbound::client_for,
+    moves::{Ask, Moves},
+    restart::flows_path,
+};
+use crate::{
+    counters::Counters,
+    labels::{self, Held},
+    readiness,
+    tables::Tables,
+    workers::{Clock, Scanner},
+};
 
-/// How long after losing a peer its traffic may still be on its way here.
-const LOSS_WINDOW: Duration = Duration::from_secs(3);
-/// Longer than any flow's timeout, and well inside the range of the workers' clock.
-const LOSS_MEMORY: Duration = Duration::from_secs(2 * 86_400);
+const MOST_SUBSCRIBERS: usize = 128;
 
-pub(crate) struct Hub {
+pub(crate) struct Setup {
     pub(crate) clock: Clock,
-    name: String,
-    incarnation: u64,
-    view: View,
-    steering: Arc<Steering>,
-    state: Mutex<State>,
-    flush_wanted: Notify,
+    pub(crate) view: View,
+    pub(crate) steering: Arc<Steering>,
+    pub(crate) reports: Reports,
+    pub(crate) adoptions: Adoptions,
+    pub(crate) scanner: Scanner,
+    pub(crate) bulk_scanner: Scanner,
+    pub(crate) labels: watch::Receiver<Arc<labels::Snapshot>>,
+    pub(crate) tables: Tables,
+    /// What the beats should claim.
+    pub(crate) readiness: watch::Receiver<readiness::Snapshot>,
 }
 
-struct State {
-    reports: tenbin_worker::Reports,
-    adoptions: Adoptions,
-    /// Ours, as of the last beat.
-    labels: Vec<LabelStatus>,
-    settings: Option<config::FlowSync>,
-    peers: Vec<Peer>,
-    peer_lost: Option<Instant>,
-    subscribers: Subscribers,
-    lost_reports: u64,
-    moves: Moves,
-    is_restoring: bool,
+#[derive(Clone)]
+pub(crate) struct FlowSync {
+    beats: Arc<Beats>,
+    outbound: Arc<Outbound>,
 }
 
-/// Read afresh for each connection, so that renewed files take effect.
-pub(crate) fn credentials(settings: &config::FlowSync) -> Result<Credentials, SecretError> {
-    let identity = settings.certificate.as_deref().zip(settings.key.as_deref());
-    Credentials::read(&settings.ca, settings.token_file.as_deref(), identity)
-}
-
-pub(crate) fn unix_millis() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().try_into().unwrap_or(0)
-}
-
-impl Hub {
-    pub(crate) fn new(
-        name: &str,
-        (view, clock, steering): (View, Clock, Arc<Steering>),
-        (reports, adoptions): (tenbin_worker::Reports, Adoptions),
-        is_restoring: bool,
-    ) -> Self {
-        let state = Mutex::new(State {
-            reports,
-            adoptions,
-            labels: vec![],
-            settings: None,
-            peers: vec![],
-            peer_lost: None,
-            subscribers: Subscribers::default(),
-            lost_reports: 0,
-            moves: Moves::default(),
-            is_restoring,
+impl FlowSync {
+    pub(crate) fn start(supervisor: &Supervisor, setup: Setup, counters: &Counters) -> Self {
+        let Setup { clock, view, labels, tables, readiness, .. } = setup;
+        let (incarnation, (known, peers)) = (rand::random(), watch::channel(Peers::default()));
+        let moves = Arc::new(Moves::new(peers.clone()));
+        let subscribers = Arc::new(Subscribers::new(
+            counters.sync_sent_flows.clone(),
+            counters.sync_overruns.clone(),
+        ));
+        let adopter = Arc::new(Adopter::new(view.clone(), setup.steering, setup.adoptions));
+        let policy = Arc::new(Policy {
+            clock,
+            labels: labels.clone(),
+            tables: tables.clone(),
+            peers: peers.clone(),
+            moves: moves.clone(),
+            subscribers: subscribers.clone(),
+            is_restoring: true.into(),
+            told: watch::Sender::default(),
         });
-        let (name, incarnation) = (name.into(), rand::random());
-        Self { clock, name, incarnation, view, steering, state, flush_wanted: Notify::new() }
-    }
+        let outbound = Arc::new(Outbound {
+            subscribers: subscribers.clone(),
+            policy: policy.clone(),
+            view,
+            reports: (setup.reports, 0).into(),
+            copy_wanted: Notify::new(),
+            resends: counters.sync_resends.clone(),
+        });
+        let path = flows_path(&labels.borrow().chassis);
+        let beats = Arc::new(Beats {
+            incarnation,
+            clock,
+            labels: labels.clone(),
+            readiness,
+            peers,
+            moves: moves.clone(),
+            subscribers,
+        });
+        Inbound {
+            incarnation,
+            clock,
+            labels,
+            tables,
+            adopter: adopter.clone(),
+            moves: moves.clone(),
+            peers: known,
+        }
+        .start(supervisor);
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics under this lock")
+        let beat_wanted = Arc::new(Notify::new());
+        supervisor.spawn("beats", beats.clone().run(beat_wanted.clone()));
+        supervisor.spawn("flow sharing", policy.clone().run());
+        supervisor.spawn("flow reports", outbound.clone().pump_reports());
+        supervisor.spawn("bulk copies", outbound.clone().copy_in_bulk(setup.bulk_scanner));
+        supervisor.spawn(
+            "hand-overs",
+            outbound.clone().flush_before_moves(moves, setup.scanner, beat_wanted),
+        );
+        supervisor.spawn("restoring flows", async move {
+            match restart::restore(&adopter, clock, path.clone()).await {
+                Ok(0) => {}
+                Ok(flows) => info!(flows, "restored what the last run saved"),
+                Err(error) => warn!("cannot restore the flows in {}: {error:#}", path.display()),
+            }
+            adopter.await_backlog().await;
+            policy.is_restoring.store(false, Relaxed);
+            Ok(())
+        });
+        Self { beats, outbound }
     }
 
     pub(crate) fn is_restoring(&self) -> bool {
-        self.state().is_restoring
+        self.outbound.policy.is_restoring.load(Relaxed)
     }
 
-    /// What the workers should be doing now.
-    pub(crate) fn sharing(&self) -> Sharing {
-        let state = self.state();
-        let lost_within = |span| state.peer_lost.filter(|at| at.elapsed() < span);
-        Sharing {
-            reports: match (state.subscribers.is_empty(), state.moves.is_under_way()) {
-                (true, _) => Reports::Nothing,
-                (false, false) => Reports::Established,
-                (false, true) => Reports::Everything,
-            },
-            awaits_flows: state.is_restoring
-                || state.moves.is_under_way()
-                || lost_within(LOSS_WINDOW).is_some()
-                || state.peers.iter().any(Peer::may_be_ahead),
-            peer_lost_at: lost_within(LOSS_MEMORY).map(|at| (at - self.clock.0).into()),
+    pub(crate) fn moves(&self) -> &Moves {
+        &self.beats.moves
+    }
+
+    pub(crate) fn holders(&self, held: &Held) -> Holders {
+        holders::assess(&self.beats.peers.borrow(), held.name(), &held.edition.digest().to_string())
+    }
+
+    /// A label as each of its other holders has it now, with that peer's URL.
+    pub(crate) fn elsewhere(&self, label: &str) -> Vec<(String, LabelStatus)> {
+        let peers = self.beats.peers.borrow();
+        let current = peers
+            .list
+            .iter()
+            .filter_map(|peer| Some((peer, peer.live().filter(|live| live.is_current())?)));
+        current
+            .filter_map(|(peer, live)| Some((peer.url.clone(), live.label(label)?.clone())))
+            .collect()
+    }
+
+    pub(crate) fn label_statuses(&self) -> Vec<LabelStatus> {
+        self.beats.statuses().into_iter().map(|label| self.beats.with_spare(label)).collect()
+    }
+
+    pub(crate) fn spare_of(&self, label: &LabelStatus) -> Spare {
+        self.beats.spare_of(label)
+    }
+
+    /// With the flows received from each, and its bulk copies.
+    pub(crate) fn peer_statuses(&self) -> Vec<(PeerStatus, u64, u64)> {
+        let peers = self.beats.peers.borrow();
+        peers
+            .list
+            .iter()
+            .filter_map(|peer| Some((peer.status()?, peer.flows_received, peer.bulk_copies)))
+            .collect()
+    }
+
+    fn subscribe(
+        &self,
+        labels: BTreeSet<String>,
+        access: Access,
+    ) -> impl Stream<Item = Bytes> + use<> {
+        let stream = self.outbound.subscribers.add(labels, access, &self.beats.next());
+        self.outbound.copy_wanted.notify_one();
+        stream
+    }
+
+    pub(crate) fn serve_peer(
+        &self,
+        version: u16,
+        labels: BTreeSet<String>,
+        access: Access,
+    ) -> Result<impl Stream<Item = Bytes> + use<>, Problem> {
+        if version < tenbin_sync::VERSION {
+            return Err(Invalid::new(
+                "version",
+                format_args!("must be at least {}", tenbin_sync::VERSION),
+            )
+            .into());
         }
-    }
-
-    /// Call this with the labels as the latest tables have them: a peer takes each beat to
-    /// describe every flow that came before it.
-    pub(crate) fn beat(&self, labels: Vec<LabelStatus>) {
-        let mut state = self.state();
-        state.labels = labels;
-        if !state.subscribers.is_empty() {
-            let frame = self.beat_frame(&state);
-            state.subscribers.send_to_all(&frame.into());
+        if self.outbound.subscribers.len() >= MOST_SUBSCRIBERS {
+            let detail = format_args!("the limit of {MOST_SUBSCRIBERS} streams has been reached");
+            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
         }
+        Ok(self.subscribe(labels, access))
     }
 
-    fn beat_frame(&self, state: &State) -> Vec<u8> {
-        let beat = Beat {
-            chassis: self.name.clone(),
-            incarnation: self.incarnation,
-            clock: self.clock.now().0,
-            unix_millis: unix_millis(),
-            labels: state.labels.clone(),
-            asks: state.moves.asks(),
-            grants: state.moves.grants(),
-        };
-        let mut frame = vec![];
-        tenbin_sync::put_beat(&mut frame, &beat);
-        frame
-    }
-}
-
-impl Daemon {
-    pub(crate) fn start_sync(self: &Arc<Self>, settings: Option<&config::FlowSync>) {
-        self.follow_peers(settings);
-        tokio::spawn(self.clone().restore_flows());
-        tokio::spawn(self.clone().flush_before_moves());
-        tokio::spawn(self.clone().catch_up());
-        tokio::spawn(self.hub.clone().pump_reports());
+    /// Stops the workers, and writes their flows to the state folder.
+    pub(crate) async fn save_flows(&self) -> Result<()> {
+        let labels = self.beats.labels.borrow().clone();
+        let stream = self.subscribe(labels.names().collect(), Access::full());
+        restart::save(&self.outbound, stream, flows_path(&labels.chassis), || {
+            self.moves().extend(labels.names())
+        })
+        .await
     }
 }

@@ -1,143 +1,165 @@
 //! Our flows, from the workers to whoever asks for them.
 
-use std::{collections::HashSet, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use axum::http::StatusCode;
+use anyhow::Result;
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use prometheus::IntCounter;
 use tenbin_api::Problem;
-use tenbin_forward::{Described, Reports, Wanted};
-use tenbin_slice::{Invalid, Protocol};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tenbin_forward::{Described, Wanted};
+use tenbin_slice::Protocol;
+use tenbin_worker::{Reports, View};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout_at},
+};
 use tracing::warn;
 
-use super::{Hub, subscribers::Batch};
-use crate::daemon::Daemon;
+use super::{
+    moves::Moves,
+    sharing::Policy,
+    subscribers::{Frames, Recipient, Subscribers},
+};
+use crate::workers::Scanner;
 
 /// A flow younger than about this is lost in a crash.
 const PUMP: Duration = Duration::from_millis(2);
 const IDLE_PUMP: Duration = Duration::from_millis(10);
-const MOST_SUBSCRIBERS: usize = 128;
-const PATIENCE: Duration = Duration::from_secs(5);
+/// For a reader to make room for the next batch of a bulk copy, which others may be waiting for.
+const BULK_PATIENCE: Duration = Duration::from_secs(2);
 
-impl Hub {
-    pub(super) async fn pump_reports(self: Arc<Self>) {
+pub(super) struct Outbound {
+    pub(super) subscribers: Arc<Subscribers>,
+    pub(super) policy: Arc<Policy>,
+    pub(super) view: View,
+    /// With how many the workers had lost at the last look.
+    pub(super) reports: Mutex<(Reports, u64)>,
+    pub(super) copy_wanted: Notify,
+    pub(super) resends: IntCounter,
+}
+
+impl Outbound {
+    pub(super) async fn pump_reports(self: Arc<Self>) -> Result<()> {
         loop {
             self.pass_on_reports();
-            let is_idle = self.state().subscribers.is_empty();
-            tokio::time::sleep(if is_idle { IDLE_PUMP } else { PUMP }).await;
+            sleep(if self.subscribers.len() == 0 { IDLE_PUMP } else { PUMP }).await;
         }
     }
 
     pub(super) fn pass_on_reports(&self) {
-        let (state, tables) = (&mut *self.state(), self.view.tables());
-        let flows: Vec<_> = state.reports.take().filter_map(|pin| tables.describe(&pin)).collect();
-        if !flows.is_empty() {
-            state.subscribers.send_flows(&flows);
+        let (reports, lost) = &mut *self.reports.lock().expect("nothing panics under this lock");
+        // Before the tables, which are then no older than those that made the reports.
+        let records: Vec<_> = reports.take().collect();
+        if !records.is_empty() {
+            let tables = self.view.tables();
+            self.subscribers.send_flows(&Frames::new(
+                records.iter().filter_map(|record| tables.describe(record)),
+            ));
         }
-        let lost = self.view.stats().map(|stats| stats.lost_reports.get()).sum();
-        if std::mem::replace(&mut state.lost_reports, lost) != lost && !state.subscribers.is_empty()
-        {
-            warn!(
-                "flows changed faster than they could be sent, so peers will need a fresh bulk copy"
-            );
-            state.subscribers.overruns += state.subscribers.len() as u64;
-            state.subscribers.clear();
+        let before =
+            std::mem::replace(lost, self.view.stats().map(|stats| stats.lost_reports.get()).sum());
+        if before != *lost {
+            self.subscribers.make_copies_due();
+            self.copy_wanted.notify_one();
         }
     }
 
-    pub(crate) fn drop_subscribers(&self) {
-        self.state().subscribers.clear();
-    }
-
-    /// Flows sent, and streams that were ended for falling behind.
-    pub(crate) fn outbound_counts(&self) -> (u64, u64) {
-        let subscribers = &self.state().subscribers;
-        (subscribers.flows_sent, subscribers.overruns)
-    }
-}
-
-/// The three parts of a stream. After the first, the other two may be mixed in any order.
-pub(super) struct Subscription<C> {
-    pub(super) opening: Bytes,
-    pub(super) changes: C,
-    /// It has no bound but the flow table's, so that a slow reader keeps no survey waiting.
-    pub(super) bulk: UnboundedReceiverStream<Bytes>,
-}
-
-impl Daemon {
-    pub(crate) fn serve_peer(
-        self: &Arc<Self>,
-        version: u16,
-        labels: HashSet<String>,
-    ) -> Result<impl Stream<Item = Bytes> + use<>, Problem> {
-        if version < tenbin_sync::VERSION {
-            return Err(Invalid::new(
-                "version",
-                format_args!("must be at least {}", tenbin_sync::VERSION),
-            )
-            .into());
-        }
-        if self.hub.state().subscribers.len() >= MOST_SUBSCRIBERS {
-            let detail = format_args!("the limit of {MOST_SUBSCRIBERS} streams has been reached");
-            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
-        }
-        let Subscription { opening, changes, bulk } = self.subscribe(labels);
-        let changes = changes.map(Some).chain(stream::iter([None]));
-        let both = stream::select(changes, bulk.map(Some));
-        Ok(stream::iter([opening]).chain(tokio_stream::StreamExt::map_while(both, |bytes| bytes)))
-    }
-
-    pub(super) fn subscribe(
-        self: &Arc<Self>,
-        labels: HashSet<String>,
-    ) -> Subscription<impl Stream<Item = Bytes> + use<>> {
-        let (mut state, labels) = (self.hub.state(), Arc::new(labels));
-        let opening = [tenbin_sync::PREAMBLE, &self.hub.beat_frame(&state)].concat().into();
-        let (sender, bulk) = mpsc::unbounded_channel();
-        tokio::spawn(self.clone().copy_in_bulk(labels.clone(), sender));
-        Subscription { opening, changes: state.subscribers.add(labels), bulk: bulk.into() }
-    }
-
-    /// Until every worker reports what the hub now wants.
-    pub(super) async fn await_reports(&self) {
-        self.wait_until(PATIENCE, |appliance| {
-            appliance.builder.sharing.reports == self.hub.sharing().reports
-                && appliance.workers.control.is_settled()
-        })
-        .await;
-    }
-
-    async fn copy_in_bulk(
+    pub(super) async fn flush_before_moves(
         self: Arc<Self>,
-        labels: Arc<HashSet<String>>,
-        out: mpsc::UnboundedSender<Bytes>,
-    ) {
-        // A flow that the survey has passed must be reported when it changes.
-        self.await_reports().await;
-        let take = |flows: &[Described]| {
-            let wants_all = self.hub.sharing().reports == Reports::Everything;
-            let is_wanted = |found: &&Described| {
-                wants_all
-                    || found.flow.state.is_shared(found.flow.service.protocol == Protocol::Tcp)
-            };
-            let flows: Vec<_> = flows.iter().filter(is_wanted).copied().collect();
-            let (bytes, count) = Batch::new(&flows).of(&labels);
-            self.hub.state().subscribers.flows_sent += count;
-            if out.is_closed() || (count > 0 && out.send(bytes).is_err()) {
-                return ControlFlow::Break(());
+        moves: Arc<Moves>,
+        scanner: Scanner,
+        beat_wanted: Arc<Notify>,
+    ) -> Result<()> {
+        loop {
+            let asks = moves.next_flush().await;
+            self.policy.await_workers().await;
+            let mut scan = scanner.begin(Wanted::Unproven).await;
+            // With a stuck worker there is nothing more to give.
+            while let Ok(Some(batch)) = scan.next().await {
+                self.subscribers.send_flows(&Frames::new(batch.flows()));
             }
-            ControlFlow::Continue(())
-        };
-        let holds_any =
-            self.appliance().await.labels.iter().any(|held| labels.contains(held.name()));
-        match if holds_any { self.surveyor.run(Wanted::All, take).await } else { Ok(()) } {
-            Ok(()) => drop(out.send(tenbin_sync::COPIED_FRAME.into())),
-            Err(problem) => {
-                warn!("the bulk copy failed: {}", problem.detail);
-                self.hub.drop_subscribers();
-            }
+            self.pass_on_reports();
+            moves.finish_flush(asks);
+            beat_wanted.notify_one();
         }
+    }
+
+    /// One scan serves all the readers that are waiting when it begins.
+    pub(super) async fn copy_in_bulk(self: Arc<Self>, scanner: Scanner) -> Result<()> {
+        loop {
+            self.copy_wanted.notified().await;
+            let mut recipients = self.subscribers.begin_copies();
+            if recipients.iter().any(|recipient| recipient.has_had_a_copy) {
+                warn!("flows changed faster than they could be sent, so all are sent again");
+                self.resends.inc();
+            }
+            if let Err(problem) = self.scan_for(&mut recipients, &scanner).await {
+                warn!("the bulk copy failed: {}", problem.detail);
+                recipients.drain(..).for_each(|recipient| self.subscribers.remove(recipient.id));
+            }
+            let end = Bytes::from(tenbin_sync::COPIED_FRAME);
+            self.send_to_each(&mut recipients, |to| {
+                Vec::from_iter((!to.has_had_a_copy).then(|| (end.clone(), 0)))
+            })
+            .await;
+            recipients.iter().for_each(|recipient| self.subscribers.finish_copy(recipient.id));
+        }
+    }
+
+    async fn scan_for(
+        &self,
+        recipients: &mut Vec<Recipient>,
+        scanner: &Scanner,
+    ) -> Result<(), Problem> {
+        if !recipients.iter().any(|recipient| self.policy.holds_any(&recipient.labels)) {
+            return Ok(());
+        }
+        // A flow that the scan has passed must be reported when it changes.
+        self.policy.await_workers().await;
+        let mut scan = scanner.begin(Wanted::All).await;
+        while !recipients.is_empty()
+            && let Some(batch) = scan.next().await?
+        {
+            let wants_all = self.policy.wants_half_open_flows();
+            let is_wanted = |Described { flow, .. }: &Described| {
+                wants_all || flow.state.is_shared(flow.service.protocol == Protocol::Tcp)
+            };
+            let frames = Frames::new(batch.flows().filter(is_wanted));
+            drop(batch);
+            self.send_to_each(recipients, |to| {
+                frames.of(&to.labels).map(|(bytes, count)| (bytes.clone(), count)).collect()
+            })
+            .await;
+        }
+        Ok(())
+    }
+
+    /// Waits for room, and leaves out the readers that make none or have gone.
+    async fn send_to_each(
+        &self,
+        recipients: &mut Vec<Recipient>,
+        pieces: impl Fn(&Recipient) -> Vec<(Bytes, u64)>,
+    ) {
+        let deadline = Instant::now() + BULK_PATIENCE;
+        let send = async |recipient: Recipient, pieces: Vec<(Bytes, u64)>| {
+            for (bytes, count) in pieces {
+                if timeout_at(deadline, recipient.bulk.send(&bytes)).await.is_err() {
+                    self.subscribers.count_overrun();
+                    self.subscribers.remove(recipient.id);
+                    return None;
+                }
+                self.subscribers.flows_sent.inc_by(count);
+            }
+            Some(recipient).filter(|recipient| !recipient.bulk.is_closed())
+        };
+        let sends: Vec<_> = recipients
+            .drain(..)
+            .map(|to| (pieces(&to), to))
+            .map(|(pieces, to)| send(to, pieces))
+            .collect();
+        recipients.extend(futures_util::future::join_all(sends).await.into_iter().flatten());
     }
 }

@@ -1,44 +1,47 @@
-//! What is known of each peer, and what that means for a label.
+//! What is known of each peer, from its stream.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use tenbin_api::{LabelState, LabelStatus, PeerStatus};
-use tenbin_slice::Digest;
 use tenbin_sync::Beat;
-use tokio::task::AbortHandle;
 
-use super::Hub;
-use crate::announce::Company;
+use super::gaps::Gap;
 
+pub(super) const BEAT: Duration = Duration::from_millis(100);
 /// Past two missed beats, the peer may be dead and its traffic on the way here.
 const OVERDUE: Duration = Duration::from_millis(250);
 /// A stream that is further behind says nothing about the present.
 const CURRENT: Duration = Duration::from_secs(1);
+/// How long after losing a peer its traffic may still be on its way here.
+const LOSS_WINDOW: Duration = Duration::from_secs(3);
 
+#[derive(Clone, Default)]
+pub(super) struct Peers {
+    pub(super) list: Vec<Peer>,
+    /// For each label: when a peer that held it was last lost.
+    losses: BTreeMap<String, Instant>,
+}
+
+#[derive(Clone)]
 pub(super) struct Peer {
     pub(super) url: String,
     pub(super) name: Option<String>,
     pub(super) link: Link,
     pub(super) flows_received: u64,
     pub(super) bulk_copies: u64,
-    pub(super) task: AbortHandle,
 }
 
-impl Drop for Peer {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
+#[derive(Clone)]
 pub(super) enum Link {
     Untried,
     Down(String),
     /// So that one list of peers can serve a whole fleet.
     Itself,
-    Up(Live),
+    Up(Arc<Live>),
 }
 
 pub(super) struct Live {
@@ -47,9 +50,8 @@ pub(super) struct Live {
     pub(super) sent: Instant,
     pub(super) is_copying: bool,
     /// The labels that the stream is for.
-    pub(super) labels: Vec<String>,
-    /// Those with flows that our slice has no place for yet.
-    pub(super) incomplete: HashSet<String>,
+    pub(super) followed: Arc<BTreeSet<String>>,
+    pub(super) gaps: HashMap<String, Gap>,
 }
 
 impl Live {
@@ -57,92 +59,108 @@ impl Live {
         self.beat.labels.iter().find(|label| label.name == name && label.state != LabelState::Empty)
     }
 
+    /// Those that both chassis hold.
+    fn shared_labels(&self) -> impl Iterator<Item = &String> {
+        let held = self.beat.labels.iter().filter(|label| label.state != LabelState::Empty);
+        held.map(|label| &label.name).filter(|name| self.followed.contains(*name))
+    }
+
     pub(super) fn is_current(&self) -> bool {
         self.sent.elapsed() < CURRENT
     }
 
-    fn has_copied(&self, label: &str) -> bool {
-        !self.is_copying && self.labels.iter().any(|name| name == label)
+    pub(super) fn has_copied(&self, label: &str) -> bool {
+        !self.is_copying && self.followed.contains(label)
     }
 
-    fn has_given_all(&self, label: &str) -> bool {
-        self.is_current()
-            && (self.label(label).is_none()
-                || (self.has_copied(label) && !self.incomplete.contains(label)))
+    fn shortfall(&self, has_copied: bool, gap: Option<&Gap>) -> Option<&'static str> {
+        match gap {
+            Some(Gap::NoRoom) => Some("the flow table has no room for its flows"),
+            _ if !has_copied => Some("copying its flows"),
+            Some(Gap::NoSlice) => Some("its flows need a slice that we lack"),
+            None => (!self.is_current()).then_some("its stream is behind"),
+        }
+    }
+
+    /// Why this chassis may lack some of the peer's flows of a label.
+    pub(super) fn shortfall_in(&self, label: &str) -> Option<&'static str> {
+        self.shortfall(self.has_copied(label), self.gaps.get(label))
     }
 }
 
 impl Peer {
+    pub(super) fn new(url: String) -> Self {
+        Self { url, name: None, link: Link::Untried, flows_received: 0, bulk_copies: 0 }
+    }
+
     pub(super) fn live(&self) -> Option<&Live> {
         if let Link::Up(live) = &self.link { Some(live) } else { None }
     }
 
-    /// Whether packets may come here before their flows' records.
-    pub(super) fn may_be_ahead(&self) -> bool {
-        matches!(self.link, Link::Untried)
-            || self.live().is_some_and(|live| live.is_copying || live.sent.elapsed() > OVERDUE)
-    }
-
-    fn status(&self) -> Option<PeerStatus> {
-        let (in_sync, reason) = match &self.link {
+    pub(super) fn status(&self) -> Option<PeerStatus> {
+        let shortfall = match &self.link {
             Link::Itself => return None,
-            Link::Untried => (false, "connecting"),
-            Link::Down(why) => (false, why.as_str()),
-            Link::Up(live) if live.is_copying => (false, "copying its flows"),
-            Link::Up(live) if !live.incomplete.is_empty() => {
-                (false, "its flows need a slice that we lack")
-            }
-            Link::Up(live) if !live.is_current() => (false, "its stream is behind"),
-            Link::Up(_) => (true, "in sync"),
+            Link::Untried => Some("connecting"),
+            Link::Down(why) => Some(why.as_str()),
+            Link::Up(live) => live.shortfall(
+                !live.is_copying,
+                live.gaps.values().max_by_key(|&&gap| gap == Gap::NoRoom),
+            ),
         };
-        let lag = self.live().map(|live| live.sent.elapsed().saturating_sub(crate::daemon::BEAT));
+        let lag = self.live().map(|live| live.sent.elapsed().saturating_sub(BEAT));
         Some(PeerStatus {
             url: self.url.clone(),
             name: self.name.clone(),
-            in_sync,
+            in_sync: shortfall.is_none(),
             lag_millis: lag.map(|lag| lag.as_millis().try_into().unwrap_or(u32::MAX)),
-            reason: reason.into(),
+            reason: shortfall.unwrap_or("in sync").into(),
         })
     }
 }
 
-impl Hub {
-    pub(super) fn update_peer(&self, url: &str, update: impl FnOnce(&mut Peer)) {
-        self.state().peers.iter_mut().find(|peer| peer.url == url).map(update);
+impl Peers {
+    pub(super) fn get_mut(&mut self, url: &str) -> Option<&mut Peer> {
+        self.list.iter_mut().find(|peer| peer.url == url)
     }
 
-    pub(crate) fn peer_statuses(&self) -> Vec<PeerStatus> {
-        self.state().peers.iter().filter_map(Peer::status).collect()
+    pub(super) fn others(&self) -> impl Iterator<Item = &Peer> {
+        self.list.iter().filter(|peer| !matches!(peer.link, Link::Itself))
     }
 
-    /// With the flows received from each, and its bulk copies.
-    pub(crate) fn inbound_counts(&self) -> Vec<(PeerStatus, u64, u64)> {
-        let counts = |peer: &Peer| Some((peer.status()?, peer.flows_received, peer.bulk_copies));
-        self.state().peers.iter().filter_map(counts).collect()
+    pub(super) fn live(&self) -> impl Iterator<Item = &Live> + Clone {
+        self.list.iter().filter_map(Peer::live)
     }
 
-    /// For a label of ours that has this digest.
-    pub(crate) fn company(&self, label: &str, digest: Digest) -> Company {
-        let state = self.state();
-        let peers = || state.peers.iter().filter(|peer| !matches!(peer.link, Link::Itself));
-        let holders =
-            || peers().filter_map(Peer::live).filter_map(|live| Some((live, live.label(label)?)));
-        let current = || holders().filter(|(live, _)| live.is_current());
-        let vouchers = || {
-            current().filter(|(_, theirs)| theirs.confirmed && theirs.digest == digest.to_string())
-        };
-        Company {
-            has_peers: peers().next().is_some(),
-            is_awaited: peers().any(|peer| matches!(peer.link, Link::Untried))
-                || holders().any(|(live, _)| !live.has_copied(label)),
-            // A confirmed peer has everyone's flows. Without one, it takes all of them to be sure.
-            has_flows: holders()
-                .any(|(live, theirs)| theirs.confirmed && live.has_given_all(label))
-                || peers().all(|peer| peer.live().is_some_and(|live| live.has_given_all(label))),
-            vouches: vouchers().next().is_some(),
-            pushed_at: vouchers().filter_map(|(_, theirs)| theirs.pushed_at).max(),
-            is_shared: holders().next().is_some(),
-            is_announced: current().any(|(_, theirs)| theirs.state == LabelState::Announced),
+    pub(super) fn holders<'a>(
+        &'a self,
+        label: &'a str,
+    ) -> impl Iterator<Item = (&'a Live, &'a LabelStatus)> + Clone {
+        self.live().filter_map(move |live| Some((live, live.label(label)?)))
+    }
+
+    pub(super) fn has_untried(&self) -> bool {
+        self.list.iter().any(|peer| matches!(peer.link, Link::Untried))
+    }
+
+    pub(super) fn end_stream(&mut self, url: &str, link: Link) {
+        if let Some(Link::Up(live)) =
+            self.get_mut(url).map(|peer| std::mem::replace(&mut peer.link, link))
+        {
+            self.losses.extend(live.shared_labels().map(|label| (label.clone(), Instant::now())));
         }
+    }
+
+    pub(super) fn last_loss(&self) -> Option<Instant> {
+        self.losses.values().max().copied()
+    }
+
+    /// The labels whose packets may come here before their flows' records.
+    pub(super) fn labels_in_flux(&self) -> impl Iterator<Item = &String> {
+        let is_ahead = |live: &&Live| {
+            live.is_copying || live.sent.elapsed() > OVERDUE || live.beat.asks.is_some()
+        };
+        let lost =
+            self.losses.iter().filter(|(_, at)| at.elapsed() < LOSS_WINDOW).map(|(label, _)| label);
+        self.live().filter(is_ahead).flat_map(Live::shared_labels).chain(lost)
     }
 }

@@ -1,78 +1,70 @@
-//! Carries the flows over a clean restart, through the state folder.
+//! Carries the flows over a clean restart, as a sync stream in the state folder's `flows`.
 
-use std::{io::ErrorKind, path::PathBuf, sync::Arc, time::Duration};
+use std::{io::ErrorKind, path::PathBuf, pin::pin, time::Duration};
 
-use anyhow::{Context, Result, ensure};
-use futures_util::StreamExt;
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
 use tenbin_forward::Millis;
+use tenbin_server::{files, unblocked, unix_millis};
 use tenbin_sync::{COPIED_FRAME, Decoder, Frame};
-use tracing::{info, warn};
 
-use super::{Hub, LOSS_MEMORY, intake::Skew, outbound::Subscription};
-use crate::{daemon::Daemon, tasks::unblocked};
+use super::{adopter::Adopter, outbound::Outbound, sharing::LOSS_MEMORY, skew::Skew};
+use crate::{config::Chassis, workers::Clock};
 
 /// Longer than a worker takes to finish its burst.
 const LAST_BURST: Duration = Duration::from_millis(5);
 
-impl Daemon {
-    /// Stops the workers as soon as the copy is whole.
-    pub(crate) async fn save_flows(self: &Arc<Self>, labels: Vec<String>) -> Result<()> {
-        self.hub.keep_moving();
-        let Subscription { opening, changes, bulk } = self.subscribe(labels.into_iter().collect());
-        let changes = tokio::spawn(changes.collect::<Vec<_>>());
-        let mut parts = vec![opening];
-        parts.extend(bulk.inspect(|_| self.hub.keep_moving()).collect::<Vec<_>>().await);
-        ensure!(parts.last().is_some_and(|last| last == COPIED_FRAME), "a worker is stuck");
-
-        self.appliance().await.workers.control.stop();
-        tokio::time::sleep(LAST_BURST).await;
-        self.hub.pass_on_reports();
-        self.hub.drop_subscribers();
-        parts.extend(changes.await?);
-        let store = self.store.clone().lock_owned().await;
-        Ok(unblocked(move || store.save_flows(parts.iter().map(|part| &part[..]))).await?)
-    }
-
-    pub(super) async fn restore_flows(self: Arc<Self>) {
-        let path = self.store.lock().await.flows_path();
-        match self.hub.restore(path.clone()).await {
-            Ok(0) => {}
-            Ok(flows) => info!(flows, "restored what the last run saved"),
-            Err(error) => warn!("cannot restore the flows in {}: {error:#}", path.display()),
-        }
-        self.hub.await_adoptions().await;
-        self.hub.state().is_restoring = false;
-    }
+pub(crate) fn flows_path(chassis: &Chassis) -> PathBuf {
+    chassis.state_dir.join("flows")
 }
 
-impl Hub {
-    async fn restore(&self, path: PathBuf) -> Result<usize> {
-        // Once only: after a later crash these flows would be out of date.
-        let take = move || {
-            std::fs::read(&path).and_then(|bytes| std::fs::remove_file(&path).map(|()| bytes))
-        };
-        let mut decoder = Decoder::default();
-        match unblocked(take).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
-            bytes => decoder.feed(&bytes?),
-        }
-        let (mut skew, mut restored) = (None, 0);
-        while let Some(frame) = decoder.next_frame()? {
-            match frame {
-                Frame::Beat(beat) if skew.is_none() => {
-                    let age = Duration::from_millis(
-                        super::unix_millis().saturating_sub(beat.unix_millis),
-                    );
-                    let theirs = Millis(beat.clock) + Millis::from(age.min(LOSS_MEMORY)).0;
-                    skew = Some(Skew::new(theirs, self.clock.now()));
-                }
-                Frame::Flows(label, mut flows) => {
-                    skew.context("it has no time")?.apply(&mut flows);
-                    restored += flows.len() - self.adopt(&label, &flows).await.len();
-                }
-                _ => {}
-            }
-        }
-        Ok(restored)
+/// Stops the workers as soon as the copy is whole. `keep_moving` is called as long as it is not.
+pub(super) async fn save(
+    outbound: &Outbound,
+    stream: impl Stream<Item = Bytes>,
+    path: PathBuf,
+    keep_moving: impl Fn(),
+) -> Result<()> {
+    let (mut stream, mut parts) = (pin!(stream), Vec::<Bytes>::new());
+    while parts.last().is_none_or(|last| last != COPIED_FRAME) {
+        keep_moving();
+        parts.push(stream.next().await.context("a worker is stuck")?);
     }
+    outbound.view.stop();
+    tokio::time::sleep(LAST_BURST).await;
+    outbound.pass_on_reports();
+    outbound.subscribers.clear();
+    parts.extend(stream.collect::<Vec<_>>().await);
+    Ok(unblocked(move || files::replace(&path, parts.iter().map(|part| &part[..]))).await?)
+}
+
+/// Returns how many flows there were a place for.
+pub(super) async fn restore(adopter: &Adopter, clock: Clock, path: PathBuf) -> Result<usize> {
+    // Once only: after a later crash these flows would be out of date.
+    let take = move || {
+        let mut decoder = Decoder::default();
+        decoder.feed(&std::fs::read(&path)?);
+        std::fs::remove_file(&path).map(|()| decoder)
+    };
+    let mut decoder = match unblocked(take).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
+        decoder => decoder?,
+    };
+    let (mut skew, mut restored) = (None, 0);
+    while let Some(frame) = decoder.next_frame()? {
+        match frame {
+            Frame::Beat(beat) if skew.is_none() => {
+                let age = Duration::from_millis(unix_millis().saturating_sub(beat.unix_millis));
+                let theirs = Millis(beat.clock) + Millis::from(age.min(LOSS_MEMORY)).0;
+                skew = Some(Skew::new(theirs, clock.now()));
+            }
+            Frame::Flows(label, mut flows) => {
+                skew.context("it has no time")?.apply(&mut flows);
+                restored += flows.len() - adopter.adopt(&label, &flows).await.len();
+            }
+            _ => {}
+        }
+    }
+    Ok(restored)
 }

@@ -1,102 +1,234 @@
-//! A bounded queue for each reader of our flows.
+//! Two bounded queues for each reader of our flows: one for changes, and one for bulk copies.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, stream};
+use prometheus::IntCounter;
 use tenbin_forward::Described;
+use tenbin_server::Access;
+use tenbin_sync::Beat;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tracing::warn;
 
 /// About half a million changes.
-const QUEUE_BYTES: usize = 16 << 20;
+const CHANGE_BYTES: u32 = 16 << 20;
+const BULK_BYTES: u32 = 2 << 20;
 
-/// Flows as frames, by label.
-pub(super) struct Batch<'a>(Vec<(&'a str, usize, Vec<u8>)>);
+/// Each label's frames and how many flows they hold. All readers share the bytes.
+pub(super) struct Frames(Vec<(String, Bytes, u64)>);
 
-impl<'a> Batch<'a> {
-    pub(super) fn new(flows: &[Described<'a>]) -> Self {
+impl Frames {
+    pub(super) fn new<'a>(flows: impl Iterator<Item = Described<'a>>) -> Self {
         let mut by_label = HashMap::<_, Vec<_>>::default();
-        flows.iter().for_each(|found| by_label.entry(found.label).or_default().push(&found.flow));
-        let encode = |(label, flows): (&'a str, Vec<_>)| {
+        flows.for_each(|found| by_label.entry(found.label).or_default().push(found.flow));
+        let encode = |(label, flows): (&str, Vec<_>)| {
             let mut frames = vec![];
-            tenbin_sync::put_flows(&mut frames, label, &flows);
-            (label, flows.len(), frames)
+            tenbin_sync::put_flows(&mut frames, label, &Vec::from_iter(&flows));
+            (label.into(), frames.into(), flows.len() as u64)
         };
         Self(by_label.into_iter().map(encode).collect())
     }
 
-    /// The frames of these labels, and how many flows they hold.
-    pub(super) fn of(&self, labels: &HashSet<String>) -> (Bytes, u64) {
-        let (mut bytes, mut flows) = (vec![], 0);
-        for (_, count, frames) in self.0.iter().filter(|(label, ..)| labels.contains(*label)) {
-            bytes.extend(frames);
-            flows += *count as u64;
-        }
-        (bytes.into(), flows)
+    pub(super) fn of<'a>(
+        &'a self,
+        labels: &'a BTreeSet<String>,
+    ) -> impl Iterator<Item = (&'a Bytes, u64)> {
+        self.0
+            .iter()
+            .filter(|(label, ..)| labels.contains(label))
+            .map(|(_, bytes, count)| (bytes, *count))
     }
+}
+
+#[derive(Clone)]
+pub(super) struct Queue {
+    sender: mpsc::UnboundedSender<(Bytes, OwnedSemaphorePermit)>,
+    room: Arc<Semaphore>,
+    size: u32,
+}
+
+impl Queue {
+    fn new(size: u32) -> (Self, impl Stream<Item = Bytes>) {
+        let ((sender, receiver), room) =
+            (mpsc::unbounded_channel(), Semaphore::new(size as usize).into());
+        (
+            Self { sender, room, size },
+            UnboundedReceiverStream::new(receiver).map(|(bytes, _room)| bytes),
+        )
+    }
+
+    /// A piece that is larger than the queue has it to itself.
+    fn cost(&self, bytes: &Bytes) -> u32 {
+        self.size.min(bytes.len().try_into().unwrap_or(u32::MAX))
+    }
+
+    /// Returns whether there was room.
+    fn try_send(&self, bytes: &Bytes) -> bool {
+        let room = self.room.clone().try_acquire_many_owned(self.cost(bytes));
+        room.map(|room| self.sender.send((bytes.clone(), room))).is_ok()
+    }
+
+    /// A reader that has gone has freed all the room.
+    pub(super) async fn send(&self, bytes: &Bytes) {
+        if let Ok(room) = self.room.clone().acquire_many_owned(self.cost(bytes)).await {
+            let _ = self.sender.send((bytes.clone(), room));
+        }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.sender.is_closed()
+    }
+}
+
+/// A reader, as a bulk copy sees it.
+#[derive(Clone)]
+pub(super) struct Recipient {
+    pub(super) id: u64,
+    pub(super) labels: Arc<BTreeSet<String>>,
+    pub(super) bulk: Queue,
+    pub(super) has_had_a_copy: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum BulkCopy {
+    Due,
+    Running,
+    Sent,
 }
 
 struct Subscriber {
-    labels: Arc<HashSet<String>>,
-    queue: mpsc::UnboundedSender<(Bytes, OwnedSemaphorePermit)>,
-    room: Arc<Semaphore>,
+    recipient: Recipient,
+    access: Access,
+    changes: Queue,
+    copy: BulkCopy,
 }
 
-#[derive(Default)]
 pub(super) struct Subscribers {
-    list: Vec<Subscriber>,
-    pub(super) flows_sent: u64,
-    /// Streams that were ended because changes could not all be sent.
-    pub(super) overruns: u64,
+    list: Mutex<Vec<Subscriber>>,
+    pub(super) flows_sent: IntCounter,
+    overruns: IntCounter,
+}
+
+fn beat_frame(beat: &Beat, access: &Access) -> Bytes {
+    let labels = beat.labels.iter().filter(|label| access.covers(&label.name)).cloned().collect();
+    let mut frame = vec![];
+    tenbin_sync::put_beat(
+        &mut frame,
+        &Beat { labels, chassis: beat.chassis.clone(), grants: beat.grants.clone(), ..*beat },
+    );
+    frame.into()
 }
 
 impl Subscribers {
-    pub(super) fn is_empty(&self) -> bool {
-        self.list.is_empty()
+    pub(super) fn new(flows_sent: IntCounter, overruns: IntCounter) -> Self {
+        Self { list: Mutex::default(), flows_sent, overruns }
+    }
+
+    fn list(&self) -> MutexGuard<'_, Vec<Subscriber>> {
+        let mut list = self.list.lock().expect("nothing panics under this lock");
+        list.retain(|subscriber| !subscriber.changes.is_closed());
+        list
     }
 
     pub(super) fn len(&self) -> usize {
-        self.list.len()
+        self.list().len()
     }
 
-    /// The stream ends if its reader falls behind, who then asks for a fresh bulk copy.
+    /// The stream ends if its reader falls behind, who then asks for a fresh one.
     pub(super) fn add(
-        &mut self,
-        labels: Arc<HashSet<String>>,
+        &self,
+        mut labels: BTreeSet<String>,
+        access: Access,
+        beat: &Beat,
     ) -> impl Stream<Item = Bytes> + use<> {
-        let (queue, frames) = mpsc::unbounded_channel();
-        self.list.push(Subscriber { labels, queue, room: Semaphore::new(QUEUE_BYTES).into() });
-        UnboundedReceiverStream::new(frames).map(|(bytes, _room)| bytes)
+        labels.retain(|label| access.covers(label));
+        let opening = [tenbin_sync::PREAMBLE.into(), beat_frame(beat, &access)];
+        let ((changes, changed), (bulk, copied)) =
+            (Queue::new(CHANGE_BYTES), Queue::new(BULK_BYTES));
+        let recipient =
+            Recipient { id: rand::random(), labels: labels.into(), bulk, has_had_a_copy: false };
+        self.list().push(Subscriber { recipient, access, changes, copy: BulkCopy::Due });
+        // After the opening, the two may be mixed in any order.
+        let both = stream::select(changed.map(Some).chain(stream::iter([None])), copied.map(Some));
+        stream::iter(opening).chain(tokio_stream::StreamExt::map_while(both, |bytes| bytes))
     }
 
-    pub(super) fn clear(&mut self) {
-        self.list.clear();
+    pub(super) fn clear(&self) {
+        self.list().clear();
     }
 
-    pub(super) fn send_to_all(&mut self, frame: &Bytes) {
-        self.send(|_| (frame.clone(), 0));
+    pub(super) fn remove(&self, id: u64) {
+        self.list().retain(|subscriber| subscriber.recipient.id != id);
     }
 
-    pub(super) fn send_flows(&mut self, flows: &[Described]) {
-        let batch = Batch::new(flows);
-        self.send(|labels| batch.of(labels));
+    pub(super) fn count_overrun(&self) {
+        warn!("a peer has fallen behind, and will need a fresh bulk copy");
+        self.overruns.inc();
     }
 
-    fn send(&mut self, frames_for: impl Fn(&HashSet<String>) -> (Bytes, u64)) {
-        self.list.retain(|Subscriber { labels, queue, room }| {
-            let (bytes, flows) = frames_for(labels);
-            let len = bytes.len().try_into().unwrap_or(u32::MAX);
-            let Ok(room) = room.clone().try_acquire_many_owned(len) else {
-                warn!("a peer has fallen behind, and will need a fresh bulk copy");
-                self.overruns += 1;
-                return false;
-            };
-            self.flows_sent += flows;
-            bytes.is_empty() || queue.send((bytes, room)).is_ok()
+    fn send(&self, mut send: impl FnMut(&Subscriber) -> bool) {
+        self.list().retain(|subscriber| send(subscriber) || (self.count_overrun(), false).1);
+    }
+
+    pub(super) fn send_beat(&self, beat: &Beat) {
+        let mut whole = None;
+        self.send(|Subscriber { access, changes, .. }| {
+            if beat.labels.iter().all(|label| access.covers(&label.name)) {
+                changes.try_send(whole.get_or_insert_with(|| beat_frame(beat, access)))
+            } else {
+                changes.try_send(&beat_frame(beat, access))
+            }
         });
+    }
+
+    pub(super) fn send_flows(&self, frames: &Frames) {
+        self.send(|Subscriber { recipient, changes, .. }| {
+            let mut pieces =
+                frames.of(&recipient.labels).inspect(|&(_, count)| self.flows_sent.inc_by(count));
+            pieces.all(|(bytes, _)| changes.try_send(bytes))
+        });
+    }
+
+    /// Changes have been lost, so every reader needs all the flows again.
+    pub(super) fn make_copies_due(&self) {
+        self.list().iter_mut().for_each(|subscriber| subscriber.copy = BulkCopy::Due);
+    }
+
+    pub(super) fn begin_copies(&self) -> Vec<Recipient> {
+        let begin = |subscriber: &mut Subscriber| {
+            subscriber.copy = BulkCopy::Running;
+            subscriber.recipient.clone()
+        };
+        self.list()
+            .iter_mut()
+            .filter(|subscriber| subscriber.copy == BulkCopy::Due)
+            .map(begin)
+            .collect()
+    }
+
+    pub(super) fn finish_copy(&self, id: u64) {
+        for subscriber in self.list().iter_mut().filter(|subscriber| subscriber.recipient.id == id)
+        {
+            subscriber.recipient.has_had_a_copy = true;
+            if subscriber.copy == BulkCopy::Running {
+                subscriber.copy = BulkCopy::Sent;
+            }
+        }
+    }
+
+    /// How many readers of a label have had a bulk copy, and whether any of those needs another.
+    pub(super) fn streams_of(&self, label: &str) -> (usize, bool) {
+        let list = self.list();
+        let readers = list
+            .iter()
+            .filter(|s| s.recipient.has_had_a_copy && s.recipient.labels.contains(label));
+        (readers.clone().count(), readers.into_iter().any(|reader| reader.copy != BulkCopy::Sent))
     }
 }
 
@@ -106,15 +238,44 @@ mod tests {
 
     use super::*;
 
+    fn subscribers() -> Subscribers {
+        let counter = || IntCounter::new("a", "a").unwrap();
+        Subscribers::new(counter(), counter())
+    }
+
+    fn add(subscribers: &Subscribers) -> impl Stream<Item = Bytes> + Unpin + use<> {
+        let mut stream =
+            Box::pin(subscribers.add(["a".into()].into(), Access::full(), &Beat::default()));
+        assert_eq!(stream.by_ref().take(2).count().now_or_never(), Some(2));
+        stream
+    }
+
     #[test]
     fn a_reader_that_falls_behind_is_cut_off_and_the_others_go_on() {
-        let mut subscribers = Subscribers::default();
-        let [slow, mut quick] = [(); 2].map(|()| subscribers.add(Arc::default()));
+        let subscribers = subscribers();
+        let [slow, mut quick] = [(); 2].map(|()| add(&subscribers));
         for _ in 0..40 {
-            subscribers.send_to_all(&vec![0; 1 << 20].into());
+            subscribers.send_flows(&Frames(vec![("a".into(), vec![0; 1 << 20].into(), 1)]));
             assert!(quick.next().now_or_never().flatten().is_some());
         }
-        assert_eq!((subscribers.len(), subscribers.overruns), (1, 1));
-        assert_eq!(slow.count().now_or_never(), Some(QUEUE_BYTES >> 20));
+        assert_eq!((subscribers.len(), subscribers.overruns.get()), (1, 1));
+        assert_eq!(slow.count().now_or_never(), Some(16));
+    }
+
+    #[test]
+    fn a_change_that_is_lost_during_a_copy_calls_for_another_on_the_same_stream() {
+        let subscribers = subscribers();
+        let _stream = add(&subscribers);
+        let first = subscribers.begin_copies().remove(0);
+        subscribers.make_copies_due();
+        subscribers.finish_copy(first.id);
+        assert_eq!(subscribers.streams_of("a"), (1, true));
+        let second = subscribers.begin_copies().remove(0);
+        subscribers.finish_copy(second.id);
+        assert_eq!((first.has_had_a_copy, second.has_had_a_copy), (false, true));
+        assert_eq!(
+            (subscribers.streams_of("a"), subscribers.begin_copies().len()),
+            ((1, false), 0)
+        );
     }
 }

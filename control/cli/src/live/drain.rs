@@ -13,7 +13,7 @@ use crate::{
 pub(crate) struct Drain {
     /// All of the chassis's by default
     labels: Vec<String>,
-    /// Even if this is a label's last ready holder
+    /// Even if no peer is ready to take a label over
     #[arg(long)]
     force: bool,
 }

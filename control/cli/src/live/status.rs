@@ -43,7 +43,7 @@ fn differ<T: Ord>(holders: &Holders, value: impl Fn(&LabelStatus) -> T) -> bool 
     holders.iter().map(|(_, label)| value(label)).collect::<BTreeSet<_>>().len() > 1
 }
 
-/// One chassis can't tell whether a label has a spare.
+/// Only a whole fleet's answers can tell how many holders a label has.
 fn findings<'a>(label: &'a str, holders: &Holders, is_fleet: bool) -> Vec<Finding<'a>> {
     let set = |all: &mut dyn Iterator<Item = String>| all.collect::<BTreeSet<_>>();
     let ready: Vec<_> = holders.iter().filter(|(_, l)| l.state == LabelState::Announced).collect();
@@ -78,8 +78,17 @@ fn findings<'a>(label: &'a str, holders: &Holders, is_fleet: bool) -> Vec<Findin
         ("noSpare", (is_fleet && is_in_use && ready.len() < 2).then_some(spare)),
         ("natTie", tie),
     ];
+    // A holder with no ready peer at all is covered by `noSpare`.
+    let unready = ready.iter().filter(|_| !is_fleet || ready.len() > 1).map(|(chassis, label)| {
+        let spare = label.spare.as_ref().filter(|spare| !spare.ready);
+        (
+            "spareNotReady",
+            spare.map(|spare| format!("the spare of {chassis} is not ready: {}", spare.reason)),
+        )
+    });
     found
         .into_iter()
+        .chain(unready)
         .filter_map(|(kind, message)| Some(Finding { label, kind, message: message? }))
         .collect()
 }

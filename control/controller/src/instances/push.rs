@@ -114,7 +114,8 @@ impl Controller {
 
         // Even an empty patch fences off an older leader, and vouches for a chassis that restarted.
         let needs_word = (&label.owner, label.generation) != (&owner, generation)
-            || [LabelState::Empty, LabelState::Unconfirmed].contains(&label.state);
+            || label.state == LabelState::Empty
+            || (label.state == LabelState::Unconfirmed && !label.confirmed);
         let condition = Condition {
             if_match: Some(held.digest.clone()),
             takeover: label.owner.is_some() && label.owner != owner,

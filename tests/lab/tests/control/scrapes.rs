@@ -1,6 +1,6 @@
 //! Metrics across pushes, and in a real Prometheus.
 
-use std::process::Command;
+use std::{collections::BTreeSet, process::Command};
 
 use serde_json::{Value, json};
 use tenbin_lab::{
@@ -65,7 +65,8 @@ fn prometheus_returns_the_packets_that_were_sent_under_any_name() {
     );
     let files =
         output_of(Command::new("find").current_dir(chassis.state_folder()).args(["-type", "f"]));
-    assert_eq!(files, "./labels/lab.slice");
+    let files: BTreeSet<_> = files.lines().collect();
+    assert_eq!(files, ["./labels/lab.slice", "./labels/lab.version"].into());
 }
 
 #[test]

@@ -1,0 +1,87 @@
+//! Puts in the kernel what the taps need, and puts it back whenever it goes.
+
+use anyhow::{Context, Result};
+use prometheus::IntCounter;
+use rtnetlink::{Handle, LinkUnspec};
+use tenbin_api::Family;
+use tenbin_server::WarnOnce;
+use tracing::warn;
+
+use super::{
+    desired::{Item, Observed},
+    mirror::Mirror,
+    tap::Taps,
+};
+
+pub(super) struct Reconciler {
+    /// Each with its own log, so that a fight over one fills nothing and hides no other.
+    items: Vec<(Item, WarnOnce)>,
+    /// For each family: the first thing that is missing and can't be put back.
+    pub(super) faults: [Option<String>; 2],
+    repairs: IntCounter,
+}
+
+impl Reconciler {
+    pub(super) async fn set_up(
+        netlink: &Handle,
+        taps: &mut Taps,
+        mirror: &Mirror,
+        repairs: IntCounter,
+    ) -> Result<Self> {
+        let mut items = Item::all(taps);
+        // The taps come up between two passes, with their addresses. BIRD remembers a dead tap's,
+        // binds BFD to them as soon as a tap of that name is up, and does not try again.
+        for _ in 0..2 {
+            let observed = Observed::read(netlink, taps).await?;
+            for item in std::mem::take(&mut items) {
+                let is_missing = !item.is_in_place(taps, &observed, mirror);
+                let put = if is_missing { item.put(netlink, taps).await } else { Ok(false) };
+                match put.with_context(|| format!("cannot set {}", item.describe(taps))) {
+                    Err(error) if item.is_optional() => warn!("{error:#}; going on without it"),
+                    put => items.push(put.map(|_| item)?),
+                }
+            }
+            for (_, tap) in taps.iter() {
+                netlink
+                    .link()
+                    .set(LinkUnspec::new_with_index(tap.index).up().build())
+                    .execute()
+                    .await?;
+            }
+        }
+        let items = items.into_iter().map(|item| (item, WarnOnce::default())).collect();
+        Ok(Self { items, faults: Default::default(), repairs })
+    }
+
+    /// Fails only if a tap has gone.
+    pub(super) async fn repair(
+        &mut self,
+        netlink: &Handle,
+        taps: &mut Taps,
+        mirror: &Mirror,
+    ) -> Result<()> {
+        let observed = Observed::read(netlink, taps).await?;
+        self.faults = Default::default();
+        for (item, log) in &mut self.items {
+            if item.is_in_place(taps, &observed, mirror) {
+                continue;
+            }
+            match item.put(netlink, taps).await {
+                // The carrier follows the link, which is no repair.
+                Ok(true) if !matches!(item, Item::Carrier(_)) => {
+                    self.repairs.inc();
+                    log.warn(format!("{} had gone, and is put back", item.describe(taps)));
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    let fault = format!("cannot put back {}: {error:#}", item.describe(taps));
+                    for family in Family::ALL.into_iter().filter(|&family| item.concerns(family)) {
+                        self.faults[family as usize].get_or_insert_with(|| fault.clone());
+                    }
+                    log.warn(fault);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! Netlink sockets whose end is a failure, and dumps that the kernel filters.
+
+mod filter;
+
+use std::{net::IpAddr, pin::Pin};
+
+use anyhow::{Context, Result, bail};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
+use nix::{
+    errno::Errno,
+    sys::socket::{setsockopt, sockopt::RcvBufForce},
+};
+use rtnetlink::{
+    Handle, MulticastGroup,
+    packet_core::{NLM_F_REPLACE, NetlinkMessage, NetlinkPayload},
+    packet_route::{
+        AddressFamily, RouteNetlinkMessage,
+        route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol},
+    },
+    sys::AsyncSocket,
+};
+use socket2::SockRef;
+use tenbin_api::Family;
+use tenbin_server::Supervisor;
+
+pub(crate) use self::filter::Filter;
+
+/// Marks announcements as ours. Linux has given this number to nobody.
+const ANNOUNCEMENT: u8 = 179;
+pub(crate) const ANNOUNCEMENT_PROTOCOL: RouteProtocol = RouteProtocol::Other(ANNOUNCEMENT);
+/// Linux doubles it, which makes room for about 8,000 messages.
+const EVENT_BUFFER_BYTES: usize = 4 << 20;
+
+pub(crate) fn is_errno(error: &rtnetlink::Error, errno: Errno) -> bool {
+    matches!(error, rtnetlink::Error::NetlinkError(e) if e.raw_code() == -(errno as i32))
+}
+
+pub(crate) fn address_family(family: Family) -> AddressFamily {
+    [AddressFamily::Inet, AddressFamily::Inet6][family as usize]
+}
+
+pub(crate) fn unspecified(family: Family) -> IpAddr {
+    [IpAddr::from([0_u8; 4]), IpAddr::from([0_u8; 16])][family as usize]
+}
+
+pub(crate) fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match *address {
+        RouteAddress::Inet(address) => Some(address.into()),
+        RouteAddress::Inet6(address) => Some(address.into()),
+        _ => None,
+    }
+}
+
+fn supervise(supervisor: &Supervisor, connection: impl Future + Send + 'static) {
+    supervisor.spawn("netlink", connection.map(|_| bail!("its socket has closed")));
+}
+
+/// For requests. With strict checking, Linux applies the filters of a dump.
+pub(crate) fn connect(supervisor: &Supervisor) -> Result<Handle> {
+    let (mut connection, netlink, _) = rtnetlink::new_connection().context("open netlink")?;
+    connection.socket_mut().socket_ref().set_netlink_get_strict_chk(true)?;
+    supervise(supervisor, connection);
+    Ok(netlink)
+}
+
+/// The routes of a table, in both families, with the protocol, kind or interface that `select` sets.
+pub(crate) async fn dump_routes(
+    netlink: &Handle,
+    table: u32,
+    select: impl Fn(&mut RouteMessage),
+) -> Result<Vec<RouteMessage>> {
+    let mut routes = vec![];
+    for family in Family::ALL {
+        let mut request = RouteMessage::default();
+        request.header.address_family = address_family(family);
+        request.attributes.push(RouteAttribute::Table(table));
+        select(&mut request);
+        let dump = netlink.route().get(request).execute().try_collect::<Vec<_>>();
+        routes.extend(dump.await.context("read the kernel's routes")?);
+    }
+    Ok(routes)
+}
+
+pub(crate) enum Event {
+    Message {
+        message: RouteNetlinkMessage,
+        replaces: bool,
+    },
+    /// The socket overran.
+    Lost,
+}
+
+/// Events have a socket of their own, so that a burst of them can't crowd out a reply.
+pub(crate) struct Events(
+    Pin<Box<dyn Stream<Item = NetlinkMessage<RouteNetlinkMessage>> + Send + Sync>>,
+);
+
+impl Events {
+    pub(crate) fn subscribe(
+        supervisor: &Supervisor,
+        groups: &[MulticastGroup],
+        filter: &Filter,
+    ) -> Result<Self> {
+        let (mut connection, _, events) = rtnetlink::new_multicast_connection(groups)?;
+        let socket = connection.socket_mut().socket_ref();
+        SockRef::from(socket).attach_filter(&filter.compile()).context("filter netlink")?;
+        // A user namespace may not. An overrun then costs a full read, and loses nothing.
+        let _ = setsockopt(socket, RcvBufForce, &EVENT_BUFFER_BYTES);
+        supervise(supervisor, connection);
+        Ok(Self(Box::pin(events.map(|(message, _)| message))))
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Event> {
+        let NetlinkMessage { header, payload, .. } =
+            self.0.next().await.context("the kernel's events have ended")?;
+        Ok(match payload {
+            NetlinkPayload::InnerMessage(message) => {
+                Event::Message { message, replaces: header.flags & NLM_F_REPLACE != 0 }
+            }
+            _ => Event::Lost,
+        })
+    }
+
+    pub(crate) fn try_next(&mut self) -> Result<Option<Event>> {
+        self.next().now_or_never().transpose()
+    }
+}

@@ -1,0 +1,158 @@
+//! The next version of the tables, and what is published of it.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tenbin_forward::{Builder, Listeners, Network, Plan, TooLarge};
+use tenbin_server::Supervisor;
+use tenbin_worker::Control;
+
+use crate::{
+    health::{self, Checks},
+    labels::{self, Proposal},
+};
+
+/// The most that new Maglev tables for health may take of a turn, but for the one in hand.
+const HEALTH_BUDGET: Duration = Duration::from_millis(10);
+
+/// What the workers do for flow sync.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Sharing {
+    pub(crate) chassis: tenbin_forward::Sharing,
+    /// The labels whose traffic may be ahead of its flows' records.
+    pub(crate) awaiting: BTreeSet<String>,
+}
+
+/// What every worker is known to forward with.
+pub(crate) struct Settled {
+    pub(crate) labels: Arc<labels::Snapshot>,
+    /// Those whose every probe has had a result, which is in the tables.
+    pub(crate) probed: BTreeSet<String>,
+}
+
+pub(crate) struct Snapshot {
+    /// The revision of the labels in the latest tables.
+    pub(crate) revision: u64,
+    /// `None` until the workers have tables and the links and neighbours are up, or have had their time.
+    pub(crate) settled: Option<Arc<Settled>>,
+    pub(crate) listeners: Listeners,
+    pub(crate) health: health::Snapshot,
+    pub(crate) fullness: f64,
+    pub(crate) swaps: u64,
+    pub(crate) freed: u64,
+}
+
+pub(crate) struct Draft {
+    pub(super) builder: Builder,
+    pub(super) checks: Checks,
+    pub(super) labels: Arc<labels::Snapshot>,
+    pub(super) network: Arc<Network>,
+    fullness: f64,
+    pub(super) is_unpublished: bool,
+}
+
+impl Draft {
+    pub(crate) fn new(
+        supervisor: &Supervisor,
+        labels: &Arc<labels::Snapshot>,
+        network: Arc<Network>,
+        awaits_flows: bool,
+    ) -> Result<Self> {
+        let mut draft = Self {
+            builder: Builder::new(labels.chassis.dpdk.workers.len()),
+            checks: Checks::start(supervisor)?,
+            labels: labels.clone(),
+            network: Arc::default(),
+            fullness: 0.0,
+            is_unpublished: true,
+        };
+        draft.builder.sharing.awaits_flows = awaits_flows;
+        draft.set_network(network);
+        let proposal = Proposal {
+            labels: labels.clone(),
+            changes: labels.changes_since(&[]),
+            is_reload: true,
+        };
+        let plan = draft.plan(&proposal)?;
+        draft.install(&proposal, Some(plan));
+        Ok(draft)
+    }
+
+    pub(super) fn plan(&mut self, proposal: &Proposal) -> Result<Plan, TooLarge> {
+        self.builder.release_retired();
+        let labels = proposal.labels.for_tables();
+        match &proposal.changes[..] {
+            [(label, changes)] if !proposal.is_reload => {
+                self.builder.plan_change(labels, label, changes)
+            }
+            _ => self.builder.plan(labels),
+        }
+    }
+
+    pub(super) fn install(&mut self, proposal: &Proposal, plan: Option<Plan>) {
+        self.labels = proposal.labels.clone();
+        if let Some(plan) = plan {
+            (self.fullness, self.is_unpublished) = (plan.fullness(), true);
+            self.checks.apply(&proposal.changes, &mut self.builder);
+            self.builder.apply(plan);
+        }
+    }
+
+    pub(super) fn set_network(&mut self, network: Arc<Network>) {
+        if !Arc::ptr_eq(&self.network, &network) {
+            self.builder.set_network(Network::clone(&network));
+            self.checks.follow_network(&self.builder);
+            (self.network, self.is_unpublished) = (network, true);
+        }
+    }
+
+    pub(super) fn follow_health(&mut self) {
+        self.checks.collect(&mut self.builder);
+        let start = Instant::now();
+        while start.elapsed() < HEALTH_BUDGET && self.builder.follow_health(1) {
+            self.is_unpublished = true;
+        }
+    }
+
+    pub(super) fn share(&mut self, Sharing { chassis, awaiting }: Sharing) {
+        self.is_unpublished |= std::mem::replace(&mut self.builder.sharing, chassis) != chassis;
+        self.is_unpublished |= self.builder.set_awaiting_flows(awaiting);
+    }
+
+    pub(crate) fn build(&mut self) -> Arc<tenbin_forward::Tables> {
+        self.is_unpublished = false;
+        self.builder.build()
+    }
+
+    pub(super) fn as_settled(&self) -> Settled {
+        let health = self.checks.snapshot();
+        let is_probed = |label: &String| {
+            health.counts(label).iter().all(|counts| counts.untested == 0)
+                && !self.builder.lags_behind_health(label)
+        };
+        Settled {
+            labels: self.labels.clone(),
+            probed: self.labels.names().filter(is_probed).collect(),
+        }
+    }
+
+    pub(super) fn snapshot(
+        &mut self,
+        settled: Option<Arc<Settled>>,
+        control: &Control,
+    ) -> Arc<Snapshot> {
+        Arc::new(Snapshot {
+            revision: self.labels.revision,
+            settled,
+            listeners: self.builder.listeners(),
+            health: self.checks.snapshot(),
+            fullness: self.fullness,
+            swaps: control.swaps(),
+            freed: control.freed(),
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! Asks the workers for their flows.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::http::StatusCode;
+use tenbin_api::Problem;
+use tenbin_forward::{Described, Pin, Tables, Wanted};
+use tenbin_worker::{FlowScans, View};
+use tokio::sync::{Mutex, MutexGuard};
+
+const POLL: Duration = Duration::from_millis(2);
+const STALL: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(crate) struct Scanner {
+    scans: Arc<Mutex<FlowScans>>,
+    view: View,
+}
+
+pub(crate) struct Scan<'a> {
+    scans: MutexGuard<'a, FlowScans>,
+    view: &'a View,
+    is_complete: bool,
+    checked: Instant,
+    /// Each worker's, at that time.
+    pulses: Vec<u64>,
+}
+
+/// It holds a version of the tables, so don't keep it.
+pub(crate) struct Batch(Vec<Pin>, Arc<Tables>);
+
+impl Batch {
+    pub(crate) fn flows(&self) -> impl Iterator<Item = Described<'_>> {
+        self.0.iter().filter_map(|record| self.1.describe(record))
+    }
+}
+
+fn pulses(view: &View) -> Vec<u64> {
+    view.stats().map(|stats| stats.pulse.get()).collect()
+}
+
+impl Scanner {
+    pub(super) fn new(scans: FlowScans, view: View) -> Self {
+        Self { scans: Arc::new(scans.into()), view }
+    }
+
+    /// Waits for any scan that began earlier.
+    pub(crate) async fn begin(&self, wanted: Wanted) -> Scan<'_> {
+        let (mut scans, view) = (self.scans.lock().await, &self.view);
+        scans.begin(wanted);
+        Scan { scans, view, is_complete: false, checked: Instant::now(), pulses: pulses(view) }
+    }
+}
+
+impl Scan<'_> {
+    /// The workers go no further ahead than their rings allow.
+    pub(crate) async fn next(&mut self) -> Result<Option<Batch>, Problem> {
+        if self.is_complete {
+            return Ok(None);
+        }
+        tokio::time::sleep(POLL).await;
+        if self.checked.elapsed() > STALL {
+            self.checked = Instant::now();
+            let before = std::mem::replace(&mut self.pulses, pulses(self.view));
+            if before.iter().zip(&self.pulses).any(|(before, now)| before == now) {
+                return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "a worker is stuck"));
+            }
+        }
+        let mut records = vec![];
+        self.is_complete = self.scans.collect(|&record| records.push(record));
+        Ok(Some(Batch(records, self.view.tables())))
+    }
+}

@@ -1,0 +1,45 @@
+//! Changes to files that last through a crash.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use atomic_write_file::{AtomicWriteFile, unix::OpenOptionsExt};
+
+/// Makes a state folder and a folder in it, and keeps other processes out until the file is closed.
+pub fn lock_folder(folder: &Path, inner: &str, program: &str) -> Result<File> {
+    DirBuilder::new().recursive(true).mode(0o750).create(folder.join(inner))?;
+    let lock = File::open(folder)?;
+    lock.try_lock().with_context(|| format!("another {program} is using it"))?;
+    lock.sync_all()?;
+    Ok(lock)
+}
+
+/// After a crash at any moment, the file is the old one or the new.
+pub fn replace<'a>(path: &Path, parts: impl IntoIterator<Item = &'a [u8]>) -> io::Result<()> {
+    let mut file = AtomicWriteFile::options().preserve_owner(false).open(path)?;
+    parts.into_iter().try_for_each(|part| file.write_all(part))?;
+    file.commit()
+}
+
+pub fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)?;
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_daemons_cannot_share_a_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let _first = lock_folder(folder.path(), "labels", "tenbind").unwrap();
+        let error = lock_folder(folder.path(), "labels", "tenbind").unwrap_err();
+        assert_eq!(error.to_string(), "another tenbind is using it");
+    }
+}
