@@ -8,7 +8,9 @@ use std::{
 };
 
 use nix::sys::signal::Signal;
-use tenbin_lab::{Chassis, Folder, PATIENCE, Process, Settings, binary, output_of, project, slice};
+use tenbin_lab::{
+    Chassis, Folder, Host, PATIENCE, Process, Settings, binary, output_of, project, slice, unpacked,
+};
 
 const PROGRAMS: [&str; 3] = ["tenbind", "tenbin", "tenbin-controller"];
 
@@ -18,6 +20,24 @@ pub(crate) fn build_and_unpack(folder: &Path) -> PathBuf {
     let package = output_of(Command::new(project("scripts/package")).arg(folder));
     output_of(Command::new("dpkg-deb").args(["--raw-extract", &package]).arg(folder.join("root")));
     folder.join("root")
+}
+
+/// Runs udev's own link setup, with its default rule and the package's.
+fn assert_udev_leaves_only_our_taps_alone(root: &Path) {
+    let script = r#"
+        mount -t sysfs none /sys; mount -t tmpfs none /run; mkdir -p /run/systemd/network
+        cp "$1"/lib/systemd/network/* "$2"/lib/systemd/network/99-default.link /run/systemd/network
+        for tap in tenbin0 other0; do
+          ip tuntap add $tap mode tap multi_queue; before=$(cat /sys/class/net/$tap/address)
+          "$2"/bin/udevadm test-builtin net_setup_link /sys/class/net/$tap | grep ^ID_NET_LINK_FILE
+          [ $tap = other0 ] || grep -q $before /sys/class/net/$tap/address
+        done"#;
+    let host = Host::default();
+    let mut udev = host.command("unshare");
+    udev.args(["--mount", "sh", "-ec", script, "sh"]).arg(root).arg(unpacked(""));
+    let chosen = output_of(&mut udev);
+    let chosen: Vec<_> = chosen.lines().filter_map(|line| line.rsplit('/').next()).collect();
+    assert_eq!(chosen, ["70-tenbin.link", "99-default.link"]);
 }
 
 #[test]
@@ -43,6 +63,8 @@ fn the_package_has_working_programs_their_manuals_and_the_drivers() {
     for library in ["librte-eal2", "librte-mempool-ring2", "librte-meta-net"] {
         assert!(depends.contains(library), "{depends}");
     }
+    run("cd usr/share/doc/tenbin/conf; ls bird/chassis.conf frr/frr.conf frr/daemons");
+    assert_udev_leaves_only_our_taps_alone(&root);
 }
 
 #[test]
