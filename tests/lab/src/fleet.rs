@@ -1,21 +1,24 @@
-//! Several chassis behind a router, with the BIRD files from `conf/`.
+//! Several chassis behind a router, with the BIRD or FRR files from `conf/`.
 
-use std::{collections::BTreeSet, fs, net::IpAddr, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tenbin_api::LabelState;
 
 use crate::{
-    Chassis, Host, Lab, Options, Process, Site, label, listener,
+    Chassis, Host, Lab, Options, Process, RoutingDaemon, Site, label, listener,
     plan::{CHASSIS, FAMILIES, Family, LAN, NAT, VIP, VIPS},
-    unpacked, wait_until,
+    routing::start_bird,
+    wait_until,
 };
 
 pub const LABELS: [&str; 2] = ["dataplane1", "dataplane2"];
 /// Each label's VIP has an echo listener in each mode, on these ports.
 pub const ECHO_PORTS: [(&str, u16); 2] = [("gre", 7), ("nat", 8)];
-const SHIPPED_BFD: &str = "interval 100 ms; multiplier 3;";
 
 pub struct Layout {
     /// Each chassis's labels.
@@ -48,28 +51,27 @@ impl Layout {
 
 pub struct Member {
     pub chassis: Chassis,
+    /// BIRD, or FRR's bgpd.
     pub bird: Process,
 }
 
 pub struct Fleet {
     pub members: Vec<Member>,
     layout: Layout,
+    daemon: RoutingDaemon,
+    /// The daemon's other processes, by chassis.
+    helpers: BTreeMap<u8, Vec<Process>>,
     _router: Process,
     pub site: Site,
 }
 
-fn start_bird(host: &Host, folder: &Path, config: &str, layout: &Layout) -> Process {
-    assert!(config.contains(SHIPPED_BFD));
-    let bfd = if layout.has_quick_bfd { SHIPPED_BFD } else { "interval 200 ms; multiplier 8;" };
-    fs::write(folder.join("bird.conf"), config.replace(SHIPPED_BFD, bfd))
-        .expect("to write BIRD's file");
-    let mut bird = host.command(unpacked("usr/sbin/bird"));
-    bird.current_dir(folder).args(["-f", "-c", "bird.conf", "-s", "bird.ctl"]);
-    Process::start(&mut bird, &folder.join("bird.log"))
-}
-
 impl Fleet {
     pub fn new(layout: Layout) -> Self {
+        Self::running(RoutingDaemon::Bird, layout)
+    }
+
+    /// With this daemon on the chassis. The router always has BIRD.
+    pub fn running(daemon: RoutingDaemon, layout: Layout) -> Self {
         crate::allow_many_files();
         let site =
             Site::new(Options { backends: 3, far_backends: true, ..Options::new(1, &["gre"]) });
@@ -88,15 +90,17 @@ impl Fleet {
             "sysctl -qw net.ipv4.fib_multipath_hash_policy=1 net.ipv6.fib_multipath_hash_policy=1",
         );
         let config = include_str!("../../../conf/bird/router.conf");
-        let _router = start_bird(&site.lab.router, site.lab.folder(), config, &layout);
+        let _router = start_bird(&site.lab.router, site.lab.folder(), config, layout.has_quick_bfd);
 
-        let mut fleet = Self { members: vec![], layout, _router, site };
-        for (number, labels) in (1..).zip(&fleet.layout.holdings) {
-            let mut settings = fleet.site.settings(number, labels);
+        let mut fleet =
+            Self { members: vec![], layout, daemon, helpers: BTreeMap::new(), _router, site };
+        for (number, labels) in (1..).zip(fleet.layout.holdings.clone()) {
+            let mut settings = fleet.site.settings(number, &labels);
             // Flows must cross between different numbers of workers.
             settings.set_workers(1 + usize::from(number) % 3);
             settings.extra += &format!(
-                "[routing]\nbird_socket = 'bird.ctl'\nconfirm_seconds = {}\n",
+                "[routing]\n{}\nconfirm_seconds = {}\n",
+                daemon.setting(),
                 fleet.layout.confirm_seconds
             );
             if fleet.layout.has_sync {
@@ -104,14 +108,19 @@ impl Fleet {
                 settings.extra += &format!("[sync]\npeers = {peers:?}\nca = '../ca.pem'\n");
             }
             let chassis = fleet.site.start(&settings);
-            fleet.members.push(Member { bird: fleet.bird_for(number, &chassis.host), chassis });
+            let bird = fleet.start_daemon(number, &chassis.host);
+            fleet.members.push(Member { bird, chassis });
         }
         fleet
     }
 
     /// In service, with two backends for each label.
     pub fn with_spare(layout: Layout) -> Self {
-        let (fleet, orders) = (Self::new(layout), [(0, [1, 3]), (1, [2, 3])]);
+        Self::with_spare_running(RoutingDaemon::Bird, layout)
+    }
+
+    pub fn with_spare_running(daemon: RoutingDaemon, layout: Layout) -> Self {
+        let (fleet, orders) = (Self::running(daemon, layout), [(0, [1, 3]), (1, [2, 3])]);
         orders.iter().for_each(|(half, holders)| fleet.push(&fleet.slice(*half, 2), holders));
         orders.iter().for_each(|(half, holders)| fleet.await_order(*half, holders));
         fleet
@@ -130,16 +139,29 @@ impl Fleet {
         fleet
     }
 
-    fn bird_for(&self, number: u8, host: &Host) -> Process {
-        let id = format!("router id {}", LAN.host(Family::V4, CHASSIS + number - 1));
-        let config =
-            include_str!("../../../conf/bird/chassis.conf").replace("router id 198.51.100.2", &id);
-        start_bird(host, &self.site.folder_of(number), &config, &self.layout)
+    /// Returns the process that speaks BGP.
+    fn start_daemon(&mut self, number: u8, host: &Host) -> Process {
+        self.helpers.remove(&number);
+        let id = LAN.host(Family::V4, CHASSIS + number - 1);
+        let folder = self.site.folder_of(number);
+        let (speaker, helpers) = self.daemon.start(host, &folder, id, self.layout.has_quick_bfd);
+        self.helpers.insert(number, helpers);
+        speaker
     }
 
+    /// Or FRR, after it was killed.
     pub fn restart_bird(&mut self, number: u8) {
-        let bird = self.bird_for(number, &self.chassis(number).host);
-        self.member(number).bird = bird;
+        self.member(number).bird = self.start_daemon(number, &self.chassis(number).host.clone());
+    }
+
+    /// The process that learns a chassis's routes from its kernel: BIRD, or FRR's zebra.
+    pub fn route_reader(&self, number: u8) -> &Process {
+        self.helpers[&number].first().unwrap_or(&self.members[usize::from(number) - 1].bird)
+    }
+
+    /// Gives commands to a chassis's `birdc` or `vtysh`, and returns the answer.
+    pub fn tell_daemon(&self, number: u8, commands: &str) -> String {
+        self.daemon.tell(&self.chassis(number).host, &self.site.folder_of(number), commands)
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = u8> + use<> {
@@ -228,11 +250,8 @@ impl Fleet {
         })
     }
 
-    fn ask_router(&self, question: &str) -> String {
-        let mut birdc = self.lab().router.command(unpacked("usr/sbin/birdc"));
-        let answer =
-            birdc.current_dir(self.lab().folder()).args(["-s", "bird.ctl", question]).output();
-        String::from_utf8_lossy(&answer.expect("to run birdc").stdout).into_owned()
+    pub fn ask_router(&self, question: &str) -> String {
+        RoutingDaemon::Bird.tell(&self.lab().router, self.lab().folder(), question)
     }
 
     /// The chassis that the router sends an address to.

@@ -18,6 +18,7 @@ pub mod plan;
 mod process;
 mod prometheus;
 mod remote;
+mod routing;
 mod servers;
 mod site;
 mod undo;
@@ -39,6 +40,7 @@ pub use pki::Authority;
 pub use process::{Process, output_of};
 pub use prometheus::Prometheus;
 pub use remote::Remote;
+pub use routing::RoutingDaemon;
 pub use site::{Site, TOKEN};
 pub use undo::{Folder, HugePages};
 

@@ -4,6 +4,7 @@ use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::json;
 use tenbin_api::{Health, ListenerQuery};
 use tenbin_lab::{
+    RoutingDaemon,
     crowd::Crowd,
     fleet::{ECHO_PORTS, Fleet, LABELS, Layout},
     plan::FAMILIES,
@@ -12,9 +13,9 @@ use tenbin_lab::{
 
 use crate::{assert_none_lost, pinned_crowds};
 
-#[test]
-fn no_connection_is_lost_when_active_chassis_die_and_return() {
-    let mut fleet = Fleet::with_spare(Layout::n_plus_one());
+with_each_daemon!(no_connection_is_lost_when_active_chassis_die_and_return);
+fn no_connection_is_lost_when_active_chassis_die_and_return(daemon: RoutingDaemon) {
+    let mut fleet = Fleet::with_spare_running(daemon, Layout::n_plus_one());
     let mut crowds = pinned_crowds(&fleet, 0, &[1, 3], 1000);
 
     fleet.stop(1, SIGKILL);

@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal::SIGKILL;
 use tenbin_api::LabelState;
 use tenbin_lab::{
-    Site,
+    RoutingDaemon, Site,
     crowd::Crowd,
     fleet::{ECHO_PORTS, Fleet, LABELS, Layout},
     output_of, wait_until,
@@ -51,21 +51,21 @@ fn a_cut_in_the_sync_link_moves_nothing_and_its_repair_brings_the_missed_flows()
     assert_none_lost(&crowds, "a crash after the repair");
 }
 
-#[test]
-fn bird_alone_is_killed() {
-    let mut fleet = Fleet::with_spare(Layout::n_plus_one());
+with_each_daemon!(the_routing_daemon_alone_is_killed);
+fn the_routing_daemon_alone_is_killed(daemon: RoutingDaemon) {
+    let mut fleet = Fleet::with_spare_running(daemon, Layout::n_plus_one());
     let mut crowds = pinned_crowds(&fleet, 0, &[1, 3], 100);
     fleet.member(1).bird.signal(SIGKILL);
     let reason = fleet.site.remote(1).label_when(LABELS[0], LabelState::Withdrawn).reason;
-    assert!(reason.contains("cannot ask BIRD"), "{reason}");
+    assert!(reason.contains(&format!("cannot ask {}", daemon.name())), "{reason}");
     fleet.await_routes(0, &[3]);
     crowds.extend(
         ECHO_PORTS.map(|(_, port)| Crowd::open(&fleet.lab().client, &Fleet::vips(0), port, 100)),
     );
-    assert_none_lost(&crowds, "BIRD's death");
+    assert_none_lost(&crowds, "the daemon's death");
     fleet.restart_bird(1);
     fleet.await_order(0, &[1, 3]);
-    assert_none_lost(&crowds, "BIRD's return");
+    assert_none_lost(&crowds, "the daemon's return");
 }
 
 #[test]

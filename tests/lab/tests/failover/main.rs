@@ -1,6 +1,24 @@
-//! Open connections through crashes and planned work, with real BIRD and real TCP.
+//! Open connections through crashes and planned work, with real BIRD or FRR and real TCP.
+
+/// Makes a test for BIRD and one for FRR, from a function that takes the daemon.
+macro_rules! with_each_daemon {
+    ($test:ident) => {
+        mod $test {
+            #[test]
+            fn bird() {
+                super::$test(tenbin_lab::RoutingDaemon::Bird);
+            }
+
+            #[test]
+            fn frr() {
+                super::$test(tenbin_lab::RoutingDaemon::Frr);
+            }
+        }
+    };
+}
 
 mod crashes;
+mod daemons;
 mod faults;
 mod planned;
 mod routes;

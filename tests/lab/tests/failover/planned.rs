@@ -6,6 +6,7 @@ use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use socket2::{Domain, Socket, Type};
 use tenbin_api::LabelState;
 use tenbin_lab::{
+    RoutingDaemon,
     crowd::Crowd,
     fleet::{Fleet, LABELS, Layout},
     output_of,
@@ -15,9 +16,9 @@ use tenbin_lab::{
 
 use crate::{assert_none_lost, pinned_crowds, with_newcomers};
 
-#[test]
-fn all_three_are_restarted_in_turn() {
-    let mut fleet = Fleet::with_spare(Layout::n_plus_one());
+with_each_daemon!(all_three_are_restarted_in_turn);
+fn all_three_are_restarted_in_turn(daemon: RoutingDaemon) {
+    let mut fleet = Fleet::with_spare_running(daemon, Layout::n_plus_one());
     let mut crowds = pinned_crowds(&fleet, 0, &[1, 3], 1000);
     crowds.extend(pinned_crowds(&fleet, 1, &[2, 3], 100));
     with_newcomers(&fleet.lab().client.clone(), || {
@@ -34,9 +35,9 @@ fn all_three_are_restarted_in_turn() {
     assert_none_lost(&crowds, "the restarts");
 }
 
-#[test]
-fn the_spares_role_moves_by_editing_labels_alone() {
-    let mut fleet = Fleet::with_spare(Layout::n_plus_one());
+with_each_daemon!(the_spares_role_moves_by_editing_labels_alone);
+fn the_spares_role_moves_by_editing_labels_alone(daemon: RoutingDaemon) {
+    let mut fleet = Fleet::with_spare_running(daemon, Layout::n_plus_one());
     let mut crowds = pinned_crowds(&fleet, 0, &[1, 3], 1000);
     crowds.extend(pinned_crowds(&fleet, 1, &[2, 3], 100));
     // lb03 comes to lead the first label, and lb01 becomes the spare. No controller helps.
@@ -60,9 +61,13 @@ fn the_spares_role_moves_by_editing_labels_alone() {
     assert_none_lost(&crowds, "a crash after the move");
 }
 
-#[test]
-fn a_drain_moves_even_half_open_flows_lasts_through_a_restart_and_spares_the_last_holder() {
-    let mut fleet = Fleet::with_spare(Layout::n_plus_one());
+with_each_daemon!(
+    a_drain_moves_even_half_open_flows_lasts_through_a_restart_and_spares_the_last_holder
+);
+fn a_drain_moves_even_half_open_flows_lasts_through_a_restart_and_spares_the_last_holder(
+    daemon: RoutingDaemon,
+) {
+    let mut fleet = Fleet::with_spare_running(daemon, Layout::n_plus_one());
     let crowds = pinned_crowds(&fleet, 0, &[1, 3], 100);
     let opening_on_spare = |fleet: &Fleet| {
         let flows = fleet.site.remote(3).flows();
