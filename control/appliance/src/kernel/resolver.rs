@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     net::IpAddr,
+    time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
@@ -18,12 +19,16 @@ use super::{
 
 /// Between two looks at the kernel's events.
 const BATCH: usize = 256;
+/// For a new gateway to be asked, or a flushed one to be asked again.
+const GATEWAY_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Resolver {
     /// With how many listeners have each.
     backends: HashMap<IpAddr, usize>,
     gateways: BTreeSet<Key>,
+    /// For each family: when it last had a gateway with a MAC address.
+    gateway_answered: [Option<Instant>; 2],
     /// The gateways, and the backends that are on a link.
     needed: BTreeSet<Key>,
     queue: VecDeque<Key>,
@@ -98,10 +103,13 @@ impl Resolver {
     }
 
     /// Whether the family has gateways, and none of them answers.
-    pub(super) fn lacks_gateway(&self, family: Family, known: &Neighbours) -> bool {
-        let mut gateways =
-            self.gateways.iter().filter(|(_, at)| Family::of(*at) == family).peekable();
-        gateways.peek().is_some() && !gateways.any(|gateway| known.is_resolved(gateway))
+    pub(super) fn lacks_gateway(&mut self, family: Family, known: &Neighbours) -> bool {
+        let mut gateways = self.gateways.iter().filter(|(_, at)| Family::of(*at) == family);
+        let answered = &mut self.gateway_answered[family as usize];
+        if gateways.clone().any(|gateway| known.is_resolved(gateway)) {
+            *answered = Some(Instant::now());
+        }
+        gateways.next().is_some() && answered.is_none_or(|at| at.elapsed() > GATEWAY_PATIENCE)
     }
 }
 
