@@ -3,6 +3,7 @@
 //! The namespaces have no names and no route out, and every process dies with the one that
 //! started it. So nothing is left behind, however that one ends. Anything that goes wrong panics.
 
+mod announcements;
 mod backend;
 mod browser;
 mod chassis;
@@ -21,6 +22,8 @@ mod remote;
 mod routing;
 mod servers;
 mod site;
+mod stuck;
+mod subscriber;
 mod undo;
 
 use std::{
@@ -29,6 +32,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use announcements::RouteMonitor;
 pub use backend::{Backend, documented_setup};
 pub use browser::Browser;
 pub use chassis::{Chassis, Settings, label};
@@ -42,6 +46,8 @@ pub use prometheus::Prometheus;
 pub use remote::Remote;
 pub use routing::RoutingDaemon;
 pub use site::{Site, TOKEN};
+pub use stuck::Stuck;
+pub use subscriber::Subscriber;
 pub use undo::{Folder, HugePages};
 
 /// Far longer than anything takes, so that only a real failure reaches it.

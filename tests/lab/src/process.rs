@@ -35,11 +35,16 @@ pub struct Process {
 impl Process {
     pub fn start(command: &mut Command, log: &Path) -> Self {
         let file = File::create(log).expect("a log file");
-        let child = command.stdout(file.try_clone().expect("a second handle")).stderr(file).spawn();
-        Self {
-            child: child.unwrap_or_else(|error| panic!("{command:?}: {error}")),
-            log: log.into(),
-        }
+        command.stdout(file.try_clone().expect("a second handle")).stderr(file);
+        let mut process = Self::start_unlogged(command);
+        process.log = log.into();
+        process
+    }
+
+    /// Its output goes where the command says.
+    pub fn start_unlogged(command: &mut Command) -> Self {
+        let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        Self { child, log: PathBuf::new() }
     }
 
     pub fn id(&self) -> u32 {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use tenbin_api::{
-    Client, Condition, Error, Flow, FlowQuery, LabelState, LabelStatus, ListenerQuery,
+    Client, Condition, Drain, Error, Flow, FlowQuery, LabelState, LabelStatus, ListenerQuery,
     ListenerStatus, Status, Written,
 };
 use tokio::runtime::Runtime;
@@ -33,6 +33,19 @@ impl<'a> Remote<'a> {
     #[track_caller]
     pub fn put(&self, slice: &Value) -> Written {
         self.try_put(slice).expect("the slice to be taken")
+    }
+
+    /// Whatever its owner and generation.
+    #[track_caller]
+    pub fn take_over(&self, slice: &Value) -> Written {
+        let slice = serde_json::from_value(slice.clone()).expect("a slice");
+        let condition = Condition { takeover: true, ..Condition::default() };
+        self.call(async |client| client.put(&slice, &condition).await).expect("the takeover")
+    }
+
+    /// Of all its labels.
+    pub fn drain(&self, force: bool) -> Result<Status, Error> {
+        self.call(async |client| client.drain(&Drain { force, ..Drain::default() }).await)
     }
 
     pub fn patch(&self, label: &str, patch: &Value) -> Result<Written, Error> {

@@ -85,7 +85,12 @@ impl Site {
     }
 
     pub fn remote(&self, chassis: u8) -> Remote<'_> {
-        let credentials = Credentials::read(&self.path("ca.pem"), Some(&self.path("token")), None);
+        self.remote_with(chassis, "token")
+    }
+
+    /// With the token in this file of the lab's folder.
+    pub fn remote_with(&self, chassis: u8, token: &str) -> Remote<'_> {
+        let credentials = Credentials::read(&self.path("ca.pem"), Some(&self.path(token)), None);
         Remote::new(
             &self.operator,
             Client::new(&Self::url(chassis), &credentials.expect("the files")).expect("a client"),

@@ -2,18 +2,11 @@
 
 use std::fs;
 
-use nix::{
-    sys::{
-        ptrace,
-        signal::Signal::{SIGKILL, SIGTERM},
-        wait::{WaitPidFlag, waitpid},
-    },
-    unistd::Pid,
-};
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use serde_json::json;
 use tenbin_api::LabelState::{Announced, Unconfirmed, Withdrawn};
 use tenbin_lab::{
-    Chassis, Device, Options, Process, Site, binary, label, listener,
+    Chassis, Device, Options, Process, Site, Stuck, binary, label, listener,
     plan::{FAMILIES, Family::V4},
     slice, wait_until,
 };
@@ -26,45 +19,12 @@ fn start(device: Device) -> (Site, Chassis) {
     (site, chassis)
 }
 
-/// The metric of each route.
-fn metrics(chassis: &Chassis) -> Vec<u64> {
-    let routes: serde_json::Value =
-        serde_json::from_str(&chassis.host.sh("ip -json route show table all proto 179")).unwrap();
-    routes.as_array().unwrap().iter().map(|route| route["metric"].as_u64().unwrap()).collect()
-}
-
-/// Stops one thread alone, until it is dropped.
-struct Stuck(Pid);
-
-impl Stuck {
-    fn worker(chassis: &Chassis, name: &str) -> Self {
-        let threads =
-            fs::read_dir(format!("/proc/{}/task", chassis.process.id())).unwrap().flatten();
-        let mut named = threads.filter(|thread| {
-            fs::read_to_string(thread.path().join("comm")).is_ok_and(|comm| comm.trim() == name)
-        });
-        let thread =
-            Pid::from_raw(named.next().unwrap().file_name().to_str().unwrap().parse().unwrap());
-        ptrace::seize(thread, ptrace::Options::empty())
-            .and_then(|()| ptrace::interrupt(thread))
-            .unwrap();
-        waitpid(thread, Some(WaitPidFlag::__WALL)).unwrap();
-        Self(thread)
-    }
-}
-
-impl Drop for Stuck {
-    fn drop(&mut self) {
-        ptrace::detach(self.0, None).unwrap();
-    }
-}
-
 #[test]
 fn routes_come_after_forwarding_starts_and_go_before_it_stops() {
     let (site, mut chassis) = start(Device::AfPacket);
-    assert_eq!(metrics(&chassis), [901; 4]);
+    assert_eq!(chassis.route_metrics(), [901; 4]);
     chassis.stop(SIGKILL);
-    assert_eq!(metrics(&chassis), [901; 4]);
+    assert_eq!(chassis.route_metrics(), [901; 4]);
 
     // A start that gets no further than the ports has cleared them already, and only them.
     chassis
@@ -88,7 +48,7 @@ fn routes_come_after_forwarding_starts_and_go_before_it_stops() {
         .is_ok()
     );
     chassis.start_again();
-    wait_until("the routes", || !metrics(&chassis).is_empty());
+    wait_until("the routes", || !chassis.route_metrics().is_empty());
     assert_eq!(site.lab.whoami(V4).0, "backend11");
     assert_eq!(
         chassis.metrics().dropped("no_listener") + chassis.metrics().dropped("no_neighbour"),
@@ -98,7 +58,7 @@ fn routes_come_after_forwarding_starts_and_go_before_it_stops() {
     // For as long as requests keep coming, it goes on serving them without routes.
     chassis.process.signal(SIGTERM);
     wait_until("the routes to go", || {
-        site.lab.whoami(V4).0 == "backend11" && metrics(&chassis).is_empty()
+        site.lab.whoami(V4).0 == "backend11" && chassis.route_metrics().is_empty()
     });
     assert!((0..10).all(|_| site.lab.whoami(V4).0 == "backend11"));
     assert!(chassis.process.wait().success());
@@ -107,13 +67,13 @@ fn routes_come_after_forwarding_starts_and_go_before_it_stops() {
 #[test]
 fn a_stuck_worker_holds_a_new_vip_back_and_then_withdraws_all() {
     let (site, chassis) = start(Device::AfPacket);
-    let (remote, stuck) = (site.remote(1), Stuck::worker(&chassis, "worker1"));
+    let (remote, stuck) = (site.remote(1), Stuck::thread(&chassis, "worker1"));
     let mut monitor = chassis.host.command("ip");
     let monitor = Process::start(monitor.args(["monitor", "route"]), &site.path("routes.log"));
     let patch = json!({"upsert": [{"name": "new", "addresses": ["192.0.2.11"], "listeners": []}]});
     assert_eq!(remote.patch("lab", &patch).unwrap_err().status(), Some(503));
     assert_eq!(remote.label_when("lab", Withdrawn).reason, "worker 1 is stuck");
-    assert!(metrics(&chassis).is_empty() && chassis.get("/readyz").is_none());
+    assert!(chassis.route_metrics().is_empty() && chassis.get("/readyz").is_none());
     assert!(
         monitor.log().contains("192.0.2.10") && !monitor.log().contains("192.0.2.11"),
         "{}",
@@ -122,7 +82,7 @@ fn a_stuck_worker_holds_a_new_vip_back_and_then_withdraws_all() {
 
     drop(stuck);
     remote.label_when("lab", Announced);
-    assert_eq!(metrics(&chassis), [901; 5]);
+    assert_eq!(chassis.route_metrics(), [901; 5]);
 }
 
 #[test]
@@ -130,10 +90,10 @@ fn the_loss_of_all_links_withdraws_the_routes() {
     let (site, chassis) = start(Device::Tap);
     chassis.host.sh("ip link set dpdk0 down");
     assert_eq!(site.remote(1).label_when("lab", Withdrawn).reason, "every link is down");
-    wait_until("the routes to go", || metrics(&chassis).is_empty());
+    wait_until("the routes to go", || chassis.route_metrics().is_empty());
     chassis.host.sh("ip link set dpdk0 up");
     site.remote(1).label_when("lab", Announced);
-    assert_eq!(metrics(&chassis), [901; 4]);
+    assert_eq!(chassis.route_metrics(), [901; 4]);
 }
 
 #[test]
@@ -142,12 +102,15 @@ fn a_slice_from_the_disk_is_in_the_lower_band_until_a_push_vouches_for_it() {
     chassis.stop(SIGTERM);
     chassis.start_again();
     site.remote(1).label_when("lab", Unconfirmed);
-    assert_eq!(metrics(&chassis), [1901; 4]);
+    assert_eq!(chassis.route_metrics(), [1901; 4]);
     let digest = site.remote(1).patch("lab", &json!({})).unwrap().digest;
     assert_eq!(site.remote(1).label("lab").state, Unconfirmed, "a blind patch vouched for it");
     let condition = tenbin_api::Condition { if_match: Some(digest), takeover: false };
     site.remote(1)
         .call(async |api| api.patch("lab", &Default::default(), &condition).await)
         .unwrap();
-    assert_eq!((site.remote(1).label("lab").state, metrics(&chassis)), (Announced, vec![901; 4]));
+    assert_eq!(
+        (site.remote(1).label("lab").state, chassis.route_metrics()),
+        (Announced, vec![901; 4])
+    );
 }
