@@ -136,6 +136,8 @@ pub struct SliceVersion {
     pub writes: BTreeMap<String, u64>,
     /// Grows with each write that has `takeover`.
     pub takeovers: u64,
+    /// The last write was a patch without `If-Match` to a slice that may have been out of date.
+    pub blind: bool,
 }
 
 #[derive(

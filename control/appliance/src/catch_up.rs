@@ -42,12 +42,16 @@ fn compare(this: (&LabelStatus, &SliceVersion), that: (&LabelStatus, &SliceVersi
         |label: &LabelStatus| label.sync.as_ref().is_some_and(|sync| sync.freshly_pushed);
     let has_one_history = a.owner == b.owner && a_version.takeovers == b_version.takeovers;
     let time = |version| latest(version).map(|(time, _)| time).filter(|_| !is_fresh(a));
-    (supersedes(a_version, b_version).cmp(&supersedes(b_version, a_version)))
-        // Each was written without knowledge of the other.
-        .then(if has_one_history { a.generation.cmp(&b.generation) } else { Ordering::Equal })
+    let generations =
+        if has_one_history { a.generation.cmp(&b.generation) } else { Ordering::Equal };
+    // Each was written without knowledge of the other.
+    let concurrent = generations
         .then(is_fresh(a).cmp(&is_fresh(b)))
         .then(a_version.takeovers.cmp(&b_version.takeovers))
-        .then(time(a_version).cmp(&time(b_version)))
+        .then(time(a_version).cmp(&time(b_version)));
+    let is_winner_blind = if concurrent.is_gt() { a_version.blind } else { b_version.blind };
+    let concurrent = if is_winner_blind { Ordering::Equal } else { concurrent };
+    supersedes(a_version, b_version).cmp(&supersedes(b_version, a_version)).then(concurrent)
 }
 
 /// A file's slice has no version, nor has that of an earlier release. Both ends must then go by that
@@ -73,24 +77,29 @@ fn is_newer(theirs: &LabelStatus, ours: &LabelStatus, is_vouched: bool) -> bool 
     }
 }
 
-/// Of the slices that are newer than ours, the best that no other holder has superseded.
+/// Of the slices that are newer than ours, the best that no other holder overrules.
 fn choose<'a>(
     ours: &LabelStatus,
     is_vouched: bool,
     holders: &'a [(String, LabelStatus)],
 ) -> Option<&'a (String, LabelStatus)> {
-    let is_superseded = |label: &LabelStatus| {
-        let others = holders
+    let is_overruled = |offer: &LabelStatus| {
+        let mut others = holders
             .iter()
             .map(|(_, other)| other)
-            .filter(|other| slice_of(other) != slice_of(label));
-        others
-            .filter_map(|other| version_of(other).zip(version_of(label)))
-            .any(|(a, b)| supersedes(a, b))
+            .filter(|other| slice_of(other) != slice_of(offer));
+        others.any(|other| match (version_of(other), version_of(offer)) {
+            (Some(theirs), Some(offered)) => supersedes(theirs, offered),
+            // Our copy would supersede that holder's slice, though it refuses the offer itself.
+            (Some(_), None) => {
+                slice_of(other) == slice_of(ours) && !is_newer_without_versions(offer, other, false)
+            }
+            (None, _) => false,
+        })
     };
     let offers = holders
         .iter()
-        .filter(|(_, theirs)| is_newer(theirs, ours, is_vouched) && !is_superseded(theirs));
+        .filter(|(_, theirs)| is_newer(theirs, ours, is_vouched) && !is_overruled(theirs));
     offers.max_by_key(|(_, theirs)| (theirs.confirmed, theirs.generation))
 }
 
@@ -107,9 +116,11 @@ impl CatchUp {
         loop {
             poll.tick().await;
             let mut before = std::mem::take(&mut due);
-            for ours in self.sync.label_statuses().into_iter().filter(|ours| !ours.file_owned) {
+            for ours in self.sync.own_labels().into_iter().filter(|ours| !ours.file_owned) {
                 let (slice, holders) = (slice_of(&ours), self.sync.elsewhere(&ours.name));
-                self.merge_versions(&ours, &holders).await;
+                if self.merge_versions(&ours, &holders).await {
+                    continue;
+                }
                 let is_vouched = self
                     .readiness
                     .borrow()
@@ -135,15 +146,18 @@ impl CatchUp {
     }
 
     /// The same push is a write of its own on each holder. After this, a later one supersedes them all.
-    async fn merge_versions(&self, ours: &LabelStatus, holders: &[(String, LabelStatus)]) {
-        let Some(own) = version_of(ours) else { return };
+    /// Returns whether our version has changed.
+    async fn merge_versions(&self, ours: &LabelStatus, holders: &[(String, LabelStatus)]) -> bool {
+        let Some(own) = version_of(ours) else { return false };
         let equals = holders.iter().filter(|(_, theirs)| slice_of(theirs) == slice_of(ours));
         let all = equals
             .filter_map(|(_, theirs)| version_of(theirs))
             .fold(own.clone(), |all, one| merged(&all, one));
-        if all != *own {
+        let is_news = all != *own;
+        if is_news {
             self.labels.merge_version(slice_of(ours), all).await;
         }
+        is_news
     }
 
     async fn take_slice(&self, ours: &LabelStatus, url: &str, theirs: &LabelStatus) -> Result<()> {
@@ -203,6 +217,25 @@ mod tests {
         let [one, other] =
             [json!({"a": 3}), json!({"b": 2})].map(|writes| written(0, writes, 0, true));
         assert!(!is_newer(&one, &other, true) && !is_newer(&other, &one, true));
+    }
+
+    #[test]
+    fn a_blind_patch_wins_only_over_the_slice_that_it_was_made_to() {
+        let mut blind = written(7, json!({"a": 1, "b": 2}), 0, false);
+        blind.sync.as_mut().unwrap().version.as_mut().unwrap().blind = true;
+        let [base, later] = [1, 5].map(|time| written(6, json!({"a": time}), 0, true));
+        assert!(is_newer(&blind, &base, true));
+        assert!(!is_newer(&blind, &later, true) && !is_newer(&later, &blind, false));
+    }
+
+    #[test]
+    fn an_earlier_releases_slice_is_not_taken_while_a_holder_of_ours_refuses_it() {
+        let restarted = written(5, json!({"a": 7}), 1, false);
+        let (keeper, stale) =
+            (LabelStatus { pushed_at: Some(9), ..restarted.clone() }, label("me", 6, json!({})));
+        let holders = [("stale".into(), stale), ("keeper".into(), keeper)];
+        assert!(choose(&restarted, false, &holders[..1]).is_some());
+        assert!(choose(&restarted, false, &holders).is_none());
     }
 
     #[test]

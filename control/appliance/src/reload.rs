@@ -33,7 +33,9 @@ impl Reloader {
                 Ok(()) => systemd::ready("forwarding"),
                 Err(error) => {
                     error!("{error:#}");
-                    systemd::ready(&format!("forwarding, but {error:#}"));
+                    systemd::ready(&format!(
+                        "forwarding, but the last reload was refused: {error:#}"
+                    ));
                 }
             }
             // Whoever sees the count can then read why.

@@ -2,6 +2,7 @@
 //! or gone costs lines and nothing else.
 
 use std::{
+    backtrace::Backtrace,
     fmt::Display,
     io::{self, IsTerminal, Write},
     process::ExitCode,
@@ -67,6 +68,12 @@ pub fn start_background_log(noisy: &[&str]) {
     };
     thread::Builder::new().name("log".into()).spawn(write).expect("a thread for the log");
     start(noisy, Arc::new(Queue(queue)));
+    // The usual hook would wait for standard error, so nobody might ever hear of the panic.
+    std::panic::set_hook(Box::new(|panic| {
+        let name = thread::current().name().unwrap_or_default().to_owned();
+        tracing::error!(thread = name, "{:?} {}", panic.to_string(), Backtrace::capture());
+        flush_log();
+    }));
 }
 
 fn start(noisy: &[&str], writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {

@@ -186,6 +186,9 @@ impl Tracker {
             is_vouched,
             is_freshly_pushed: self.is_freshly_pushed,
             pushed_at: self.pushed_at,
+            may_have_traffic: any(&|index| {
+                facts[index].band.is_some() && facts[index].unheard.is_none()
+            }),
             is_drained: label.is_drained,
             is_leaving: label.is_leaving,
             is_moving: self.ask.is_some(),

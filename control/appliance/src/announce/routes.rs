@@ -65,7 +65,8 @@ pub(super) struct LabelRoutes {
 }
 
 impl LabelRoutes {
-    /// Each address gets its new route before it loses the old, so it is never without one.
+    /// Each address gets its new route before it loses the old. If the new is refused the old still
+    /// goes, since it would draw traffic that the label no longer wants.
     pub(super) fn plan(&mut self) {
         let wanted = self.wanted.routes();
         let adds = wanted.difference(&self.in_kernel).map(|&route| (route, Action::Add));

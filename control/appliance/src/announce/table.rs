@@ -12,7 +12,7 @@ use rtnetlink::{
     Handle, MulticastGroup, RouteMessageBuilder,
     packet_route::{
         RouteNetlinkMessage::{DelRoute, NewRoute},
-        route::{RouteAttribute, RouteHeader, RouteMessage, RouteType},
+        route::{RouteAttribute, RouteMessage, RouteType},
     },
 };
 use tenbin_server::{Supervisor, WarnOnce, Watchdog, every};
@@ -22,10 +22,11 @@ use tracing::info;
 use super::routes::{Action, Announcement, LabelRoutes, Progress, Route};
 use crate::{
     config::Routing,
-    netlink::{self, ANNOUNCEMENT_PROTOCOL, Event, Events, Filter, dump_routes, ip, is_errno},
+    netlink::{
+        self, ANNOUNCEMENT_PROTOCOL, Event, Events, Filter, MAIN_TABLE, dump_routes, ip, is_errno,
+    },
 };
 
-const MAIN_TABLE: u32 = RouteHeader::RT_TABLE_MAIN as u32;
 /// FRR reads both families only from the main table. There an IPv4 route with a TOS that nothing
 /// has stops neither the chassis's own packets nor, through `rp_filter`, the replies to probes.
 const HIDING_TOS: u8 = 0xfc;
@@ -64,8 +65,8 @@ impl RouteTable {
                     .await
                     .with_context(|| format!("cannot clear routing table {table}"))?;
             }
-            let groups = [MulticastGroup::Ipv4Route, MulticastGroup::Ipv6Route];
-            let events = Events::subscribe(&supervisor, &groups, &Filter::lost_announcements())?;
+            let groups = &[MulticastGroup::Ipv4Route, MulticastGroup::Ipv6Route];
+            let events = Events::subscribe(&supervisor, groups, Filter::lost_announcements())?;
             let ((wanted, inbox), (reports, progress)) =
                 (watch::channel(Wanted::default()), watch::channel(Arc::default()));
             let writer = Writer {

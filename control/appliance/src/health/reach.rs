@@ -15,6 +15,7 @@ const MARGIN: Duration = Duration::from_secs(1);
 /// Of one label's listeners with health checks, in one family.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
+    pub(crate) checked: usize,
     /// With a probe that has had no result yet.
     pub(crate) untested: usize,
     /// All but those that have been reached for long.
@@ -27,6 +28,7 @@ pub(crate) struct Counts {
 
 impl Counts {
     pub(super) fn replace(&mut self, old: Self, new: Self) {
+        self.checked = self.checked + new.checked - old.checked;
         self.untested = self.untested + new.untested - old.untested;
         self.in_doubt = self.in_doubt + new.in_doubt - old.in_doubt;
         self.failing = self.failing + new.failing - old.failing;
@@ -65,6 +67,7 @@ impl Reach {
     pub(super) fn counts(self) -> Counts {
         let certain = self.finding.filter(|_| self.certain_at.is_none());
         Counts {
+            checked: 1,
             untested: self.is_untested.into(),
             in_doubt: (certain != Some(Health::Up)).into(),
             failing: (self.finding == Some(Health::Down)).into(),

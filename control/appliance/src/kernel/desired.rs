@@ -22,7 +22,7 @@ use tenbin_forward::{NextHop, PROBE_MAC, PortId};
 use super::{mirror::Mirror, neighbours::PROBE_GATEWAYS, tap::Taps};
 use crate::{
     config::PROBE_TABLE,
-    netlink::{address_family, is_errno, unspecified},
+    netlink::{address_family, append_route, is_errno, unspecified},
 };
 
 /// High, so that the gateways neither displace a management default route nor outrank BGP's.
@@ -252,11 +252,12 @@ impl Item {
                 let route = route.protocol(RouteProtocol::Kernel).scope(RouteScope::Link);
                 let is_ipv4 = address.addr().is_ipv4();
                 let route = if is_ipv4 { route.pref_source(address.addr())? } else { route };
-                netlink.route().add(route.build()).execute().await
+                // Another interface may be on the same subnet.
+                append_route(netlink, route.build()).await
             }
             Self::Gateways(family) => {
-                let enabled = gateways(taps, family).filter(|&(port, _)| taps[port].is_enabled);
-                let hops = enabled.map(|(port, gateway)| {
+                let usable = gateways(taps, family).filter(|&(port, _)| taps[port].is_up());
+                let hops = usable.map(|(port, gateway)| {
                     let hop = RouteNextHopBuilder::new(address_family(family));
                     Ok(hop.interface(taps[port].index).via(gateway)?.build())
                 });

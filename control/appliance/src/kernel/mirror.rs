@@ -4,10 +4,7 @@ use anyhow::Result;
 use prometheus::IntCounter;
 use rtnetlink::{
     Handle, MulticastGroup,
-    packet_route::{
-        AddressFamily, RouteNetlinkMessage,
-        route::{RouteHeader, RouteMessage},
-    },
+    packet_route::{AddressFamily, RouteNetlinkMessage, route::RouteMessage},
 };
 use tenbin_forward::PROBE_MAC;
 use tenbin_server::Supervisor;
@@ -19,10 +16,8 @@ use super::{
 };
 use crate::{
     config::PROBE_TABLE,
-    netlink::{Event, Events, Filter},
+    netlink::{Event, Events, Filter, MAIN_TABLE},
 };
-
-const MAIN_TABLE: u32 = RouteHeader::RT_TABLE_MAIN as u32;
 
 /// What has happened since the last [`Mirror::catch_up`].
 #[derive(Default)]
@@ -52,13 +47,13 @@ impl Mirror {
     ) -> Result<Self> {
         use MulticastGroup::*;
         let groups =
-            [Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule, Neigh];
+            &[Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule, Neigh];
         let filter = Filter::routes_out_of(taps.iter().map(|(_, tap)| tap.index));
         Ok(Self {
             routes: Routes::empty(MAIN_TABLE),
             probe_routes: Routes::empty(PROBE_TABLE),
             neighbours: Neighbours::default(),
-            events: Events::subscribe(supervisor, &groups, &filter)?,
+            events: Events::subscribe(supervisor, groups, filter)?,
             routes_are_stale: true,
             neighbours_are_stale: true,
             news: News::default(),

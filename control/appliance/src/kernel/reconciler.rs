@@ -5,7 +5,6 @@ use prometheus::IntCounter;
 use rtnetlink::{Handle, LinkUnspec};
 use tenbin_api::Family;
 use tenbin_server::WarnOnce;
-use tracing::warn;
 
 use super::{
     desired::{Item, Observed},
@@ -13,9 +12,16 @@ use super::{
     tap::Taps,
 };
 
+struct Watched {
+    item: Item,
+    /// Not if it is optional, until it has once been in place.
+    is_required: bool,
+    /// Its own, so that a fight over one item hides no other.
+    log: WarnOnce,
+}
+
 pub(super) struct Reconciler {
-    /// Each with its own log, so that a fight over one fills nothing and hides no other.
-    items: Vec<(Item, WarnOnce)>,
+    items: Vec<Watched>,
     /// For each family: the first thing that is missing and can't be put back.
     pub(super) faults: [Option<String>; 2],
     repairs: IntCounter,
@@ -28,17 +34,16 @@ impl Reconciler {
         mirror: &Mirror,
         repairs: IntCounter,
     ) -> Result<Self> {
-        let mut items = Item::all(taps);
+        let items = Item::all(taps);
         // The taps come up between two passes, with their addresses. BIRD remembers a dead tap's,
         // binds BFD to them as soon as a tap of that name is up, and does not try again.
         for _ in 0..2 {
             let observed = Observed::read(netlink, taps).await?;
-            for item in std::mem::take(&mut items) {
+            for item in &items {
                 let is_missing = !item.is_in_place(taps, &observed, mirror);
                 let put = if is_missing { item.put(netlink, taps).await } else { Ok(false) };
-                match put.with_context(|| format!("cannot set {}", item.describe(taps))) {
-                    Err(error) if item.is_optional() => warn!("{error:#}; going on without it"),
-                    put => items.push(put.map(|_| item)?),
+                if !item.is_optional() {
+                    put.with_context(|| format!("cannot set {}", item.describe(taps)))?;
                 }
             }
             for (_, tap) in taps.iter() {
@@ -49,7 +54,12 @@ impl Reconciler {
                     .await?;
             }
         }
-        let items = items.into_iter().map(|item| (item, WarnOnce::default())).collect();
+        let watch = |item: Item| Watched {
+            item,
+            is_required: !item.is_optional(),
+            log: WarnOnce::default(),
+        };
+        let items = items.into_iter().map(watch).collect();
         Ok(Self { items, faults: Default::default(), repairs })
     }
 
@@ -62,8 +72,9 @@ impl Reconciler {
     ) -> Result<()> {
         let observed = Observed::read(netlink, taps).await?;
         self.faults = Default::default();
-        for (item, log) in &mut self.items {
+        for Watched { item, is_required, log } in &mut self.items {
             if item.is_in_place(taps, &observed, mirror) {
+                *is_required = true;
                 continue;
             }
             match item.put(netlink, taps).await {
@@ -73,6 +84,10 @@ impl Reconciler {
                     log.warn(format!("{} had gone, and is put back", item.describe(taps)));
                 }
                 Ok(_) => {}
+                Err(error) if !*is_required => log.warn(format!(
+                    "cannot set {}, and goes on without: {error:#}",
+                    item.describe(taps)
+                )),
                 Err(error) => {
                     let fault = format!("cannot put back {}: {error:#}", item.describe(taps));
                     for family in Family::ALL.into_iter().filter(|&family| item.concerns(family)) {

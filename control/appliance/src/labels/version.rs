@@ -1,5 +1,7 @@
 //! Version vectors, which order a label's slices across chassis and restarts with no clock.
 
+use std::collections::BTreeMap;
+
 use sha2::{Digest, Sha256};
 use tenbin_api::{SliceVersion, Written};
 
@@ -25,10 +27,8 @@ pub(crate) fn merged(version: &SliceVersion, other: &SliceVersion) -> SliceVersi
     let mut writes =
         Vec::from_iter(version.writes.iter().chain(&other.writes).map(|(w, &t)| (t, w)));
     writes.sort_unstable();
-    let mut merged = SliceVersion {
-        takeovers: version.takeovers.max(other.takeovers),
-        ..SliceVersion::default()
-    };
+    let (takeovers, blind) = (version.takeovers.max(other.takeovers), version.blind && other.blind);
+    let mut merged = SliceVersion { writes: BTreeMap::new(), takeovers, blind };
     for (time, writer) in writes.into_iter().rev() {
         if merged.writes.len() < WRITERS_KEPT {
             merged.writes.entry(writer.clone()).or_insert(time);
@@ -40,7 +40,10 @@ pub(crate) fn merged(version: &SliceVersion, other: &SliceVersion) -> SliceVersi
 pub(crate) fn after_write(version: &SliceVersion, writer: &str, is_takeover: bool) -> SliceVersion {
     let time = latest(version).map_or(0, |(time, _)| time.saturating_add(1));
     let takeovers = version.takeovers.saturating_add(is_takeover.into());
-    merged(version, &SliceVersion { writes: [(writer.into(), time)].into(), takeovers })
+    merged(
+        version,
+        &SliceVersion { writes: [(writer.into(), time)].into(), takeovers, blind: false },
+    )
 }
 
 /// For a slice whose write left no version: one of an earlier release's, or the last before a crash.

@@ -117,7 +117,8 @@ impl Write {
                 let is_whole = matches!(self.change, Change::Replace(_)) || if_match.is_some();
                 let is_first =
                     old.lacking.as_deref() == Some(NEVER_PUSHED) && chassis.sync.is_none();
-                if is_whole || *is_vouched || is_first {
+                let blind = !(is_whole || *is_vouched || is_first);
+                if !blind {
                     new.pushes = (old.pushes.0 + 1, Some(unix_millis()));
                 } else if old.lacking.is_none() && old.summary() == new.summary() {
                     return;
@@ -125,17 +126,55 @@ impl Write {
                 // It supersedes the slices that it could have overwritten, had it been sent to them.
                 let (owner, generation) = self.change.owner_and_generation();
                 let superseded = peers.iter().filter(|theirs| {
-                    let is_owner = theirs.owner.is_none() || theirs.owner == *owner;
-                    is_whole && (*takeover || (is_owner && theirs.generation <= generation))
+                    let would_be_taken = (theirs.owner.is_none() || theirs.owner == *owner)
+                        && theirs.generation <= generation
+                        && if_match.as_ref().is_none_or(|digests| digests.contains(&theirs.digest));
+                    is_whole && (*takeover || would_be_taken)
                 });
                 let versions =
                     superseded.filter_map(|theirs| theirs.sync.as_ref()?.version.as_ref());
-                after_write(
-                    &versions.fold(ours, |all, theirs| merged(&all, theirs)),
-                    writer,
-                    *takeover,
-                )
+                let known = versions.fold(ours, |all, theirs| merged(&all, theirs));
+                SliceVersion { blind, ..after_write(&known, writer, *takeover) }
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::labels::version::supersedes;
+
+    #[test]
+    fn a_push_supersedes_a_peers_slice_only_if_that_peer_would_have_taken_it() {
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../conf/spare.toml");
+        let chassis = Chassis::read(file.as_ref()).unwrap();
+        let old = Held::without_slice(&chassis.labels[0], NEVER_PUSHED.into());
+        let theirs = after_write(&SliceVersion::default(), "peer", false);
+        let peer: LabelStatus = serde_json::from_value(json!({
+            "name": "a", "preference": 1, "vipRanges": [], "natAddresses": [], "digest": "theirs",
+            "generation": 5, "instances": 0, "fileOwned": false, "confirmed": true,
+            "state": "announced", "reason": "", "sync": {"version": theirs},
+        }))
+        .unwrap();
+        // The patch's generation, If-Match and takeover; whether it supersedes, and is blind.
+        for (generation, if_match, takeover, expected) in [
+            (5, Some("theirs"), false, (true, false)),
+            (4, Some("theirs"), false, (false, false)),
+            (5, Some("ours"), false, (false, false)),
+            (4, Some("ours"), true, (true, false)),
+            (6, None, false, (false, true)),
+        ] {
+            let if_match = if_match.map(|digest| vec![digest.into()]);
+            let origin =
+                Origin::Push { if_match, takeover, is_vouched: false, peers: vec![peer.clone()] };
+            let change = Change::Patch(Patch { generation, ..Patch::default() });
+            let mut new = old.clone();
+            Write { label: "a".into(), change, origin }.stamp(&old, &mut new, &chassis, "us");
+            let ours = new.version.unwrap();
+            assert_eq!((supersedes(&ours, &theirs), ours.blind), expected, "{ours:?}");
+        }
     }
 }

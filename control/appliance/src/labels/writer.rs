@@ -108,19 +108,22 @@ impl Writer {
         let proposal =
             Arc::new(Proposal { labels: current.with(&new).into(), changes, is_reload: false });
         let plan = self.installer.plan(&proposal).map_err(too_large)?;
-        self.store.save(&new.edition, patch).map_err(|error| {
-            self.installer.abandon(&proposal);
-            let status = match error.kind() {
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                    StatusCode::INSUFFICIENT_STORAGE
-                }
-                _ => StatusCode::INTERNAL_SERVER_ERROR,
-            };
-            Problem::new(
-                status,
-                format_args!("cannot store the slice, so the old one stays: {error}"),
-            )
-        })?;
+        // A label with no slice is not what its file holds, whatever a refused reload has read.
+        self.store.save(&new.edition, patch.filter(|_| old.lacking.is_none())).map_err(
+            |error| {
+                self.installer.abandon(&proposal);
+                let status = match error.kind() {
+                    ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                        StatusCode::INSUFFICIENT_STORAGE
+                    }
+                    _ => StatusCode::INTERNAL_SERVER_ERROR,
+                };
+                Problem::new(
+                    status,
+                    format_args!("cannot store the slice, so the old one stays: {error}"),
+                )
+            },
+        )?;
         let revision = self.commit(&new, proposal, Some(plan));
         let Written { label, digest, owner, generation } = &written;
         let what = if matches!(write.origin, Origin::Push { .. }) {

@@ -1,7 +1,7 @@
 //! Planned work: drains, the removal of labels, and stopping. Each moves the traffic first.
 
+mod check;
 mod drains;
-mod spare;
 
 use std::{
     sync::Arc,
@@ -63,8 +63,13 @@ impl Maintenance {
         let (drains, held) = (self.drains.clone().lock_owned().await, self.labels.current());
         let labels = if labels.is_empty() { held.names().collect() } else { labels };
         labels.iter().try_for_each(|label| held.require(label).map(drop))?;
+        let readiness = self.readiness.borrow().labels.clone();
+        let is_serving = |name: &String| {
+            readiness.get(name).is_some_and(|label| label.may_have_traffic && !label.is_drained)
+        };
+        let serving = labels.iter().filter(|name| is_serving(name)).cloned().collect();
         let _pending =
-            if drained && !force { Some(spare::check(&self.sync, &labels).await?) } else { None };
+            if drained && !force { Some(check::check(&self.sync, serving).await?) } else { None };
 
         let (stored, listed, labels, _drains) = unblocked(move || {
             (

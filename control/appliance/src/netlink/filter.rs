@@ -36,6 +36,7 @@ enum Instruction {
 }
 
 /// What reaches its end is dropped.
+#[derive(Clone)]
 pub(crate) struct Filter(Vec<Instruction>);
 
 impl Filter {

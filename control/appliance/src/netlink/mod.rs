@@ -12,19 +12,24 @@ use nix::{
 };
 use rtnetlink::{
     Handle, MulticastGroup,
-    packet_core::{NLM_F_REPLACE, NetlinkMessage, NetlinkPayload},
+    packet_core::{
+        NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_REPLACE, NLM_F_REQUEST, NetlinkMessage,
+        NetlinkPayload,
+    },
     packet_route::{
         AddressFamily, RouteNetlinkMessage,
-        route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol},
+        route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol},
     },
     sys::AsyncSocket,
 };
 use socket2::SockRef;
 use tenbin_api::Family;
 use tenbin_server::Supervisor;
+use tokio::task::AbortHandle;
 
 pub(crate) use self::filter::Filter;
 
+pub(crate) const MAIN_TABLE: u32 = RouteHeader::RT_TABLE_MAIN as u32;
 /// Marks announcements as ours. Linux has given this number to nobody.
 const ANNOUNCEMENT: u8 = 179;
 pub(crate) const ANNOUNCEMENT_PROTOCOL: RouteProtocol = RouteProtocol::Other(ANNOUNCEMENT);
@@ -51,8 +56,8 @@ pub(crate) fn ip(address: &RouteAddress) -> Option<IpAddr> {
     }
 }
 
-fn supervise(supervisor: &Supervisor, connection: impl Future + Send + 'static) {
-    supervisor.spawn("netlink", connection.map(|_| bail!("its socket has closed")));
+fn supervise(supervisor: &Supervisor, connection: impl Future + Send + 'static) -> AbortHandle {
+    supervisor.spawn("netlink", connection.map(|_| bail!("its socket has closed")))
 }
 
 /// For requests. With strict checking, Linux applies the filters of a dump.
@@ -81,43 +86,66 @@ pub(crate) async fn dump_routes(
     Ok(routes)
 }
 
+/// Adds a route beside any others with its prefix and metric, which `rtnetlink` has no call for.
+pub(crate) async fn append_route(
+    netlink: &Handle,
+    route: RouteMessage,
+) -> Result<(), rtnetlink::Error> {
+    let mut request = NetlinkMessage::from(RouteNetlinkMessage::NewRoute(route));
+    request.header.flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | NLM_F_APPEND;
+    match netlink.clone().request(request)?.next().await.map(|reply| reply.payload) {
+        Some(NetlinkPayload::Error(error)) => Err(rtnetlink::Error::NetlinkError(error)),
+        _ => Ok(()),
+    }
+}
+
 pub(crate) enum Event {
     Message {
         message: RouteNetlinkMessage,
         replaces: bool,
     },
-    /// The socket overran.
+    /// The socket overran. Later events are from after that was noticed.
     Lost,
 }
 
 /// Events have a socket of their own, so that a burst of them can't crowd out a reply.
-pub(crate) struct Events(
-    Pin<Box<dyn Stream<Item = NetlinkMessage<RouteNetlinkMessage>> + Send + Sync>>,
-);
+pub(crate) struct Events {
+    messages: Pin<Box<dyn Stream<Item = NetlinkMessage<RouteNetlinkMessage>> + Send + Sync>>,
+    connection: AbortHandle,
+    supervisor: Supervisor,
+    groups: &'static [MulticastGroup],
+    filter: Filter,
+}
 
 impl Events {
     pub(crate) fn subscribe(
         supervisor: &Supervisor,
-        groups: &[MulticastGroup],
-        filter: &Filter,
+        groups: &'static [MulticastGroup],
+        filter: Filter,
     ) -> Result<Self> {
         let (mut connection, _, events) = rtnetlink::new_multicast_connection(groups)?;
         let socket = connection.socket_mut().socket_ref();
         SockRef::from(socket).attach_filter(&filter.compile()).context("filter netlink")?;
         // A user namespace may not. An overrun then costs a full read, and loses nothing.
         let _ = setsockopt(socket, RcvBufForce, &EVENT_BUFFER_BYTES);
-        supervise(supervisor, connection);
-        Ok(Self(Box::pin(events.map(|(message, _)| message))))
+        let (messages, connection) =
+            (Box::pin(events.map(|(message, _)| message)), supervise(supervisor, connection));
+        Ok(Self { messages, connection, supervisor: supervisor.clone(), groups, filter })
     }
 
     pub(crate) async fn next(&mut self) -> Result<Event> {
         let NetlinkMessage { header, payload, .. } =
-            self.0.next().await.context("the kernel's events have ended")?;
+            self.messages.next().await.context("the kernel's events have ended")?;
         Ok(match payload {
             NetlinkPayload::InnerMessage(message) => {
                 Event::Message { message, replaces: header.flags & NLM_F_REPLACE != 0 }
             }
-            _ => Event::Lost,
+            // Linux reports an overrun ahead of the older messages, which would undo the full read.
+            _ => {
+                self.connection.abort();
+                *self = Self::subscribe(&self.supervisor, self.groups, self.filter.clone())?;
+                Event::Lost
+            }
         })
     }
 

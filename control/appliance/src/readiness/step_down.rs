@@ -15,6 +15,7 @@ const HOLD_DOWN: Duration = Duration::from_secs(10);
 pub(crate) struct Rival {
     pub(crate) in_doubt: usize,
     pub(crate) has_same_slice: bool,
+    pub(crate) has_our_flows: bool,
 }
 
 #[derive(Default)]
@@ -31,15 +32,19 @@ impl StepDown {
         is_upper: bool,
         now: Instant,
     ) -> bool {
-        let Some(Rival { in_doubt, has_same_slice }) = rival else {
+        let Some(Rival { in_doubt, has_same_slice, has_our_flows }) = rival else {
             self.last_worse = None;
             return false;
         };
         // It takes certainty to move traffic, and only doubt to leave it where it is.
         let is_worse = match self.last_worse {
             Some(_) => ours.in_doubt > in_doubt,
+            None if !is_upper => has_same_slice && ours.failing > in_doubt,
+            // One listener's trouble must not cost the others their connections.
             None => {
-                has_same_slice && (if is_upper { ours.unreached } else { ours.failing }) > in_doubt
+                has_same_slice
+                    && ours.unreached > in_doubt
+                    && (has_our_flows || ours.unreached == ours.checked)
             }
         };
         self.last_worse =

@@ -22,6 +22,8 @@ pub(crate) struct LabelReadiness {
     pub(crate) is_vouched: bool,
     pub(crate) is_freshly_pushed: bool,
     pub(crate) pushed_at: Option<u64>,
+    /// Routers hear of it, even if some of its routes are missing.
+    pub(crate) may_have_traffic: bool,
     pub(crate) is_drained: bool,
     pub(crate) is_leaving: bool,
     /// A change of band is waiting for its hand-over.

@@ -161,9 +161,15 @@ fn a_chassis_that_was_cut_off_must_be_confirmed_again() {
 
 #[test]
 fn a_chassis_steps_down_only_for_a_peer_that_surely_does_better_and_returns_slowly() {
-    let counts =
-        |in_doubt, failing, unreached| Counts { untested: 0, in_doubt, failing, unreached };
-    let rival = |in_doubt| Some(Rival { in_doubt, has_same_slice: true });
+    let counts = |in_doubt, failing, unreached| Counts {
+        checked: 2,
+        untested: 0,
+        in_doubt,
+        failing,
+        unreached,
+    };
+    let rival = |in_doubt| Some(Rival { in_doubt, has_same_slice: true, has_our_flows: true });
+    let without_flows = Some(Rival { in_doubt: 0, has_same_slice: true, has_our_flows: false });
     let (well, failing, unreached) = (counts(0, 0, 0), counts(1, 1, 0), counts(1, 1, 1));
     let (mut step_down, mut now) = (StepDown::default(), Instant::now());
     // Seconds later, our counts, the peer, whether we are in the upper band, and the answer.
@@ -171,7 +177,16 @@ fn a_chassis_steps_down_only_for_a_peer_that_surely_does_better_and_returns_slow
         (0, failing, rival(0), true, false),
         (0, unreached, rival(1), true, false),
         (0, unreached, None, true, false),
-        (0, unreached, Some(Rival { in_doubt: 0, has_same_slice: false }), true, false),
+        (
+            0,
+            unreached,
+            Some(Rival { in_doubt: 0, has_same_slice: false, has_our_flows: true }),
+            true,
+            false,
+        ),
+        (0, unreached, without_flows, true, false),
+        (0, counts(2, 2, 2), without_flows, true, true),
+        (0, well, None, false, false),
         (0, unreached, rival(0), true, true),
         (60, counts(1, 0, 0), rival(0), false, true),
         (9, well, rival(0), false, true),

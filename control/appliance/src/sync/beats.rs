@@ -12,9 +12,9 @@ use tokio::{
 };
 
 use super::{
-    holders::{self, Own, Spare},
     moves::Moves,
     peers::{BEAT, Peers},
+    spare::{Own, Spare, spare},
     subscribers::Subscribers,
 };
 use crate::{
@@ -93,10 +93,7 @@ impl Beats {
     pub(super) fn spare_of(&self, label: &LabelStatus) -> Spare {
         let (chassis, peers) = (self.labels.borrow().chassis.clone(), self.peers.borrow().clone());
         let streams = self.subscribers.streams_of(&label.name);
-        holders::spare(
-            &peers,
-            &Own { name: &chassis.name, incarnation: self.incarnation, label, streams },
-        )
+        spare(&peers, &Own { name: &chassis.name, incarnation: self.incarnation, label, streams })
     }
 
     pub(super) fn with_spare(&self, label: LabelStatus) -> LabelStatus {

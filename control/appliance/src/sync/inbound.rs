@@ -156,7 +156,8 @@ impl Inbound {
                 (Frame::Beat(beat), _) if beat.incarnation == self.incarnation => {
                     return Ok(Ending::Itself);
                 }
-                (Frame::Beat(beat), skew) => {
+                (Frame::Beat(mut beat), skew) => {
+                    beat.labels.sort_unstable_by(|a, b| a.name.cmp(&b.name));
                     let (theirs, ours) = (Millis(beat.clock), self.clock.now());
                     let lateness =
                         skew.get_or_insert(Skew::new(theirs, ours)).observe(theirs, ours);

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `outbound`, `subscribers`, `beats` | Our flows and our labels' states, to whoever asks |
 //! | `inbound`, `gaps`, `adopter`, `skew` | The peers' flows, to our workers |
-//! | `peers`, `holders` | What the peers say, and what that means for a label |
+//! | `peers`, `holders`, `spare` | What the peers say, and what that means for a label |
 //! | `moves` | The hand-over before routes change |
 //! | `sharing` | What the workers must do for all this |
 //! | `restart` | The same stream, to the state folder and back |
@@ -21,6 +21,7 @@ mod peers;
 mod restart;
 mod sharing;
 mod skew;
+mod spare;
 mod subscribers;
 
 use std::{
@@ -45,10 +46,11 @@ use self::{
     sharing::Policy, subscribers::Subscribers,
 };
 pub(crate) use self::{
-    holders::{Holders, Spare},
+    holders::Holders,
     inbound::client_for,
     moves::{Ask, Moves},
     restart::flows_path,
+    spare::Spare,
 };
 use crate::{
     counters::Counters,
@@ -160,7 +162,13 @@ impl FlowSync {
     }
 
     pub(crate) fn holders(&self, held: &Held) -> Holders {
-        holders::assess(&self.beats.peers.borrow(), held.name(), &held.edition.digest().to_string())
+        let chassis = self.beats.labels.borrow().chassis.clone();
+        holders::assess(
+            &self.beats.peers.borrow(),
+            &chassis.name,
+            held.name(),
+            &held.edition.digest().to_string(),
+        )
     }
 
     /// A label as each of its other holders has it now, with that peer's URL.
@@ -173,6 +181,11 @@ impl FlowSync {
         current
             .filter_map(|(peer, live)| Some((peer.url.clone(), live.label(label)?.clone())))
             .collect()
+    }
+
+    /// As beats have them, without their spares.
+    pub(crate) fn own_labels(&self) -> Vec<LabelStatus> {
+        self.beats.statuses()
     }
 
     pub(crate) fn label_statuses(&self) -> Vec<LabelStatus> {
@@ -226,6 +239,8 @@ impl FlowSync {
     /// Stops the workers, and writes their flows to the state folder.
     pub(crate) async fn save_flows(&self) -> Result<()> {
         let labels = self.beats.labels.borrow().clone();
+        // The copy must not wait behind one that a slow reader is taking.
+        self.outbound.subscribers.remove_copying();
         let stream = self.subscribe(labels.names().collect(), Access::full());
         restart::save(&self.outbound, stream, flows_path(&labels.chassis), || {
             self.moves().extend(labels.names())

@@ -45,6 +45,7 @@ pub(super) enum Link {
 }
 
 pub(super) struct Live {
+    /// With its labels in order of name.
     pub(super) beat: Beat,
     /// When the beat was sent, by our clock.
     pub(super) sent: Instant,
@@ -56,7 +57,9 @@ pub(super) struct Live {
 
 impl Live {
     pub(super) fn label(&self, name: &str) -> Option<&LabelStatus> {
-        self.beat.labels.iter().find(|label| label.name == name && label.state != LabelState::Empty)
+        let index =
+            self.beat.labels.binary_search_by(|label| label.name.as_str().cmp(name)).ok()?;
+        Some(&self.beat.labels[index]).filter(|label| label.state != LabelState::Empty)
     }
 
     /// Those that both chassis hold.

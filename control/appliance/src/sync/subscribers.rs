@@ -167,6 +167,10 @@ impl Subscribers {
         self.list().retain(|subscriber| subscriber.recipient.id != id);
     }
 
+    pub(super) fn remove_copying(&self) {
+        self.list().retain(|subscriber| subscriber.copy == BulkCopy::Sent);
+    }
+
     pub(super) fn count_overrun(&self) {
         warn!("a peer has fallen behind, and will need a fresh bulk copy");
         self.overruns.inc();

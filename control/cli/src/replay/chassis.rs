@@ -29,7 +29,7 @@ pub(super) struct Chassis {
     network: Network,
     tables: Arc<Tables>,
     pipeline: Pipeline<HeapBuffer>,
-    outlet: Recorder,
+    recorder: Recorder,
     /// The latest timestamp, and the pipeline's time then.
     clock: Option<(Duration, Duration)>,
 }
@@ -77,8 +77,8 @@ impl Chassis {
         builder.set_network(network.clone());
         builder.set_labels(&[label])?;
         let pipeline = Pipeline::new(0, Arc::new(Steering::new(1, 1, SEED)), CAPACITY, SEED);
-        let (tables, outlet) = (builder.build(), Recorder::default());
-        Ok(Self { builder, network, tables, pipeline, outlet, clock: None })
+        let (tables, recorder) = (builder.build(), Recorder::default());
+        Ok(Self { builder, network, tables, pipeline, recorder, clock: None })
     }
 
     /// The frames that the port sends when this packet arrives.
@@ -87,18 +87,18 @@ impl Chassis {
         let (latest, elapsed) = self.clock.unwrap_or((record.timestamp, Duration::ZERO));
         let elapsed = elapsed + record.timestamp.saturating_sub(latest).min(LONGEST_GAP);
         self.clock = Some((latest.max(record.timestamp), elapsed));
-        let (now, outlet) = (elapsed.into(), &mut self.outlet);
-        self.pipeline.maintain(&self.tables, now, outlet);
+        let (now, recorder) = (elapsed.into(), &mut self.recorder);
+        self.pipeline.maintain(&self.tables, now, recorder);
 
-        outlet.report.received += 1;
+        recorder.report.received += 1;
         match record.link.to_ethernet(&record.data).filter(|_| !record.is_cut) {
             Some(frame) => {
-                self.pipeline.process(&self.tables, now, 0, [HeapBuffer::new(&frame)], outlet)
+                self.pipeline.process(&self.tables, now, 0, [HeapBuffer::new(&frame)], recorder)
             }
-            None => outlet.discard(HeapBuffer::new(&[]), DropReason::Truncated),
+            None => recorder.discard(HeapBuffer::new(&[]), DropReason::Truncated),
         }
 
-        if let Some(Request::LowerPathMtu { backend, mtu }) = outlet.request.take()
+        if let Some(Request::LowerPathMtu { backend, mtu }) = recorder.request.take()
             && self.network.neighbours.contains_key(&(0, backend))
             && self.network.path_mtus.get(&backend).is_none_or(|&known| mtu < known)
         {
@@ -106,11 +106,11 @@ impl Chassis {
             self.builder.set_network(self.network.clone());
             self.tables = self.builder.build();
         }
-        std::mem::take(&mut outlet.frames)
+        std::mem::take(&mut recorder.frames)
     }
 
     pub(super) fn finish(mut self) -> Report {
-        self.pipeline.flush(&mut self.outlet);
+        self.pipeline.flush(&mut self.recorder);
         let mut listeners: Vec<_> = self.builder.traffic().collect();
         listeners.sort_unstable_by_key(|listener| listener.service);
         let rows = listeners.into_iter().flat_map(|listener| {
@@ -127,7 +127,7 @@ impl Chassis {
                 ]
             })
         });
-        Report { backends: rows.collect(), ..self.outlet.report }
+        Report { backends: rows.collect(), ..self.recorder.report }
     }
 }
 

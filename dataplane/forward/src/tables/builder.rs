@@ -247,7 +247,7 @@ impl Builder {
     fn follow_next(&mut self) -> Option<()> {
         // A plan may be counting on the rest.
         let has_room = self.roster.vacancies() > limits::BACKENDS + limits::BACKENDS_PER_LISTENER;
-        let service = self.stale.first().filter(|_| has_room)?;
+        let service = has_room.then(|| self.stale.next())??;
         let source = self.installed.get(&service)?.source.clone();
         self.install(service, source.clone(), source.spec()?);
         Some(())

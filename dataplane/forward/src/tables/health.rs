@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
+    ops::Bound::{Excluded, Unbounded},
     sync::Arc,
 };
 
@@ -23,26 +24,33 @@ pub type Ailing = BTreeMap<SocketAddr, Health>;
 
 /// The listeners whose health has changed since they were installed, by label.
 #[derive(Default)]
-pub(super) struct Stale(BTreeMap<Arc<str>, BTreeSet<Service>>);
+pub(super) struct Stale {
+    by_label: BTreeMap<Arc<str>, BTreeSet<Service>>,
+    last_served: Arc<str>,
+}
 
 impl Stale {
     pub(super) fn insert(&mut self, label: &Arc<str>, service: Service) {
-        self.0.entry(label.clone()).or_default().insert(service);
+        self.by_label.entry(label.clone()).or_default().insert(service);
     }
 
     pub(super) fn remove(&mut self, label: &str, service: &Service) {
-        let Some(services) = self.0.get_mut(label) else { return };
+        let Some(services) = self.by_label.get_mut(label) else { return };
         if services.remove(service) && services.is_empty() {
-            self.0.remove(label);
+            self.by_label.remove(label);
         }
     }
 
-    pub(super) fn first(&self) -> Option<Service> {
-        self.0.values().filter_map(BTreeSet::first).min().copied()
+    /// Labels take turns, so that one whose backends flap holds up no other.
+    pub(super) fn next(&mut self) -> Option<Service> {
+        let later = self.by_label.range::<str, _>((Excluded(&*self.last_served), Unbounded));
+        let (label, services) = later.chain(&self.by_label).next()?;
+        self.last_served = label.clone();
+        services.first().copied()
     }
 
     pub(super) fn has(&self, label: &str) -> bool {
-        self.0.contains_key(label)
+        self.by_label.contains_key(label)
     }
 }
 
@@ -78,5 +86,21 @@ impl<'a> Triage<'a> {
         self.listener.protocol == Protocol::Udp
             && self.health(backend) == Health::Down
             && self.tolerated != Health::Down
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_that_is_always_stale_takes_only_its_turn() {
+        let service =
+            |port| Service { address: [192, 0, 2, 1].into(), protocol: Protocol::Tcp, port };
+        let mut stale = Stale::default();
+        [("a", 1), ("b", 2)]
+            .into_iter()
+            .for_each(|(label, port)| stale.insert(&label.into(), service(port)));
+        assert_eq!([(); 3].map(|()| stale.next().unwrap().port), [1, 2, 1]);
     }
 }

@@ -10,7 +10,7 @@ use tenbin_api::{
 };
 use tenbin_lab::{
     Chassis, Site, listener,
-    plan::{FAMILIES, Family::V4, MANAGEMENT},
+    plan::{FAMILIES, Family::V4, LAN, MANAGEMENT},
     slice, wait_for, wait_until,
 };
 
@@ -225,4 +225,12 @@ fn a_family_whose_gateway_does_not_answer_steps_down_alone() {
 
     router.unfilter();
     assert_served(&site, &chassis);
+}
+
+#[test]
+fn a_subnet_that_another_interface_shares_is_put_back() {
+    let (site, chassis) = alone();
+    let subnets = LAN.prefixed(0).map(|subnet| format!("ip route delete {subnet} dev tenbin0"));
+    chassis.host.sh(&LAN.assign(99, "management"));
+    assert_undone(&site, &chassis, &subnets.each_ref().map(String::as_str));
 }

@@ -164,20 +164,31 @@ fn lost_netlink_messages_cause_a_full_read() {
     lab.follow(V4, &[(format!("add {subnet} via {first}"), &[11])]);
     let (before, host) = (lab.chassis.metrics(), &lab.chassis.host);
 
+    // Additions alone: a deletion that came late would call for a second full read.
+    let mut metrics = 1..;
+    let mut churn = |count| {
+        let add =
+            |metric| format!("add 203.0.113.{} via {first} metric {metric}", 200 + metric % 50);
+        lab.batch(metrics.by_ref().take(count).map(add));
+    };
     lab.chassis.process.signal(SIGSTOP);
+    // This addition is still in the socket when the full read has been made.
+    churn(2000);
+    host.sh(&format!("ip route add {subnet} via {first} metric 5"));
     wait_for("its socket to be overrun", || {
-        let churn = ["add", "delete"].map(|verb| format!("{verb} 203.0.113.254 via {first}"));
-        lab.batch(churn.into_iter().cycle().take(20_000));
+        churn(10_000);
         Some(host.sh("awk 'NR > 1 && $9 > 0' /proc/net/netlink")).filter(|drops| !drops.is_empty())
     });
     host.sh(&format!(
-        "ip route delete {subnet}; ip route add {subnet6} via {second6}
+        "ip route flush {subnet}; ip route add {subnet6} via {second6}
          ip rule delete priority 100; ip route flush table 179"
     ));
     lab.chassis.process.signal(SIGCONT);
 
-    lab.await_in_use(V4, &[GATEWAY], "a deletion that was not heard");
     lab.await_in_use(V6, &[12], "an addition that was not heard");
+    // Once this has been followed, so has all that was left in the socket.
+    lab.follow(V6, &[(format!("delete {subnet6}"), &[GATEWAY])]);
+    lab.await_in_use(V4, &[GATEWAY], "deletions that were not heard");
     lab.chassis.await_route_metrics(&[crate::UPPER_BAND; 4]);
     wait_until("the probes' rule", || host.sh("ip rule").contains("fwmark"));
     assert!(lab.full_reads() > before.total("kernel_full_reads_total"));

@@ -57,6 +57,10 @@ fn flows_share_two_uplinks_and_go_round_one_that_is_down() {
     assert_eq!(chassis.metrics().sum("port_up", &second), 0);
     connections.iter().for_each(assert_echoes);
     assert_eq!(total_share(), 0);
+    chassis.host.sh("ip route flush table main");
+    wait_until("the route over the uplink that is left", || {
+        chassis.host.sh("ip route show default").contains("tenbin0")
+    });
 
     chassis.host.sh("ip link set dpdk1 up");
     chassis.metrics_when("the link", |m| {

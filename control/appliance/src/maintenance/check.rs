@@ -6,7 +6,7 @@ use std::{
 };
 
 use axum::http::StatusCode;
-use tenbin_api::{LabelState, Problem};
+use tenbin_api::Problem;
 use tenbin_server::poll_for;
 
 use crate::sync::{FlowSync, Spare};
@@ -37,7 +37,7 @@ async fn await_spares(
 ) -> Result<(), Problem> {
     let start = Instant::now();
     let verdict = poll_for(POLL, PATIENCE, || {
-        for label in sync.label_statuses().iter().filter(|label| labels.contains(&label.name)) {
+        for label in sync.own_labels().iter().filter(|label| labels.contains(&label.name)) {
             let unready =
                 |why| refusal(&format!("the spare of label {:?} is not ready: {why}", label.name));
             match sync.spare_of(label) {
@@ -58,17 +58,11 @@ async fn await_spares(
 
 /// A peer grants an ask only after it has read the beats before it. So of two chassis that are
 /// drained at once, at least one sees the other's drain pending in the second check.
-pub(super) async fn check<'a>(
-    sync: &'a FlowSync,
-    labels: &[String],
-) -> Result<PendingDrain<'a>, Problem> {
-    let serving = sync.label_statuses().into_iter().filter(|label| {
-        labels.contains(&label.name)
-            && label.state.has_routes()
-            && label.state != LabelState::Draining
-    });
-    let (serving, moves): (BTreeSet<_>, _) =
-        (serving.map(|label| label.name).collect(), sync.moves());
+pub(super) async fn check(
+    sync: &FlowSync,
+    serving: BTreeSet<String>,
+) -> Result<PendingDrain<'_>, Problem> {
+    let moves = sync.moves();
     await_spares(sync, &serving, false).await?;
 
     let pending = PendingDrain(sync);

@@ -1,0 +1,165 @@
+//! Whether the peers that routers would choose next can serve a label.
+
+use std::collections::BTreeSet;
+
+use tenbin_api::{Family, LabelState, LabelStatus};
+
+use super::peers::{Live, Peers};
+
+/// Whether a label's traffic could leave this chassis with nothing lost.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Spare {
+    Ready(String),
+    /// It is about to be drained too. Of two such, the one with the lower incarnation gives way.
+    Contended {
+        name: String,
+        gives_way: bool,
+    },
+    NotReady(String),
+}
+
+/// This chassis's side of the comparison.
+pub(super) struct Own<'a> {
+    pub(super) name: &'a str,
+    pub(super) incarnation: u64,
+    pub(super) label: &'a LabelStatus,
+    /// How many streams of ours have had all the label's flows, and whether any is being sent them again.
+    pub(super) streams: (usize, bool),
+}
+
+pub(super) fn spare(peers: &Peers, own: &Own) -> Spare {
+    let ours = own.label;
+    let holders = peers.holders(&ours.name).filter(|(live, _)| live.is_current());
+    // An earlier release doesn't say whom it reads, but any stream that no other peer owns is its.
+    let reads_us = |(_, theirs): &(&Live, &LabelStatus)| {
+        theirs.sync.as_ref().is_some_and(|sync| sync.flows_from.contains_key(own.name))
+    };
+    let has_unowned_stream = own.streams.0 > peers.holders(&ours.name).filter(reads_us).count();
+    let served = ours.families.iter().filter(|status| status.state.has_routes());
+    let served: Vec<_> = served.map(|status| status.family).collect();
+
+    let mut names = BTreeSet::new();
+    for &family in if served.is_empty() { &Family::ALL[..] } else { &served } {
+        let announced =
+            holders.clone().filter(|(_, theirs)| theirs.state_in(family) == LabelState::Announced);
+        let Some(best) = announced.clone().map(|(_, theirs)| theirs.preference).max() else {
+            let other = holders.clone().next().map_or(String::new(), |(live, theirs)| {
+                format!(": {} is {} ({})", live.beat.chassis, theirs.state, theirs.reason)
+            });
+            let name = &ours.name;
+            return Spare::NotReady(format!(
+                "this is the last ready holder of label {name:?} that flow sync knows of{other}"
+            ));
+        };
+        // Routers will choose these, however ready the others are.
+        for (Live { beat, .. }, theirs) in announced.filter(|(_, theirs)| theirs.preference == best)
+        {
+            let (name, has_the_traffic) = (&beat.chassis, best > ours.preference);
+            if theirs.sync.as_ref().is_some_and(|sync| sync.drain_pending) {
+                return Spare::Contended {
+                    name: name.clone(),
+                    gives_way: beat.incarnation < own.incarnation,
+                };
+            }
+            if let Some(why) =
+                shortfall(own, theirs, has_unowned_stream).filter(|_| !has_the_traffic)
+            {
+                return Spare::NotReady(format!("{name} {why}"));
+            }
+            names.insert(name.as_str());
+        }
+    }
+    Spare::Ready(format!("{} can take over", Vec::from_iter(names).join(" and ")))
+}
+
+fn shortfall(own: &Own, theirs: &LabelStatus, has_unowned_stream: bool) -> Option<String> {
+    const NO_STREAM: &str = "has no stream of flows from this chassis: is it in its sync.peers?";
+    match theirs.sync.as_ref().map(|sync| sync.flows_from.get(own.name)) {
+        Some(None) => Some(NO_STREAM.into()),
+        None if !has_unowned_stream => Some(NO_STREAM.into()),
+        _ if theirs.digest != own.label.digest => Some("has another slice".into()),
+        _ if !own
+            .label
+            .nat_addresses
+            .iter()
+            .all(|address| theirs.nat_addresses.contains(address)) =>
+        {
+            Some("lacks some of the label's nat_addresses".into())
+        }
+        Some(Some(Some(why))) => Some(format!("says of this chassis: {why}")),
+        _ => own.streams.1.then(|| "has yet to be sent all the flows".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::Arc,
+        time::{Duration, Instant},
+    };
+
+    use serde_json::{Value, json};
+    use tenbin_sync::Beat;
+
+    use super::*;
+    use crate::sync::peers::{Link, Peer};
+
+    fn label(preference: u16, ipv6: &str, sync: &Value) -> LabelStatus {
+        let family = |family, state| json!({"family": family, "state": state, "reason": "", "listenersInDoubt": 0});
+        serde_json::from_value(json!({
+            "name": "a", "preference": preference, "vipRanges": [], "natAddresses": [], "digest": "",
+            "generation": 0, "instances": 0, "fileOwned": false, "confirmed": true,
+            "state": if ipv6 == "announced" { ipv6 } else { "unconfirmed" }, "reason": "why",
+            "families": [family("ipv4", "announced"), family("ipv6", ipv6)], "sync": sync,
+        }))
+        .unwrap()
+    }
+
+    /// For a chassis named `us` at 200, with this many streams. Peers are named by their preference.
+    fn verdict(streams: usize, holders: &[LabelStatus]) -> String {
+        let peer = |theirs: &LabelStatus| {
+            let beat = Beat {
+                chassis: theirs.preference.to_string(),
+                labels: vec![theirs.clone()],
+                ..Beat::default()
+            };
+            let (sent, (followed, gaps)) =
+                (Instant::now() + Duration::from_secs(3600), Default::default());
+            let live = Live { beat, sent, is_copying: false, followed, gaps };
+            Peer { link: Link::Up(Arc::new(live)), ..Peer::new(String::new()) }
+        };
+        let (mut peers, ours) = (Peers::default(), label(200, "announced", &Value::Null));
+        peers.list = holders.iter().map(peer).collect();
+        format!(
+            "{:?}",
+            spare(
+                &peers,
+                &Own { name: "us", incarnation: 1, label: &ours, streams: (streams, false) }
+            )
+        )
+    }
+
+    #[test]
+    fn the_holder_that_each_family_would_go_to_must_have_our_flows() {
+        let (synced, unsynced, earlier) =
+            (json!({"flowsFrom": {"us": null}}), json!({}), Value::Null);
+        let at = |preference, sync| label(preference, "announced", sync);
+        let (full, draining) =
+            (json!({"flowsFrom": {"us": "no room"}}), json!({"drainPending": true}));
+        for (streams, holders, expected) in [
+            (0, vec![], "last ready holder"),
+            (1, vec![at(100, &synced), at(50, &unsynced)], "Ready(\"100 can"),
+            (1, vec![at(100, &synced), at(150, &unsynced)], "150 has no stream"),
+            (1, vec![at(100, &synced), label(150, "withdrawn", &unsynced)], "150 has no stream"),
+            (1, vec![label(100, "withdrawn", &synced)], "100 is unconfirmed (why)"),
+            (1, vec![at(100, &full)], "no room"),
+            (1, vec![at(100, &draining)], "gives_way: true"),
+            (0, vec![at(300, &unsynced)], "Ready(\"300 can"),
+            (1, vec![at(100, &earlier)], "Ready(\"100 can"),
+            (1, vec![at(100, &earlier), at(50, &synced)], "100 has no stream"),
+        ] {
+            let verdict = verdict(streams, &holders);
+            assert!(verdict.contains(expected), "{verdict}, and not {expected}");
+        }
+    }
+}
