@@ -23,6 +23,8 @@ use crate::{http::SILENCE, unblocked};
 const BODY_TIME: Duration = Duration::from_secs(60);
 /// Until a body is past this it needs no room, so neither do small ones wait nor slow ones hold any.
 const SMALL_BYTES: usize = 256 << 10;
+/// So little JSON is read sooner than another thread wakes.
+const QUICK_BYTES: usize = 16 << 10;
 /// Bytes of the large bodies that are being read, or whose change has yet to be made.
 static ROOM: Semaphore = Semaphore::const_new(192 << 20);
 
@@ -47,7 +49,9 @@ pub async fn parse<T: DeserializeOwned + Send + 'static>(
     let syntax =
         if kind.is_some_and(|kind| kind.contains("json")) { Syntax::Json } else { Syntax::Yaml };
     let (bytes, room) = timeout(BODY_TIME, read(request.into_body())).await.map_err(too_slow)??;
-    Ok((unblocked(move || syntax.parse(&decode_text(&bytes)?)).await?, room))
+    let is_quick = matches!(syntax, Syntax::Json) && bytes.len() <= QUICK_BYTES;
+    let parse = move || syntax.parse(&decode_text(&bytes)?);
+    Ok((if is_quick { parse() } else { unblocked(parse).await }?, room))
 }
 
 fn too_slow(_: tokio::time::error::Elapsed) -> Problem {

@@ -19,7 +19,7 @@ impl fmt::Display for Digest {
 }
 
 /// The hashes of a slice's instances, in order.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Hashes(Vec<[u8; 32]>);
 
 impl Hashes {

@@ -1,7 +1,7 @@
 //! A slice that changes an instance at a time, at the cost of what changed.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::HashSet,
     sync::{Arc, OnceLock, Weak},
 };
 
@@ -40,45 +40,90 @@ pub struct Changes {
     pub added: Vec<Arc<Instance>>,
 }
 
+#[derive(Debug)]
+struct Document {
+    /// With no instances.
+    head: Slice,
+    /// After a patch the list is made only when it is asked for, since that reads every instance.
+    whole: OnceLock<Arc<Slice>>,
+}
+
+impl Document {
+    fn of(slice: Slice) -> Arc<Self> {
+        let Slice { version, label, owner, generation, .. } = &slice;
+        let head = Slice {
+            version: *version,
+            owner: owner.clone(),
+            generation: *generation,
+            ..Slice::empty(label)
+        };
+        Self { head, whole: Arc::new(slice).into() }.into()
+    }
+}
+
 /// A valid slice with its digest. Instances that a change leaves alone keep their `Arc`, by which
 /// everything downstream knows to skip them.
 #[derive(Clone, Debug)]
 pub struct Edition {
-    slice: Arc<Slice>,
+    document: Arc<Document>,
     index: Index,
     hashes: Arc<Hashes>,
     digest: OnceLock<Digest>,
-    /// The slice that this one was patched from, and how.
-    parent: Option<Arc<(Weak<Slice>, Changes)>>,
+    /// The edition that this one was patched from, and how.
+    parent: Option<Arc<(Weak<Document>, Changes)>>,
 }
 
 impl Edition {
     /// Takes a valid slice.
     pub fn new(slice: Slice) -> Self {
         let mut index = Index::default();
-        let added: Vec<_> = slice.instances.iter().map(|new| index.insert(new)).collect();
+        let added: Vec<_> = slice.instances.iter().map(|new| index.insert(new, None)).collect();
         let hashes = Hashes::default().changed(&[], &added).into();
-        Self { slice: slice.into(), index, hashes, digest: OnceLock::new(), parent: None }
+        Self { document: Document::of(slice), index, hashes, digest: OnceLock::new(), parent: None }
     }
 
+    /// The first call after a patch reads every instance.
     pub fn slice(&self) -> &Arc<Slice> {
-        &self.slice
+        let Document { head, whole } = &*self.document;
+        whole.get_or_init(|| Slice { instances: self.index.in_order(), ..head.clone() }.into())
+    }
+
+    pub fn owner(&self) -> &Option<String> {
+        &self.document.head.owner
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.document.head.generation
+    }
+
+    pub fn instance_count(&self) -> usize {
+        self.index.len()
+    }
+
+    /// Whether one is a clone of the other.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.document, &other.document)
+    }
+
+    /// Whether the label, the owner, the generation and the digest are the same. It needs no digest.
+    pub fn is_equivalent_to(&self, other: &Self) -> bool {
+        self.document.head == other.document.head && self.hashes == other.hashes
     }
 
     pub fn digest(&self) -> Digest {
-        *self.digest.get_or_init(|| self.hashes.digest(&self.slice.label))
+        *self.digest.get_or_init(|| self.hashes.digest(&self.document.head.label))
     }
 
     /// Costs only what changed if this is `old`, [patched](Self::patched) once.
     pub fn changes_since(&self, old: &Self) -> Changes {
         match self.parent.as_deref() {
-            _ if Arc::ptr_eq(&self.slice, &old.slice) => Changes::default(),
-            Some((parent, changes)) if parent.as_ptr() == Arc::as_ptr(&old.slice) => {
+            _ if self.is_same_as(old) => Changes::default(),
+            Some((parent, changes)) if parent.as_ptr() == Arc::as_ptr(&old.document) => {
                 changes.clone()
             }
             _ => Changes {
-                removed: self.lacks(&old.slice.instances),
-                added: old.lacks(&self.slice.instances),
+                removed: self.lacks(&old.slice().instances),
+                added: old.lacks(&self.slice().instances),
             },
         }
     }
@@ -100,40 +145,28 @@ impl Edition {
                 _ => added.push(instance.clone()),
             }
         }
-        let removed = self.slice.instances.iter().filter(|old| !kept.contains(&Arc::as_ptr(old)));
-        self.changed(slice, &Changes { removed: removed.cloned().collect(), added }, "instances")
+        let removed = self.slice().instances.iter().filter(|old| !kept.contains(&Arc::as_ptr(old)));
+        let changes = Changes { removed: removed.cloned().collect(), added };
+        let mut edition = self.changed(Document::of(slice), &changes, "instances")?;
+        let slice = edition.slice().clone();
+        edition.index.set_order(&slice.instances);
+        Ok(edition)
     }
 
     pub fn patched(&self, patch: &Patch) -> Result<Self, Invalid> {
         self.check(patch)?;
-        let (mut changes, mut appended) = (Changes::default(), vec![]);
-        // By address, so that finding their places reads no other instance.
-        let mut successors = BTreeMap::new();
-        for old in patch.remove.iter().filter_map(|name| self.index.get(name)) {
-            if successors.insert(Arc::as_ptr(old), None).is_none() {
-                changes.removed.push(old.clone());
-            }
-        }
-        for new in &patch.upsert {
-            match self.index.get(&new.name) {
-                Some(old) if old == new => continue,
-                Some(old) => {
-                    successors.insert(Arc::as_ptr(old), Some(new));
-                    changes.removed.push(old.clone());
-                }
-                None => appended.push(new),
-            }
+        let (mut changes, mut named) = (Changes::default(), HashSet::new());
+        let removed = patch.remove.iter().filter(|&name| named.insert(name));
+        changes.removed.extend(removed.filter_map(|name| self.index.get(name)).cloned());
+        for new in patch.upsert.iter().filter(|&new| self.index.get(&new.name) != Some(new)) {
+            changes.removed.extend(self.index.get(&new.name).cloned());
             changes.added.push(new.clone());
         }
-        let mut instances = Vec::with_capacity(self.slice.instances.len() + appended.len());
-        let successor = |old| successors.get(&Arc::as_ptr(old)).copied().unwrap_or(Some(old));
-        instances
-            .extend(self.slice.instances.iter().filter_map(successor).chain(appended).cloned());
-
         let (owner, generation) = (patch.owner.clone(), patch.generation);
-        let slice = Slice { owner, generation, instances, ..Slice::empty(&self.slice.label) };
-        let edition = self.changed(slice, &changes, "upsert")?;
-        Ok(Self { parent: Some((Arc::downgrade(&self.slice), changes).into()), ..edition })
+        let head = Slice { owner, generation, ..Slice::empty(&self.document.head.label) };
+        let edition =
+            self.changed(Document { head, whole: OnceLock::new() }.into(), &changes, "upsert")?;
+        Ok(Self { parent: Some((Arc::downgrade(&self.document), changes).into()), ..edition })
     }
 
     fn check(&self, patch: &Patch) -> Result<(), Invalid> {
@@ -153,14 +186,23 @@ impl Edition {
     }
 
     /// The edition of a slice that differs from this one by `changes`.
-    fn changed(&self, slice: Slice, changes: &Changes, field: &str) -> Result<Self, Invalid> {
+    fn changed(
+        &self,
+        document: Arc<Document>,
+        changes: &Changes,
+        field: &str,
+    ) -> Result<Self, Invalid> {
         let mut index = self.index.clone();
         let removed: Vec<_> = changes.removed.iter().flat_map(|i| index.remove(&i.name)).collect();
-        let added: Vec<_> = changes.added.iter().map(|new| index.insert(new)).collect();
+        let added: Vec<_> = changes
+            .added
+            .iter()
+            .map(|new| index.insert(new, self.index.position(&new.name)))
+            .collect();
         // Patches must not grow a slice past what one request could put back.
         let (bytes, limit) = (index.bytes, limits::SLICE_BYTES);
         require!(bytes <= limit, field, "the slice would be past the limit of {} MiB", limit >> 20);
         let hashes = self.hashes.changed(&removed, &added).into();
-        Ok(Self { slice: slice.into(), index, hashes, digest: OnceLock::new(), parent: None })
+        Ok(Self { document, index, hashes, digest: OnceLock::new(), parent: None })
     }
 }

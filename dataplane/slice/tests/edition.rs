@@ -50,7 +50,22 @@ fn patches_are_refused_or_end_where_one_put_would() {
             Ok(patched) => {
                 assert_eq!([patched.digest(), patched.slice().digest()], [whole.digest(); 2]);
                 let replaced = edition.replaced(whole.clone()).unwrap();
+                assert!(replaced.is_equivalent_to(&patched) && **replaced.slice() == whole);
                 assert_eq!(replaced.digest(), whole.digest());
+                assert_eq!(
+                    patched.is_equivalent_to(&edition),
+                    patched.digest() == edition.digest()
+                );
+                // A patch keeps the order, and what it adds comes last.
+                let names = |instances: &[Arc<Instance>]| {
+                    Vec::from_iter(instances.iter().map(|i| i.name.clone()))
+                };
+                let mut order = names(&edition.slice().instances);
+                order.retain(|name| !patch.remove.contains(name));
+                order.extend(
+                    names(&patch.upsert).into_iter().filter(|name| !model.contains_key(name)),
+                );
+                assert_eq!(names(&patched.slice().instances), order);
                 for new in [&patched, &replaced, &Edition::new(whole)] {
                     assert_changes(&edition, new);
                     assert_changes(new, &edition);

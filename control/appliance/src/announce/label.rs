@@ -102,9 +102,9 @@ impl FamilyTracker {
             now,
             is_vouched: is_pushed || held.settings.slice.is_some(),
             is_connected: fault.is_none() && has_session,
-            is_settled: label.settled.is_some_and(|settled| {
-                std::ptr::eq(&**settled.edition.slice(), &**held.edition.slice())
-            }),
+            is_settled: label
+                .settled
+                .is_some_and(|settled| settled.edition.is_same_as(&held.edition)),
             is_probed: label.is_probed,
             peers: holders.peers,
             limit: chassis.confirm_limit,

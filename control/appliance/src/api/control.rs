@@ -12,12 +12,7 @@ use axum::{
 use futures_util::StreamExt;
 use serde::{Deserialize, de::DeserializeOwned};
 use tenbin_api::{Drain, Problem, Status, Written};
-use tenbin_server::{
-    Access, Refusal,
-    body::{self, large_json},
-    detached,
-    http::streamed,
-};
+use tenbin_server::{Access, Refusal, body, detached, http::streamed, unblocked};
 use tenbin_slice::{Patch, Slice};
 use tokio::time::timeout;
 use tracing::warn;
@@ -65,7 +60,8 @@ pub(super) async fn get_slice(
         return Err(Problem::new(StatusCode::FORBIDDEN, detail).into());
     }
     let edition = api.overview.labels.current().require(&label)?.edition.clone();
-    Ok(tagged(edition.digest(), large_json(edition.slice().clone()).await))
+    let digest = edition.digest();
+    Ok(tagged(digest, unblocked(move || Json(edition.slice()).into_response()).await))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -148,9 +148,13 @@ impl Held {
 
     /// All that tells one slice of the label from another.
     pub(crate) fn summary(&self) -> Written {
-        let Slice { label, owner, generation, .. } = &**self.edition.slice();
-        let digest = self.edition.digest().to_string();
-        Written { label: label.clone(), digest, owner: owner.clone(), generation: *generation }
+        let (edition, label) = (&self.edition, self.name().into());
+        Written {
+            label,
+            digest: edition.digest().to_string(),
+            owner: edition.owner().clone(),
+            generation: edition.generation(),
+        }
     }
 
     pub(super) fn for_tables(&self) -> Label {

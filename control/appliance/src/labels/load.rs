@@ -94,7 +94,7 @@ pub(super) fn load(
     Builder::check(&labels.iter().map(|held| held.for_tables()).collect::<Vec<_>>())?;
     // What a file owned until now must outlast a restart too.
     for index in handed_over {
-        store.save(&labels[index].edition, None).context("cannot store the slice")?;
+        store.save(&labels[index], None).context("cannot store the slice")?;
         store.save_version(&labels[index]);
     }
     Ok(labels)

@@ -78,8 +78,8 @@ impl Store {
         self.slices.forget(label);
     }
 
-    pub(super) fn save(&mut self, edition: &Edition, patch: Option<&Patch>) -> io::Result<()> {
-        self.slices.save(&edition.slice().label, edition.slice(), patch)
+    pub(super) fn save(&mut self, held: &Held, patch: Option<&Patch>) -> io::Result<()> {
+        self.slices.save(held.name(), || held.edition.slice(), patch)
     }
 
     fn version_path(&self, label: &str) -> PathBuf {

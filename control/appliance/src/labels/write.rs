@@ -74,7 +74,7 @@ impl Change {
 impl Write {
     pub(super) fn check_authority(&self, held: &Held) -> Result<(), Problem> {
         let conflict = |detail| Err(Problem::new(StatusCode::CONFLICT, detail));
-        let (label, current) = (&self.label, held.edition.slice());
+        let (label, current) = (&self.label, &held.edition);
         if let Some(path) = &held.settings.slice {
             return conflict(format!("the file {} owns label {label:?}", path.display()));
         }
@@ -87,14 +87,14 @@ impl Write {
         };
         let (owner, generation) = self.change.owner_and_generation();
         if let Some(holder) =
-            current.owner.as_ref().filter(|_| !takeover && *owner != current.owner)
+            current.owner().as_ref().filter(|_| !takeover && owner != current.owner())
         {
             return conflict(format!("{holder:?} owns label {label:?}; takeover overrides that"));
         }
-        if generation < current.generation && !takeover {
+        if generation < current.generation() && !takeover {
             return conflict(format!(
                 "generation {generation} is lower than label {label:?}'s {}; takeover overrides that",
-                current.generation
+                current.generation()
             ));
         }
         let digest = held.edition.digest().to_string();
@@ -120,7 +120,7 @@ impl Write {
                 let blind = !(is_whole || *is_vouched || is_first);
                 if !blind {
                     new.pushes = (old.pushes.0 + 1, Some(unix_millis()));
-                } else if old.lacking.is_none() && old.summary() == new.summary() {
+                } else if old.lacking.is_none() && old.edition.is_equivalent_to(&new.edition) {
                     return;
                 }
                 // It supersedes the slices that it could have overwritten, had it been sent to them.

@@ -69,9 +69,11 @@ impl Writer {
     }
 
     fn commit(&mut self, held: &Held, proposal: Arc<Proposal>, plan: Option<Plan>) -> u64 {
-        self.store.save_version(held);
         self.pending = self.pending_with(held).or(self.pending.take());
-        self.publish(proposal, plan)
+        let revision = self.publish(proposal, plan);
+        // Its digest is worked out while the workers take the tables up.
+        self.store.save_version(held);
+        revision
     }
 
     pub(super) fn write(&mut self, write: &Write) -> Result<(Written, u64), Problem> {
@@ -89,10 +91,9 @@ impl Writer {
             // A peer's slice has won over writes of ours, whose times must not be used again.
             self.name = writer_name();
         }
-        let written = new.summary();
-        if old.lacking.is_none() && written == old.summary() {
+        if old.lacking.is_none() && old.edition.is_equivalent_to(&new.edition) {
             return Ok((
-                written,
+                old.summary(),
                 self.restamp(Held { version: new.version, pushes: new.pushes, ..Held::clone(old) }),
             ));
         }
@@ -109,22 +110,20 @@ impl Writer {
             Arc::new(Proposal { labels: current.with(&new).into(), changes, is_reload: false });
         let plan = self.installer.plan(&proposal).map_err(too_large)?;
         // A label with no slice is not what its file holds, whatever a refused reload has read.
-        self.store.save(&new.edition, patch.filter(|_| old.lacking.is_none())).map_err(
-            |error| {
-                self.installer.abandon(&proposal);
-                let status = match error.kind() {
-                    ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                        StatusCode::INSUFFICIENT_STORAGE
-                    }
-                    _ => StatusCode::INTERNAL_SERVER_ERROR,
-                };
-                Problem::new(
-                    status,
-                    format_args!("cannot store the slice, so the old one stays: {error}"),
-                )
-            },
-        )?;
-        let revision = self.commit(&new, proposal, Some(plan));
+        self.store.save(&new, patch.filter(|_| old.lacking.is_none())).map_err(|error| {
+            self.installer.abandon(&proposal);
+            let status = match error.kind() {
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                    StatusCode::INSUFFICIENT_STORAGE
+                }
+                _ => StatusCode::INTERNAL_SERVER_ERROR,
+            };
+            Problem::new(
+                status,
+                format_args!("cannot store the slice, so the old one stays: {error}"),
+            )
+        })?;
+        let (revision, written) = (self.commit(&new, proposal, Some(plan)), new.summary());
         let Written { label, digest, owner, generation } = &written;
         let what = if matches!(write.origin, Origin::Push { .. }) {
             "pushed"

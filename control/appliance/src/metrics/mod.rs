@@ -28,6 +28,8 @@ use tokio::sync::Semaphore;
 use self::{families::Families, traffic::Cursor};
 use crate::{devices::Ports, overview::Overview, page};
 
+/// A scrape can take a core for seconds, and must not keep a push or a beat from it.
+const NICENESS: i32 = 5;
 /// For the part of a scrape that is made at once, whatever the scraper's pace.
 static SUMMARIES: Semaphore = Semaphore::const_new(2);
 
@@ -47,6 +49,8 @@ pub(crate) async fn serve(sources: Sources, address: SocketAddr) -> Result<()> {
         .route("/healthz", get(health))
         .route("/readyz", get(readiness));
     let start = async move |supervisor: Supervisor| {
+        // Linux has a niceness for each thread, which those that it starts inherit.
+        let _ = rustix::process::nice(NICENESS);
         let served = http::serve_tcp(address, routes.with_state(sources).merge(page), || None);
         supervisor.spawn(
             "the metrics listener",

@@ -84,12 +84,9 @@ impl Draft {
 
     pub(super) fn plan(&mut self, proposal: &Proposal) -> Result<Plan, TooLarge> {
         self.builder.release_retired();
-        let labels = proposal.labels.for_tables();
         match &proposal.changes[..] {
-            [(label, changes)] if !proposal.is_reload => {
-                self.builder.plan_change(labels, label, changes)
-            }
-            _ => self.builder.plan(labels),
+            [(label, changes)] if !proposal.is_reload => self.builder.plan_change(label, changes),
+            _ => self.builder.plan(proposal.labels.for_tables()),
         }
     }
 

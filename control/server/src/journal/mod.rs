@@ -14,7 +14,7 @@ pub trait Format {
     /// The files' extension, and their second word.
     const KIND: &str;
     type Document;
-    type Whole: Serialize + DeserializeOwned;
+    type Whole: Serialize + DeserializeOwned + 'static;
     type Patch: Serialize + DeserializeOwned;
 
     /// Checks what was stored under this name.
@@ -68,10 +68,10 @@ impl<F: Format> Store<F> {
 
     /// `patch` is what made `whole` of the document that was last loaded or saved. After an error,
     /// that document is still what the next start finds.
-    pub fn save(
+    pub fn save<'a>(
         &mut self,
         name: &str,
-        whole: &F::Whole,
+        whole: impl FnOnce() -> &'a F::Whole,
         patch: Option<&F::Patch>,
     ) -> io::Result<()> {
         let path = self.path(name);
@@ -80,7 +80,7 @@ impl<F: Format> Store<F> {
                 journal.append::<F>(&path, patch)?
             }
             _ => {
-                let (bytes, journal) = file::begin::<F>(whole);
+                let (bytes, journal) = file::begin::<F>(whole());
                 files::replace(&path, [&bytes[..]])?;
                 journal
             }

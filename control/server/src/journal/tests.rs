@@ -31,7 +31,8 @@ fn store() -> (tempfile::TempDir, Store<Count>) {
 /// The file after each count up to `last`.
 fn history(store: &mut Store<Count>, last: usize) -> Vec<Vec<u8>> {
     let write = |count| {
-        store.save("a", &text(count), Some(&text(count))).unwrap();
+        let text = text(count);
+        store.save("a", || &text, Some(&text)).unwrap();
         fs::read(store.path("a")).unwrap()
     };
     (1..=last).map(write).collect()
@@ -57,7 +58,8 @@ fn a_write_after_one_that_was_cut_short_replaces_its_remains() {
     let file = history(&mut store, 2).remove(1);
     fs::write(store.path("a"), [&file[..], &[b'x'; 1000]].concat()).unwrap();
     assert_eq!(store.load("a").unwrap(), Some(2));
-    store.save("a", &text(3), Some(&text(3))).unwrap();
+    let text = text(3);
+    store.save("a", || &text, Some(&text)).unwrap();
     assert_eq!(store.load("a").unwrap(), Some(3));
 }
 

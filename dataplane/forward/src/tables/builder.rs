@@ -43,8 +43,6 @@ impl Label {
 
 pub struct Builder {
     workers: usize,
-    /// How many plans have been applied.
-    pub(super) applied: u64,
     pub(super) labels: Vec<InstalledLabel>,
     pub(super) installed: RedBlackTreeMapSync<Service, Installed>,
     pub(super) roster: Roster,
@@ -67,7 +65,6 @@ impl Builder {
     pub fn new(workers: usize) -> Self {
         Self {
             workers,
-            applied: 0,
             labels: vec![],
             installed: RedBlackTreeMapSync::new_sync(),
             roster: Roster::new(workers),
@@ -93,16 +90,15 @@ impl Builder {
 
     pub fn apply(&mut self, Plan { labels, counted, change, filled, .. }: Plan) {
         filled.into_iter().for_each(|(recipe, table)| self.maglev_tables.insert(recipe, table));
-        let change = change.filter(|change| change.after == self.applied);
-        if let Some(change) = change
-            && let Some(label) = labels.get(change.label).zip(counted.get(change.label))
-        {
-            self.apply_changes(label, &change.instances);
-        } else {
-            self.apply_all(&labels, &counted);
+        match change {
+            Some(change) => counted
+                .get(change.label)
+                .into_iter()
+                .for_each(|label| self.apply_changes(label, &change.instances)),
+            None => self.apply_all(&labels, &counted),
         }
         self.maglev_tables.forget_unused();
-        (self.labels, self.applied) = (counted, self.applied + 1);
+        self.labels = counted;
     }
 
     fn apply_all(&mut self, labels: &[Label], counted: &[InstalledLabel]) {
@@ -115,14 +111,14 @@ impl Builder {
         self.awaiting = Awaiting::new(self.awaiting.labels.clone(), counted).into();
     }
 
-    fn apply_changes(&mut self, (label, counted): (&Label, &InstalledLabel), changes: &Changes) {
+    fn apply_changes(&mut self, label: &InstalledLabel, changes: &Changes) {
         let Changes { removed, added } = changes;
         let mut gone = removed.iter().flat_map(|old| services(old)).map(|old| old.0).collect();
-        added.iter().for_each(|new| self.add(counted, new, &mut gone));
+        added.iter().for_each(|new| self.add(label, new, &mut gone));
         gone.into_iter().for_each(|service| self.remove(service));
         let directory = Arc::make_mut(&mut self.directory);
         removed.iter().for_each(|old| directory.remove_vips(old));
-        added.iter().for_each(|new| directory.add_vips(label, new));
+        added.iter().for_each(|new| directory.add_vips(new, label.answers_neighbours));
     }
 
     /// Installs an instance's listeners, and strikes them from those that are `gone`.

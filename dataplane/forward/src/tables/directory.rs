@@ -44,14 +44,18 @@ impl Directory {
         for label in labels {
             let nat = Address { role: Role::Nat, answers: label.answers_neighbours, users: 1 };
             label.nat_addresses.iter().for_each(|&address| self.addresses.set(address, Some(nat)));
-            label.slice.instances.iter().for_each(|instance| self.add_vips(label, instance));
+            label
+                .slice
+                .instances
+                .iter()
+                .for_each(|instance| self.add_vips(instance, label.answers_neighbours));
         }
         let ranges = labels.iter().flat_map(|label| &label.vip_ranges);
         self.vip_ranges = PrefixMap::new(ranges.map(|range| (range.0, Role::UnusedVip))).into();
     }
 
-    pub(super) fn add_vips(&mut self, label: &Label, instance: &Instance) {
-        let unused = Address { role: Role::Vip, answers: label.answers_neighbours, users: 0 };
+    pub(super) fn add_vips(&mut self, instance: &Instance, answers: bool) {
+        let unused = Address { role: Role::Vip, answers, users: 0 };
         for &vip in &instance.addresses {
             let old = self.addresses.get(&vip).copied().unwrap_or(unused);
             self.addresses.set(vip, Some(Address { users: old.users + 1, ..old }));

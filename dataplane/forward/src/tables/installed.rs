@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use tenbin_slice::{Instance, Prefix};
+use tenbin_slice::Instance;
 
 use super::{
     Delivery, Handle, Label, Listener, Member, Router, Service, Traffic,
@@ -38,8 +38,7 @@ pub struct BackendTraffic {
 pub(super) struct InstalledLabel {
     pub(super) name: Arc<str>,
     pub(super) nat_addresses: Arc<[IpAddr]>,
-    vip_ranges: Arc<[Prefix]>,
-    answers_neighbours: bool,
+    pub(super) answers_neighbours: bool,
     pub(super) listeners: usize,
     pub(super) members: usize,
 }
@@ -50,18 +49,10 @@ impl InstalledLabel {
         Self {
             name: label.slice.label.as_str().into(),
             nat_addresses: label.nat_addresses.as_slice().into(),
-            vip_ranges: label.vip_ranges.as_slice().into(),
             answers_neighbours: label.answers_neighbours,
             listeners: 0,
             members: 0,
         }
-    }
-
-    pub(super) fn has_settings_of(&self, label: &Label) -> bool {
-        *self.name == label.slice.label
-            && *self.nat_addresses == label.nat_addresses
-            && *self.vip_ranges == label.vip_ranges
-            && self.answers_neighbours == label.answers_neighbours
     }
 }
 

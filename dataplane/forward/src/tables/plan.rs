@@ -44,14 +44,13 @@ pub struct Plan {
 
 /// All that differs from the labels that were installed when the plan was made.
 pub(super) struct Change {
-    /// How many plans had been applied by then.
-    pub(super) after: u64,
-    /// Into the plan's labels.
+    /// Into the installed labels.
     pub(super) label: usize,
     pub(super) instances: Changes,
 }
 
 impl Plan {
+    /// None for the [plan of a change](Builder::plan_change).
     pub fn labels(&self) -> &[Label] {
         &self.labels
     }
@@ -85,20 +84,10 @@ impl Builder {
         planner.finish(labels, None)
     }
 
-    /// The same as [`plan`](Self::plan), at the cost of `changes`. They must be all that sets the
-    /// instances of `labels` apart from those installed, and all be in one `label`.
-    pub fn plan_change(
-        &self,
-        labels: Vec<Label>,
-        label: &str,
-        changes: &Changes,
-    ) -> Result<Plan, TooLarge> {
-        let has_same_settings = self.labels.len() == labels.len()
-            && self.labels.iter().zip(&labels).all(|(old, new)| old.has_settings_of(new));
-        let position = labels.iter().position(|new| new.slice.label == label);
-        let Some(changed) = position.filter(|_| has_same_settings) else {
-            return self.plan(labels);
-        };
+    /// The same as [`plan`](Self::plan) for the installed labels with `changes` to one of them, at
+    /// the cost of the changes. A label that is not installed has none made to it.
+    pub fn plan_change(&self, label: &str, changes: &Changes) -> Result<Plan, TooLarge> {
+        let changed = self.labels.iter().position(|old| *old.name == *label).unwrap_or(usize::MAX);
         let mut planner = Planner::new(self, Some(&self.maglev_tables));
         for (index, mut counted) in self.labels.iter().cloned().enumerate() {
             if index == changed {
@@ -108,8 +97,8 @@ impl Builder {
                 planner.add(counted, &[])?;
             }
         }
-        let change = Change { after: self.applied, label: changed, instances: changes.clone() };
-        planner.finish(labels, Some(change))
+        let change = Change { label: changed, instances: changes.clone() };
+        planner.finish(vec![], Some(change))
     }
 }
 

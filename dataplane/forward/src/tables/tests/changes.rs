@@ -114,7 +114,7 @@ fn any_series_of_changes_ends_where_whole_plans_do() {
         editions[index] = edition;
         let labels = labels(&editions);
         let mut plans = [
-            builders[0].plan_change(labels.clone(), NAMES[index], &changes).unwrap(),
+            builders[0].plan_change(NAMES[index], &changes).unwrap(),
             builders[1].plan(labels.clone()).unwrap(),
         ];
         assert!(plans[0].change.is_some());
@@ -162,21 +162,8 @@ fn a_change_is_refused_for_what_it_comes_to_with_the_other_labels() {
     ] {
         let edition = empty.patched(&Patch { upsert: vec![instance], ..Patch::default() }).unwrap();
         Builder::check(&with(&edition)[..1]).unwrap();
-        let error = builder.plan_change(with(&edition), "b", &edition.changes_since(&empty)).err();
+        let error = builder.plan_change("b", &edition.changes_since(&empty)).err();
         assert_eq!(error, builder.plan(with(&edition)).err());
         assert!(error.unwrap().to_string().starts_with(refusal));
     }
-}
-
-#[test]
-fn a_change_to_other_labels_than_those_installed_replaces_them_all() {
-    let (one, two) = (label(&[&[1]], &json!({})), label(&[&[1], &[2]], &json!({})));
-    let (mut builder, none) = (Builder::new(1), tenbin_slice::Changes::default());
-    builder.apply(builder.plan_change(vec![one.clone()], "a", &none).unwrap());
-    assert_eq!(builder.traffic().count(), 1);
-
-    let overtaken = builder.plan_change(vec![one], "a", &none).unwrap();
-    builder.set_labels(&[two]).unwrap();
-    builder.apply(overtaken);
-    assert_eq!(builder.traffic().count(), 1);
 }
