@@ -59,7 +59,7 @@ impl Probe {
 
     /// Any chassis has a new result within this time.
     pub(super) fn longest_gap(&self) -> Duration {
-        self.interval() * (100 + u32::from(self.check.jitter_percent)) / 100 + self.timeout()
+        self.interval() * (100 + self.check.jitter_percent) / 100 + self.timeout()
     }
 
     pub(super) fn jittered_interval(&self) -> Duration {
