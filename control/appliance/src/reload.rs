@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use tenbin_server::{Credentials, unblocked};
 use tokio::signal::unix::Signal;
-use tracing::{error, warn};
+use tracing::{error, info, warn};
 
 use crate::{
     config::Chassis, counters::Results, labels::Labels, maintenance::Maintenance, systemd,
@@ -30,7 +30,10 @@ impl Reloader {
             let result = self.reload().await;
             self.maintenance.keep_all();
             match &result {
-                Ok(()) => systemd::ready("forwarding"),
+                Ok(()) => {
+                    info!("reloaded");
+                    systemd::ready("forwarding");
+                }
                 Err(error) => {
                     error!("{error:#}");
                     systemd::ready(&format!(

@@ -51,6 +51,9 @@ pub struct Beat {
     pub asks: Option<u64>,
     /// Others' moves for which the same is true.
     pub grants: Vec<u64>,
+    /// Labels that the reader asked for and the sender holds, but that its credential leaves out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -270,6 +273,7 @@ mod tests {
             labels: vec![],
             asks: Some(4),
             grants,
+            withheld: vec![],
         };
         let mut written = PREAMBLE.to_vec();
         put_beat(&mut written, &beat);

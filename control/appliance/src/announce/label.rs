@@ -112,6 +112,10 @@ impl FamilyTracker {
         let is_upper = self.band == Some(Band::Upper);
         let steps_down =
             self.step_down.advance(label.counts[index], holders.rivals[index], is_upper, now);
+        let why_down = match label.counts[index].failing {
+            0 => "its backends must go on answering for a while first",
+            _ => "backends that answer a peer don't answer this chassis",
+        };
         let no_gateway =
             needed.any(|index| chassis.lacks_gateway[index]).then_some("no gateway answers");
         let is_whole = label.progress.is_some_and(|progress| progress.is_whole[index]);
@@ -122,8 +126,7 @@ impl FamilyTracker {
             is_drained: label.is_drained,
             stage,
             unheard,
-            impairment: no_gateway
-                .or(steps_down.then_some("backends that answer a peer don't answer this chassis")),
+            impairment: no_gateway.or(steps_down.then_some(why_down)),
             is_shared: holders.is_shared,
             band: self.band,
             route_trouble: error.or((!is_whole).then_some("adding its routes")),

@@ -193,6 +193,12 @@ impl Chassis {
         Ok(authenticator)
     }
 
+    pub(crate) fn has_sync_credentials_of(&self, other: &Self) -> bool {
+        let files =
+            |chassis: &Self| chassis.sync.clone().map(|sync| FlowSync { peers: vec![], ..sync });
+        std::ptr::eq(self, other) || files(self) == files(other)
+    }
+
     pub(crate) fn port_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.ports.iter().flat_map(|port| &port.addresses).map(IpNet::addr)
     }

@@ -81,7 +81,10 @@ impl Reconciler {
                 // The carrier follows the link, which is no repair.
                 Ok(true) if !matches!(item, Item::Carrier(_)) => {
                     self.repairs.inc();
-                    log.warn(format!("{} had gone, and is put back", item.describe(taps)));
+                    log.warn(format!(
+                        "{} was changed or removed, and is put back",
+                        item.describe(taps)
+                    ));
                 }
                 Ok(_) => {}
                 Err(error) if !*is_required => log.warn(format!(

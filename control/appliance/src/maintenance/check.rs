@@ -27,7 +27,7 @@ impl Drop for PendingDrain<'_> {
 }
 
 fn refusal(why: &str) -> Problem {
-    Problem::new(StatusCode::CONFLICT, format_args!("{why}; force drains it anyway"))
+    Problem::new(StatusCode::CONFLICT, format_args!("{why}. `force` (--force) drains it anyway"))
 }
 
 async fn await_spares(

@@ -42,11 +42,9 @@ async fn ask(routing: &Routing) -> [Hearing; 2] {
             }
             Channel { .. } => Hearing::Heard,
         },
-        Ok(Err(error)) => Hearing::NoSession(format!(
-            "cannot ask {name} at {}: {}",
-            socket.display(),
-            error.kind()
-        )),
+        Ok(Err(error)) => {
+            Hearing::NoSession(format!("cannot ask {name} at {}: {}", socket.display(), error))
+        }
         Err(_) => Hearing::NoSession(format!("{name} does not answer")),
     })
 }

@@ -113,7 +113,16 @@ impl Beats {
         let ((asks, grants), chassis) =
             (self.moves.asks_and_grants(), self.labels.borrow().chassis.name.clone());
         let (incarnation, clock, labels) = (self.incarnation, self.clock.now().0, self.statuses());
-        Beat { chassis, incarnation, clock, unix_millis: unix_millis(), labels, asks, grants }
+        Beat {
+            chassis,
+            incarnation,
+            clock,
+            unix_millis: unix_millis(),
+            labels,
+            asks,
+            grants,
+            withheld: vec![],
+        }
     }
 
     pub(super) async fn run(self: Arc<Self>, wanted: Arc<Notify>) -> Result<()> {

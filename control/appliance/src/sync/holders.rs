@@ -21,7 +21,9 @@ pub(super) fn assess(peers: &Peers, chassis: &str, label: &str, digest: &str) ->
     let current = holders.clone().filter(|(live, _)| live.is_current()).map(|(_, theirs)| theirs);
     let vouchers = current.clone().filter(|theirs| theirs.confirmed && theirs.digest == digest);
     let has_given_all = |live: &Live| {
-        live.is_current() && (live.label(label).is_none() || live.shortfall_in(label).is_none())
+        live.is_current()
+            && !live.beat.withheld.iter().any(|name| name == label)
+            && (live.label(label).is_none() || live.shortfall_in(label).is_none())
     };
     let rival = |family| {
         let rivals = current.clone().filter_map(|theirs| {

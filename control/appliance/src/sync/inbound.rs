@@ -32,7 +32,7 @@ const SILENCE: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(250);
 
 enum Ending {
-    /// We hold other labels now, or lack some of the flows.
+    /// We have other labels or credentials now, or lack some of the flows.
     Resubscribe,
     Itself,
 }
@@ -135,7 +135,7 @@ impl Inbound {
     async fn read_stream(&self, url: &str, log: &mut WarnOnce) -> Result<Ending> {
         let chassis = self.labels.borrow().chassis.clone();
         let (client, followed) =
-            (client_for(chassis, url.into()).await?, Arc::new(self.labels_to_follow()));
+            (client_for(chassis.clone(), url.into()).await?, Arc::new(self.labels_to_follow()));
         let names = Vec::from_iter(followed.iter().cloned());
         let mut stream = timeout(SILENCE, client.sync(tenbin_sync::VERSION, &names))
             .await
@@ -165,7 +165,8 @@ impl Inbound {
                     let needs_copy = gaps
                         .review(&self.adopter, self.installed_labels().as_deref(), &beat.labels)
                         .await
-                        || self.labels_to_follow() != *followed;
+                        || self.labels_to_follow() != *followed
+                        || !self.labels.borrow().chassis.has_sync_credentials_of(&chassis);
                     beat.asks.inspect(|&id| self.moves.hear_ask(id));
                     let (followed, gaps, is_copying) =
                         (followed.clone(), gaps.by_label(), is_copying || needs_copy);

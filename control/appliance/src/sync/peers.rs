@@ -19,6 +19,8 @@ const CURRENT: Duration = Duration::from_secs(1);
 /// How long after losing a peer its traffic may still be on its way here.
 const LOSS_WINDOW: Duration = Duration::from_secs(3);
 
+const WITHHELD: &str = "its credential for this chassis leaves a shared label out of `labels`";
+
 #[derive(Clone, Default)]
 pub(super) struct Peers {
     pub(super) list: Vec<Peer>,
@@ -105,6 +107,7 @@ impl Peer {
             Link::Itself => return None,
             Link::Untried => Some("connecting"),
             Link::Down(why) => Some(why.as_str()),
+            Link::Up(live) if !live.beat.withheld.is_empty() => Some(WITHHELD),
             Link::Up(live) => live.shortfall(
                 !live.is_copying,
                 live.gaps.values().max_by_key(|&&gap| gap == Gap::NoRoom),

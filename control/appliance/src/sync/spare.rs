@@ -73,10 +73,15 @@ pub(super) fn spare(peers: &Peers, own: &Own) -> Spare {
 }
 
 fn shortfall(own: &Own, theirs: &LabelStatus, has_unowned_stream: bool) -> Option<String> {
-    const NO_STREAM: &str = "has no stream of flows from this chassis: is it in its sync.peers?";
+    let name = own.name;
+    let no_stream = || {
+        format!(
+            "has no stream of the label's flows from {name}: see its sync.peers, and its credential's labels on {name}"
+        )
+    };
     match theirs.sync.as_ref().map(|sync| sync.flows_from.get(own.name)) {
-        Some(None) => Some(NO_STREAM.into()),
-        None if !has_unowned_stream => Some(NO_STREAM.into()),
+        Some(None) => Some(no_stream()),
+        None if !has_unowned_stream => Some(no_stream()),
         _ if theirs.digest != own.label.digest => Some("has another slice".into()),
         _ if !own
             .label
@@ -86,7 +91,7 @@ fn shortfall(own: &Own, theirs: &LabelStatus, has_unowned_stream: bool) -> Optio
         {
             Some("lacks some of the label's nat_addresses".into())
         }
-        Some(Some(Some(why))) => Some(format!("says of this chassis: {why}")),
+        Some(Some(Some(why))) => Some(format!("says of {name}: {why}")),
         _ => own.streams.1.then(|| "has yet to be sent all the flows".into()),
     }
 }

@@ -105,6 +105,8 @@ enum BulkCopy {
 struct Subscriber {
     recipient: Recipient,
     access: Access,
+    /// The labels that it asked for and may not have.
+    refused: BTreeSet<String>,
     changes: Queue,
     copy: BulkCopy,
 }
@@ -115,13 +117,12 @@ pub(super) struct Subscribers {
     overruns: IntCounter,
 }
 
-fn beat_frame(beat: &Beat, access: &Access) -> Bytes {
-    let labels = beat.labels.iter().filter(|label| access.covers(&label.name)).cloned().collect();
+fn beat_frame(beat: &Beat, access: &Access, refused: &BTreeSet<String>) -> Bytes {
+    let mut beat = beat.clone();
+    let hidden = beat.labels.extract_if(.., |label| !access.covers(&label.name));
+    beat.withheld = hidden.map(|label| label.name).filter(|name| refused.contains(name)).collect();
     let mut frame = vec![];
-    tenbin_sync::put_beat(
-        &mut frame,
-        &Beat { labels, chassis: beat.chassis.clone(), grants: beat.grants.clone(), ..*beat },
-    );
+    tenbin_sync::put_beat(&mut frame, &beat);
     frame.into()
 }
 
@@ -143,17 +144,18 @@ impl Subscribers {
     /// The stream ends if its reader falls behind, who then asks for a fresh one.
     pub(super) fn add(
         &self,
-        mut labels: BTreeSet<String>,
+        labels: BTreeSet<String>,
         access: Access,
         beat: &Beat,
     ) -> impl Stream<Item = Bytes> + use<> {
-        labels.retain(|label| access.covers(label));
-        let opening = [tenbin_sync::PREAMBLE.into(), beat_frame(beat, &access)];
+        let (labels, refused): (BTreeSet<_>, _) =
+            labels.into_iter().partition(|label| access.covers(label));
+        let opening = [tenbin_sync::PREAMBLE.into(), beat_frame(beat, &access, &refused)];
         let ((changes, changed), (bulk, copied)) =
             (Queue::new(CHANGE_BYTES), Queue::new(BULK_BYTES));
         let recipient =
             Recipient { id: rand::random(), labels: labels.into(), bulk, has_had_a_copy: false };
-        self.list().push(Subscriber { recipient, access, changes, copy: BulkCopy::Due });
+        self.list().push(Subscriber { recipient, access, refused, changes, copy: BulkCopy::Due });
         // After the opening, the two may be mixed in any order.
         let both = stream::select(changed.map(Some).chain(stream::iter([None])), copied.map(Some));
         stream::iter(opening).chain(tokio_stream::StreamExt::map_while(both, |bytes| bytes))
@@ -182,11 +184,11 @@ impl Subscribers {
 
     pub(super) fn send_beat(&self, beat: &Beat) {
         let mut whole = None;
-        self.send(|Subscriber { access, changes, .. }| {
+        self.send(|Subscriber { access, refused, changes, .. }| {
             if beat.labels.iter().all(|label| access.covers(&label.name)) {
-                changes.try_send(whole.get_or_insert_with(|| beat_frame(beat, access)))
+                changes.try_send(whole.get_or_insert_with(|| beat_frame(beat, access, refused)))
             } else {
-                changes.try_send(&beat_frame(beat, access))
+                changes.try_send(&beat_frame(beat, access, refused))
             }
         });
     }

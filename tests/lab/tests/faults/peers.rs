@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs, net::SocketAddr};
 
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use socket2::{Domain, Protocol, Socket, Type};
-use tenbin_api::LabelStatus;
+use tenbin_api::{LabelState, LabelStatus};
 use tenbin_lab::{
     Settings, Subscriber, crowd, label,
     plan::{Family::V4, NOWHERE, VIP, VIPS},
@@ -107,4 +107,26 @@ fn a_peer_that_flaps_holds_up_no_packet_of_a_label_that_it_does_not_share() {
     await_shared_label(true);
     peer.start_again();
     await_shared_label(false);
+}
+
+#[test]
+fn a_shared_label_that_a_credential_leaves_out_is_not_taken_for_synced() {
+    let site = site();
+    fs::write(site.path("listed"), "listed-token").unwrap();
+    let [mut first, mut second] = [1, 2].map(|number| holder(&site, number, &[1, 2]));
+    first.extra +=
+        "[[api.credentials]]\nrole = 'peer'\ntoken_file = '../listed'\nlabels = ['other']\n";
+    let limited = "[sync]\ntoken_file = '../listed'\n";
+    second.extra = second.extra.replace("[sync]\n", limited);
+    let [_first, second] = [first, second].map(|settings| site.start(&settings));
+    serve(&site, &echoes(&site), &[1]);
+
+    site.remote(2).put(&echoes(&site));
+    wait_until("the reason", || site.remote(2).status().peers[0].reason.contains("credential"));
+    let reason = site.remote(2).label_when("lab", LabelState::Unconfirmed).reason;
+    assert_eq!(reason, "awaiting the peers' flows");
+
+    // The stream that is open must not keep the old token.
+    assert!(second.edit(limited, "[sync]\n"));
+    site.remote(2).label_when("lab", LabelState::Announced);
 }
