@@ -115,6 +115,8 @@ pub struct Listener {
     pub tunnel: Tunnel,
     #[serde(default, skip_serializing_if = "is_default")]
     pub health_check: Option<Box<HealthCheck>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proxy_protocol: Option<ProxyProtocol>,
 }
 
 /// An allow list whose entries were all commented out must not come to mean "everyone".
@@ -248,6 +250,14 @@ pub enum Affinity {
     #[default]
     Flow,
     SourceAddress,
+}
+
+/// The header that tells a `nat` backend who the client is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ProxyProtocol {
+    #[serde(alias = "V2")]
+    V2,
 }
 
 #[serde_as]

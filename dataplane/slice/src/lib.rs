@@ -13,7 +13,9 @@ mod scope;
 mod validate;
 
 pub use digest::Digest;
-pub use document::{Affinity, Backend, Forwarding, Instance, Listener, Protocol, Slice, Tunnel};
+pub use document::{
+    Affinity, Backend, Forwarding, Instance, Listener, Protocol, ProxyProtocol, Slice, Tunnel,
+};
 pub use edition::{Changes, Edition, Patch};
 pub use error::{Invalid, ReadError};
 pub use health_check::{Encoding, HealthCheck, ProbeProtocol, WhenAllDown};

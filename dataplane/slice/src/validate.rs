@@ -195,6 +195,9 @@ impl Listener {
         let in_range = (1..=limit).contains(&self.effective_idle_timeout_seconds());
         require!(in_range, "idleTimeoutSeconds", "must be from 1 to {limit}");
         require!(self.max_flows != Some(0), "maxFlows", "is 0; leave it out for no limit");
+        let (mode, field) = (self.forwarding, "proxyProtocol");
+        let fits = self.proxy_protocol.is_none() || mode == Forwarding::Nat;
+        require!(fits, field, "only nat needs it; in {mode} backends see the client's address");
         if let Some(size) = self.max_segment_size {
             let field = "maxSegmentSize";
             require!(self.protocol == Protocol::Tcp, field, "only TCP has one");
