@@ -23,7 +23,7 @@ pub trait Buffer {
     /// Returns `None`, with nothing changed, if there is no room.
     fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]>;
 
-    /// From [`WINDOW_FRONT`] bytes before the frame. Without one, the packet takes a slower way.
+    /// From [`WINDOW_FRONT`] bytes before the frame. Without one, the packet takes the slow path.
     fn window(&mut self) -> Option<&mut Window>;
 }
 

@@ -75,6 +75,12 @@ pub enum DropReason {
     HostLimit,
     /// The transmit queue was full
     TransmitFull,
+    /// A unicast frame for another MAC address
+    OtherMac,
+    /// The TTL or hop limit ran out
+    HopLimit,
+    /// A backend's reset of a packet that overtook the PROXY header
+    AwaitingProxyHeader,
 }
 
 impl DropReason {

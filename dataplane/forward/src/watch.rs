@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use crate::{
     Tables,
     tables::Role,
-    wire::{ETHER_TYPE_AT, Family, ip_of, read_u16},
+    wire::{ETHER_TYPE_AT, Family, ip_of, read_u16, vlan},
 };
 
 /// A capture that is running.
@@ -23,6 +23,7 @@ fn addresses(frame: &[u8]) -> Option<[IpAddr; 2]> {
             A::read(packet, A::SOURCE_AT + A::LEN)?.into(),
         ])
     }
+    let frame = frame.get(if vlan::has_tag(frame, 0) { vlan::TAG_LEN.into() } else { 0 }..)?;
     match read_u16(frame, ETHER_TYPE_AT)? {
         Ipv4Addr::ETHER_TYPE => of::<Ipv4Addr>(ip_of(frame)),
         Ipv6Addr::ETHER_TYPE => of::<Ipv6Addr>(ip_of(frame)),

@@ -1,128 +1,293 @@
-//! One direction of a flow.
+//! One direction of a flow, and the two halves in which it is stored.
 //!
-//! A direct-return flow is one entry. A NAT flow is twins, one for each side's packets, each at
-//! the owner of its own tuple. The backend's twin reserves the NAT port and decides the flow's
-//! state; the client's twin follows it by [`Note`]s.
+//! A direct-return flow is one entry. A NAT flow has a forward entry for the client's packets and a
+//! reverse entry for the backend's, each at the worker that owns its tuple. The reverse entry
+//! reserves the NAT port and decides the flow's state, and the forward entry follows it.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::{Report, State};
+use super::{Class, FlowFamily, FlowState, Key, Phase, ProxyHeader, SeenBy, Side, list::Links};
 use crate::{
-    tables::{Handle, Member},
-    wire::{Endpoint, Family, Tuple},
+    Millis,
+    tables::{Handle, Translation},
+    wire::Endpoint,
 };
 
-/// Whose packets an entry matches.
+/// What is done to the packets that match an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Side {
-    Client,
-    Backend,
+pub(crate) enum Mode {
+    DirectReturn,
+    NatForward,
+    NatReverse,
 }
 
-/// The VIP, the backend and the protocol are the member's, so the entry doesn't repeat them, and
-/// the entries of a removed member match nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Flow(Mode),
+    /// What is left of a reverse entry while the backend may still hold its port in TIME-WAIT.
+    RestingPort,
+}
+
+/// Both halves, put together.
 #[derive(Clone, Copy, Debug)]
-#[repr(align(32))]
-pub(crate) struct Entry<A> {
-    pub(crate) client: Endpoint<A>,
-    /// Unspecified with direct return.
-    pub(crate) nat: Endpoint<A>,
+pub(crate) struct Entry<A: FlowFamily> {
+    pub(crate) key: Key<A>,
+    pub(crate) role: Role,
     pub(crate) member: Handle,
-    pub(crate) side: Side,
-    pub(crate) state: State,
-    /// The table's: a copy of its lane's tag.
-    pub(crate) tag: u16,
+    /// What `nat` needs besides the key and the member: in a forward entry the NAT address and
+    /// port, and in a reverse entry the client.
+    pub(crate) mapped: Endpoint<A>,
+    pub(crate) state: FlowState,
+    /// Another connection on this tuple may be under the [successor](Key::successor) key.
+    pub(crate) has_successor: bool,
+    /// The flow has ended, and only waits for the budget to tell this side.
+    pub(crate) awaits_reset: bool,
+    /// How often a timer has been started or the client asked, to get the PROXY header through.
+    pub(crate) header_attempts: u8,
 }
 
-const _: () = assert!(size_of::<Entry<Ipv4Addr>>() == 32 && size_of::<Entry<Ipv6Addr>>() == 64);
-
-impl<A: Family> Entry<A> {
-    pub(crate) const VACANT: Self = Self {
-        client: Endpoint::UNSPECIFIED,
-        nat: Endpoint::UNSPECIFIED,
-        member: Handle::NONE,
-        side: Side::Client,
-        state: State::VACANT,
-        tag: 0,
-    };
-
-    /// The tuple of the packets that arrive for this entry.
+impl<A: FlowFamily> Entry<A> {
     #[inline(always)]
-    pub(crate) fn tuple(&self, member: &Member) -> Option<Tuple<A>> {
-        let service = &member.service;
-        let endpoint = |address, port| Some(Endpoint { address: A::from_ip(address)?, port });
-        let (source, destination) = match self.side {
-            Side::Client => (self.client, endpoint(service.address, service.port)?),
-            Side::Backend => (endpoint(member.address, member.port)?, self.nat),
-        };
-        Some(Tuple { source, destination, protocol: service.protocol })
-    }
-
-    /// The same as comparing with [`tuple`](Self::tuple), without building it.
-    #[inline(always)]
-    pub(crate) fn matches(&self, member: &Member, tuple: &Tuple<A>) -> bool {
-        let service = &member.service;
-        let is = |end: Endpoint<A>, address, port| {
-            A::from_ip(address) == Some(end.address) && end.port == port
-        };
-        tuple.protocol == service.protocol
-            && match self.side {
-                Side::Client => {
-                    tuple.source == self.client
-                        && is(tuple.destination, service.address, service.port)
-                }
-                Side::Backend => {
-                    tuple.destination == self.nat && is(tuple.source, member.address, member.port)
-                }
-            }
-    }
-
-    /// The tuple with which a NAT flow's packets leave.
-    #[inline(always)]
-    pub(crate) fn translated(&self, member: &Member) -> Option<Tuple<A>> {
-        self.twin().tuple(member).map(Tuple::reversed)
+    pub(crate) fn new(
+        key: Key<A>,
+        mode: Mode,
+        member: Handle,
+        mapped: Endpoint<A>,
+        state: FlowState,
+    ) -> Self {
+        Self {
+            key,
+            role: Role::Flow(mode),
+            member,
+            mapped,
+            state,
+            has_successor: false,
+            awaits_reset: false,
+            header_attempts: 0,
+        }
     }
 
     #[inline(always)]
-    pub(crate) fn twin(&self) -> Self {
-        let side = if self.side == Side::Client { Side::Backend } else { Side::Client };
-        Self { side, ..*self }
+    pub(crate) fn mode(&self) -> Mode {
+        match self.role {
+            Role::Flow(mode) => mode,
+            Role::RestingPort => Mode::NatReverse,
+        }
+    }
+
+    /// Whose packets it matches.
+    #[inline(always)]
+    pub(crate) fn side(&self) -> Side {
+        if self.mode() == Mode::NatReverse { Side::Backend } else { Side::Client }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_nat(&self) -> bool {
+        self.mode() != Mode::DirectReturn
+    }
+
+    /// Whether both sides of a handshake are seen, which alone proves a flow.
+    #[inline(always)]
+    pub(crate) fn is_nat_tcp(&self) -> bool {
+        self.is_nat() && self.key.is_tcp()
     }
 
     /// Whether this is the entry that decides its flow's state.
+    #[inline(always)]
     pub(crate) fn leads(&self) -> bool {
-        self.side == Side::Backend || self.nat.port == 0
+        matches!(self.role, Role::Flow(Mode::DirectReturn | Mode::NatReverse))
     }
 
+    #[inline(always)]
+    pub(crate) fn client(&self) -> Endpoint<A> {
+        if self.side() == Side::Client { self.key.tuple().source } else { self.mapped }
+    }
+
+    /// In `nat`, what the backend takes for the client.
+    #[inline(always)]
+    pub(crate) fn nat_endpoint(&self) -> Endpoint<A> {
+        if self.side() == Side::Client { self.mapped } else { self.key.tuple().destination }
+    }
+
+    /// The NAT flow's other entry, with this one's state.
+    #[inline(always)]
+    pub(crate) fn opposite(&self, translation: &Translation) -> Self {
+        let tuple = self.key.tuple();
+        let key = Key::new(&translation.of(&tuple, self.mode(), self.mapped).reversed());
+        let (mode, mapped) = match self.side() {
+            Side::Client => (Mode::NatReverse, tuple.source),
+            Side::Backend => (Mode::NatForward, tuple.destination),
+        };
+        Self::new(key, mode, self.member, mapped, FlowState { acknowledged: 0, ..self.state })
+    }
+
+    /// For two entries of one tuple.
     pub(crate) fn is_same_flow(&self, other: &Self) -> bool {
-        (self.client, self.nat, self.member) == (other.client, other.nat, other.member)
+        (self.role, self.member, self.mapped) == (other.role, other.member, other.mapped)
+    }
+
+    /// Whether it stays only to hold a port or to send a reset.
+    #[inline(always)]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.role == Role::RestingPort || self.awaits_reset
+    }
+
+    /// Whether packets without SYN, FIN or RST can pass unexamined until the flow is due.
+    #[inline(always)]
+    pub(crate) fn is_routine(&self) -> bool {
+        !self.state.is_header_pending()
+            && !(self.has_ended() || self.has_successor || self.key.is_successor())
     }
 }
 
-/// A copy of an entry, on its way between a worker and the control side. The
-/// [tables](crate::Tables::describe) turn it into a flow, and back.
-#[derive(Clone, Copy, Debug)]
-pub struct Pin(pub(crate) Twin);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Twin {
-    V4(Entry<Ipv4Addr>),
-    V6(Entry<Ipv6Addr>),
+/// All that a routine packet needs. In IPv4 the first 16 bytes line up with the packet's from its
+/// TTL to its ports.
+#[derive(Clone, Copy)]
+#[repr(C, align(32))]
+pub(crate) struct Hot<A: FlowFamily> {
+    /// `None` while every packet must take the slow path.
+    pub(crate) mode: Option<Mode>,
+    protocol: u8,
+    mapped_port: u16,
+    ends: A::Ends,
+    pub(crate) member: Handle,
+    pub(crate) renew_at: Millis,
+    mapped_address: A,
+    pub(super) acknowledged: A::SpareWord,
 }
 
-/// Word for one twin from the other. A lost note is made good by the next packet's.
-#[derive(Clone, Copy)]
-pub(crate) struct Note<A> {
-    pub(crate) from: Entry<A>,
-    pub(crate) event: Event,
+const _: () = assert!(size_of::<Hot<Ipv4Addr>>() == 32 && size_of::<Hot<Ipv6Addr>>() == 64);
+
+impl<A: FlowFamily> Hot<A> {
+    pub(super) fn vacant() -> Self {
+        Self {
+            mode: None,
+            protocol: 0,
+            mapped_port: 0,
+            ends: A::NO_ENDS,
+            member: Handle::NONE,
+            renew_at: Millis(0),
+            mapped_address: A::UNSPECIFIED,
+            acknowledged: Default::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn new(entry: &Entry<A>) -> Self {
+        Self {
+            mode: entry.is_routine().then_some(entry.mode()),
+            protocol: entry.key.protocol,
+            mapped_port: entry.mapped.port,
+            ends: entry.key.ends,
+            member: entry.member,
+            renew_at: entry.state.renew_at,
+            mapped_address: entry.mapped.address,
+            acknowledged: Default::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn key(&self) -> Key<A> {
+        Key { ends: self.ends, protocol: self.protocol }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_ends_of(&self, key: &Key<A>) -> bool {
+        key.has_ends(&self.ends)
+    }
+
+    #[inline(always)]
+    pub(super) fn matches(&self, key: &Key<A>) -> bool {
+        self.has_ends_of(key) && self.protocol == key.protocol
+    }
+
+    #[inline(always)]
+    pub(crate) fn mapped(&self) -> Endpoint<A> {
+        Endpoint { address: self.mapped_address, port: self.mapped_port }
+    }
 }
 
+const GUESSED: u8 = 1;
+const HAS_SUCCESSOR: u8 = 2;
+const AWAITS_RESET: u8 = 4;
+
+/// What only changes of state read.
 #[derive(Clone, Copy)]
-pub(crate) enum Event {
-    ClientSent(Report),
-    /// The sender's state is the flow's.
-    Moved,
-    /// The sender's state is a peer's, and the recipient may not exist yet.
-    Adopted,
-    Removed,
+#[repr(align(32))]
+pub(super) struct Cold {
+    /// Among its account's entries of the same class.
+    pub(super) links: Links,
+    pub(super) account: u32,
+    pub(super) class: Class,
+    role: Role,
+    phase: Phase,
+    seen_by: SeenBy,
+    proxy_header: ProxyHeader,
+    header_attempts: u8,
+    flags: u8,
+    started_at: Millis,
+    client_initial: u32,
+    /// `nat` has no use for the one, nor direct return for the other.
+    backend_initial_or_client_next: u32,
+}
+
+const _: () = assert!(size_of::<Cold>() == 32);
+
+impl Cold {
+    pub(super) const VACANT: Self = Self {
+        links: Links::NONE,
+        account: 0,
+        class: Class::Proven,
+        role: Role::RestingPort,
+        phase: Phase::Closed,
+        seen_by: SeenBy::Us,
+        proxy_header: ProxyHeader::None,
+        header_attempts: 0,
+        flags: 0,
+        started_at: Millis(0),
+        client_initial: 0,
+        backend_initial_or_client_next: 0,
+    };
+
+    /// Leaves its place in its account alone.
+    #[inline(always)]
+    pub(super) fn set<A: FlowFamily>(&mut self, entry: &Entry<A>) {
+        let state = &entry.state;
+        (self.role, self.phase, self.seen_by) = (entry.role, state.phase, state.seen_by);
+        (self.proxy_header, self.header_attempts) = (state.proxy_header, entry.header_attempts);
+        self.flags = (GUESSED * u8::from(state.guessed))
+            | (HAS_SUCCESSOR * u8::from(entry.has_successor))
+            | (AWAITS_RESET * u8::from(entry.awaits_reset));
+        (self.started_at, self.client_initial) = (state.started_at, state.client_initial);
+        self.backend_initial_or_client_next =
+            if entry.is_nat() { state.backend_initial } else { state.client_next };
+    }
+
+    #[inline(always)]
+    pub(super) fn join<A: FlowFamily>(&self, hot: &Hot<A>, acknowledged: u32) -> Entry<A> {
+        let number = self.backend_initial_or_client_next;
+        let is_direct = self.role == Role::Flow(Mode::DirectReturn);
+        let (backend_initial, client_next) = if is_direct { (0, number) } else { (number, 0) };
+        Entry {
+            key: hot.key(),
+            role: self.role,
+            member: hot.member,
+            mapped: hot.mapped(),
+            state: FlowState {
+                phase: self.phase,
+                renew_at: hot.renew_at,
+                seen_by: self.seen_by,
+                guessed: self.flags & GUESSED != 0,
+                started_at: self.started_at,
+                proxy_header: self.proxy_header,
+                client_initial: self.client_initial,
+                backend_initial,
+                client_next,
+                acknowledged,
+            },
+            has_successor: self.flags & HAS_SUCCESSOR != 0,
+            awaits_reset: self.flags & AWAITS_RESET != 0,
+            header_attempts: self.header_attempts,
+        }
+    }
 }

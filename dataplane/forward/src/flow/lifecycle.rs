@@ -1,75 +1,43 @@
-//! How a flow is proven, kept alive and closed, as pure functions of the packets seen.
-//!
-//! Most packets never come here. Until `renew_at`, one without SYN, FIN or RST is forwarded as it
-//! is; the first one after that renews the flow.
+//! How a flow opens, is kept alive and closes, as pure functions of the packets seen.
 
-use super::Side;
+use super::{FlowState, Phase, ProxyHeader, SeenBy, state::SETTLE_MILLIS};
 use crate::{
     Millis,
     wire::{
-        Family, Segment,
+        Family, Segment, proxy_header,
         tcp_flags::{FIN, RST, SYN},
     },
 };
 
-const HANDSHAKE_MILLIS: u32 = 20_000;
-/// Linux's TIME-WAIT, so that a NAT port rests for as long as the backend remembers it.
-const CLOSED_MILLIS: u32 = 60_000;
-/// Without a handshake to watch, a flow is proven by traffic this long after its start.
-const PROOF_MILLIS: u32 = 1000;
-/// Packets still under way when a flow closes must not revive it.
-const SETTLE_MILLIS: u32 = 1000;
 /// How far past the backend's last acknowledgement a client's RST or FIN is believed. A FIN may
 /// follow a whole send buffer, and alone it closes nothing.
 const RESET_WINDOW: u32 = 1 << 20;
 const FINISH_WINDOW: u32 = 1 << 24;
 /// A challenged client may answer an acknowledgement that is a little old.
 const WINDOW_BEHIND: u32 = 1 << 16;
+/// How far a successor's packets may be from its last: an initial window, and later a large one.
+const OPENING_REACH: u32 = 1 << 14;
+const OPEN_REACH: u32 = 1 << 22;
 
-/// Flow sync sends these by number, so new ones go at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, strum::IntoStaticStr)]
-#[strum(serialize_all = "camelCase")]
-#[repr(u8)]
-pub enum Phase {
-    /// The client's SYN has passed; `sequence` is its number.
-    Opening,
-    /// The backend's SYN-ACK has passed; in its twin, `sequence` is that packet's number.
-    Answered,
-    /// Carrying traffic that nothing has proven real yet.
-    Young,
-    /// From here on, in a backend's twin, `sequence` is its latest acknowledgement.
-    Established,
-    ClientFinished,
-    BackendFinished,
-    /// Comes back to life if the backend goes on talking.
-    Reset,
-    /// With direct return, `sequence` is where the client's stream ended.
-    Closed,
-}
-
-/// Who last saw the flow's traffic. Flow sync sends these by number too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
-#[repr(u8)]
-pub enum Witness {
-    Us,
-    Peer,
-    /// A peer that was lost, and may have seen more than it could say.
-    Presumed,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Client,
+    Backend,
 }
 
 /// What a packet tells about its flow.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Report {
+pub(crate) struct Observation {
     side: Side,
     flags: u8,
     /// `None` for UDP and for later fragments.
-    sequence: Option<u32>,
-    acknowledged: Option<u32>,
-    payload_len: u32,
+    pub(crate) sequence: Option<u32>,
+    pub(crate) acknowledged: Option<u32>,
+    pub(crate) payload_len: u32,
 }
 
-impl Report {
-    #[inline]
+impl Observation {
+    #[inline(always)]
     pub(crate) fn new<A: Family>(side: Side, segment: &Segment<A>, packet: &[u8]) -> Self {
         Self {
             side,
@@ -80,135 +48,144 @@ impl Report {
         }
     }
 
-    fn has(&self, flags: u8) -> bool {
+    #[inline(always)]
+    pub(crate) fn has(&self, flags: u8) -> bool {
         self.flags & flags != 0
     }
+
+    /// The sequence number that follows it.
+    #[inline(always)]
+    fn end(&self) -> Option<u32> {
+        let len = self.payload_len + u32::from(self.has(SYN | FIN));
+        self.sequence.map(|sequence| sequence.wrapping_add(len))
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct State {
-    pub phase: Phase,
-    pub sequence: u32,
-    pub renew_at: Millis,
-    pub witness: Witness,
-    /// The flow may have begun on another chassis, with another backend.
-    pub guessed: bool,
+fn distance(a: u32, b: u32) -> u32 {
+    a.wrapping_sub(b).cast_signed().unsigned_abs()
 }
 
-impl State {
-    pub(crate) const VACANT: Self = Self {
-        phase: Phase::Closed,
-        sequence: 0,
-        renew_at: Millis(0),
-        witness: Witness::Us,
-        guessed: false,
-    };
-    /// Renewals come this many times in an idle timeout, which is therefore up to an eighth longer.
-    pub(super) const RENEWALS: u32 = 8;
-
+impl FlowState {
     /// The state after a flow's first packet.
-    #[inline]
-    pub(crate) fn begin(first: &Report, now: Millis, guessed: bool) -> Self {
+    #[inline(always)]
+    pub(crate) fn begin(first: &Observation, now: Millis) -> Self {
         let phase = if first.has(SYN) { Phase::Opening } else { Phase::Young };
-        Self { sequence: first.sequence.unwrap_or(0), guessed, ..Self::VACANT }.enter(phase, now, 0)
-    }
-
-    /// When the flow's traffic was last noted.
-    pub(super) fn seen_at(&self, idle_millis: u32) -> Millis {
-        self.renew_at + self.phase.undisturbed_millis(idle_millis).wrapping_neg()
-    }
-
-    /// Proven flows are never evicted.
-    #[inline(always)]
-    pub(crate) fn is_proven(&self) -> bool {
-        matches!(self.phase, Phase::Established | Phase::ClientFinished | Phase::BackendFinished)
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_due(&self, now: Millis) -> bool {
-        !now.is_before(self.renew_at)
-    }
-
-    #[inline]
-    pub(crate) fn expires_at(&self, idle_millis: u32) -> Millis {
-        self.renew_at + self.timeout(idle_millis)
-    }
-
-    #[inline]
-    pub(super) fn timeout(&self, idle_millis: u32) -> u32 {
-        match self.phase {
-            Phase::Opening | Phase::Answered => HANDSHAKE_MILLIS,
-            Phase::Reset | Phase::Closed => CLOSED_MILLIS.min(idle_millis),
-            _ => idle_millis,
+        Self {
+            phase,
+            renew_at: now + phase.renewal_millis(0),
+            seen_by: SeenBy::Us,
+            guessed: false,
+            started_at: now,
+            proxy_header: ProxyHeader::None,
+            client_initial: first.sequence.filter(|_| first.has(SYN)).unwrap_or(0),
+            backend_initial: 0,
+            client_next: first.end().unwrap_or(0),
+            acknowledged: 0,
         }
     }
 
-    /// Whether a client's SYN starts a new connection. Otherwise it is a retransmission, or a
-    /// blind one that the backend will challenge.
-    pub(crate) fn yields_to(&self, syn: &Report) -> bool {
-        match self.phase {
-            Phase::Opening | Phase::Answered => syn.sequence != Some(self.sequence),
-            Phase::Reset | Phase::Closed => true,
-            _ => false,
-        }
+    /// Whether a client's SYN replaces this flow at once.
+    pub(crate) fn yields_to(&self, syn: &Observation) -> bool {
+        self.phase.is_over()
+            || (self.phase.is_half_open() && syn.sequence != Some(self.client_initial))
     }
 
-    /// For a backend's packets that are not [due](Self::is_due), and so past the handshake.
+    /// In `nat`, whether a client's packet shows that it has seen the backend's SYN-ACK.
+    pub(crate) fn is_answered_by(&self, packet: &Observation) -> bool {
+        self.phase != Phase::Opening
+            && !packet.has(SYN | RST)
+            && packet.acknowledged == Some(self.backend_initial.wrapping_add(1))
+    }
+
+    /// Whether a client's packet gives up on this flow's handshake.
+    pub(crate) fn is_aborted_by(&self, packet: &Observation) -> bool {
+        packet.has(RST) && packet.sequence == Some(self.client_initial.wrapping_add(1))
+    }
+
+    /// With direct return, whether a packet is of this successor. Only the client's numbers can tell.
+    pub(crate) fn claims_from(&self, earlier: &Self, packet: &Observation) -> bool {
+        let reach = if self.phase.is_half_open() { OPENING_REACH } else { OPEN_REACH };
+        packet.sequence.is_some_and(|sequence| {
+            distance(sequence, self.client_next)
+                < reach.min(distance(sequence, earlier.client_next))
+        })
+    }
+
     #[inline(always)]
-    pub(crate) fn note_acknowledged(&mut self, acknowledged: u32) {
-        self.sequence = acknowledged;
+    pub(crate) fn is_header_pending(&self) -> bool {
+        self.proxy_header == ProxyHeader::Pending
     }
 
-    /// The client's twin takes over the flow's state, and keeps its own sequence number.
-    pub(crate) fn following(self, leader: Self) -> Self {
-        Self { sequence: self.sequence, ..leader }
+    /// Whether a backend's acknowledgement falls short of the PROXY header's end.
+    pub(crate) fn is_within_header(&self, acknowledged: u32) -> bool {
+        (self.client_initial.wrapping_sub(acknowledged) as usize) < proxy_header::MAX_LEN
     }
 
     /// The next state where no handshake can be watched: direct return, and UDP.
-    pub(crate) fn after_unwatched(self, packet: &Report, now: Millis, idle_millis: u32) -> Self {
-        if packet.has(FIN | RST) {
-            let end = packet.sequence.unwrap_or(0).wrapping_add(packet.payload_len);
-            let sequence = end.wrapping_add(packet.has(FIN).into());
-            return Self {
-                phase: Phase::Closed,
-                sequence,
-                renew_at: now,
-                witness: Witness::Us,
-                ..self
-            };
+    pub(crate) fn after_unverified(self, packet: &Observation, now: Millis, idle: u32) -> Self {
+        use Phase::*;
+        let advanced = Self {
+            client_next: packet.end().unwrap_or(self.client_next),
+            acknowledged: packet.acknowledged.unwrap_or(self.acknowledged),
+            ..self
+        };
+        let repeats_fin = self.phase == ClientFinished && packet.end() == Some(self.client_next);
+        if packet.has(RST) || (packet.has(FIN) && !repeats_fin) {
+            // It is due at once, so that what follows is seen.
+            return Self { phase: Closed, renew_at: now, seen_by: SeenBy::Us, ..advanced };
         }
         let next = match self.phase {
-            Phase::Opening if packet.has(SYN) => Phase::Opening,
-            Phase::Opening => Phase::Young,
-            // The close was blind if the client's stream is somewhere else.
-            Phase::Closed => match packet.sequence {
-                Some(sequence) if self.sequence.wrapping_sub(sequence) > FINISH_WINDOW => {
-                    Phase::Young
-                }
-                _ => return Self { renew_at: now, ..self },
+            Opening if packet.has(SYN) => Opening,
+            Opening => Young,
+            _ if packet.has(SYN) => return self,
+            Closed => match self.reopened_by(packet, now) {
+                Some(phase) => phase,
+                None => return self,
             },
-            _ if packet.has(SYN) || !self.is_due(now) => return self,
-            _ => Phase::Established,
+            _ if !self.is_due(now) => return advanced,
+            ClientFinished => ClientFinished,
+            _ => Established,
         };
-        self.enter(next, now, idle_millis)
+        advanced.enter(next, now, idle)
     }
 
-    /// The next state of a TCP flow's backend twin in `nat`, where both sides are seen.
-    pub(crate) fn after_watched(mut self, packet: &Report, now: Millis, idle_millis: u32) -> Self {
+    /// With direct return, what a packet after the client's FIN or RST shows the flow to be.
+    fn reopened_by(&self, packet: &Observation, now: Millis) -> Option<Phase> {
+        // The close was blind if the client's stream is somewhere else.
+        if self.client_next.wrapping_sub(packet.sequence?) > FINISH_WINDOW {
+            return Some(Phase::Young);
+        }
+        let is_downloading =
+            match packet.acknowledged?.wrapping_sub(self.acknowledged).cast_signed() {
+                // Only the backend's FIN.
+                1 => false,
+                2.. => true,
+                _ => now.since(self.renew_at) >= SETTLE_MILLIS,
+            };
+        is_downloading.then_some(Phase::ClientFinished)
+    }
+
+    /// The next state of a TCP flow's reverse entry in `nat`, where both sides are seen.
+    pub(crate) fn after_nat_tcp(mut self, packet: &Observation, now: Millis, idle: u32) -> Self {
         use Phase::*;
         let from_backend = packet.side == Side::Backend;
-        if matches!(self.phase, Opening | Answered) {
-            self = self.shake_hands(packet);
-            if self.phase != Established {
-                return self.enter(self.phase, now, idle_millis);
+        if from_backend && let Some(acknowledged) = packet.acknowledged {
+            self.acknowledged = acknowledged;
+            // Before its SYN-ACK, a backend may be speaking of an earlier connection.
+            let is_past_header = self.phase != Opening && !self.is_within_header(acknowledged);
+            if self.is_header_pending() && is_past_header {
+                self.proxy_header = ProxyHeader::Acknowledged;
             }
         }
-        if from_backend && let Some(acknowledged) = packet.acknowledged {
-            self.sequence = acknowledged;
+        if self.phase.is_half_open() {
+            self = self.shake_hands(packet);
+            if self.phase != Established {
+                return self.enter(self.phase, now, idle);
+            }
         }
         // A sender who can't see the traffic doesn't know what the backend has acknowledged.
         let ahead =
-            packet.sequence.map(|s| s.wrapping_sub(self.sequence).wrapping_add(WINDOW_BEHIND));
+            packet.sequence.map(|s| s.wrapping_sub(self.acknowledged).wrapping_add(WINDOW_BEHIND));
         let believed = |flag, window| {
             packet.has(flag) && (from_backend || ahead.is_some_and(|ahead| ahead < window))
         };
@@ -224,47 +201,27 @@ impl State {
             (Reset, _) => return Self { renew_at: now, ..self },
             (phase, _) => phase,
         };
-        self.enter(next, now, idle_millis)
+        self.enter(next, now, idle)
     }
 
-    fn shake_hands(self, packet: &Report) -> Self {
-        let answered = self.phase == Phase::Answered;
-        let (phase, sequence) = match (packet.side, packet.sequence, packet.acknowledged) {
-            (Side::Backend, ..) if packet.has(RST) => (Phase::Closed, 0),
-            (Side::Backend, Some(sequence), Some(_)) if packet.has(SYN) => {
-                (Phase::Answered, sequence)
+    fn shake_hands(self, packet: &Observation) -> Self {
+        let is_answered = self.phase == Phase::Answered;
+        match (packet.side, packet.sequence, packet.acknowledged) {
+            (Side::Backend, ..) if packet.has(RST) => Self { phase: Phase::Closed, ..self },
+            (Side::Backend, Some(backend_initial), Some(_)) if packet.has(SYN) => {
+                Self { phase: Phase::Answered, backend_initial, ..self }
             }
             // A backend that sends data has accepted an acknowledgement that we did not see.
-            (Side::Backend, _, Some(acknowledged)) if answered && packet.payload_len > 0 => {
-                (Phase::Established, acknowledged)
+            (Side::Backend, _, Some(_)) if is_answered && packet.payload_len > 0 => {
+                Self { phase: Phase::Established, ..self }
             }
-            (Side::Client, Some(sequence), Some(acknowledged))
-                if answered
-                    && !packet.has(SYN | RST)
-                    && acknowledged == self.sequence.wrapping_add(1) =>
-            {
-                (Phase::Established, sequence)
+            (Side::Client, Some(sequence), _) if self.is_answered_by(packet) => {
+                // Version 1 of flow sync doesn't say what a SYN-ACK acknowledged.
+                let acknowledged =
+                    if self.acknowledged == 0 { sequence } else { self.acknowledged };
+                Self { phase: Phase::Established, acknowledged, ..self }
             }
-            _ => return self,
-        };
-        Self { phase, sequence, ..self }
-    }
-
-    #[inline]
-    fn enter(self, phase: Phase, now: Millis, idle_millis: u32) -> Self {
-        let renew_at = now + phase.undisturbed_millis(idle_millis);
-        Self { phase, renew_at, witness: Witness::Us, ..self }
-    }
-}
-
-impl Phase {
-    #[inline]
-    fn undisturbed_millis(self, idle_millis: u32) -> u32 {
-        match self {
-            Self::Opening | Self::Answered => 0,
-            Self::Young => PROOF_MILLIS,
-            Self::Reset | Self::Closed => SETTLE_MILLIS,
-            _ => idle_millis / State::RENEWALS,
+            _ => self,
         }
     }
 }

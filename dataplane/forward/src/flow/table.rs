@@ -1,72 +1,57 @@
-//! One worker's flows of one family, in a table of fixed size.
+//! One worker's entries of one family, in a hash table of fixed size.
 //!
-//! A bucket is one cache line of 16-bit tags, followed by its entries. A full bucket spills into its
-//! neighbour. Each hash has two favourite lanes, side by side, and takes one if it can. So most
-//! lookups touch only the line with those two entries. The rest read the tags and then the entry,
-//! and a miss needs only the tags.
+//! A bucket is one cache line of 16-bit tags, followed by the hot halves of its entries. The cold
+//! halves are in a parallel array. Each hash has two favourite lanes, side by side, and takes one if
+//! it can, so most lookups touch only the line with those two. The rest read the tags and then the
+//! entry, and a miss needs only the tags. A full bucket overflows into the next, and counts how many
+//! did, so an insertion never fails and an entry never moves.
 
-use std::{mem::offset_of, num::NonZeroU32};
+use std::mem::offset_of;
 
-use super::{Entry, Hash, hash::Hasher};
-use crate::{
-    cpu,
-    wire::{Family, Tuple, read},
+use super::{
+    Entry, FlowFamily, Hash, Hot, Key,
+    entry::Cold,
+    key::Hasher,
+    list::{Links, Nodes},
 };
+use crate::cpu;
 
 pub(super) const LANES: usize = 28;
 const ALL_LANES: u32 = (1 << LANES) - 1;
-/// At this load a pair of buckets overflows about once in 100,000, and an IPv4 entry costs 64
-/// bytes with its share of the slack.
-const ENTRIES_PER_BUCKET: usize = 15;
+/// With its part of the slack, an IPv4 entry then costs 88 bytes.
+const ENTRIES_PER_BUCKET: usize = 21;
 const FREE: u16 = 0;
-const VICTIM_CHOICES: usize = 3;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-struct Bucket<A> {
+struct Bucket<A: FlowFamily> {
     tags: [u16; LANES],
-    /// A bit for each lane that must not be evicted.
-    protected: u32,
-    /// Eviction goes round the lanes, so that the newest flow has the longest to prove itself.
-    hand: u32,
-    entries: [Entry<A>; LANES],
+    /// A bit for each lane, so that a scan for the other flows needn't read them all.
+    established: u32,
+    /// The entries that are further on because this bucket was full.
+    overflowed: u32,
+    hot: [Hot<A>; LANES],
 }
 
-impl<A> Bucket<A> {
+impl<A: FlowFamily> Bucket<A> {
     #[inline(always)]
-    fn favourite(&self, hash: Hash) -> Option<usize> {
-        let has_tag = |lane: usize| Some(self.entries.get(lane)?.tag == hash.tag());
-        // Arithmetic, since a branch on which of the two it is would often be mispredicted.
-        let lane = hash.favourite() + usize::from(has_tag(hash.favourite() + 1)?);
-        has_tag(lane)?.then_some(lane)
+    fn lanes(&self, tag: u16) -> u32 {
+        cpu::matching_lanes(&self.tags, tag)
     }
 
-    /// Past the last lane if none has the tag.
     #[inline(always)]
-    fn tagged(&self, hash: Hash) -> usize {
-        cpu::matching_lanes(&self.tags, hash.tag()).trailing_zeros() as usize
-    }
-
-    /// The next few unprotected lanes, going round from the hand. The last may repeat.
-    #[inline(always)]
-    fn next_to_go(&self) -> Option<[u32; VICTIM_CHOICES]> {
-        let mut turned = NonZeroU32::new((!self.protected & ALL_LANES).rotate_right(self.hand))?;
-        Some(std::array::from_fn(|_| {
-            let lane = self.hand.wrapping_add(turned.trailing_zeros()) % u32::BITS;
-            turned = NonZeroU32::new(turned.get() & (turned.get() - 1)).unwrap_or(turned);
-            lane
-        }))
+    fn free_lane(&self, hash: Hash) -> Option<u32> {
+        let free = self.lanes(FREE);
+        let favourites = free & 0b11 << hash.favourite();
+        (free != 0).then(|| if favourites == 0 { free } else { favourites }.trailing_zeros())
     }
 }
 
 /// A bucket's number, then five bits of lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Slot(pub(crate) u32);
+pub(crate) struct Slot(pub(super) u32);
 
 impl Slot {
-    /// Holds no entry.
-    pub(crate) const NONE: Self = Self(u32::MAX);
-
     #[inline(always)]
     fn new(bucket: u32, lane: u32) -> Self {
         Self(bucket << 5 | lane)
@@ -81,12 +66,12 @@ impl Slot {
     fn lane(self) -> usize {
         (self.0 & 31) as usize
     }
-}
 
-pub(crate) struct FlowTable<A> {
-    buckets: Box<[Bucket<A>]>,
-    hasher: Hasher,
-    len: usize,
+    /// In the parallel arrays.
+    #[inline(always)]
+    fn index(self) -> usize {
+        self.bucket() * LANES + self.lane()
+    }
 }
 
 fn slots(bucket: u32, mut lanes: u32) -> impl Iterator<Item = Slot> {
@@ -97,23 +82,37 @@ fn slots(bucket: u32, mut lanes: u32) -> impl Iterator<Item = Slot> {
     })
 }
 
-impl<A: Family> FlowTable<A> {
-    pub(crate) fn new(entries: usize, keys: [u64; 6]) -> Self {
-        let count = entries.div_ceil(ENTRIES_PER_BUCKET).next_multiple_of(2).clamp(2, 1 << 26);
-        let empty =
-            Bucket { tags: [FREE; LANES], protected: 0, hand: 0, entries: [Entry::VACANT; LANES] };
+pub(crate) struct FlowTable<A: FlowFamily> {
+    buckets: Box<[Bucket<A>]>,
+    cold: Box<[Cold]>,
+    /// Empty where the hot half has room for them.
+    acknowledged: Box<[u32]>,
+    hasher: Hasher,
+    len: usize,
+}
+
+impl<A: FlowFamily> FlowTable<A> {
+    pub(super) fn new(entries: usize, secrets: [u64; 6]) -> Self {
+        let count = entries.div_ceil(ENTRIES_PER_BUCKET).clamp(2, 1 << 26);
+        let hot = [Hot::vacant(); LANES];
+        let empty = Bucket { tags: [FREE; LANES], established: 0, overflowed: 0, hot };
+        let lacks_room = size_of::<A::SpareWord>() == 0;
         Self {
             buckets: cpu::huge_table(count, empty),
-            hasher: Hasher { keys, buckets: count.try_into().unwrap_or(0) },
+            cold: cpu::huge_table(count * LANES, Cold::VACANT),
+            acknowledged: cpu::huge_table(if lacks_room { count * LANES } else { 0 }, 0),
+            hasher: Hasher { secrets, buckets: count.try_into().unwrap_or(0) },
             len: 0,
         }
     }
 
+    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    /// How many entries the table is rated for. Past that, ever more insertions must evict.
+    /// The most entries that it may be given.
+    #[inline(always)]
     pub(crate) fn capacity(&self) -> usize {
         self.buckets.len() * ENTRIES_PER_BUCKET
     }
@@ -123,38 +122,150 @@ impl<A: Family> FlowTable<A> {
     }
 
     #[inline(always)]
-    pub(crate) fn hash(&self, Tuple { source, destination, protocol }: &Tuple<A>) -> Hash {
-        let ([a, b], [c, d]) = (source.port.to_be_bytes(), destination.port.to_be_bytes());
-        self.hasher.hash(source.address, destination.address, [a, b, c, d], *protocol as u8)
-    }
-
-    /// For a frame of this family: its tuple's hash if it is plain TCP or UDP, or else any.
-    #[inline(always)]
-    pub(crate) fn hash_as_plain(&self, frame: &[u8]) -> Option<Hash> {
-        let head = A::packet_in(frame)?;
-        let (from, to) = (A::read(head, A::SOURCE_AT)?, A::read(head, A::SOURCE_AT + A::LEN)?);
-        Some(self.hasher.hash(from, to, read(head, A::HEADER_LEN)?, *head.get(A::PROTOCOL_AT)?))
+    pub(crate) fn hash(&self, key: &Key<A>) -> Hash {
+        self.hasher.hash(key)
     }
 
     #[inline(always)]
-    fn lanes(&self, bucket: u32, tag: u16) -> u32 {
-        self.buckets.get(bucket as usize).map_or(0, |bucket| cpu::matching_lanes(&bucket.tags, tag))
+    fn after(&self, bucket: u32) -> u32 {
+        if bucket + 1 == self.hasher.buckets { 0 } else { bucket + 1 }
+    }
+
+    /// The key's entry, if it is in one of its favourite lanes.
+    #[inline(always)]
+    pub(crate) fn in_favourite(&self, key: &Key<A>, hash: Hash) -> Option<(Slot, &Hot<A>)> {
+        let bucket = self.buckets.get(hash.home as usize)?;
+        let lane = hash.favourite();
+        let lane = lane + usize::from(bucket.hot.get(lane + 1)?.has_ends_of(key));
+        let hot = bucket.hot.get(lane).filter(|hot| hot.matches(key))?;
+        Some((Slot::new(hash.home, lane.try_into().ok()?), hot))
+    }
+
+    /// The first slot in the hash's own bucket that has its tag.
+    #[inline(always)]
+    pub(crate) fn tagged(&self, hash: Hash) -> Option<Slot> {
+        slots(hash.home, self.buckets.get(hash.home as usize)?.lanes(hash.tag())).next()
+    }
+
+    /// The key's entry, if it is in [that slot](Self::tagged).
+    #[inline(always)]
+    pub(crate) fn in_tagged(&self, key: &Key<A>, hash: Hash) -> Option<(Slot, &Hot<A>)> {
+        let slot = self.tagged(hash)?;
+        Some((slot, self.hot(slot).filter(|hot| hot.matches(key))?))
+    }
+
+    /// Looks everywhere that the entry may be.
+    #[inline(always)]
+    pub(crate) fn find(&self, key: &Key<A>, hash: Hash) -> Option<Slot> {
+        let mut number = hash.home;
+        loop {
+            let bucket = self.buckets.get(number as usize)?;
+            let is_it = |slot: &Slot| bucket.hot.get(slot.lane()).is_some_and(|h| h.matches(key));
+            let found = slots(number, bucket.lanes(hash.tag())).find(is_it);
+            number = self.after(number);
+            if found.is_some() || bucket.overflowed == 0 || number == hash.home {
+                return found;
+            }
+        }
+    }
+
+    pub(crate) fn occupied(
+        &self,
+        number: u32,
+        skip_established: bool,
+    ) -> impl Iterator<Item = Slot> + use<A> {
+        let lanes = self.buckets.get(number as usize).map_or(0, |bucket| {
+            !(bucket.lanes(FREE) | if skip_established { bucket.established } else { 0 })
+        });
+        slots(number, lanes & ALL_LANES)
     }
 
     #[inline(always)]
-    pub(crate) fn prefetch_favourites(&self, hash: Hash) {
-        let bucket = self.buckets.as_ptr().wrapping_add(hash.home as usize);
-        let entries = bucket.wrapping_byte_add(offset_of!(Bucket<A>, entries)).cast::<Entry<A>>();
-        cpu::prefetch(entries.wrapping_add(hash.favourite()));
-        if A::IS_V6 {
-            cpu::prefetch(entries.wrapping_add(hash.favourite() + 1));
+    pub(crate) fn hot(&self, slot: Slot) -> Option<&Hot<A>> {
+        self.buckets.get(slot.bucket())?.hot.get(slot.lane())
+    }
+
+    #[inline(always)]
+    pub(super) fn cold(&self, slot: Slot) -> Option<&Cold> {
+        self.cold.get(slot.index())
+    }
+
+    #[inline(always)]
+    pub(super) fn cold_mut(&mut self, slot: Slot) -> Option<&mut Cold> {
+        self.cold.get_mut(slot.index())
+    }
+
+    /// `None` for a free slot.
+    #[inline(always)]
+    pub(crate) fn entry(&self, slot: Slot) -> Option<Entry<A>> {
+        let hot = self.hot(slot).filter(|hot| hot.key().protocol != 0)?;
+        let apart = || self.acknowledged.get(slot.index());
+        Some(self.cold(slot)?.join(hot, *hot.acknowledged.as_ref().first().or_else(apart)?))
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_acknowledged(&mut self, slot: Slot, number: u32) -> Option<()> {
+        let hot = self.buckets.get_mut(slot.bucket())?.hot.get_mut(slot.lane())?;
+        match hot.acknowledged.as_mut().first_mut() {
+            Some(word) => *word = number,
+            None => *self.acknowledged.get_mut(slot.index())? = number,
+        }
+        Some(())
+    }
+
+    /// Takes a slot for [`write`](Self::write). Returns `None` at the table's capacity.
+    #[inline(always)]
+    pub(super) fn reserve(&mut self, hash: Hash) -> Option<Slot> {
+        let mut number = Some(hash.home).filter(|_| self.len < self.capacity())?;
+        loop {
+            let bucket = self.buckets.get_mut(number as usize)?;
+            if let Some(lane) = bucket.free_lane(hash) {
+                *bucket.tags.get_mut(lane as usize)? = hash.tag();
+                self.len += 1;
+                return Some(Slot::new(number, lane));
+            }
+            bucket.overflowed += 1;
+            number = self.after(number);
         }
     }
 
     #[inline(always)]
-    pub(crate) fn prefetch_both_buckets(&self, hash: Hash) {
-        self.prefetch_tags(hash.home);
-        self.prefetch_tags(hash.home ^ 1);
+    pub(super) fn write(&mut self, slot: Slot, entry: &Entry<A>) -> Option<()> {
+        let bucket = self.buckets.get_mut(slot.bucket())?;
+        *bucket.hot.get_mut(slot.lane())? = Hot::new(entry);
+        bucket.established &= !(1 << slot.lane());
+        bucket.established |= u32::from(entry.state.phase.is_established()) << slot.lane();
+        self.cold_mut(slot)?.set(entry);
+        self.note_acknowledged(slot, entry.state.acknowledged)
+    }
+
+    #[inline(always)]
+    pub(super) fn clear(&mut self, slot: Slot) -> Option<()> {
+        let bucket = self.buckets.get_mut(slot.bucket())?;
+        let key = std::mem::replace(bucket.hot.get_mut(slot.lane())?, Hot::vacant()).key();
+        *bucket.tags.get_mut(slot.lane())? = FREE;
+        self.len -= 1;
+        let mut number = self.hash(&key).home;
+        while number as usize != slot.bucket() {
+            self.buckets.get_mut(number as usize)?.overflowed -= 1;
+            number = self.after(number);
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn hot_address(&self, bucket: usize, lane: usize) -> *const Hot<A> {
+        let bucket = self.buckets.as_ptr().wrapping_add(bucket);
+        bucket.wrapping_byte_add(offset_of!(Bucket<A>, hot)).cast::<Hot<A>>().wrapping_add(lane)
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_favourites(&self, hash: Hash) {
+        let first = self.hot_address(hash.home as usize, hash.favourite());
+        cpu::prefetch(first);
+        if A::IS_V6 {
+            cpu::prefetch(first.wrapping_add(1));
+        }
     }
 
     #[inline(always)]
@@ -162,135 +273,45 @@ impl<A: Family> FlowTable<A> {
         cpu::prefetch(self.buckets.as_ptr().wrapping_add(bucket as usize));
     }
 
-    /// The entry in the hash's favourite lanes that has its tag.
     #[inline(always)]
-    pub(crate) fn favourite(&self, hash: Hash) -> Option<&Entry<A>> {
-        let bucket = self.buckets.get(hash.home as usize)?;
-        bucket.entries.get(bucket.favourite(hash)?)
+    pub(crate) fn prefetch_home(&self, hash: Hash) {
+        self.prefetch_tags(hash.home);
     }
 
-    /// The first entry in the hash's own bucket that has its tag.
     #[inline(always)]
-    pub(crate) fn tagged(&self, hash: Hash) -> Option<&Entry<A>> {
-        let bucket = self.buckets.get(hash.home as usize)?;
-        bucket.entries.get(bucket.tagged(hash))
+    pub(crate) fn prefetch_hot(&self, slot: Slot) {
+        cpu::prefetch(self.hot_address(slot.bucket(), slot.lane()));
     }
 
-    /// Whichever of those two there is.
     #[inline(always)]
-    pub(crate) fn guess_mut(&mut self, hash: Hash) -> Option<&mut Entry<A>> {
-        let bucket = self.buckets.get_mut(hash.home as usize)?;
-        let lane = bucket.favourite(hash).unwrap_or_else(|| bucket.tagged(hash));
-        bucket.entries.get_mut(lane)
+    pub(crate) fn prefetch_entry(&self, slot: Slot) {
+        self.prefetch_hot(slot);
+        cpu::prefetch(self.cold.as_ptr().wrapping_add(slot.index()));
+        if !self.acknowledged.is_empty() {
+            cpu::prefetch(self.acknowledged.as_ptr().wrapping_add(slot.index()));
+        }
     }
 
-    /// Starts loading the entries that adding this flow will touch.
-    #[inline]
+    /// Starts loading all that removing an entry touches.
+    #[inline(always)]
+    pub(super) fn prefetch_for_removal(&self, slot: Slot) {
+        self.prefetch_tags(slot.0 >> 5);
+        self.prefetch_entry(slot);
+    }
+
+    /// Starts loading the slot that a new entry would get, once its bucket's tags are here.
+    #[inline(always)]
     pub(crate) fn prefetch_room(&self, hash: Hash) {
-        if let Some(entry) = self.free_slot(hash).and_then(|slot| self.get(slot)) {
-            cpu::prefetch(entry);
-        } else if let Some(bucket) = self.buckets.get(hash.home as usize) {
-            for lane in bucket.next_to_go().unwrap_or_default() {
-                cpu::prefetch(bucket.entries.as_ptr().wrapping_add(lane as usize));
-            }
+        match self.buckets.get(hash.home as usize).and_then(|bucket| bucket.free_lane(hash)) {
+            Some(lane) => self.prefetch_entry(Slot::new(hash.home, lane)),
+            None => self.prefetch_tags(hash.home + 1),
         }
     }
+}
 
-    /// Tries every slot that may hold the flow.
+impl<A: FlowFamily> Nodes for FlowTable<A> {
     #[inline(always)]
-    pub(crate) fn find(&self, hash: Hash, is_it: impl Fn(&Entry<A>) -> bool) -> Option<Slot> {
-        let lanes = |bucket| u64::from(self.lanes(bucket, hash.tag()));
-        let mut both = lanes(hash.home) | lanes(hash.home ^ 1) << 32;
-        while both != 0 {
-            let lane = both.trailing_zeros();
-            let slot = Slot::new(hash.home ^ (lane / 32), lane % 32);
-            if self.get(slot).is_some_and(&is_it) {
-                return Some(slot);
-            }
-            both &= both - 1;
-        }
-        None
-    }
-
-    pub(crate) fn occupied(&self, bucket: u32) -> impl Iterator<Item = Slot> + use<A> {
-        self.occupied_unless_protected(bucket, false)
-    }
-
-    pub(crate) fn occupied_unless_protected(
-        &self,
-        bucket: u32,
-        skip_protected: bool,
-    ) -> impl Iterator<Item = Slot> + use<A> {
-        let skipped = |bucket: &Bucket<A>| if skip_protected { bucket.protected } else { 0 };
-        let skipped = self.buckets.get(bucket as usize).map_or(ALL_LANES, skipped);
-        slots(bucket, !self.lanes(bucket, FREE) & !skipped & ALL_LANES)
-    }
-
-    /// A free slot holds [`Entry::VACANT`].
-    #[inline(always)]
-    pub(crate) fn get(&self, slot: Slot) -> Option<&Entry<A>> {
-        self.buckets.get(slot.bucket())?.entries.get(slot.lane())
-    }
-
-    #[inline(always)]
-    pub(crate) fn get_mut(&mut self, slot: Slot) -> Option<&mut Entry<A>> {
-        self.buckets.get_mut(slot.bucket())?.entries.get_mut(slot.lane())
-    }
-
-    #[inline]
-    pub(crate) fn free_slot(&self, hash: Hash) -> Option<Slot> {
-        let free = self.lanes(hash.home, FREE);
-        let favourites = free & 0b11 << hash.favourite();
-        let in_neighbour = || slots(hash.home ^ 1, self.lanes(hash.home ^ 1, FREE)).next();
-        slots(hash.home, if favourites == 0 { free } else { favourites })
-            .next()
-            .or_else(in_neighbour)
-    }
-
-    /// The unprotected slot whose turn it is to give way.
-    #[inline]
-    pub(crate) fn victim(&mut self, hash: Hash) -> Option<Slot> {
-        let mut in_bucket = |number: u32| {
-            let bucket = self.buckets.get_mut(number as usize)?;
-            let began = |lane: u32| Some(bucket.entries.get(lane as usize)?.state.renew_at);
-            // A new flow may have filled a gap just ahead of the hand, so the oldest of a few goes.
-            let [mut oldest, others @ ..] = bucket.next_to_go()?;
-            for lane in others {
-                if began(lane)?.is_before(began(oldest)?) {
-                    oldest = lane;
-                }
-            }
-            bucket.hand = oldest + 1;
-            Some(Slot::new(number, oldest))
-        };
-        in_bucket(hash.home).or_else(|| in_bucket(hash.home ^ 1))
-    }
-
-    /// Fills a free slot, unprotected.
-    #[inline]
-    pub(crate) fn put(&mut self, slot: Slot, hash: Hash, entry: Entry<A>) {
-        self.fill(slot, hash.tag(), entry);
-    }
-
-    pub(crate) fn clear(&mut self, slot: Slot) {
-        self.fill(slot, FREE, Entry::VACANT);
-        self.protect(slot, false);
-    }
-
-    #[inline]
-    fn fill(&mut self, slot: Slot, tag: u16, entry: Entry<A>) -> Option<()> {
-        *self.get_mut(slot)? = Entry { tag, ..entry };
-        let old =
-            std::mem::replace(self.buckets.get_mut(slot.bucket())?.tags.get_mut(slot.lane())?, tag);
-        self.len = self.len + usize::from(tag != FREE) - usize::from(old != FREE);
-        Some(())
-    }
-
-    #[inline]
-    pub(crate) fn protect(&mut self, slot: Slot, protected: bool) {
-        if let Some(bucket) = self.buckets.get_mut(slot.bucket()) {
-            bucket.protected &= !(1 << slot.lane());
-            bucket.protected |= u32::from(protected) << slot.lane();
-        }
+    fn links(&mut self, node: u32) -> Option<&mut Links> {
+        Some(&mut self.cold_mut(Slot(node))?.links)
     }
 }

@@ -1,23 +1,17 @@
 //! Fragments meet at one worker until their datagram is complete. Then each goes on to its flow's
 //! owner, carrying the ports that only the first one has. Their bytes are never joined.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
-
-use rand_chacha::rand_core::Rng;
 use tenbin_slice::Protocol;
 
 use super::{
-    Arrival, Pass, Stack, Verdict,
+    Context, Egress, Verdict,
     icmp::Kind,
-    reassembly::{Head, Key, Piece},
+    reassembly::{Complete, Head, Key, Piece, Reassembly},
 };
 use crate::{
-    Buffer, DropReason, Outlet, PortId, Service,
+    Buffer, DropReason, PacketSink, PortId, Service, Tables,
     tables::Role,
-    wire::{
-        ETHER_TYPE_AT, Family, Ip, Segment, Tuple, fragment, ip_of, ip_of_mut, protocol_of, read,
-        read_u16,
-    },
+    wire::{Family, Ip, Segment, Tuple, fragment, ip_of, ip_of_mut, protocol_of, read},
 };
 
 /// The most that a length field can describe once the pieces are joined.
@@ -53,60 +47,51 @@ fn head<A: Family>(ip: &Ip<A>, packet: &[u8]) -> Option<Head> {
     })
 }
 
-impl<O: Outlet> Pass<'_, O> {
-    /// Sends a fragment to where its datagram's fragments meet.
-    pub(super) fn gather<A: Stack>(&self, ip: &Ip<A>) -> Verdict {
-        let Key { protocol, id, .. } = key_of(ip);
-        let stand_in_ports = (id ^ u32::from(protocol) << 16).to_be_bytes();
-        let tuple = Tuple::new(ip.source, ip.destination, Protocol::Udp, stand_in_ports);
-        self.other_owner(&tuple).map_or(Verdict::Reassemble, Verdict::HandOff)
-    }
+/// Sends a fragment to where its datagram's fragments meet.
+pub(super) fn gather<A: Family>(cx: &Context, ip: &Ip<A>) -> Verdict {
+    let Key { protocol, id, .. } = key_of(ip);
+    let stand_in_ports = (id ^ u32::from(protocol) << 16).to_be_bytes();
+    let tuple = Tuple::new(ip.source, ip.destination, Protocol::Udp, stand_in_ports);
+    cx.other_owner(&tuple).map_or(Verdict::Reassemble, Verdict::HandOff)
+}
 
-    pub(super) fn reassemble(&mut self, packet: O::Buffer, port: PortId) {
-        if read_u16(packet.data(), ETHER_TYPE_AT) == Some(Ipv6Addr::ETHER_TYPE) {
-            self.hold::<Ipv6Addr>(packet, port);
-        } else {
-            self.hold::<Ipv4Addr>(packet, port);
-        }
-    }
+/// Returns the datagram's pieces if this was the last that it lacked.
+pub(super) fn hold<A: Family, S: PacketSink>(
+    egress: &mut Egress<S>,
+    reassembly: &mut Reassembly<S::Buffer>,
+    packet: S::Buffer,
+    port: PortId,
+) -> Option<Complete<S::Buffer>> {
+    let bytes = ip_of(packet.data());
+    let described = Ip::<A>::parse(bytes).ok().and_then(|ip| {
+        let head = if ip.starts_datagram() { Some(head(&ip, bytes)?) } else { None };
+        Some((ip, place(&ip)?, head))
+    });
+    let Some((ip, (start, end, is_last), head)) = described else {
+        egress.sink.discard(packet, DropReason::Malformed);
+        return None;
+    };
+    let piece = Piece { packet, port, start, end, is_last, head };
+    let mut complete = reassembly.add(key_of(&ip), piece, egress.cx.now, egress.sink)?;
 
-    fn hold<A: Stack>(&mut self, packet: O::Buffer, port: PortId) {
-        let bytes = ip_of(packet.data());
-        let described = Ip::<A>::parse(bytes).ok().and_then(|ip| {
-            let head = if ip.starts_datagram() { Some(head(&ip, bytes)?) } else { None };
-            Some((ip, place(&ip)?, head))
-        });
-        let Some((ip, (start, end, is_last), head)) = described else {
-            return self.outlet.discard(packet, DropReason::Malformed);
-        };
-        let piece = Piece { packet, port, start, end, is_last, head };
-        let Some(mut complete) =
-            self.pipeline.reassembly.add(key_of(&ip), piece, self.now, self.outlet)
-        else {
-            return;
-        };
-
-        let datagram = complete.pieces.first().and_then(|first| first.head);
-        // Translation merges many senders into one, whose fragment IDs must not collide.
-        let new_id = self.will_translate(&ip, datagram).then(|| self.pipeline.random.next_u32());
-        for Piece { mut packet, port, .. } in complete.pieces.drain(..) {
-            let bytes = ip_of_mut(packet.data_mut());
-            if let Some(id) = new_id
-                && let Ok(Ip { fragment: Some(fragment), .. }) = Ip::<A>::parse(bytes)
-            {
+    // Translation merges many senders into one, whose fragment IDs must not collide.
+    if will_translate(egress.cx.tables, &ip, complete.head()) {
+        let id = egress.state.fragment_id();
+        for piece in &mut complete.pieces {
+            let bytes = ip_of_mut(piece.packet.data_mut());
+            if let Ok(Ip { fragment: Some(fragment), .. }) = Ip::<A>::parse(bytes) {
                 fragment::set_id::<A>(bytes, &fragment, id);
             }
-            self.single(packet, Arrival { port, datagram });
         }
-        self.pipeline.reassembly.recycle(complete);
     }
+    Some(complete)
+}
 
-    fn will_translate<A: Stack>(&self, ip: &Ip<A>, head: Option<Head>) -> bool {
-        let Some(Head::Flow(protocol, ports)) = head else { return false };
-        let service = Service::of(&Tuple::new(ip.source, ip.destination, protocol, ports));
-        match self.tables.directory.listener(&service) {
-            Some(listener) => listener.is_nat(),
-            None => self.tables.directory.role(service.address) == Some(Role::Nat),
-        }
+fn will_translate<A: Family>(tables: &Tables, ip: &Ip<A>, head: Option<Head>) -> bool {
+    let Some(Head::Flow(protocol, ports)) = head else { return false };
+    let service = Service::of(&Tuple::new(ip.source, ip.destination, protocol, ports));
+    match tables.directory.listener(&service) {
+        Some(listener) => listener.is_nat(),
+        None => tables.directory.role(service.address) == Some(Role::Nat),
     }
 }

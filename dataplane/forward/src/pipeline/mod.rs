@@ -1,67 +1,60 @@
 //! One worker's pipeline.
 //!
-//! | Module | Takes |
+//! | Module | Job |
 //! |---|---|
-//! | `burst` | every packet, in stages |
-//! | `express` | the packets of established flows, all the way |
-//! | `classify` | what is not plain TCP or UDP |
-//! | `track` | packets that change their flow's state |
-//! | `admit`, `nat_ports` | packets that match no flow |
-//! | `flows`, `sweep` | the flow tables' upkeep |
-//! | `deliver`, `oversize`, `parking` | any other packet, on its way out |
-//! | `sync`, `survey` | flows, to and from the control side |
-//! | `probe` | the kernel's health probes |
-//! | `icmp`, `fragments`, `answer` | the rest |
-//!
-//! Steps borrow a packet and return an [`Outcome`]; only [`Pass::dispose`] lets go of it.
+//! | `burst` | takes every packet, in stages |
+//! | `fast_path` | rewrites the routine packets of known flows |
+//! | `slow_path` | takes any other packet to the step for its kind |
+//! | `tracking` | opens, changes and ends flows |
+//! | `icmp`, `path_mtu`, `fragments`, `neighbour`, `host` | the other kinds |
+//! | `deliver`, `tunnel`, `oversize`, `answer`, `probe` | make a packet ready to leave |
+//! | `egress`, `parking`, `budgets` | send it |
+//! | `scan` | lists flows for the control side |
 
-mod admit;
 mod answer;
+mod budgets;
 mod burst;
-mod classify;
+mod context;
 mod deliver;
-mod express;
-mod flows;
+mod egress;
+mod families;
+mod fast_path;
 mod fragments;
+mod host;
 mod icmp;
-mod nat_ports;
+mod indexes;
+mod neighbour;
 mod oversize;
 mod parking;
-mod pass;
-mod places;
+mod path_mtu;
 mod probe;
 mod reassembly;
-mod stack;
-mod survey;
-mod sweep;
-mod sync;
-mod track;
+mod scan;
+mod slow_path;
+mod tracking;
+mod tunnel;
+mod verdict;
 
-use std::{
-    net::{Ipv4Addr, Ipv6Addr},
-    sync::Arc,
-};
+use std::{net::Ipv4Addr, sync::Arc};
 
 use arrayvec::ArrayVec;
-use rand_chacha::{
-    ChaCha8Rng,
-    rand_core::{Rng, SeedableRng},
-};
+use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
 
-pub(crate) use self::pass::Arrival;
-pub use self::survey::{Survey, Wanted};
+pub use self::scan::{FlowScan, Wanted};
 use self::{
-    answer::Budgets,
-    parking::Parking,
-    pass::{Outcome, Pass, Verdict},
+    context::Context,
+    egress::{Egress, EgressState},
+    families::Families,
     reassembly::Reassembly,
-    stack::Stack,
-    sweep::Cursor,
+    slow_path::SlowPath,
+    tracking::{FamilyState, adoption, transitions},
+    verdict::{Outcome, Verdict},
 };
+pub(crate) use self::{tracking::transitions::Update, verdict::Arrival};
 use crate::{
-    Buffer, Handoff, Millis, Origin, Outlet, PortId, Steering, Tables,
-    flow::{FlowTable, Pin},
-    outlet::Parcel,
+    Buffer, FlowRecord, Handoff, Millis, Origin, PacketSink, PortId, Steering, Tables,
+    flow::EitherEntry,
+    sink::Message,
     wire::{ETHER_TYPE_AT, Family, read_u16},
 };
 
@@ -87,7 +80,7 @@ pub struct Usage {
 pub struct TableUsage {
     pub entries: usize,
     pub capacity: usize,
-    /// Unproven flows that gave way to new ones.
+    /// Flows that gave way to new ones.
     pub evictions: u64,
     /// Direct-return packets that went by hash alone, for want of an entry.
     pub unpinned: u64,
@@ -96,34 +89,9 @@ pub struct TableUsage {
 pub struct Pipeline<B> {
     worker: usize,
     steering: Arc<Steering>,
-    v4: Flows<Ipv4Addr>,
-    v6: Flows<Ipv6Addr>,
+    families: Families,
     reassembly: Reassembly<B>,
-    parking: Parking<B>,
-    budgets: Budgets,
-    random: ChaCha8Rng,
-    /// For the outer IPv4 headers of tunnels.
-    next_id: u16,
-    refused_adoptions: u64,
-}
-
-struct Flows<A> {
-    table: FlowTable<A>,
-    cursor: Cursor,
-    evictions: u64,
-    unpinned: u64,
-}
-
-impl<A: Family> Flows<A> {
-    fn new(entries: usize, random: &mut ChaCha8Rng) -> Self {
-        let table = FlowTable::new(entries, std::array::from_fn(|_| random.next_u64()));
-        Self { table, cursor: Cursor::default(), evictions: 0, unpinned: 0 }
-    }
-
-    fn usage(&self) -> TableUsage {
-        let Self { ref table, evictions, unpinned, .. } = *self;
-        TableUsage { entries: table.len(), capacity: table.capacity(), evictions, unpinned }
-    }
+    egress: EgressState<B>,
 }
 
 impl<B: Buffer> Pipeline<B> {
@@ -132,133 +100,139 @@ impl<B: Buffer> Pipeline<B> {
     pub fn new(worker: usize, steering: Arc<Steering>, capacity: Capacity, seed: [u8; 32]) -> Self {
         let mut random = ChaCha8Rng::from_seed(seed);
         random.set_stream(worker as u64);
-        Self {
-            worker,
-            steering,
-            v4: Flows::new(capacity.ipv4, &mut random),
-            v6: Flows::new(capacity.ipv6, &mut random),
-            reassembly: Reassembly::new(),
-            parking: Parking::new(),
-            budgets: Budgets::new(),
-            next_id: (random.next_u32() & 0xffff) as u16,
-            random,
-            refused_adoptions: 0,
-        }
+        let families = Families {
+            v4: FamilyState::new(capacity.ipv4, &mut random),
+            v6: FamilyState::new(capacity.ipv6, &mut random),
+        };
+        let (reassembly, egress) = (Reassembly::new(), EgressState::new(random));
+        Self { worker, steering, families, reassembly, egress }
+    }
+
+    #[inline(always)]
+    fn enter<'a, S: PacketSink<Buffer = B>>(
+        &'a mut self,
+        tables: &'a Tables,
+        now: Millis,
+        sink: &'a mut S,
+    ) -> SlowPath<'a, S> {
+        let Self { worker, steering, families, reassembly, egress } = self;
+        let cx = Context { tables, now, worker: *worker, steering };
+        SlowPath { families, reassembly, egress: Egress { cx, sink, state: egress } }
     }
 
     /// The most packets that a pipeline keeps between calls.
     pub const MAX_HELD: usize = reassembly::MAX_HELD + parking::MAX_HELD;
 
-    /// Takes untagged Ethernet frames that arrived on `port`, and leaves `burst` empty.
-    pub fn process_burst<O: Outlet<Buffer = B>>(
+    /// Takes Ethernet frames that arrived on `port`, without its VLAN's tag, and leaves `burst` empty.
+    pub fn process_burst<S: PacketSink<Buffer = B>>(
         &mut self,
         tables: &Tables,
         now: Millis,
         port: PortId,
         burst: &mut ArrayVec<B, BURST>,
-        outlet: &mut O,
+        sink: &mut S,
     ) {
-        Pass::new(self, tables, now, outlet).burst(port, burst);
+        burst::process(&mut self.enter(tables, now, sink), port, burst);
     }
 
     /// The same for any number of frames.
-    pub fn process<O: Outlet<Buffer = B>>(
+    pub fn process<S: PacketSink<Buffer = B>>(
         &mut self,
         tables: &Tables,
         now: Millis,
         port: PortId,
         frames: impl IntoIterator<Item = B>,
-        outlet: &mut O,
+        sink: &mut S,
     ) {
         let mut frames = frames.into_iter().peekable();
         while frames.peek().is_some() {
-            self.process_burst(
-                tables,
-                now,
-                port,
-                &mut frames.by_ref().take(BURST).collect(),
-                outlet,
-            );
+            self.process_burst(tables, now, port, &mut frames.by_ref().take(BURST).collect(), sink);
         }
     }
 
     /// Takes what another worker handed off.
-    pub fn accept<O: Outlet<Buffer = B>>(
+    pub fn accept<S: PacketSink<Buffer = B>>(
         &mut self,
         tables: &Tables,
         now: Millis,
         handoff: Handoff<B>,
-        outlet: &mut O,
+        sink: &mut S,
     ) {
-        let mut pass = Pass::new(self, tables, now, outlet);
+        let mut slow_path = self.enter(tables, now, sink);
+        let SlowPath { families, egress, .. } = &mut slow_path;
         match handoff.0 {
-            Parcel::Packet(packet, arrival) => pass.single(packet, arrival),
-            Parcel::NoteV4(note) => pass.read_note(&note),
-            Parcel::NoteV6(note) => pass.read_note(&note),
+            Message::Packet(packet, arrival) => slow_path.take(packet, arrival),
+            Message::Update(EitherEntry::V4(entry), update) => {
+                transitions::apply(&mut families.v4.tracker(egress), &entry, update);
+            }
+            Message::Update(EitherEntry::V6(entry), update) => {
+                transitions::apply(&mut families.v6.tracker(egress), &entry, update);
+            }
         }
     }
 
     /// Takes flows of peers, which the same tables have [placed](Tables::place) on this worker.
-    pub fn adopt<O: Outlet<Buffer = B>>(
+    pub fn adopt<S: PacketSink<Buffer = B>>(
         &mut self,
         tables: &Tables,
         now: Millis,
-        pins: &[Pin],
-        outlet: &mut O,
+        records: &[FlowRecord],
+        sink: &mut S,
     ) {
-        let mut pass = Pass::new(self, tables, now, outlet);
-        pass.adopt_all(pins.iter().filter_map(Ipv4Addr::entry_of));
-        pass.adopt_all(pins.iter().filter_map(Ipv6Addr::entry_of));
+        let SlowPath { families, mut egress, .. } = self.enter(tables, now, sink);
+        adoption::adopt_all(&mut families.v4.tracker(&mut egress), records);
+        adoption::adopt_all(&mut families.v6.tracker(&mut egress), records);
     }
 
     /// Takes a frame that the kernel sent to [`PROBE_MAC`](crate::PROBE_MAC). It was never
     /// received, so it is no drop if it has nowhere to go: its probe times out.
-    pub fn send_probe<O: Outlet<Buffer = B>>(
+    pub fn send_probe<S: PacketSink<Buffer = B>>(
         &mut self,
         tables: &Tables,
         now: Millis,
         mut packet: B,
-        outlet: &mut O,
+        sink: &mut S,
     ) {
-        let mut pass = Pass::new(self, tables, now, outlet);
+        let SlowPath { families: Families { v4, v6 }, mut egress, .. } =
+            self.enter(tables, now, sink);
         let outcome = match read_u16(packet.data(), ETHER_TYPE_AT) {
-            Some(Ipv4Addr::ETHER_TYPE) => pass.route_probe::<Ipv4Addr>(&mut packet),
-            _ => pass.route_probe::<Ipv6Addr>(&mut packet),
+            Some(Ipv4Addr::ETHER_TYPE) => probe::route(&mut egress, &v4.flows.table, &mut packet),
+            _ => probe::route(&mut egress, &v6.flows.table, &mut packet),
         };
         if let Ok(verdict) = outcome {
-            pass.send(packet, verdict, Origin::Generated);
+            egress.send(packet, verdict, Origin::Generated);
         }
     }
 
-    /// Expires flows and fragments, and sends what waited for a neighbour. The work is in
-    /// proportion to the time since the last call, so call it every millisecond or so.
-    pub fn maintain<O: Outlet<Buffer = B>>(
+    /// Expires flows and fragments, repeats PROXY headers, and sends what waited for a neighbour.
+    /// The work is in proportion to the time since the last call, so call it every millisecond or so.
+    pub fn maintain<S: PacketSink<Buffer = B>>(
         &mut self,
         tables: &Tables,
         now: Millis,
-        outlet: &mut O,
+        sink: &mut S,
     ) {
-        let mut pass = Pass::new(self, tables, now, outlet);
-        pass.sweep::<Ipv4Addr>();
-        pass.sweep::<Ipv6Addr>();
-        self.reassembly.expire(Some(now), outlet);
-        self.parking.retry(tables, now, outlet);
+        let SlowPath { families, mut egress, .. } = self.enter(tables, now, sink);
+        families.v4.maintain(&mut egress);
+        families.v6.maintain(&mut egress);
+        self.reassembly.expire(Some(now), sink);
+        self.egress.parking.retry(tables, now, sink);
     }
 
     /// Drops every packet that is still held, as if its time had run out.
-    pub fn flush<O: Outlet<Buffer = B>>(&mut self, outlet: &mut O) {
-        self.reassembly.expire(None, outlet);
-        self.parking.flush(outlet);
+    pub fn flush<S: PacketSink<Buffer = B>>(&mut self, sink: &mut S) {
+        self.reassembly.expire(None, sink);
+        self.egress.parking.flush(sink);
     }
 
-    /// Flows of peers that found no room in the flow table, or gave way to another of a peer's.
+    /// Open flows of peers that found no room in the flow table, or were evicted from it.
     pub fn refused_adoptions(&self) -> u64 {
-        self.refused_adoptions
+        self.families.v4.flows.refused_adoptions + self.families.v6.flows.refused_adoptions
     }
 
     pub fn usage(&self) -> Usage {
-        let held = self.reassembly.held() + self.parking.held();
-        Usage { ipv4: self.v4.usage(), ipv6: self.v6.usage(), held }
+        let held = self.reassembly.held() + self.egress.parking.held();
+        Usage { ipv4: self.families.v4.flows.usage(), ipv6: self.families.v6.flows.usage(), held }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use crate::{Buffer, DropReason, Millis, Origin, Outlet, PortId, Request, Tables, wire::write};
+use crate::{Buffer, DropReason, Millis, Origin, PacketSink, PortId, Request, Tables, wire::write};
 
 pub(super) const MAX_HELD: usize = 256;
 /// So that one dead neighbour leaves room for the others.
@@ -20,10 +20,10 @@ struct Parked<B> {
 }
 
 impl<B> Parked<B> {
-    fn give_up(self, outlet: &mut impl Outlet<Buffer = B>) {
+    fn give_up(self, sink: &mut impl PacketSink<Buffer = B>) {
         // A generated packet was never received, so it is no drop.
         if self.origin == Origin::Forwarded {
-            outlet.discard(self.packet, DropReason::NoNeighbour);
+            sink.discard(self.packet, DropReason::NoNeighbour);
         }
     }
 }
@@ -50,18 +50,18 @@ impl<B: Buffer> Parking<B> {
         neighbour @ (port, address): (PortId, IpAddr),
         origin: Origin,
         now: Millis,
-        outlet: &mut impl Outlet<Buffer = B>,
+        sink: &mut impl PacketSink<Buffer = B>,
     ) {
         let parked = Parked { packet, neighbour, origin, deadline: now + WAIT_MILLIS };
         if self.parked.len() == MAX_HELD {
-            return parked.give_up(outlet);
+            return parked.give_up(sink);
         }
         let waiting = self.parked.iter().filter(|other| other.neighbour == neighbour).count();
         if waiting == MAX_PER_NEIGHBOUR {
-            return parked.give_up(outlet);
+            return parked.give_up(sink);
         }
         if waiting == 0 {
-            outlet.request(Request::Resolve { port, address });
+            sink.request(Request::Resolve { port, address });
         }
         self.parked.push(parked);
     }
@@ -70,7 +70,7 @@ impl<B: Buffer> Parking<B> {
         &mut self,
         tables: &Tables,
         now: Millis,
-        outlet: &mut impl Outlet<Buffer = B>,
+        sink: &mut impl PacketSink<Buffer = B>,
     ) {
         if std::mem::replace(&mut self.tables_tried, tables.version()) != tables.version() {
             let addressed = |Parked { packet, neighbour: (port, address), .. }: &mut Parked<B>| {
@@ -78,14 +78,14 @@ impl<B: Buffer> Parking<B> {
                 mac.and_then(|mac| write(packet.data_mut(), 0, mac)).is_some()
             };
             for Parked { packet, neighbour, origin, .. } in self.parked.extract_if(.., addressed) {
-                outlet.transmit(neighbour.0, packet, origin);
+                sink.transmit(neighbour.0, packet, origin);
             }
         }
         let overdue = self.parked.partition_point(|parked| !now.is_before(parked.deadline));
-        self.parked.drain(..overdue).for_each(|parked| parked.give_up(outlet));
+        self.parked.drain(..overdue).for_each(|parked| parked.give_up(sink));
     }
 
-    pub(super) fn flush(&mut self, outlet: &mut impl Outlet<Buffer = B>) {
-        self.parked.drain(..).for_each(|parked| parked.give_up(outlet));
+    pub(super) fn flush(&mut self, sink: &mut impl PacketSink<Buffer = B>) {
+        self.parked.drain(..).for_each(|parked| parked.give_up(sink));
     }
 }

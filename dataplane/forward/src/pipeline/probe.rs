@@ -1,29 +1,36 @@
 //! Sends the kernel's health probes the way that traffic goes.
 
-use super::{Outcome, Pass, Stack};
-use crate::{Buffer, DropReason, Outlet, ProbeKey, Service, tables::Delivery, wire::Segment};
+use super::{
+    Egress, Outcome,
+    deliver::{self, Ingress},
+};
+use crate::{
+    Buffer, DropReason, PacketSink, ProbeKey, ProbeRoute, Service,
+    flow::{FlowFamily, FlowTable, Key},
+    tables::{Delivery, RewriteTemplate},
+    wire::Segment,
+};
 
-impl<O: Outlet> Pass<'_, O> {
-    pub(super) fn route_probe<A: Stack>(&mut self, packet: &mut O::Buffer) -> Outcome {
-        let segment = Segment::<A>::plain(packet.data()).ok_or(DropReason::Malformed)?;
-        let (tuple, router) = (&segment.tuple, &self.tables.router);
-        let (len, entropy) = (segment.len(), self.flows::<A>().table.hash(tuple).entropy());
-        let key = ProbeKey { target: Service::of(tuple), source_port: tuple.source.port };
-        let destination = tuple.destination.address;
-        match self.tables.detours.get(&key) {
-            Some(detour) => {
-                let tunnelled = matches!(detour.delivery, Delivery::Tunnel(_));
-                let to = (&detour.backend, &router.path_to_backend(detour.backend, tunnelled));
-                self.send_directly::<A>(packet, len, &detour.delivery, to, entropy, 0)
-            }
-            // What is left of a probe that has been cancelled.
-            None if self.tables.directory.role(destination.into()).is_some() => {
-                Err(DropReason::NoListener)
-            }
-            None => {
-                let way = self.way(destination, A::routes(router).path_to(destination), entropy)?;
-                self.send_whole(packet, len, &way)
-            }
+pub(super) fn route<A: FlowFamily, S: PacketSink>(
+    egress: &mut Egress<S>,
+    table: &FlowTable<A>,
+    packet: &mut S::Buffer,
+) -> Outcome {
+    let segment = Segment::<A>::plain(packet.data()).ok_or(DropReason::Malformed)?;
+    let (tuple, tables) = (&segment.tuple, egress.cx.tables);
+    let (len, entropy) = (segment.len(), table.hash(&Key::new(tuple)).entropy());
+    let key = ProbeKey { target: Service::of(tuple), source_port: tuple.source.port };
+    let destination = tuple.destination.address;
+    match tables.probe_routes.get(&key) {
+        Some(&ProbeRoute { backend, ref delivery }) => {
+            let tunnelled = matches!(delivery, Delivery::Tunnel(_));
+            let path = tables.router.path_to_backend(backend, tunnelled);
+            let template = &RewriteTemplate::toward(backend, path, delivery, &tables.router);
+            let ingress = Ingress { port: 0, entropy };
+            deliver::directly::<A, S>(egress, packet, len, (backend, template), ingress)
         }
+        // What is left of a probe that has been cancelled.
+        None if tables.directory.role(destination.into()).is_some() => Err(DropReason::NoListener),
+        None => egress.address(packet, len, &egress.route(destination, entropy)?),
     }
 }

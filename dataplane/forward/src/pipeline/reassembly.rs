@@ -6,7 +6,7 @@ use std::{collections::HashMap, net::IpAddr};
 
 use tenbin_slice::Protocol;
 
-use crate::{DropReason, Millis, Outlet, PortId};
+use crate::{DropReason, Millis, PacketSink, PortId};
 
 pub(super) const MAX_HELD: usize = 2048;
 const MAX_DATAGRAMS: usize = 1024;
@@ -55,6 +55,12 @@ pub(super) struct Complete<B> {
     place: usize,
 }
 
+impl<B> Complete<B> {
+    pub(super) fn head(&self) -> Option<Head> {
+        self.pieces.first()?.head
+    }
+}
+
 pub(super) struct Reassembly<B> {
     ring: Box<[Datagram<B>]>,
     /// At under half of its capacity, the map clears deleted keys in place and never reallocates.
@@ -92,9 +98,9 @@ impl<B> Datagram<B> {
     }
 
     /// Returns how many packets were dropped.
-    fn discard(&mut self, reason: DropReason, outlet: &mut impl Outlet<Buffer = B>) -> usize {
+    fn discard(&mut self, reason: DropReason, sink: &mut impl PacketSink<Buffer = B>) -> usize {
         let count = self.pieces.len();
-        self.pieces.drain(..).for_each(|piece| outlet.discard(piece.packet, reason));
+        self.pieces.drain(..).for_each(|piece| sink.discard(piece.packet, reason));
         count
     }
 }
@@ -126,26 +132,26 @@ impl<B> Reassembly<B> {
         key: Key,
         piece: Piece<B>,
         now: Millis,
-        outlet: &mut impl Outlet<Buffer = B>,
+        sink: &mut impl PacketSink<Buffer = B>,
     ) -> Option<Complete<B>> {
         while self.held >= MAX_HELD {
-            self.drop_oldest(DropReason::FragmentLimit, outlet);
+            self.drop_oldest(DropReason::FragmentLimit, sink);
         }
         let place = match self.places.get(&key) {
             Some(&place) => place,
-            None => self.begin(key, now, outlet),
+            None => self.begin(key, now, sink),
         };
         let Some(datagram) = self.ring.get_mut(place) else {
-            outlet.discard(piece.packet, DropReason::FragmentLimit);
+            sink.discard(piece.packet, DropReason::FragmentLimit);
             return None;
         };
         match datagram.position_for(&piece) {
             Ok(position) => datagram.pieces.insert(position, piece),
             Err(reason) => {
-                outlet.discard(piece.packet, reason);
+                sink.discard(piece.packet, reason);
                 if reason != DropReason::FragmentDuplicate {
                     datagram.spoilt = Some(reason);
-                    self.held -= datagram.discard(reason, outlet);
+                    self.held -= datagram.discard(reason, sink);
                 }
                 return None;
             }
@@ -167,18 +173,18 @@ impl<B> Reassembly<B> {
     }
 
     /// Drops the datagrams whose time has run out by `now`, or all of them.
-    pub(super) fn expire(&mut self, now: Option<Millis>, outlet: &mut impl Outlet<Buffer = B>) {
+    pub(super) fn expire(&mut self, now: Option<Millis>, sink: &mut impl PacketSink<Buffer = B>) {
         while self.oldest != self.next
             && let Some(oldest) = self.ring.get(self.oldest % MAX_DATAGRAMS)
             && now.is_none_or(|now| !now.is_before(oldest.deadline))
         {
-            self.drop_oldest(DropReason::FragmentTimeout, outlet);
+            self.drop_oldest(DropReason::FragmentTimeout, sink);
         }
     }
 
-    fn begin(&mut self, key: Key, now: Millis, outlet: &mut impl Outlet<Buffer = B>) -> usize {
+    fn begin(&mut self, key: Key, now: Millis, sink: &mut impl PacketSink<Buffer = B>) -> usize {
         if self.next - self.oldest == MAX_DATAGRAMS {
-            self.drop_oldest(DropReason::FragmentLimit, outlet);
+            self.drop_oldest(DropReason::FragmentLimit, sink);
         }
         let place = self.next % MAX_DATAGRAMS;
         self.next += 1;
@@ -190,12 +196,12 @@ impl<B> Reassembly<B> {
         place
     }
 
-    fn drop_oldest(&mut self, reason: DropReason, outlet: &mut impl Outlet<Buffer = B>) {
+    fn drop_oldest(&mut self, reason: DropReason, sink: &mut impl PacketSink<Buffer = B>) {
         if let Some(datagram) = self.ring.get_mut(self.oldest % MAX_DATAGRAMS)
             && let Some(key) = datagram.key.take()
         {
             self.places.remove(&key);
-            self.held -= datagram.discard(reason, outlet);
+            self.held -= datagram.discard(reason, sink);
         }
         self.oldest += 1;
     }

@@ -1,4 +1,4 @@
-//! A NAT flow whose twins are on different workers, as one from another chassis would be.
+//! A NAT flow whose entries are on different workers, as one from another chassis would be.
 
 use std::{collections::VecDeque, net::SocketAddr};
 
@@ -16,7 +16,7 @@ struct Wires {
     handoffs: VecDeque<(usize, Handoff<HeapBuffer>)>,
 }
 
-impl Outlet for Wires {
+impl PacketSink for Wires {
     type Buffer = HeapBuffer;
 
     fn allocate(&mut self) -> Option<HeapBuffer> {
@@ -40,7 +40,7 @@ struct Chassis {
     tables: Arc<Tables>,
     workers: Vec<Pipeline<HeapBuffer>>,
     now: Millis,
-    lose_notes: bool,
+    lose_updates: bool,
 }
 
 impl Chassis {
@@ -51,7 +51,12 @@ impl Chassis {
 
         let mut builder = Builder::new(2);
         builder.set_network(Network {
-            ports: vec![Port { mac: [2; 6], mtu: 1500, addresses: vec![], up: true }],
+            ports: vec![Port {
+                mac: tenbin_packets::PORT_MAC,
+                mtu: 1500,
+                addresses: vec![],
+                up: true,
+            }],
             routes: vec![Route::via(Default::default(), Some(gateway))],
             neighbours: [((0, gateway), [4; 6])].into(),
             ..Network::default()
@@ -62,7 +67,7 @@ impl Chassis {
             tables: builder.build(),
             workers: Self::workers(0),
             now: Millis(0),
-            lose_notes: false,
+            lose_updates: false,
         }
     }
 
@@ -75,27 +80,21 @@ impl Chassis {
             .collect()
     }
 
-    /// Moves the entries to new workers, under keys that put the twins apart.
+    /// Moves the flow to new workers, under keys that put its entries apart.
     fn split(&mut self) {
-        let tables = self.workers.iter().map(|worker| &worker.v4.table);
-        let entries: Vec<_> = tables
-            .flat_map(|table| {
-                (0..2)
-                    .flat_map(|bucket| table.occupied(bucket))
-                    .map(|slot| *table.get(slot).unwrap())
-            })
-            .collect();
+        let mut flow = None;
+        for worker in &mut self.workers {
+            worker.scan(&mut FlowScan::new(Wanted::All), &self.tables, usize::MAX, |record| {
+                flow = self.tables.describe(&record).map(|described| described.flow);
+            });
+        }
         for seed in 1.. {
             self.workers = Self::workers(seed);
-            for entry in &entries {
-                let tuple = entry.tuple(self.tables.members.get(entry.member).unwrap()).unwrap();
-                let owner = usize::from(self.workers[0].steering.owner(&tuple));
-                let table = &mut self.workers[owner].v4.table;
-                let hash = table.hash(&tuple);
-                table.put(table.free_slot(hash).unwrap(), hash, *entry);
-            }
-            if self.entries() == [1, 1] {
-                return;
+            let placed = self.tables.place("a", &flow.unwrap(), &self.workers[0].steering);
+            let ((owner, record), mut wires) = (placed.unwrap(), Wires::default());
+            self.workers[owner].adopt(&self.tables, self.now, &[record], &mut wires);
+            if let Some((other, handoff)) = wires.handoffs.pop_front() {
+                return self.workers[other].accept(&self.tables, self.now, handoff, &mut wires);
             }
         }
     }
@@ -121,7 +120,7 @@ impl Chassis {
             &mut wires,
         );
         while let Some((worker, handoff)) = wires.handoffs.pop_front() {
-            if !self.lose_notes || matches!(handoff.0, Parcel::Packet(..)) {
+            if !self.lose_updates || matches!(handoff.0, Message::Packet(..)) {
                 self.workers[worker].accept(&self.tables, self.now, handoff, &mut wires);
             }
         }
@@ -145,7 +144,7 @@ impl Chassis {
 }
 
 #[test]
-fn split_twins_open_live_and_close_together() {
+fn split_entries_open_live_and_close_together() {
     let mut chassis = Chassis::new();
     let packet = chassis.connect_split();
     for side in [Side::Client, Side::Backend].into_iter().flat_map(|side| [side; 3]) {
@@ -161,24 +160,24 @@ fn split_twins_open_live_and_close_together() {
 }
 
 #[test]
-fn the_next_packet_makes_up_for_a_lost_note() {
+fn the_next_packet_makes_up_for_a_lost_update() {
     let mut chassis = Chassis::new();
     let packet = chassis.connect_split();
-    for lose_notes in [true, false, true, false] {
+    for lose_updates in [true, false, true, false] {
         chassis.wait(440);
-        chassis.lose_notes = lose_notes;
+        chassis.lose_updates = lose_updates;
         chassis.send(&packet(Side::Client, ACK)).unwrap();
     }
     assert_eq!(chassis.entries(), [1, 1]);
 
-    // If notes stay lost until one twin has expired, the other is removed when it next speaks.
-    chassis.lose_notes = true;
+    // If updates stay lost until one entry has expired, the other is removed when it next speaks.
+    chassis.lose_updates = true;
     for _ in 0..2 {
         chassis.wait(600);
         chassis.send(&packet(Side::Backend, ACK)).unwrap();
     }
     assert_eq!(chassis.entries().iter().sum::<usize>(), 1);
-    chassis.lose_notes = false;
+    chassis.lose_updates = false;
     chassis.send(&packet(Side::Backend, FIN | ACK));
     assert_eq!(chassis.entries(), [0, 0]);
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
+    num::NonZeroU32,
     sync::Arc,
 };
 
@@ -11,14 +12,17 @@ use rpds::RedBlackTreeMapSync;
 use tenbin_slice::{Changes, Forwarding, Instance, Prefix, Slice, limits};
 
 use super::{
-    Ailing, Awaiting, Detour, Directory, Handle, Listener, ListenerTraffic, Listeners, Network,
-    Plan, ProbeKey, ProbeSources, Router, Service, ShardedMap, Sharing, Tables, TooLarge, Traffic,
+    Directory, Duty, Handle, Listener, ListenerTraffic, Listeners, Network, Plan, ProbeKey,
+    ProbeRoute, ProbeSources, Router, Service, ShardedMap, Sharing, Tables, TooLarge, Traffic,
+    UnhealthyBackends,
     cache::{TableCache, TableUse},
-    counters::Census,
-    health::{Stale, Triage},
-    installed::{Installed, InstalledLabel, Seat, Source, services},
+    counters::FlowCount,
+    health::{HealthPolicy, Stale},
+    installed::{Installed, InstalledBackend, InstalledLabel, Source, services},
+    labels::LabelRegistry,
     listeners::Snapshot,
-    members::Roster,
+    members::MemberSlots,
+    ranges::PrefixMap,
     recipe::Recipe,
     retired::Retired,
 };
@@ -41,18 +45,25 @@ impl Label {
     }
 }
 
+/// Returns whether the value differs.
+fn replace<T: PartialEq>(setting: &mut T, value: T) -> bool {
+    std::mem::replace(setting, value) != *setting
+}
+
 pub struct Builder {
     workers: usize,
     pub(super) labels: Vec<InstalledLabel>,
     pub(super) installed: RedBlackTreeMapSync<Service, Installed>,
-    pub(super) roster: Roster,
+    pub(super) slots: MemberSlots,
     pub(super) maglev_tables: TableCache,
-    pub(super) health: HashMap<Service, Ailing>,
+    pub(super) health: HashMap<Service, UnhealthyBackends>,
     stale: Stale,
     directory: Arc<Directory>,
     router: Arc<Router>,
-    detours: Arc<ShardedMap<ProbeKey, Detour>>,
-    awaiting: Arc<Awaiting>,
+    probe_routes: Arc<ShardedMap<ProbeKey, ProbeRoute>>,
+    registry: LabelRegistry,
+    nat_epoch: u64,
+    last_serial: NonZeroU32,
     pub sharing: Sharing,
     pub watch: Option<Watch>,
     /// Removed members whose counters a worker may still write.
@@ -67,14 +78,16 @@ impl Builder {
             workers,
             labels: vec![],
             installed: RedBlackTreeMapSync::new_sync(),
-            roster: Roster::new(workers),
+            slots: MemberSlots::new(workers),
             maglev_tables: TableCache::default(),
             health: HashMap::default(),
             stale: Stale::default(),
             directory: Arc::default(),
             router: Arc::new(Router::new(Network::default())),
-            detours: Arc::default(),
-            awaiting: Arc::default(),
+            probe_routes: Arc::default(),
+            registry: LabelRegistry::new(workers),
+            nat_epoch: 0,
+            last_serial: NonZeroU32::MIN,
             sharing: Sharing::default(),
             watch: None,
             written: Retired::new(),
@@ -88,27 +101,33 @@ impl Builder {
         self.plan(labels.into()).map(|plan| self.apply(plan))
     }
 
-    pub fn apply(&mut self, Plan { labels, counted, change, filled, .. }: Plan) {
+    pub fn apply(&mut self, Plan { labels, mut counted, change, filled, .. }: Plan) {
         filled.into_iter().for_each(|(recipe, table)| self.maglev_tables.insert(recipe, table));
         match change {
             Some(change) => counted
                 .get(change.label)
                 .into_iter()
                 .for_each(|label| self.apply_changes(label, &change.instances)),
-            None => self.apply_all(&labels, &counted),
+            None => self.apply_all(&labels, &mut counted),
         }
         self.maglev_tables.forget_unused();
         self.labels = counted;
     }
 
-    fn apply_all(&mut self, labels: &[Label], counted: &[InstalledLabel]) {
+    fn apply_all(&mut self, labels: &[Label], counted: &mut [InstalledLabel]) {
+        self.registry.register(counted);
+        let counted = &*counted;
+        let loses_nat_address = |old: &InstalledLabel| {
+            let new = counted.iter().find(|new| new.name == old.name);
+            new.is_some_and(|new| !new.nat_addresses.includes(&old.nat_addresses))
+        };
+        self.nat_epoch += u64::from(self.labels.iter().any(loses_nat_address));
         let mut gone: HashSet<_> = self.installed.keys().copied().collect();
         for (label, counted) in labels.iter().zip(counted) {
             label.slice.instances.iter().for_each(|new| self.add(counted, new, &mut gone));
         }
         gone.into_iter().for_each(|service| self.remove(service));
-        Arc::make_mut(&mut self.directory).set_addresses(labels);
-        self.awaiting = Awaiting::new(self.awaiting.labels.clone(), counted).into();
+        Arc::make_mut(&mut self.directory).set_addresses(labels, counted);
     }
 
     fn apply_changes(&mut self, label: &InstalledLabel, changes: &Changes) {
@@ -118,7 +137,7 @@ impl Builder {
         gone.into_iter().for_each(|service| self.remove(service));
         let directory = Arc::make_mut(&mut self.directory);
         removed.iter().for_each(|old| directory.remove_vips(old));
-        added.iter().for_each(|new| directory.add_vips(new, label.answers_neighbours));
+        added.iter().for_each(|new| directory.add_vips(new, label));
     }
 
     /// Installs an instance's listeners, and strikes them from those that are `gone`.
@@ -128,14 +147,21 @@ impl Builder {
         instance: &Arc<Instance>,
         gone: &mut HashSet<Service>,
     ) {
+        let mut allowed_sources = HashMap::default();
         for (service, index, spec) in services(instance) {
             gone.remove(&service);
             if !self.installed.get(&service).is_some_and(|old| old.is_current(label, instance)) {
+                let compile = || {
+                    let prefixes = spec.allowed_sources.as_deref()?.iter();
+                    Some(Arc::new(PrefixMap::new(prefixes.map(|prefix| (prefix.0, ())))))
+                };
                 let source = Source {
                     label: label.name.clone(),
+                    label_id: label.id,
                     nat_addresses: label.nat_addresses.clone(),
                     instance: instance.clone(),
                     index,
+                    allowed_sources: allowed_sources.entry(index).or_insert_with(compile).clone(),
                 };
                 self.update(service, source, spec);
             }
@@ -153,7 +179,7 @@ impl Builder {
         self.installed.remove_mut(&service);
         self.stale.remove(&old.source.label, &service);
         self.maglev_tables.release(&old.table);
-        old.seats.into_values().for_each(|seat| self.retire(service, seat.handle));
+        old.backends.into_values().for_each(|backend| self.retire(service, backend.handle));
     }
 
     fn update(&mut self, service: Service, source: Source, spec: &tenbin_slice::Listener) {
@@ -163,7 +189,8 @@ impl Builder {
                 let is_same = old.source.spec() == Some(spec)
                     && old.source.nat_addresses == source.nat_addresses;
                 if is_same {
-                    old.source = source;
+                    let allowed_sources = old.source.allowed_sources.take();
+                    old.source = Source { allowed_sources, ..source };
                     return;
                 }
             }
@@ -177,28 +204,33 @@ impl Builder {
     fn install(&mut self, service: Service, source: Source, spec: &tenbin_slice::Listener) {
         let previous = self.installed.get(&service).cloned();
         previous.iter().for_each(|old| self.maglev_tables.release(&old.table));
-        let (mut old_seats, census, mut departing, mut departed) = match previous {
-            Some(old) => (old.seats, old.listener.census.clone(), old.departing, old.departed),
-            None => (BTreeMap::new(), Census::new(self.workers).into(), vec![], Traffic::default()),
+        let (mut old_backends, flow_count, mut departing, mut departed) = match previous {
+            Some(old) => {
+                (old.backends, old.listener.flow_count.clone(), old.departing, old.departed)
+            }
+            None => (BTreeMap::new(), self.new_flow_count(), vec![], Traffic::default()),
         };
         let already_departing = departing.len();
-        let triage = Triage::new(spec, service.address, self.health.get(&service));
-        let seat = |backend| {
-            let (endpoint, loses) = (spec.endpoint_of(backend), triage.loses_its_flows(backend));
-            let (handle, earlier) = match old_seats.remove(&endpoint) {
+        let policy = HealthPolicy::new(spec, service.address, self.health.get(&service));
+        let install = |backend| {
+            let (endpoint, loses) = (spec.endpoint_of(backend), policy.loses_its_flows(backend));
+            let (handle, earlier) = match old_backends.remove(&endpoint) {
                 Some(old) if old.has_lost_its_flows || !loses => (old.handle, old.earlier),
                 Some(old) => {
                     departing.push((endpoint, old.handle));
-                    (self.roster.reserve(), old.earlier)
+                    (self.slots.reserve(), old.earlier)
                 }
-                None => (self.roster.reserve(), Traffic::default()),
+                None => (self.slots.reserve(), Traffic::default()),
             };
-            let takes_new_flows = triage.takes_new_flows(backend);
-            (endpoint, Seat { handle, takes_new_flows, has_lost_its_flows: loses, earlier })
+            let takes_new_flows = policy.takes_new_flows(backend);
+            (
+                endpoint,
+                InstalledBackend { handle, takes_new_flows, has_lost_its_flows: loses, earlier },
+            )
         };
-        let seats: BTreeMap<_, _> = spec.backends_for(service.address).map(seat).collect();
-        let recipe = Recipe::new(spec, service.address, &triage);
-        for (endpoint, removed) in old_seats {
+        let backends: BTreeMap<_, _> = spec.backends_for(service.address).map(install).collect();
+        let recipe = Recipe::new(spec, service.address, &policy);
+        for (endpoint, removed) in old_backends {
             departing.push((endpoint, removed.handle));
             departed = departed + removed.earlier;
         }
@@ -206,29 +238,34 @@ impl Builder {
 
         let contenders = recipe.shares.iter().map(|&(backend, _)| {
             let port = if spec.forwarding == Forwarding::Nat { backend?.port() } else { spec.port };
-            Some(seats.get(&SocketAddr::new(backend?.ip(), port))?.handle)
+            Some(backends.get(&SocketAddr::new(backend?.ip(), port))?.handle)
         });
         let contenders = contenders.collect();
         let table = TableUse::new(recipe, spec, service.address);
         let maglev = (self.maglev_tables.acquire(&table), contenders);
-        let usable = seats.iter().filter(|(_, seat)| !seat.has_lost_its_flows);
-        let handles = usable.map(|(&endpoint, seat)| (endpoint, seat.handle)).collect();
-        let listener = Listener::new(service, &source, spec, census, maglev, handles).into();
-        let installed = Installed { source, listener, table, seats, departing, departed };
-        installed.enrol(&mut self.roster, &self.router);
+        let usable = backends.iter().filter(|(_, backend)| !backend.has_lost_its_flows);
+        let handles = usable.map(|(&endpoint, backend)| (endpoint, backend.handle)).collect();
+        let listener = Listener::new(service, &source, spec, flow_count, maglev, handles).into();
+        let installed = Installed { source, listener, table, backends, departing, departed };
+        installed.write_members(&mut self.slots, &self.router);
         self.stale.remove(&installed.source.label, &service);
         Arc::make_mut(&mut self.directory).set_listener(service, Some(installed.listener.clone()));
         self.installed.insert_mut(service, installed);
     }
 
+    fn new_flow_count(&mut self) -> Arc<FlowCount> {
+        self.last_serial = self.last_serial.checked_add(1).unwrap_or(NonZeroU32::MIN);
+        FlowCount::new(self.last_serial, self.workers).into()
+    }
+
     /// Takes effect when the listener changes, or through [`follow_health`](Self::follow_health).
-    pub fn set_health(&mut self, service: Service, ailing: Ailing) {
-        if self.health.get(&service).map_or(!ailing.is_empty(), |known| *known != ailing) {
+    pub fn set_health(&mut self, service: Service, unhealthy: UnhealthyBackends) {
+        if self.health.get(&service).map_or(!unhealthy.is_empty(), |known| *known != unhealthy) {
             if let Some(installed) = self.installed.get(&service) {
                 self.stale.insert(&installed.source.label, service);
             }
             self.health.remove(&service);
-            self.health.extend((!ailing.is_empty()).then_some((service, ailing)));
+            self.health.extend((!unhealthy.is_empty()).then_some((service, unhealthy)));
         }
     }
 
@@ -242,7 +279,7 @@ impl Builder {
 
     fn follow_next(&mut self) -> Option<()> {
         // A plan may be counting on the rest.
-        let has_room = self.roster.vacancies() > limits::BACKENDS + limits::BACKENDS_PER_LISTENER;
+        let has_room = self.slots.vacancies() > limits::BACKENDS + limits::BACKENDS_PER_LISTENER;
         let service = has_room.then(|| self.stale.next())??;
         let source = self.installed.get(&service)?.source.clone();
         self.install(service, source.clone(), source.spec()?);
@@ -255,7 +292,7 @@ impl Builder {
     }
 
     fn retire(&mut self, service: Service, handle: Handle) {
-        self.roster.remove(handle);
+        self.slots.remove(handle);
         self.written.push((service, handle));
     }
 
@@ -264,32 +301,44 @@ impl Builder {
     pub fn release_retired(&mut self) {
         for (service, handle) in self.written.take_unused() {
             if let Some(installed) = self.installed.get_mut(&service) {
-                installed.bury(handle, self.roster.counters());
+                installed.absorb_counts(handle, self.slots.counters());
             }
             self.read.push(handle);
         }
-        self.read.take_unused().for_each(|handle| self.roster.release(handle));
+        self.read.take_unused().for_each(|handle| self.slots.release(handle));
     }
 
     pub fn set_network(&mut self, network: Network) {
         self.router = Arc::new(Router::new(network));
         for installed in self.installed.values() {
-            installed.enrol(&mut self.roster, &self.router);
+            installed.write_members(&mut self.slots, &self.router);
         }
     }
 
     /// Sends a probe of a VIP to one backend; `None` forgets the probe.
-    pub fn set_detour(&mut self, key: ProbeKey, detour: Option<Detour>) {
-        Arc::make_mut(&mut self.detours).set(key, detour);
+    pub fn set_probe_route(&mut self, key: ProbeKey, route: Option<ProbeRoute>) {
+        Arc::make_mut(&mut self.probe_routes).set(key, route);
+    }
+
+    #[deprecated = "renamed to `set_probe_route`"]
+    pub fn set_detour(&mut self, key: ProbeKey, route: Option<ProbeRoute>) {
+        self.set_probe_route(key, route);
     }
 
     /// Like [`Sharing::awaits_flows`], but only for these labels. Returns whether that is a change.
     pub fn set_awaiting_flows(&mut self, labels: BTreeSet<String>) -> bool {
-        let is_change = labels != self.awaiting.labels;
-        if is_change {
-            self.awaiting = Awaiting::new(labels, &self.labels).into();
-        }
-        is_change
+        replace(&mut self.registry.awaiting_flows, labels)
+    }
+
+    /// Weighs the labels' shares of the flow tables. A label that is left out has weight 1. Returns
+    /// whether that is a change.
+    pub fn set_flow_shares(&mut self, weights: BTreeMap<String, u32>) -> bool {
+        replace(&mut self.registry.weights, weights)
+    }
+
+    /// A label that is left out is [shared](Duty::Shared). Returns whether that is a change.
+    pub fn set_duties(&mut self, duties: BTreeMap<String, Duty>) -> bool {
+        replace(&mut self.registry.duties, duties)
     }
 
     pub fn probe_sources(&self) -> ProbeSources {
@@ -300,28 +349,29 @@ impl Builder {
     pub fn build(&mut self) -> Arc<Tables> {
         self.written.publish(|version| Tables {
             version,
-            members: self.roster.members().clone(),
+            members: self.slots.members().clone(),
             directory: self.directory.clone(),
             router: self.router.clone(),
-            detours: self.detours.clone(),
+            probe_routes: self.probe_routes.clone(),
             sharing: self.sharing,
-            awaiting: self.awaiting.clone(),
+            labels: self.registry.publish(&self.labels),
+            nat_epoch: self.nat_epoch,
             watch: self.watch,
         })
     }
 
     /// A snapshot, which shares all that it has with the builder.
     pub fn listeners(&mut self) -> Listeners {
-        let (installed, counters) = (self.installed.clone(), self.roster.counters().clone());
+        let (installed, counters) = (self.installed.clone(), self.slots.counters().clone());
         Listeners(self.read.publish(|_| Snapshot { installed, counters }))
     }
 
     /// Every listener's counters, summed over the workers.
     pub fn traffic(&self) -> impl Iterator<Item = ListenerTraffic<'_>> {
-        self.installed.values().filter_map(|installed| installed.traffic(self.roster.counters()))
+        self.installed.values().filter_map(|installed| installed.traffic(self.slots.counters()))
     }
 
     pub fn traffic_of(&self, service: &Service) -> Option<ListenerTraffic<'_>> {
-        self.installed.get(service)?.traffic(self.roster.counters())
+        self.installed.get(service)?.traffic(self.slots.counters())
     }
 }

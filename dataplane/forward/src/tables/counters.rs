@@ -1,11 +1,9 @@
 //! Counters that one worker writes and the control thread reads.
 
 use std::{
+    num::NonZeroU32,
     ops::Add,
-    sync::{
-        OnceLock,
-        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 /// Has one writer, so it needs no locked instruction.
@@ -56,6 +54,8 @@ pub(crate) struct MemberCounters {
     pub(crate) outbound: Volume,
     pub(crate) new_flows: Counter,
     pub(crate) flows: Counter,
+    /// How far the round of NAT ports has got.
+    pub(crate) port_cursor: Counter,
     /// When a search last found no free NAT port, plus one; 0 for never.
     pub(crate) ports_ran_out: Counter,
 }
@@ -74,9 +74,12 @@ impl MemberCounters {
 
     /// Only while no worker can reach the counters.
     pub(crate) fn clear(&self) {
-        let Self { inbound, outbound, new_flows, flows, ports_ran_out } = self;
+        let Self { inbound, outbound, new_flows, flows, port_cursor, ports_ran_out } = self;
         let volumes = [&inbound.packets, &inbound.bytes, &outbound.packets, &outbound.bytes];
-        volumes.into_iter().chain([new_flows, flows, ports_ran_out]).for_each(|c| c.set(0));
+        volumes
+            .into_iter()
+            .chain([new_flows, flows, port_cursor, ports_ran_out])
+            .for_each(|c| c.set(0));
     }
 }
 
@@ -107,74 +110,36 @@ impl Add for Traffic {
     }
 }
 
-/// How many flows a listener has, for `maxFlows`. It outlives the listener's versions.
-pub(crate) struct Census {
-    shares: Box<[Share]>,
+/// How many flows a listener has. It outlives the listener's versions.
+pub(crate) struct FlowCount {
+    /// Tells the listener from any other that has entries.
+    pub(super) serial: NonZeroU32,
+    workers: Box<[WorkerFlowCount]>,
     /// Flows of removed backends, which their workers can no longer trace to this listener.
-    pub(crate) orphaned: Counter,
+    pub(super) orphaned: Counter,
 }
 
 #[derive(Default)]
 #[repr(align(64))]
-pub(crate) struct Share {
+pub(crate) struct WorkerFlowCount {
     pub(crate) flows: Counter,
-    /// A ring of the flow-table slots of unproven flows: those that give way at the limit.
-    candidates: OnceLock<Box<[AtomicU32]>>,
-    pushed: Counter,
-    popped: Counter,
+    /// See [`Owner::account`](crate::flow::Owner::account).
+    pub(super) account: Counter,
 }
 
-impl Census {
-    const MAX_CANDIDATES: u32 = 8192;
-
-    pub(crate) fn new(workers: usize) -> Self {
-        Self {
-            shares: (0..workers).map(|_| Share::default()).collect(),
-            orphaned: Counter::default(),
-        }
+impl FlowCount {
+    pub(super) fn new(serial: NonZeroU32, workers: usize) -> Self {
+        let workers = (0..workers).map(|_| WorkerFlowCount::default()).collect();
+        Self { serial, workers, orphaned: Counter::default() }
     }
 
-    /// Makes the rings, when the listener first gets a limit.
-    pub(crate) fn prepare_for(&self, max_flows: u32) {
-        let len = max_flows.saturating_mul(2).clamp(256, Self::MAX_CANDIDATES);
-        for share in &self.shares {
-            share.candidates.get_or_init(|| (0..len).map(|_| AtomicU32::new(0)).collect());
-        }
+    #[inline(always)]
+    pub(crate) fn of_worker(&self, worker: usize) -> Option<&WorkerFlowCount> {
+        self.workers.get(worker)
     }
 
-    #[inline]
-    pub(crate) fn share(&self, worker: usize) -> Option<&Share> {
-        self.shares.get(worker)
-    }
-
-    pub(crate) fn flows(&self) -> u64 {
-        let counted: u64 = self.shares.iter().map(|share| share.flows.get()).sum();
+    pub(crate) fn total(&self) -> u64 {
+        let counted: u64 = self.workers.iter().map(|worker| worker.flows.get()).sum();
         counted.saturating_sub(self.orphaned.get())
-    }
-}
-
-impl Share {
-    /// Overwrites the oldest candidate when the ring is full.
-    #[inline]
-    pub(crate) fn push_candidate(&self, slot: u32) {
-        if let Some(cell) = self.cell(self.pushed.get()) {
-            cell.store(slot, Relaxed);
-            self.pushed.add(1);
-        }
-    }
-
-    /// The oldest candidate, whose slot may hold another flow by now.
-    pub(crate) fn pop_candidate(&self) -> Option<u32> {
-        let (pushed, len) = (self.pushed.get(), self.candidates.get()?.len() as u64);
-        let oldest = self.popped.get().max(pushed.saturating_sub(len));
-        let cell = self.cell(oldest).filter(|_| oldest < pushed)?;
-        self.popped.set(oldest + 1);
-        Some(cell.load(Relaxed))
-    }
-
-    #[inline]
-    fn cell(&self, position: u64) -> Option<&AtomicU32> {
-        let ring = self.candidates.get()?;
-        ring.get(usize::try_from(position).ok()?.checked_rem(ring.len())?)
     }
 }

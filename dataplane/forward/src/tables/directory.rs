@@ -4,7 +4,9 @@ use std::{net::IpAddr, sync::Arc};
 
 use tenbin_slice::Instance;
 
-use super::{Label, Listener, Service, ShardedMap, ranges::PrefixMap};
+use super::{
+    Label, LabelId, Listener, Service, ShardedMap, installed::InstalledLabel, ranges::PrefixMap,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -17,10 +19,17 @@ pub(crate) enum Role {
 #[derive(Clone, Copy)]
 struct Address {
     role: Role,
+    label: LabelId,
     /// Whether ARP and NDP are answered for it.
     answers: bool,
     /// Instances may share a VIP.
     users: u32,
+}
+
+impl Address {
+    fn unused(role: Role, label: &InstalledLabel) -> Self {
+        Self { role, label: label.id, answers: label.answers_neighbours, users: 0 }
+    }
 }
 
 #[derive(Clone)]
@@ -39,23 +48,19 @@ impl Default for Directory {
 
 impl Directory {
     /// Replaces every address and range.
-    pub(super) fn set_addresses(&mut self, labels: &[Label]) {
+    pub(super) fn set_addresses(&mut self, labels: &[Label], installed: &[InstalledLabel]) {
         self.addresses = ShardedMap::default();
-        for label in labels {
-            let nat = Address { role: Role::Nat, answers: label.answers_neighbours, users: 1 };
+        for (label, installed) in labels.iter().zip(installed) {
+            let nat = Address { users: 1, ..Address::unused(Role::Nat, installed) };
             label.nat_addresses.iter().for_each(|&address| self.addresses.set(address, Some(nat)));
-            label
-                .slice
-                .instances
-                .iter()
-                .for_each(|instance| self.add_vips(instance, label.answers_neighbours));
+            label.slice.instances.iter().for_each(|instance| self.add_vips(instance, installed));
         }
         let ranges = labels.iter().flat_map(|label| &label.vip_ranges);
         self.vip_ranges = PrefixMap::new(ranges.map(|range| (range.0, Role::UnusedVip))).into();
     }
 
-    pub(super) fn add_vips(&mut self, instance: &Instance, answers: bool) {
-        let unused = Address { role: Role::Vip, answers, users: 0 };
+    pub(super) fn add_vips(&mut self, instance: &Instance, label: &InstalledLabel) {
+        let unused = Address::unused(Role::Vip, label);
         for &vip in &instance.addresses {
             let old = self.addresses.get(&vip).copied().unwrap_or(unused);
             self.addresses.set(vip, Some(Address { users: old.users + 1, ..old }));
@@ -85,6 +90,11 @@ impl Directory {
             .get(&address)
             .map(|known| known.role)
             .or_else(|| self.vip_ranges.get(address))
+    }
+
+    /// For a VIP that is in use, or a NAT address.
+    pub(crate) fn label_of(&self, address: IpAddr) -> Option<LabelId> {
+        self.addresses.get(&address).map(|known| known.label)
     }
 
     pub(crate) fn answers_for(&self, address: IpAddr) -> bool {

@@ -20,7 +20,7 @@ pub enum Health {
 }
 
 /// Those of a listener's backends that are not up.
-pub type Ailing = BTreeMap<SocketAddr, Health>;
+pub type UnhealthyBackends = BTreeMap<SocketAddr, Health>;
 
 /// The listeners whose health has changed since they were installed, by label.
 #[derive(Default)]
@@ -54,26 +54,31 @@ impl Stale {
     }
 }
 
-pub(super) struct Triage<'a> {
+pub(super) struct HealthPolicy<'a> {
     listener: &'a Listener,
-    ailing: Option<&'a Ailing>,
+    unhealthy: Option<&'a UnhealthyBackends>,
     /// The worst health that still gets new flows.
     tolerated: Health,
 }
 
-impl<'a> Triage<'a> {
-    pub(super) fn new(listener: &'a Listener, vip: IpAddr, ailing: Option<&'a Ailing>) -> Self {
+impl<'a> HealthPolicy<'a> {
+    pub(super) fn new(
+        listener: &'a Listener,
+        vip: IpAddr,
+        unhealthy: Option<&'a UnhealthyBackends>,
+    ) -> Self {
         let check = listener.health_check.as_ref();
-        let mut triage = Self { listener, ailing: check.and(ailing), tolerated: Health::Up };
+        let mut policy = Self { listener, unhealthy: check.and(unhealthy), tolerated: Health::Up };
         if check.is_some_and(|check| check.when_all_down == WhenAllDown::UseAll) {
             let weighted = listener.backends_for(vip).filter(|backend| backend.weight > 0);
-            triage.tolerated = weighted.map(|b| triage.health(b)).min().unwrap_or(Health::Up);
+            policy.tolerated = weighted.map(|b| policy.health(b)).min().unwrap_or(Health::Up);
         }
-        triage
+        policy
     }
 
     fn health(&self, backend: &Backend) -> Health {
-        let listed = self.ailing.and_then(|ailing| ailing.get(&self.listener.endpoint_of(backend)));
+        let listed =
+            self.unhealthy.and_then(|unhealthy| unhealthy.get(&self.listener.endpoint_of(backend)));
         listed.copied().unwrap_or(Health::Up)
     }
 

@@ -9,9 +9,10 @@ use std::{
 use tenbin_slice::Instance;
 
 use super::{
-    Delivery, Handle, Label, Listener, Member, Router, Service, Traffic,
+    Delivery, Handle, Label, LabelId, Listener, Member, Router, Service, Traffic,
     cache::TableUse,
-    members::{Roster, SlotCounters},
+    members::{MemberSlots, SlotCounters},
+    ranges::PrefixMap,
 };
 
 pub struct ListenerTraffic<'a> {
@@ -33,11 +34,33 @@ pub struct BackendTraffic {
     pub traffic: Traffic,
 }
 
+/// IPv4's and IPv6's.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct NatAddresses([Arc<[IpAddr]>; 2]);
+
+impl NatAddresses {
+    fn new(all: &[IpAddr]) -> Self {
+        Self([false, true].map(|v6| all.iter().copied().filter(|a| a.is_ipv6() == v6).collect()))
+    }
+
+    /// Those from which a backend can be reached.
+    pub(super) fn toward(&self, backend: IpAddr) -> &Arc<[IpAddr]> {
+        let [ipv4, ipv6] = &self.0;
+        if backend.is_ipv4() { ipv4 } else { ipv6 }
+    }
+
+    pub(super) fn includes(&self, others: &Self) -> bool {
+        others.0.iter().flat_map(|all| all.iter()).all(|&other| self.toward(other).contains(&other))
+    }
+}
+
 /// A label, apart from its instances.
 #[derive(Clone)]
 pub(super) struct InstalledLabel {
     pub(super) name: Arc<str>,
-    pub(super) nat_addresses: Arc<[IpAddr]>,
+    /// Given when its plan is applied.
+    pub(super) id: LabelId,
+    pub(super) nat_addresses: NatAddresses,
     pub(super) answers_neighbours: bool,
     pub(super) listeners: usize,
     pub(super) members: usize,
@@ -48,7 +71,8 @@ impl InstalledLabel {
     pub(super) fn new(label: &Label) -> Self {
         Self {
             name: label.slice.label.as_str().into(),
-            nat_addresses: label.nat_addresses.as_slice().into(),
+            id: LabelId::default(),
+            nat_addresses: NatAddresses::new(&label.nat_addresses),
             answers_neighbours: label.answers_neighbours,
             listeners: 0,
             members: 0,
@@ -69,10 +93,13 @@ pub(super) fn services(
 #[derive(Clone)]
 pub(super) struct Source {
     pub(super) label: Arc<str>,
-    pub(super) nat_addresses: Arc<[IpAddr]>,
+    pub(super) label_id: LabelId,
+    pub(super) nat_addresses: NatAddresses,
     pub(super) instance: Arc<Instance>,
     /// Into the instance's listeners.
     pub(super) index: usize,
+    /// One for all of the instance's VIPs.
+    pub(super) allowed_sources: Option<Arc<PrefixMap<()>>>,
 }
 
 impl Source {
@@ -86,7 +113,7 @@ pub(super) struct Installed {
     pub(super) source: Source,
     pub(super) listener: Arc<Listener>,
     pub(super) table: TableUse,
-    pub(super) seats: BTreeMap<SocketAddr, Seat>,
+    pub(super) backends: BTreeMap<SocketAddr, InstalledBackend>,
     /// Handles that have been given up, but whose counters a worker may still write.
     pub(super) departing: Vec<(SocketAddr, Handle)>,
     /// Of backends that have been removed.
@@ -95,7 +122,7 @@ pub(super) struct Installed {
 
 /// One backend. It gets a new handle when it must lose its flows.
 #[derive(Clone, Copy)]
-pub(super) struct Seat {
+pub(super) struct InstalledBackend {
     pub(super) handle: Handle,
     pub(super) takes_new_flows: bool,
     pub(super) has_lost_its_flows: bool,
@@ -111,46 +138,50 @@ impl Installed {
             && self.source.nat_addresses == label.nat_addresses
     }
 
-    pub(super) fn enrol(&self, roster: &mut Roster, router: &Router) {
+    pub(super) fn write_members(&self, slots: &mut MemberSlots, router: &Router) {
         let tunnelled = matches!(self.listener.delivery, Delivery::Tunnel(_));
-        for (backend, &Seat { handle, .. }) in &self.seats {
+        for (backend, &InstalledBackend { handle, takes_new_flows, .. }) in &self.backends {
             let (address, port) = (backend.ip(), backend.port());
             let path = router.path_to_backend(address, tunnelled);
-            let (service, listener) = (self.listener.service, self.listener.clone());
-            roster.set(Member { handle, address, port, path, service, listener }, router);
+            let listener = self.listener.clone();
+            slots.set(Member { handle, address, port, takes_new_flows, path, listener }, router);
         }
     }
 
     /// Keeps the final counts of a handle that no worker can reach any more.
-    pub(super) fn bury(&mut self, handle: Handle, counters: &SlotCounters) {
+    pub(super) fn absorb_counts(&mut self, handle: Handle, counters: &SlotCounters) {
         let Some(position) = self.departing.iter().position(|&(_, h)| h == handle) else { return };
         let (backend, _) = self.departing.swap_remove(position);
         let traffic = counters.traffic(handle);
-        self.listener.census.orphaned.add(traffic.flows);
-        let heir =
-            self.seats.get_mut(&backend).map_or(&mut self.departed, |seat| &mut seat.earlier);
+        self.listener.flow_count.orphaned.add(traffic.flows);
+        let heir = self
+            .backends
+            .get_mut(&backend)
+            .map_or(&mut self.departed, |backend| &mut backend.earlier);
         *heir = *heir + Traffic { flows: 0, ..traffic };
     }
 
     pub(super) fn traffic(&self, counters: &SlotCounters) -> Option<ListenerTraffic<'_>> {
-        let Self { source, listener, seats, departing, departed, .. } = self;
-        let backends = seats.iter().map(|(&endpoint, seat)| BackendTraffic {
+        let Self { source, listener, backends, departing, departed, .. } = self;
+        let backends = backends.iter().map(|(&endpoint, backend)| BackendTraffic {
             endpoint,
-            takes_new_flows: seat.takes_new_flows,
-            traffic: seat.earlier + counters.traffic(seat.handle),
+            takes_new_flows: backend.takes_new_flows,
+            traffic: backend.earlier + counters.traffic(backend.handle),
         });
         let (mut backends, mut gone) = (backends.collect::<Vec<_>>(), *departed);
         for &(endpoint, handle) in departing {
-            let seat = backends.binary_search_by_key(&endpoint, |backend| backend.endpoint).ok();
-            let heir = seat.and_then(|i| backends.get_mut(i)).map_or(&mut gone, |b| &mut b.traffic);
+            let index = backends.binary_search_by_key(&endpoint, |backend| backend.endpoint).ok();
+            let heir =
+                index.and_then(|i| backends.get_mut(i)).map_or(&mut gone, |b| &mut b.traffic);
             *heir = *heir + Traffic { flows: 0, ..counters.traffic(handle) };
         }
+        let vip = listener.service.address;
         Some(ListenerTraffic {
             label: &source.label,
             instance: &source.instance,
             spec: source.spec()?,
             service: listener.service,
-            nat_addresses: if listener.is_nat() { &listener.nat_addresses[..] } else { &[] },
+            nat_addresses: if listener.is_nat() { source.nat_addresses.toward(vip) } else { &[] },
             total: backends.iter().fold(gone, |total, backend| total + backend.traffic),
             backends,
         })

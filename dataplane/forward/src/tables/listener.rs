@@ -10,9 +10,16 @@ use std::{
 
 use tenbin_slice::{Affinity, Forwarding, Protocol};
 
-use super::{Handle, counters::Census, installed::Source, ranges::PrefixMap};
+use super::{
+    Handle, LabelId,
+    counters::FlowCount,
+    installed::{NatAddresses, Source},
+    ranges::PrefixMap,
+};
 use crate::{
-    DropReason, maglev,
+    DropReason,
+    flow::Owner,
+    maglev,
     wire::{Family, Tuple, tunnel::Encapsulation},
 };
 
@@ -81,23 +88,22 @@ impl Delivery {
     }
 }
 
-/// What an established flow's packets read comes first, in one cache line.
-#[repr(C, align(64))]
 pub(crate) struct Listener {
     pub(crate) service: Service,
     pub(crate) delivery: Delivery,
     pub(crate) max_segment_size: Option<u16>,
     pub(crate) idle_millis: u32,
     pub(crate) max_flows: Option<u32>,
-    pub(crate) census: Arc<Census>,
-    /// Those of the VIP's family.
-    pub(crate) nat_addresses: Box<[IpAddr]>,
+    pub(crate) flow_count: Arc<FlowCount>,
+    pub(crate) sends_proxy_header: bool,
+    nat_addresses: NatAddresses,
     affinity: Affinity,
-    allowed_sources: Option<PrefixMap<()>>,
+    allowed_sources: Option<Arc<PrefixMap<()>>>,
     pub(super) table: Arc<maglev::Table>,
     /// The backend behind each of the table's contenders; `None` refuses.
     contenders: Box<[Option<Handle>]>,
     pub(super) label: Arc<str>,
+    pub(crate) label_id: LabelId,
     /// The backends that may have flows, in order.
     handles: Box<[(SocketAddr, Handle)]>,
 }
@@ -105,30 +111,27 @@ pub(crate) struct Listener {
 impl Listener {
     pub(super) fn new(
         service: Service,
-        Source { label, nat_addresses, .. }: &Source,
+        Source { label, label_id, nat_addresses, allowed_sources, .. }: &Source,
         spec: &tenbin_slice::Listener,
-        census: Arc<Census>,
+        flow_count: Arc<FlowCount>,
         (table, contenders): (Arc<maglev::Table>, Box<[Option<Handle>]>),
         handles: Box<[(SocketAddr, Handle)]>,
     ) -> Self {
-        let is_v6 = service.address.is_ipv6();
-        if let Some(max_flows) = spec.max_flows {
-            census.prepare_for(max_flows);
-        }
-        let allowed = spec.allowed_sources.as_deref();
         Self {
             service,
             delivery: Delivery::new(spec, service.address),
             max_segment_size: spec.max_segment_size,
             idle_millis: spec.effective_idle_timeout_seconds().saturating_mul(1000),
             max_flows: spec.max_flows,
-            census,
-            nat_addresses: nat_addresses.iter().copied().filter(|a| a.is_ipv6() == is_v6).collect(),
+            flow_count,
+            sends_proxy_header: spec.proxy_protocol.is_some(),
+            nat_addresses: nat_addresses.clone(),
             affinity: spec.affinity,
-            allowed_sources: allowed.map(|all| PrefixMap::new(all.iter().map(|p| (p.0, ())))),
+            allowed_sources: allowed_sources.clone(),
             table,
             contenders,
             label: label.clone(),
+            label_id: *label_id,
             handles,
         }
     }
@@ -141,6 +144,28 @@ impl Listener {
     #[inline(always)]
     pub(crate) fn is_nat(&self) -> bool {
         matches!(self.delivery, Delivery::Nat)
+    }
+
+    /// A tunnel's own header has a hop limit that ends any loop.
+    #[inline(always)]
+    pub(crate) fn lowers_hop_limit(&self) -> bool {
+        !matches!(self.delivery, Delivery::Tunnel(_))
+    }
+
+    #[inline]
+    pub(crate) fn nat_addresses_toward(&self, backend: IpAddr) -> &[IpAddr] {
+        self.nat_addresses.toward(backend)
+    }
+
+    #[inline]
+    pub(crate) fn has_nat_address(&self, address: IpAddr) -> bool {
+        self.nat_addresses.toward(address).contains(&address)
+    }
+
+    #[inline(always)]
+    pub(crate) fn owner(&self, worker: usize) -> Option<Owner<'_>> {
+        let account = &self.flow_count.of_worker(worker)?.account;
+        Some(Owner { listener: self.flow_count.serial, label: self.label_id, account })
     }
 
     #[inline]

@@ -5,7 +5,7 @@
 
 use std::{array, collections::VecDeque, net::IpAddr, sync::Arc};
 
-use super::{Listener, Path, Router, Service, Shortcut, Traffic, counters::MemberCounters};
+use super::{Listener, Path, RewriteTemplate, Router, Traffic, counters::MemberCounters};
 use crate::{cpu, wire::Family};
 
 const SLOT_BITS: u32 = 20;
@@ -36,30 +36,27 @@ impl Handle {
 }
 
 #[derive(Clone)]
-#[repr(align(64))]
 pub(crate) struct Member {
     pub(crate) handle: Handle,
     pub(crate) address: IpAddr,
     pub(crate) port: u16,
-    pub(crate) path: Path,
-    /// The listener's, copied so that matching a packet reads one cache line less.
-    pub(crate) service: Service,
+    pub(crate) takes_new_flows: bool,
+    pub(super) path: Path,
     pub(crate) listener: Arc<Listener>,
 }
 
-const _: () = assert!(size_of::<Option<Member>>() == 64);
-
-/// A member, with one worker's counters for it.
+/// A member, with its template and one worker's counters for it.
 #[derive(Clone, Copy)]
 pub(crate) struct Target<'a> {
     pub(crate) member: &'a Member,
+    pub(crate) template: &'a RewriteTemplate,
     pub(crate) counters: &'a MemberCounters,
 }
 
 #[derive(Clone)]
 struct Chunk {
     members: Arc<[Option<Member>; CHUNK]>,
-    shortcuts: Arc<[Shortcut; CHUNK]>,
+    templates: Arc<[RewriteTemplate; CHUNK]>,
     /// For each worker. Every version shares them.
     counters: Arc<[[MemberCounters; CHUNK]]>,
 }
@@ -77,39 +74,43 @@ impl Members {
     #[inline(always)]
     pub(crate) fn target(&self, handle: Handle, worker: usize) -> Option<Target<'_>> {
         let (chunk, index) = handle.position();
-        let counters = self.0.get(chunk)?.counters.get(worker)?.get(index)?;
-        Some(Target { member: self.get(handle)?, counters })
+        let Chunk { members, templates, counters } = self.0.get(chunk)?;
+        Some(Target {
+            member: members.get(index)?.as_ref().filter(|member| member.handle == handle)?,
+            template: templates.get(index)?,
+            counters: counters.get(worker)?.get(index)?,
+        })
     }
 
     #[inline(always)]
-    pub(crate) fn shortcuts(&self, worker: usize) -> Shortcuts<'_> {
-        Shortcuts { chunks: &self.0, worker }
+    pub(crate) fn templates(&self, worker: usize) -> Templates<'_> {
+        Templates { chunks: &self.0, worker }
     }
 }
 
-/// The members' shortcuts, with one worker's counters.
+/// The members' templates, with one worker's counters.
 #[derive(Clone, Copy)]
-pub(crate) struct Shortcuts<'a> {
+pub(crate) struct Templates<'a> {
     chunks: &'a [Chunk],
     worker: usize,
 }
 
-impl<'a> Shortcuts<'a> {
+impl<'a> Templates<'a> {
     /// What is in the handle's slot, on its way into the cache. It may be another member's by now.
     #[inline(always)]
     pub(crate) fn in_slot<A: Family>(
         self,
         handle: Handle,
-    ) -> Option<(&'a Shortcut, &'a MemberCounters)> {
+    ) -> Option<(&'a RewriteTemplate, &'a MemberCounters)> {
         let (chunk, index) = handle.position();
-        let Chunk { shortcuts, counters, .. } = self.chunks.get(chunk)?;
-        let (shortcut, counters) = (shortcuts.get(index)?, counters.get(self.worker)?.get(index)?);
-        cpu::prefetch(&raw const shortcut.handle);
+        let Chunk { templates, counters, .. } = self.chunks.get(chunk)?;
+        let (template, counters) = (templates.get(index)?, counters.get(self.worker)?.get(index)?);
+        cpu::prefetch(template);
         cpu::prefetch(counters);
         if A::IS_V6 {
-            cpu::prefetch(shortcut);
+            cpu::prefetch(&raw const template.path);
         }
-        Some((shortcut, counters))
+        Some((template, counters))
     }
 }
 
@@ -130,7 +131,7 @@ impl SlotCounters {
 }
 
 /// The control side's next version of the members, and its free slots.
-pub(super) struct Roster {
+pub(super) struct MemberSlots {
     workers: usize,
     members: Members,
     counters: SlotCounters,
@@ -138,7 +139,7 @@ pub(super) struct Roster {
     next_slot: u32,
 }
 
-impl Roster {
+impl MemberSlots {
     pub(super) fn new(workers: usize) -> Self {
         let (members, counters, free) = Default::default();
         Self { workers, members, counters, free, next_slot: 0 }
@@ -167,7 +168,7 @@ impl Roster {
             Arc::make_mut(&mut self.counters.0).push(counters.clone());
             self.members.0.push(Chunk {
                 members: Arc::new([const { None }; CHUNK]),
-                shortcuts: Arc::new([Shortcut::NONE; CHUNK]),
+                templates: Arc::new([RewriteTemplate::NONE; CHUNK]),
                 counters,
             });
         }
@@ -178,7 +179,7 @@ impl Roster {
     /// Writes only what differs, so that untouched chunks stay shared.
     pub(super) fn set(&mut self, member: Member, router: &Router) {
         let handle = member.handle;
-        self.put_shortcut(handle, Shortcut::new(&member, router));
+        self.put_template(handle, RewriteTemplate::new(&member, router));
         let is_current =
             |old: &Member| old.path == member.path && Arc::ptr_eq(&old.listener, &member.listener);
         if !self.members.get(handle).is_some_and(is_current) {
@@ -187,7 +188,7 @@ impl Roster {
     }
 
     pub(super) fn remove(&mut self, handle: Handle) {
-        self.put_shortcut(handle, Shortcut::NONE);
+        self.put_template(handle, RewriteTemplate::NONE);
         self.put(handle, None);
     }
 
@@ -197,11 +198,11 @@ impl Roster {
         Some(())
     }
 
-    fn put_shortcut(&mut self, handle: Handle, shortcut: Shortcut) -> Option<()> {
+    fn put_template(&mut self, handle: Handle, template: RewriteTemplate) -> Option<()> {
         let (chunk, index) = handle.position();
-        let shortcuts = &mut self.members.0.get_mut(chunk)?.shortcuts;
-        if *shortcuts.get(index)? != shortcut {
-            *Arc::make_mut(shortcuts).get_mut(index)? = shortcut;
+        let templates = &mut self.members.0.get_mut(chunk)?.templates;
+        if *templates.get(index)? != template {
+            *Arc::make_mut(templates).get_mut(index)? = template;
         }
         Some(())
     }

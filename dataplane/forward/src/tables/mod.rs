@@ -1,12 +1,12 @@
 //! The immutable tables that workers read, and the control side that builds them.
 
-mod awaiting;
 mod builder;
 mod cache;
 mod counters;
 mod directory;
 mod health;
 mod installed;
+mod labels;
 mod listener;
 mod listeners;
 mod members;
@@ -19,29 +19,30 @@ mod retired;
 mod routes;
 mod sharded;
 mod sharing;
-mod shortcut;
+mod template;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use awaiting::Awaiting;
 pub use builder::{Builder, Label};
 pub(crate) use counters::MemberCounters;
 pub use counters::{Counter, Traffic};
 pub(crate) use directory::{Directory, Role};
-pub use health::{Ailing, Health};
+pub use health::{Health, UnhealthyBackends};
 pub use installed::{BackendTraffic, ListenerTraffic};
+pub use labels::{Duty, LabelUsage, ShareUsage};
+pub(crate) use labels::{LabelCounters, LabelId, Labels};
 pub(crate) use listener::{Delivery, Listener};
 pub use listener::{NAT_PORTS, Service};
 pub use listeners::Listeners;
-pub(crate) use members::{Handle, Member, Members, Shortcuts, Target};
+pub(crate) use members::{Handle, Member, Members, Target, Templates};
 pub use network::{Mac, Network, NextHop, Port, PortId, Route};
 pub use plan::{Plan, TooLarge};
-pub use probes::{Detour, PROBE_MAC, ProbeKey, ProbeSources};
+pub use probes::{PROBE_MAC, ProbeKey, ProbeRoute, ProbeSources};
 pub use recipe::share_moved;
-pub(crate) use routes::{Hop, Path, Router, Routes};
+pub(crate) use routes::{Hop, Path, Routed, Router};
 use sharded::ShardedMap;
 pub use sharing::{Described, Flow, Reports, Sharing};
-pub(crate) use shortcut::{Shortcut, Wrapping};
+pub(crate) use template::{Action, RewriteTemplate, Translation};
 use tenbin_slice::Protocol;
 
 use crate::{DropReason, watch::Watch};
@@ -52,9 +53,11 @@ pub struct Tables {
     pub(crate) members: Members,
     pub(crate) directory: Arc<Directory>,
     pub(crate) router: Arc<Router>,
-    pub(crate) detours: Arc<ShardedMap<ProbeKey, Detour>>,
+    pub(crate) probe_routes: Arc<ShardedMap<ProbeKey, ProbeRoute>>,
     pub(crate) sharing: Sharing,
-    awaiting: Arc<Awaiting>,
+    pub(crate) labels: Labels,
+    /// Goes up whenever a label loses a NAT address.
+    pub(crate) nat_epoch: u64,
     pub(crate) watch: Option<Watch>,
 }
 

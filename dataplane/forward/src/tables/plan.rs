@@ -8,7 +8,7 @@ use tenbin_slice::{Changes, Instance, Listener, limits};
 use super::{
     Builder, Health, Label, Service,
     cache::{TableCache, TableUse, Users},
-    health::Triage,
+    health::HealthPolicy,
     installed::{Installed, InstalledLabel, services},
     recipe::Recipe,
 };
@@ -133,7 +133,7 @@ impl<'a> Planner<'a> {
         for (service, ..) in instances.iter().flat_map(|instance| services(instance)) {
             let Some(old) = self.builder.installed.get(&service) else { continue };
             label.listeners -= 1;
-            label.members -= old.seats.len();
+            label.members -= old.backends.len();
             self.count(&old.table, Users::remove);
         }
     }
@@ -153,7 +153,7 @@ impl<'a> Planner<'a> {
             for (service, _, spec) in services(instance) {
                 let (used, members) = match self.builder.installed.get(&service) {
                     Some(old) if old.is_current(&label, instance) => {
-                        (old.table.clone(), old.seats.len())
+                        (old.table.clone(), old.backends.len())
                     }
                     old => (
                         self.table_for(service, spec, old),
@@ -175,18 +175,18 @@ impl<'a> Planner<'a> {
         spec: &Listener,
         old: Option<&Installed>,
     ) -> TableUse {
-        let (vip, ailing) = (service.address, self.builder.health.get(&service));
-        let recipe = |ailing| Recipe::new(spec, vip, &Triage::new(spec, vip, ailing));
-        let used = TableUse::new(recipe(ailing), spec, vip);
+        let (vip, unhealthy) = (service.address, self.builder.health.get(&service));
+        let recipe = |unhealthy| Recipe::new(spec, vip, &HealthPolicy::new(spec, vip, unhealthy));
+        let used = TableUse::new(recipe(unhealthy), spec, vip);
         self.need(used.recipe.clone());
         // A backend that is new to a checked listener may start as unprobed, or share a probe that
         // already has it up. Either table may be the one that is needed at once.
         if let Some(old) = old.filter(|_| spec.health_check.is_some()) {
             let endpoints = spec.backends_for(vip).map(|backend| spec.endpoint_of(backend));
-            let new = endpoints.filter(|endpoint| !old.seats.contains_key(endpoint));
-            let mut ailing = ailing.cloned().unwrap_or_default();
-            ailing.extend(new.map(|endpoint| (endpoint, Health::Unprobed)));
-            self.need(recipe(Some(&ailing)).into());
+            let new = endpoints.filter(|endpoint| !old.backends.contains_key(endpoint));
+            let mut unhealthy = unhealthy.cloned().unwrap_or_default();
+            unhealthy.extend(new.map(|endpoint| (endpoint, Health::Unprobed)));
+            self.need(recipe(Some(&unhealthy)).into());
         }
         used
     }
@@ -202,7 +202,7 @@ impl<'a> Planner<'a> {
     }
 
     fn finish(mut self, labels: Vec<Label>, change: Option<Change>) -> Result<Plan, TooLarge> {
-        let vacancies = self.builder.roster.vacancies();
+        let vacancies = self.builder.slots.vacancies();
         within("backends added while old tables are in use", self.members, vacancies)?;
         self.require("bytes of Maglev tables", self.bytes, limits::TABLE_BYTES)?;
         let Self { counted, fullness, missing, .. } = self;

@@ -18,12 +18,12 @@ pub struct ProbeKey {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Detour {
+pub struct ProbeRoute {
     pub(crate) backend: IpAddr,
     pub(crate) delivery: Delivery,
 }
 
-impl Detour {
+impl ProbeRoute {
     pub fn new(listener: &tenbin_slice::Listener, vip: IpAddr, backend: IpAddr) -> Self {
         Self { backend, delivery: Delivery::new(listener, vip) }
     }

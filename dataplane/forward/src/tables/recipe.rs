@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use num_integer::gcd;
 use tenbin_slice::{Forwarding, Listener};
 
-use super::health::Triage;
+use super::health::HealthPolicy;
 use crate::maglev::{Contender, Table};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -17,10 +17,10 @@ pub(super) struct Recipe {
 }
 
 impl Recipe {
-    pub(super) fn new(listener: &Listener, vip: IpAddr, triage: &Triage) -> Self {
+    pub(super) fn new(listener: &Listener, vip: IpAddr, policy: &HealthPolicy) -> Self {
         // With direct return a backend is its address alone, so that a VIP's ports agree.
         let is_nat = listener.forwarding == Forwarding::Nat;
-        let backends = listener.backends_for(vip).filter(|backend| triage.takes_new_flows(backend));
+        let backends = listener.backends_for(vip).filter(|backend| policy.takes_new_flows(backend));
         let mut shares: Vec<_> = backends
             .map(|backend| {
                 let port = if is_nat { listener.port_of(backend) } else { 0 };
@@ -58,7 +58,7 @@ impl Recipe {
 /// backend up. Being refused counts as a place to go.
 pub fn share_moved(old: &Listener, new: &Listener, vip: IpAddr) -> f64 {
     let [before, after] = [old, new].map(|listener| {
-        let recipe = Recipe::new(listener, vip, &Triage::new(listener, vip, None));
+        let recipe = Recipe::new(listener, vip, &HealthPolicy::new(listener, vip, None));
         let table = recipe.table();
         let winner = |slot| {
             let backend = recipe.shares.get(table.winner(slot)?)?.0?;

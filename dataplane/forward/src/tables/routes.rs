@@ -126,9 +126,28 @@ fn compile<A: Family>(
 }
 
 pub(crate) struct Router {
-    pub(crate) v4: Routes<Ipv4Addr>,
-    pub(crate) v6: Routes<Ipv6Addr>,
+    v4: Routes<Ipv4Addr>,
+    v6: Routes<Ipv6Addr>,
     network: Network,
+}
+
+/// Picks a family's routes.
+pub(crate) trait Routed: Family {
+    fn routes(router: &Router) -> &Routes<Self>;
+}
+
+impl Routed for Ipv4Addr {
+    #[inline(always)]
+    fn routes(router: &Router) -> &Routes<Self> {
+        &router.v4
+    }
+}
+
+impl Routed for Ipv6Addr {
+    #[inline(always)]
+    fn routes(router: &Router) -> &Routes<Self> {
+        &router.v6
+    }
 }
 
 impl Router {

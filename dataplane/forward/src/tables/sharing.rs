@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use super::{Service, Tables};
 use crate::{
     Millis, Steering,
-    flow::{Entry, Pin, Side, State, Twin},
-    wire::{Endpoint, Family},
+    flow::{EitherEntry, Entry, FlowFamily, FlowRecord, Key, Mode, State},
+    wire::{Endpoint, Tuple},
 };
 
 /// What workers do for flow sync.
@@ -48,55 +48,67 @@ pub struct Described<'a> {
 
 impl Tables {
     /// `None` if the flow's backend is gone.
-    pub fn describe(&self, pin: &Pin) -> Option<Described<'_>> {
-        match &pin.0 {
-            Twin::V4(entry) => self.describe_entry(entry),
-            Twin::V6(entry) => self.describe_entry(entry),
+    #[inline]
+    pub fn describe(&self, record: &FlowRecord) -> Option<Described<'_>> {
+        match &record.0 {
+            EitherEntry::V4(entry) => self.describe_entry(entry),
+            EitherEntry::V6(entry) => self.describe_entry(entry),
         }
     }
 
-    fn describe_entry<A: Family>(&self, entry: &Entry<A>) -> Option<Described<'_>> {
+    #[inline]
+    fn describe_entry<A: FlowFamily>(&self, entry: &Entry<A>) -> Option<Described<'_>> {
         let member = self.members.get(entry.member)?;
         let listener = &member.listener;
         let flow = Flow {
-            service: member.service,
-            client: entry.client.socket(),
+            service: listener.service,
+            client: entry.client().socket(),
             backend: SocketAddr::new(member.address, member.port),
-            nat: listener.is_nat().then(|| entry.nat.socket()),
-            state: entry.state,
+            nat: entry.is_nat().then(|| entry.nat_endpoint().socket()),
+            state: State::of(entry.state, entry.is_nat()),
         };
         let expires_at = entry.state.expires_at(listener.idle_millis);
         Some(Described { label: &listener.label, flow, expires_at })
     }
 
-    /// A flow of this label as a pin, with the worker that must [adopt](crate::Pipeline::adopt)
+    /// A flow of this label as a record, with the worker that must [adopt](crate::Pipeline::adopt)
     /// it. `None` if these tables lack its listener, its backend or its NAT address.
-    pub fn place(&self, label: &str, flow: &Flow, steering: &Steering) -> Option<(usize, Pin)> {
-        if flow.service.address.is_ipv4() {
-            let (owner, entry) = self.place_entry::<Ipv4Addr>(label, flow, steering)?;
-            Some((owner, Pin(Twin::V4(entry))))
-        } else {
-            let (owner, entry) = self.place_entry::<Ipv6Addr>(label, flow, steering)?;
-            Some((owner, Pin(Twin::V6(entry))))
-        }
-    }
-
-    fn place_entry<A: Family>(
+    #[inline]
+    pub fn place(
         &self,
         label: &str,
         flow: &Flow,
         steering: &Steering,
-    ) -> Option<(usize, Entry<A>)> {
+    ) -> Option<(usize, FlowRecord)> {
+        if flow.service.address.is_ipv4() {
+            self.place_entry::<Ipv4Addr>(label, flow, steering)
+        } else {
+            self.place_entry::<Ipv6Addr>(label, flow, steering)
+        }
+    }
+
+    #[inline]
+    fn place_entry<A: FlowFamily>(
+        &self,
+        label: &str,
+        flow: &Flow,
+        steering: &Steering,
+    ) -> Option<(usize, FlowRecord)> {
         let listener = self.directory.listener(&flow.service).filter(|l| *l.label == *label)?;
-        let (side, nat) = match flow.nat {
-            None if !listener.is_nat() => (Side::Client, Endpoint::UNSPECIFIED),
-            Some(nat) if listener.is_nat() && listener.nat_addresses.contains(&nat.ip()) => {
-                (Side::Backend, Endpoint::of(nat)?)
+        let (mode, source, destination, mapped) = match flow.nat {
+            None if !listener.is_nat() => {
+                (Mode::DirectReturn, flow.client, flow.service.endpoint(), Endpoint::UNSPECIFIED)
+            }
+            Some(nat) if listener.is_nat() && listener.has_nat_address(nat.ip()) => {
+                (Mode::NatReverse, flow.backend, nat, Endpoint::of(flow.client)?)
             }
             _ => return None,
         };
-        let (client, member) = (Endpoint::of(flow.client)?, listener.handle_of(flow.backend)?);
-        let entry = Entry { client, nat, member, side, state: flow.state, ..Entry::VACANT };
-        Some((steering.owner(&entry.tuple(self.members.get(member)?)?).into(), entry))
+        let (source, destination) = (Endpoint::<A>::of(source)?, Endpoint::of(destination)?);
+        let tuple = Tuple { source, destination, protocol: flow.service.protocol };
+        let state = flow.state.expand(listener.is_nat(), listener.idle_millis);
+        let member = listener.handle_of(flow.backend)?;
+        let entry = Entry::new(Key::new(&tuple), mode, member, mapped, state);
+        Some((steering.owner(&tuple).into(), FlowRecord::new(entry)))
     }
 }

@@ -4,15 +4,17 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use etherparse::{
     ArpEthIpv4Packet, ArpOperation, EtherType, Icmpv4Header, Icmpv4Type, Icmpv6Header, Icmpv6Type,
-    IpNumber, TcpHeader, icmpv4::DestUnreachableHeader, icmpv6::NeighborAdvertisementHeader,
+    IpNumber, TcpHeader,
+    icmpv4::{self, DestUnreachableHeader},
+    icmpv6::{self, NeighborAdvertisementHeader},
 };
 
 use super::{
-    ETHER_TYPE_AT, ETHERNET_LEN, Family, ICMP_LEN, IPV6_MIN_MTU, Ip, IpHeader, Segment,
+    ETHER_TYPE_AT, ETHERNET_LEN, Family, ICMP_LEN, IPV6_MIN_MTU, Ip, IpHeader, Segment, Tuple,
     checksum::{self, Sum},
     family::HOP_LIMIT,
     ip_of_mut, read_u16,
-    rewrite::{self, IPV4_CHECKSUM_AT},
+    rewrite::{self, IPV4_CHECKSUM_AT, TCP_CHECKSUM_AT},
     tcp_flags::{FIN, SYN},
     write, write_u16,
 };
@@ -59,32 +61,80 @@ fn packet<A: Family>(
     } else {
         checksum::refresh(
             payload,
-            16,
+            TCP_CHECKSUM_AT,
             Sum::pseudo_header(source, destination, protocol, payload_len),
         )
     }
 }
 
-/// Tells the sender of `offender` that only `mtu` bytes fit.
-pub(crate) fn too_big<A: Family>(
+/// Why a packet went no further.
+#[derive(Clone, Copy)]
+pub(crate) enum IcmpError {
+    TooBig { mtu: usize },
+    PortUnreachable,
+    TimeExceeded,
+}
+
+impl IcmpError {
+    fn for_ipv4(self) -> Option<Icmpv4Type> {
+        Some(match self {
+            Self::TooBig { mtu } => {
+                Icmpv4Type::DestinationUnreachable(DestUnreachableHeader::FragmentationNeeded {
+                    next_hop_mtu: mtu.try_into().ok()?,
+                })
+            }
+            Self::PortUnreachable => {
+                Icmpv4Type::DestinationUnreachable(DestUnreachableHeader::Port)
+            }
+            Self::TimeExceeded => {
+                Icmpv4Type::TimeExceeded(icmpv4::TimeExceededCode::TtlExceededInTransit)
+            }
+        })
+    }
+
+    fn for_ipv6(self) -> Option<Icmpv6Type> {
+        Some(match self {
+            Self::TooBig { mtu } => {
+                Icmpv6Type::PacketTooBig { mtu: mtu.max(IPV6_MIN_MTU).try_into().ok()? }
+            }
+            Self::PortUnreachable => {
+                Icmpv6Type::DestinationUnreachable(icmpv6::DestUnreachableCode::Port)
+            }
+            Self::TimeExceeded => {
+                Icmpv6Type::TimeExceeded(icmpv6::TimeExceededCode::HopLimitExceeded)
+            }
+        })
+    }
+}
+
+/// For the sender of `offender`, from the address that it sent to.
+pub(crate) fn icmp_error<A: Family>(
     frame: &mut impl Buffer,
     ip: &Ip<A>,
     offender: &[u8],
-    mtu: usize,
+    error: IcmpError,
 ) -> Option<()> {
     let most = if A::IS_V6 { IPV6_MIN_MTU } else { IPV4_MIN_REASSEMBLY };
     let quote = offender.get(..ip.len.min(offender.len()).min(most - A::HEADER_LEN - ICMP_LEN))?;
     let (ends, kind) = ((ip.destination, ip.source), (A::ICMP, HOP_LIMIT));
     if A::IS_V6 {
-        let mtu = mtu.max(IPV6_MIN_MTU).try_into().ok()?;
-        let header = Icmpv6Header::new(Icmpv6Type::PacketTooBig { mtu });
-        packet(frame, ends, kind, &[&header.to_bytes(), quote])
+        packet(frame, ends, kind, &[&Icmpv6Header::new(error.for_ipv6()?).to_bytes(), quote])
     } else {
-        let cause =
-            DestUnreachableHeader::FragmentationNeeded { next_hop_mtu: mtu.try_into().ok()? };
-        let header = Icmpv4Header::new(Icmpv4Type::DestinationUnreachable(cause));
-        packet(frame, ends, kind, &[&header.to_bytes(), quote])
+        packet(frame, ends, kind, &[&Icmpv4Header::new(error.for_ipv4()?).to_bytes(), quote])
     }
+}
+
+/// Gives `header` the tuple's ports.
+pub(crate) fn tcp<A: Family>(
+    frame: &mut impl Buffer,
+    Tuple { source, destination, .. }: &Tuple<A>,
+    header: TcpHeader,
+    payload: &[u8],
+) -> Option<()> {
+    let header =
+        TcpHeader { source_port: source.port, destination_port: destination.port, ..header };
+    let ends = (source.address, destination.address);
+    packet(frame, ends, (IpNumber::TCP.0, HOP_LIMIT), &[&header.to_bytes(), payload])
 }
 
 /// The reset that a closed port would send (RFC 9293, 3.10.7.1).
@@ -93,18 +143,15 @@ pub(crate) fn reset<A: Family>(
     segment: &Segment<A>,
     offender: &[u8],
 ) -> Option<()> {
-    let back = segment.tuple.reversed();
-    let mut tcp = TcpHeader::new(back.source.port, back.destination.port, 0, 0);
-    tcp.rst = true;
+    let mut header = TcpHeader { rst: true, ..TcpHeader::default() };
     if let Some(acknowledged) = segment.acknowledgement(offender) {
-        tcp.sequence_number = acknowledged;
+        header.sequence_number = acknowledged;
     } else {
         let taken = segment.tcp_payload_len(offender)? + (segment.flags & (SYN | FIN)).count_ones();
-        tcp.ack = true;
-        tcp.acknowledgment_number = segment.sequence(offender)?.wrapping_add(taken);
+        header.ack = true;
+        header.acknowledgment_number = segment.sequence(offender)?.wrapping_add(taken);
     }
-    let ends = (back.source.address, back.destination.address);
-    packet(frame, ends, (IpNumber::TCP.0, HOP_LIMIT), &[&tcp.to_bytes()])
+    tcp(frame, &segment.tuple.reversed(), header, &[])
 }
 
 /// Mirrors an echo request, or one fragment of it.
@@ -119,10 +166,8 @@ pub(crate) fn echo_reply<A: Family>(
     let packet = ip_of_mut(frame);
     write(packet, 0, request.get(..ip.len)?)?;
     rewrite::set_addresses(packet, ip.destination, ip.source)?;
-    if A::IS_V6 {
-        write(packet, 7, [HOP_LIMIT])?;
-    } else {
-        write(packet, 8, [HOP_LIMIT])?;
+    write(packet, A::HOP_LIMIT_AT, [HOP_LIMIT])?;
+    if !A::IS_V6 {
         // A source route must not send the reply elsewhere.
         packet.get_mut(A::HEADER_LEN..ip.payload_at)?.fill(NOP);
         checksum::refresh(packet.get_mut(..ip.payload_at)?, IPV4_CHECKSUM_AT, Sum::default())?;

@@ -37,13 +37,12 @@ pub(crate) trait Family: Copy + Debug + Ord + Into<IpAddr> {
     /// The destination follows the source.
     const SOURCE_AT: usize;
     const PROTOCOL_AT: usize;
+    const HOP_LIMIT_AT: usize;
     const ICMP: u8;
 
     fn bytes(self) -> impl AsRef<[u8]> + Copy;
     fn read(bytes: &[u8], at: usize) -> Option<Self>;
     fn from_ip(address: IpAddr) -> Option<Self>;
-    /// Its bytes as a little-endian CPU loads them.
-    fn words(self) -> [u64; 2];
     fn to_u128(self) -> u128;
     fn from_u128(bits: u128) -> Option<Self>;
     /// Whether one host could have sent from this address.
@@ -66,6 +65,7 @@ impl Family for Ipv4Addr {
     const HEADER_LEN: usize = 20;
     const SOURCE_AT: usize = 12;
     const PROTOCOL_AT: usize = 9;
+    const HOP_LIMIT_AT: usize = 8;
     const ICMP: u8 = 1;
 
     #[inline(always)]
@@ -81,11 +81,6 @@ impl Family for Ipv4Addr {
     #[inline(always)]
     fn from_ip(address: IpAddr) -> Option<Self> {
         if let IpAddr::V4(address) = address { Some(address) } else { None }
-    }
-
-    #[inline(always)]
-    fn words(self) -> [u64; 2] {
-        [u32::from_le_bytes(self.octets()).into(), 0]
     }
 
     #[inline(always)]
@@ -137,6 +132,7 @@ impl Family for Ipv6Addr {
     const HEADER_LEN: usize = 40;
     const SOURCE_AT: usize = 8;
     const PROTOCOL_AT: usize = 6;
+    const HOP_LIMIT_AT: usize = 7;
     const ICMP: u8 = 58;
 
     #[inline(always)]
@@ -152,12 +148,6 @@ impl Family for Ipv6Addr {
     #[inline(always)]
     fn from_ip(address: IpAddr) -> Option<Self> {
         if let IpAddr::V6(address) = address { Some(address) } else { None }
-    }
-
-    #[inline(always)]
-    fn words(self) -> [u64; 2] {
-        let [a, b, c, d, e, f, g, h, rest @ ..] = self.octets();
-        [[a, b, c, d, e, f, g, h], rest].map(u64::from_le_bytes)
     }
 
     #[inline(always)]

@@ -7,8 +7,8 @@ use etherparse::{IpFragOffset, IpNumber, Ipv6FragmentHeader};
 use super::{
     ETHERNET_LEN, Family, Fragment, Ip,
     checksum::{self, Sum},
-    ip_of, ip_of_mut, read, read_u16,
-    rewrite::IPV4_CHECKSUM_AT,
+    ip_of, ip_of_mut, read,
+    rewrite::{self, IPV4_CHECKSUM_AT},
     write, write_u16,
 };
 use crate::Buffer;
@@ -84,7 +84,11 @@ pub(crate) fn set_id<A: Family>(packet: &mut [u8], fragment: &Fragment, id: u32)
     if A::IS_V6 {
         return write(packet, fragment.data_at.checked_sub(4)?, id.to_be_bytes());
     }
-    let (old, new) = (read_u16(packet, 4)?, (id & 0xffff) as u16);
-    write_u16(packet, 4, new)?;
-    checksum::update_at(packet, IPV4_CHECKSUM_AT, Sum::default() + old, Sum::default() + new)
+    rewrite::set_ipv4_word(packet, 4, (id & 0xffff) as u16)
+}
+
+/// Moves a fragment on in its datagram by `bytes`, a multiple of 8.
+pub(crate) fn shift<A: Family>(packet: &mut [u8], ip: &Ip<A>, bytes: usize) -> Option<()> {
+    let Fragment { offset, more, data_at, .. } = ip.fragment?;
+    describe::<A>(packet.get_mut(..ip.len)?, data_at, offset + bytes, more)
 }

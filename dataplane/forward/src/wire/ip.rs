@@ -5,7 +5,7 @@ use etherparse::{
     err::{ipv4, ipv6},
 };
 
-use super::Family;
+use super::{Family, IPV6_MIN_MTU};
 use crate::DropReason::{self, Malformed, Truncated};
 
 /// Bounds the work that one packet can ask for. RFC 8200 has no use for more than six.
@@ -59,6 +59,11 @@ impl<A: Family> Ip<A> {
     /// Whether the header of the protocol above is in this packet, not in an earlier fragment.
     pub(crate) fn starts_datagram(&self) -> bool {
         self.fragment.is_none_or(|fragment| fragment.offset == 0)
+    }
+
+    /// Whether it is IPv6 without extension headers, and no error would make its sender go lower.
+    pub(crate) fn is_ipv6_minimum(&self) -> bool {
+        A::IS_V6 && self.len <= IPV6_MIN_MTU && self.payload_at == A::HEADER_LEN
     }
 
     pub(crate) fn payload<'a>(&self, packet: &'a [u8]) -> &'a [u8] {

@@ -1,15 +1,15 @@
-//! Changing a packet in place: address translation and the MSS clamp.
+//! Changing a packet in place: address translation, the hop limit and TCP's header.
 
 use tenbin_slice::Protocol;
 
 use super::{
     Family, Segment, Tuple,
     checksum::{self, Sum},
-    read, read_u16, write, write_u16,
+    read, read_u16, read_u32, write, write_u16,
 };
 
 pub(crate) const IPV4_CHECKSUM_AT: usize = 10;
-const TCP_CHECKSUM_AT: usize = 16;
+pub(super) const TCP_CHECKSUM_AT: usize = 16;
 pub(crate) const UDP_CHECKSUM_AT: usize = 6;
 
 /// Sets both addresses, and returns the sums of the old pair and of the new.
@@ -52,6 +52,64 @@ pub(crate) fn translate<A: Family>(
             write_u16(transport, at, checksum::for_udp(checksum::updated(sum, old, new)))
         }
     }
+}
+
+/// Whether the packet may cross one more hop.
+#[inline(always)]
+pub(crate) fn has_hops_left<A: Family>(packet: &[u8]) -> bool {
+    packet.get(A::HOP_LIMIT_AT).is_some_and(|&left| left > 1)
+}
+
+/// Returns `None`, with nothing changed, unless it [has hops left](has_hops_left).
+#[inline(always)]
+pub(crate) fn lower_hop_limit<A: Family>(packet: &mut [u8]) -> Option<()> {
+    let header = packet.get_mut(..A::HEADER_LEN).filter(|header| has_hops_left::<A>(header))?;
+    *header.get_mut(A::HOP_LIMIT_AT)? -= 1;
+    if A::IS_V6 {
+        return Some(());
+    }
+    // RFC 1624's update, for a word that falls by 0x0100.
+    let (sum, carry) = (!read_u16(header, IPV4_CHECKSUM_AT)?).overflowing_add(!0x0100);
+    write_u16(header, IPV4_CHECKSUM_AT, !(sum + u16::from(carry)))
+}
+
+/// Makes the header say that the packet has `len` bytes.
+pub(super) fn set_len<A: Family>(packet: &mut [u8], len: usize) -> Option<()> {
+    if A::IS_V6 {
+        return write_u16(packet, 4, len.checked_sub(A::HEADER_LEN)?.try_into().ok()?);
+    }
+    set_ipv4_word(packet, 2, len.try_into().ok()?)
+}
+
+pub(super) fn set_ipv4_word(packet: &mut [u8], at: usize, new: u16) -> Option<()> {
+    let old = read_u16(packet, at)?;
+    write_u16(packet, at, new)?;
+    checksum::update_at(packet, IPV4_CHECKSUM_AT, Sum::default() + old, Sum::default() + new)
+}
+
+/// Where a number is in TCP's header.
+#[derive(Clone, Copy)]
+pub(crate) enum TcpNumber {
+    Sequence = 4,
+    Acknowledgement = 8,
+}
+
+/// `tcp` may be a quote that ends before the checksum.
+pub(crate) fn set_tcp_number(tcp: &mut [u8], which: TcpNumber, new: u32) -> Option<()> {
+    let old = read_u32(tcp, which as usize)?;
+    write(tcp, which as usize, new.to_be_bytes())?;
+    let [old, new] = [old, new].map(|number| Sum::of(number.to_be_bytes()));
+    checksum::update_at(tcp, TCP_CHECKSUM_AT, old, new).or(Some(()))
+}
+
+/// Leaves a TCP packet only its headers, and returns its new length.
+pub(crate) fn cut_tcp_payload<A: Family>(packet: &mut [u8], segment: &Segment<A>) -> Option<usize> {
+    let (tcp_at, payload_len) = (segment.tcp_at()?, segment.tcp_payload_len(packet)? as usize);
+    let len = segment.len() - payload_len;
+    let length = |len: usize| Some(Sum::default() + u16::try_from(len - tcp_at).ok()?);
+    let old = Sum::of(packet.get(len..segment.len())?) + length(segment.len())?;
+    checksum::update_at(packet, tcp_at + TCP_CHECKSUM_AT, old, length(len)?)?;
+    set_len::<A>(packet, len).map(|()| len)
 }
 
 /// Lowers a SYN's maximum segment size to `limit`. Returns `None` if it has no such option.

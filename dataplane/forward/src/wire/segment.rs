@@ -11,6 +11,8 @@ pub(crate) mod tcp_flags {
     pub(crate) const SYN: u8 = 0x02;
     pub(crate) const RST: u8 = 0x04;
     pub(crate) const ACK: u8 = 0x10;
+    /// Those that open or close a connection.
+    pub(crate) const CONTROL: u8 = SYN | FIN | RST;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -177,6 +179,17 @@ impl<A: Family> Segment<A> {
         self.transport_at().filter(|_| self.tuple.protocol == Protocol::Tcp)
     }
 
+    /// Whether it is without SYN, FIN and RST.
+    #[inline(always)]
+    pub(crate) fn is_routine(&self) -> bool {
+        self.flags & tcp_flags::CONTROL == 0
+    }
+
+    /// The same packet, once it has been given another length.
+    pub(crate) fn with_len(self, len: usize) -> Option<Self> {
+        Some(Self { len: len.try_into().ok()?, ..self })
+    }
+
     /// Whether this is a client's first packet of a TCP connection.
     #[inline(always)]
     pub(crate) fn opens_connection(&self) -> bool {
@@ -184,6 +197,7 @@ impl<A: Family> Segment<A> {
         self.flags & (SYN | ACK | RST | FIN) == SYN
     }
 
+    #[inline(always)]
     pub(crate) fn sequence(&self, packet: &[u8]) -> Option<u32> {
         read_u32(packet, self.tcp_at()? + 4)
     }
@@ -193,6 +207,7 @@ impl<A: Family> Segment<A> {
         read_u32(packet, self.tcp_at()? + 8).filter(|_| self.flags & tcp_flags::ACK != 0)
     }
 
+    #[inline(always)]
     pub(crate) fn tcp_payload_len(&self, packet: &[u8]) -> Option<u32> {
         let header_len = u32::from(packet.get(self.tcp_at()? + 12)? >> 4) * 4;
         self.len.checked_sub(u32::from(self.transport_at) + header_len)

@@ -6,11 +6,11 @@ use super::{
     ETHERNET_LEN, Family, IPV6_MIN_MTU, Ip, UDP, UDP_LEN,
     checksum::{self, Sum},
     family::{DONT_FRAGMENT, HOP_LIMIT},
-    read, read_u16,
+    ip_of_mut, read, read_u16,
     rewrite::{IPV4_CHECKSUM_AT, UDP_CHECKSUM_AT},
     write, write_u16,
 };
-use crate::Buffer;
+use crate::buffer::{WINDOW_FRONT, Window};
 
 const GRE: u8 = 47;
 const IPV4_IN_IP: u8 = 4;
@@ -20,14 +20,19 @@ const VXLAN_SOURCE_MAC: [u8; 6] = [0x02, 0, 0, 0, 0, 0];
 /// Tunnels over UDP take their source ports from the dynamic range, as RFC 7348 advises.
 const DYNAMIC_PORTS: u16 = 0xc000;
 
-/// Fits the longest tunnel header, and is shorter than the outer headers that go in front of it.
-const TEMPLATE_LEN: usize = 32;
+/// Fits the longest tunnel header.
+const MAX_HEADER_LEN: usize = 32;
+/// IPv4 and GUE.
+const SHORT_LEN: usize = 32;
+/// IPv6 and VXLAN, rounded up.
+const LONG_LEN: usize = 72;
+/// In a window: where the client's packet starts.
+const INNER_AT: usize = WINDOW_FRONT + ETHERNET_LEN;
 
 /// What goes between the outer IP header and the client's packet.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Encapsulation {
-    /// Aligned to its end, so that one copy of a fixed size serves every mode.
-    template: [u8; TEMPLATE_LEN],
+    header: [u8; MAX_HEADER_LEN],
     len: u8,
     protocol: u8,
 }
@@ -59,9 +64,9 @@ impl Encapsulation {
                 (UDP, [udp, &flags, &vni, mac.as_bytes(), &VXLAN_SOURCE_MAC, &ether_type].concat())
             }
         };
-        let mut template = [0; TEMPLATE_LEN];
-        write(&mut template, TEMPLATE_LEN.checked_sub(header.len())?, &header)?;
-        Some(Self { template, len: header.len().try_into().ok()?, protocol })
+        let mut padded = [0; MAX_HEADER_LEN];
+        write(&mut padded, 0, &header)?;
+        Some(Self { header: padded, len: header.len().try_into().ok()?, protocol })
     }
 
     #[inline(always)]
@@ -69,49 +74,22 @@ impl Encapsulation {
         O::HEADER_LEN + usize::from(self.len)
     }
 
-    #[inline(always)]
-    pub(crate) fn is_udp(&self) -> bool {
-        self.protocol == UDP
-    }
-
-    /// Wraps the `len` bytes of IP in the frame, leaving the Ethernet header to be written.
-    #[inline(always)]
-    pub(crate) fn wrap<A: Family, O: Family>(
-        &self,
-        buffer: &mut impl Buffer,
-        len: usize,
-        (source, destination): (O, O),
-        outer: Outer,
-    ) -> Option<()> {
-        let overhead = self.overhead::<O>();
-        u16::try_from(len + overhead).ok()?;
-        let frame = buffer.reframe(-overhead.cast_signed(), ETHERNET_LEN + overhead + len)?;
-        let inner = read(frame, ETHERNET_LEN + overhead)?;
-        let constants = self.write_constants(frame, source, destination)?;
-        let packet = frame.get_mut(ETHERNET_LEN..)?;
-        fill_in::<A, O>(packet, (inner, len), (overhead, self.is_udp(), constants), outer)
-    }
-
-    /// Writes what is the same in every packet, over the Ethernet header's place too. Returns what
-    /// that adds to the checksum of the IPv4 header, or of UDP's pseudo-header over IPv6.
-    #[inline(always)]
-    pub(crate) fn write_constants<O: Family>(
-        &self,
-        frame: &mut [u8],
-        from: O,
-        to: O,
-    ) -> Option<Sum> {
-        write(frame, ETHERNET_LEN + self.overhead::<O>() - TEMPLATE_LEN, self.template)?;
-        let packet = frame.get_mut(ETHERNET_LEN..)?.get_mut(..O::HEADER_LEN)?;
-        write(packet, O::SOURCE_AT, from.bytes())?;
-        write(packet, O::SOURCE_AT + O::LEN, to.bytes())?;
-        let addresses = Sum::of(from.bytes()) + Sum::of(to.bytes());
-        if O::IS_V6 {
-            write(packet, O::PROTOCOL_AT, [self.protocol, HOP_LIMIT])?;
-            Some(addresses + u16::from(UDP))
-        } else {
-            write(packet, O::PROTOCOL_AT - 1, [HOP_LIMIT, self.protocol])?;
-            Some(addresses + u16::from_be_bytes([HOP_LIMIT, self.protocol]))
+    /// An unspecified source is left for each packet to [set](OuterHeaders::wrap).
+    pub(crate) fn outer_headers<O: Family>(&self, from: O, to: O) -> OuterHeaders {
+        let mut bytes = [0; LONG_LEN];
+        let packet = bytes.get_mut(LONG_LEN - self.overhead::<O>()..).unwrap_or_default();
+        write(packet, O::SOURCE_AT, from.bytes());
+        write(packet, O::SOURCE_AT + O::LEN, to.bytes());
+        write(packet, O::PROTOCOL_AT, [self.protocol]);
+        write(packet, O::HOP_LIMIT_AT, [HOP_LIMIT]);
+        write(packet, O::HEADER_LEN, self.header.get(..self.len.into()).unwrap_or_default());
+        let rest = if O::IS_V6 { [0, UDP] } else { [HOP_LIMIT, self.protocol] };
+        OuterHeaders {
+            len: self.overhead::<O>().try_into().unwrap_or(0),
+            is_udp: self.protocol == UDP,
+            constants: (Sum::of(from.bytes()) + Sum::of(to.bytes()) + Sum::of(rest)).fold(),
+            back: read(&bytes, LONG_LEN - SHORT_LEN).unwrap_or_default(),
+            front: read(&bytes, 0).unwrap_or([0; LONG_LEN - SHORT_LEN]),
         }
     }
 
@@ -121,11 +99,58 @@ impl Encapsulation {
     }
 }
 
-/// Completes an outer packet that has its [constants](Encapsulation::write_constants), given the
-/// inner one's first bytes and length. A UDP checksum over IPv6 is left holding the pseudo-header's
-/// sum, as a NIC expects; over IPv4 it may stay 0.
+/// What is the same in all of a tunnel's packets, aligned to its end so that copies of a fixed size
+/// serve every mode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct OuterHeaders {
+    len: u8,
+    pub(crate) is_udp: bool,
+    /// What they add to the checksum of the IPv4 header, or of UDP's pseudo-header over IPv6.
+    constants: u16,
+    back: [u8; SHORT_LEN],
+    front: [u8; LONG_LEN - SHORT_LEN],
+}
+
+impl OuterHeaders {
+    /// The limit only shows the compiler a bound.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        usize::from(self.len).min(LONG_LEN)
+    }
+
+    /// Puts the headers in front of `inner_len` bytes of IP, and returns the new frame, which
+    /// lacks its Ethernet header. `source` is for headers that were made without one.
+    #[inline(always)]
+    pub(crate) fn wrap<'a, A: Family, O: Family>(
+        &self,
+        window: &'a mut Window,
+        inner_len: usize,
+        source: Option<O>,
+        outer: Outer,
+    ) -> Option<&'a mut [u8]> {
+        if self.len() > SHORT_LEN {
+            write(window, INNER_AT - LONG_LEN, self.front)?;
+        }
+        write(window, INNER_AT - SHORT_LEN, self.back)?;
+        let inner = read(window, INNER_AT)?;
+        let frame = window.get_mut(WINDOW_FRONT - self.len()..)?;
+        let mut constants = Sum::default() + self.constants;
+        if let Some(source) = source {
+            write(frame, ETHERNET_LEN + O::SOURCE_AT, source.bytes())?;
+            constants = constants + Sum::of(source.bytes());
+        }
+        let headers = (self.len(), self.is_udp, constants);
+        fill_in::<A, O>(ip_of_mut(frame), (inner, inner_len), headers, outer)?;
+        Some(frame)
+    }
+}
+
+/// Writes what differs from packet to packet, given the inner one's first bytes and length. A UDP
+/// checksum over IPv6 is left holding the pseudo-header's sum, as a NIC expects; over IPv4 it may
+/// stay 0.
 #[inline(always)]
-pub(crate) fn fill_in<A: Family, O: Family>(
+fn fill_in<A: Family, O: Family>(
     packet: &mut [u8],
     (inner, inner_len): ([u8; 8], usize),
     (overhead, is_udp, constants): (usize, bool, Sum),
@@ -169,10 +194,10 @@ pub(crate) fn fill_in<A: Family, O: Family>(
 
 /// Every length that a mode could put between the outer IP header and the inner.
 pub(crate) fn header_lens() -> impl Iterator<Item = usize> {
-    (0..=TEMPLATE_LEN).step_by(2)
+    (0..=MAX_HEADER_LEN).step_by(2)
 }
 
-/// Does in software what a NIC would do to a packet fresh from [`Encapsulation::wrap`].
+/// Does in software what a NIC would do to a packet fresh from [`OuterHeaders::wrap`].
 pub(crate) fn finish_udp_checksum<O: Family>(frame: &mut [u8]) -> Option<()> {
     let udp = frame.get_mut(ETHERNET_LEN + O::HEADER_LEN..)?;
     write_u16(udp, UDP_CHECKSUM_AT, checksum::for_udp(Sum::of(&*udp).checksum()))

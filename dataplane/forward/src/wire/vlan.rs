@@ -7,15 +7,17 @@ use crate::Buffer;
 pub const TAG_LEN: u8 = 4;
 const TAGGED: u16 = 0x8100;
 
+#[inline]
+pub(crate) fn has_tag(frame: &[u8], id: u16) -> bool {
+    read_u16(frame, ETHER_TYPE_AT) == Some(TAGGED)
+        && read_u16(frame, ETHER_TYPE_AT + 2).is_some_and(|tag| tag & 0xfff == id)
+}
+
 /// Returns `None`, with the frame unchanged, unless it is tagged with `id`.
 #[inline]
 pub fn strip(frame: &mut impl Buffer, id: u16) -> Option<()> {
-    let data = frame.data();
+    let data = Some(frame.data()).filter(|data| has_tag(data, id))?;
     let (macs, len) = (read::<ETHER_TYPE_AT>(data, 0)?, data.len());
-    if read_u16(data, ETHER_TYPE_AT)? != TAGGED || read_u16(data, ETHER_TYPE_AT + 2)? & 0xfff != id
-    {
-        return None;
-    }
     write(frame.reframe(TAG_LEN.into(), len - usize::from(TAG_LEN))?, 0, macs)
 }
 

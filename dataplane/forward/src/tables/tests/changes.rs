@@ -57,11 +57,11 @@ fn disturb(builders: &mut [Builder; 2], random: &mut SmallRng) {
     let address = vip(random.random_range(0..NAMES.len()), random.random_range(1..4));
     let service = Service { address, protocol: Protocol::Udp, port: random.random_range(1..4) };
     let backend = SocketAddr::from(([198, 51, 100, random.random_range(1..4)], service.port));
-    let ailing: Ailing =
+    let unhealthy: UnhealthyBackends =
         random.random::<bool>().then_some((backend, Health::Down)).into_iter().collect();
     let most = random.random_ratio(1, 4).into();
     for builder in builders {
-        builder.set_health(service, ailing.clone());
+        builder.set_health(service, unhealthy.clone());
         builder.follow_health(most);
         builder.release_retired();
     }

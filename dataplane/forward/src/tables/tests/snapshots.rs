@@ -45,7 +45,7 @@ fn a_held_snapshot_keeps_its_counts_and_the_newest_keeps_no_slot() {
 
         assert_eq!(bytes_in(&newest), u64::from(round));
         assert!(held.iter().all(|old| bytes_in(old) == 5));
-        slots.push(members::MAX_SLOTS - builder.roster.vacancies());
+        slots.push(members::MAX_SLOTS - builder.slots.vacancies());
     }
     let expected = (1..=20).map(|round| if (5..15).contains(&round) { round - 3 } else { 1 } * 100);
     assert_eq!(slots, expected.collect::<Vec<_>>());

@@ -1,5 +1,5 @@
-//! Places in a burst, and sets of them. A place indexes without a check and yet without `unsafe`,
-//! since the compiler can see that it is in range.
+//! Indexes into a burst, and sets of them. They index without a check and yet without `unsafe`,
+//! since the compiler can see that they are in range.
 
 use std::ops::{Index, IndexMut};
 
@@ -8,52 +8,52 @@ use super::BURST;
 const _: () = assert!(BURST == u64::BITS as usize);
 
 #[derive(Clone, Copy)]
-pub(super) struct Place(usize);
+pub(super) struct PacketIndex(usize);
 
-impl Place {
+impl PacketIndex {
     #[inline(always)]
     pub(super) fn new(index: usize) -> Self {
         Self(index)
     }
 
     #[inline(always)]
-    pub(super) fn index(self) -> usize {
+    pub(super) fn get(self) -> usize {
         self.0 % BURST
     }
 
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "it is below the length of a burst")]
     pub(super) fn number(self) -> u16 {
-        self.index() as u16
+        self.get() as u16
     }
 }
 
 #[derive(PartialEq, Eq)]
-pub(super) struct ByPlace<T>(pub(super) [T; BURST]);
+pub(super) struct PerPacket<T>(pub(super) [T; BURST]);
 
 #[expect(clippy::indexing_slicing, reason = "the index is a remainder of the length")]
-impl<T> Index<Place> for ByPlace<T> {
+impl<T> Index<PacketIndex> for PerPacket<T> {
     type Output = T;
 
     #[inline(always)]
-    fn index(&self, place: Place) -> &T {
-        &self.0[place.index()]
+    fn index(&self, index: PacketIndex) -> &T {
+        &self.0[index.get()]
     }
 }
 
 #[expect(clippy::indexing_slicing, reason = "the index is a remainder of the length")]
-impl<T> IndexMut<Place> for ByPlace<T> {
+impl<T> IndexMut<PacketIndex> for PerPacket<T> {
     #[inline(always)]
-    fn index_mut(&mut self, place: Place) -> &mut T {
-        &mut self.0[place.index()]
+    fn index_mut(&mut self, index: PacketIndex) -> &mut T {
+        &mut self.0[index.get()]
     }
 }
 
 /// Iterates from the first.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Places(u64);
+pub(super) struct PacketSet(u64);
 
-impl Places {
+impl PacketSet {
     pub(super) const NONE: Self = Self(0);
 
     #[inline(always)]
@@ -62,18 +62,18 @@ impl Places {
     }
 
     #[inline(always)]
-    pub(super) fn contains(self, place: Place) -> bool {
-        self.0 >> place.index() & 1 != 0
+    pub(super) fn contains(self, index: PacketIndex) -> bool {
+        self.0 >> index.get() & 1 != 0
     }
 
     #[inline(always)]
-    pub(super) fn insert(&mut self, place: Place) {
-        self.0 |= 1 << place.index();
+    pub(super) fn insert(&mut self, index: PacketIndex) {
+        self.0 |= 1 << index.get();
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, place: Place) {
-        self.0 &= !(1 << place.index());
+    pub(super) fn remove(&mut self, index: PacketIndex) {
+        self.0 &= !(1 << index.get());
     }
 
     #[inline(always)]
@@ -87,13 +87,13 @@ impl Places {
     }
 }
 
-impl Iterator for Places {
-    type Item = Place;
+impl Iterator for PacketSet {
+    type Item = PacketIndex;
 
     #[inline(always)]
-    fn next(&mut self) -> Option<Place> {
-        let place = (self.0 != 0).then(|| Place(self.0.trailing_zeros() as usize))?;
+    fn next(&mut self) -> Option<PacketIndex> {
+        let index = (self.0 != 0).then(|| PacketIndex(self.0.trailing_zeros() as usize))?;
         self.0 &= self.0 - 1;
-        Some(place)
+        Some(index)
     }
 }

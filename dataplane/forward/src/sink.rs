@@ -1,14 +1,18 @@
 //! Where the pipeline's packets go.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use arrayvec::ArrayVec;
 
-use crate::{BURST, Buffer, DropReason, Pin, PortId, flow::Note, pipeline::Arrival};
+use crate::{
+    BURST, Buffer, DropReason, FlowEvent, FlowRecord, PortId,
+    flow::EitherEntry,
+    pipeline::{Arrival, Update},
+};
 
-/// Each packet that enters a pipeline leaves here exactly once, so an outlet that counts them
+/// Each packet that enters a pipeline leaves here exactly once, so a sink that counts them
 /// accounts for every packet.
-pub trait Outlet {
+pub trait PacketSink {
     type Buffer: Buffer;
 
     /// An empty buffer for a packet of the pipeline's own.
@@ -32,8 +36,16 @@ pub trait Outlet {
     /// May be ignored under load: the next packet asks again.
     fn request(&mut self, request: Request);
 
-    /// A flow's new state, for peers.
-    fn report(&mut self, _pin: Pin) {}
+    /// A flow has opened, changed or ended.
+    #[inline(always)]
+    fn flow_event(&mut self, event: FlowEvent) {
+        if event.is_for_peers {
+            self.report(event.record);
+        }
+    }
+
+    /// The [events](Self::flow_event) that are for peers.
+    fn report(&mut self, _record: FlowRecord) {}
 
     /// Leaves the checksum of a UDP tunnel over IPv6 to the port, if the port can do it.
     fn offload_udp6_checksum(&mut self, _port: PortId, _packet: &mut Self::Buffer) -> bool {
@@ -73,29 +85,29 @@ pub enum Request {
     LowerPathMtu { backend: IpAddr, mtu: u16 },
 }
 
-/// A packet for the worker that owns it, or word from the other half of a NAT flow.
-pub struct Handoff<B>(pub(crate) Parcel<B>);
+/// A packet for the worker that owns it, or an update from the other entry of a NAT flow.
+pub struct Handoff<B>(pub(crate) Message<B>);
 
-pub(crate) enum Parcel<B> {
+pub(crate) enum Message<B> {
     Packet(B, Arrival),
-    NoteV4(Note<Ipv4Addr>),
-    NoteV6(Note<Ipv6Addr>),
+    /// For this entry.
+    Update(EitherEntry, Update),
 }
 
 impl<B> Handoff<B> {
     /// The packet, and the port on which it arrived.
     pub fn packet(&self) -> Option<(&B, PortId)> {
         match &self.0 {
-            Parcel::Packet(packet, arrival) => Some((packet, arrival.port)),
-            _ => None,
+            Message::Packet(packet, arrival) => Some((packet, arrival.port)),
+            Message::Update(..) => None,
         }
     }
 
     /// The packet in a hand-off that can't be delivered, so that it can be counted.
     pub fn into_packet(self) -> Option<B> {
         match self.0 {
-            Parcel::Packet(packet, _) => Some(packet),
-            _ => None,
+            Message::Packet(packet, _) => Some(packet),
+            Message::Update(..) => None,
         }
     }
 }

@@ -1,0 +1,133 @@
+//! One listener's entries in one table.
+
+use std::num::NonZeroU32;
+
+use crate::{
+    Counter, Millis,
+    flow::{
+        Entry, FlowFamily, Phase, Role, Slot,
+        list::{Links, List},
+    },
+    tables::LabelId,
+};
+
+/// From the first to be evicted to the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Class {
+    RestingPort,
+    Closed,
+    HalfOpen,
+    /// Open, and forgeable: so far all its traffic came in its first second.
+    Young,
+    /// Open, and forgeable.
+    Lasting,
+    /// By a handshake in `nat`. It is never evicted, and so is in no list.
+    Proven,
+}
+
+impl Class {
+    /// `admits_proven` says whether there is room for an entry that can't be evicted.
+    #[inline(always)]
+    pub(crate) fn of<A: FlowFamily>(
+        entry: &Entry<A>,
+        admits_proven: impl FnOnce() -> bool,
+    ) -> Self {
+        match entry.state.phase {
+            _ if entry.role == Role::RestingPort => Self::RestingPort,
+            _ if entry.awaits_reset => Self::Closed,
+            Phase::Reset | Phase::Closed => Self::Closed,
+            Phase::Opening | Phase::Answered => Self::HalfOpen,
+            Phase::Young => Self::Young,
+            _ if entry.is_nat_tcp() && admits_proven() => Self::Proven,
+            _ => Self::Lasting,
+        }
+    }
+
+    /// Whether it carries no open connection.
+    #[inline(always)]
+    pub(crate) fn is_transient(self) -> bool {
+        self <= Self::HalfOpen
+    }
+}
+
+/// A listener, as one worker's shares know it.
+#[derive(Clone, Copy)]
+pub(crate) struct Owner<'a> {
+    pub(crate) listener: NonZeroU32,
+    pub(crate) label: LabelId,
+    /// Where its account was last. That may be another's by now.
+    pub(crate) account: &'a Counter,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counts {
+    pub(super) entries: u32,
+    pub(super) transient: u32,
+    young: u32,
+    pub(super) proven: u32,
+}
+
+impl Counts {
+    #[inline(always)]
+    pub(super) fn add(&mut self, class: Class, change: i32) {
+        self.entries = self.entries.wrapping_add_signed(change);
+        let count = match class {
+            Class::Lasting => return,
+            Class::Young => &mut self.young,
+            Class::Proven => &mut self.proven,
+            _ => &mut self.transient,
+        };
+        *count = count.wrapping_add_signed(change);
+    }
+
+    #[inline(always)]
+    pub(super) fn forgeable(&self) -> u32 {
+        self.entries - self.transient - self.proven
+    }
+}
+
+pub(super) struct Account {
+    /// `None` while it is unused.
+    pub(super) listener: Option<NonZeroU32>,
+    pub(super) label: LabelId,
+    pub(super) counts: Counts,
+    /// For each class but the proven.
+    pub(super) lists: [List; 5],
+    /// Its place in each of its label's rankings.
+    pub(super) levels: [u8; 2],
+    pub(super) links: [Links; 2],
+    pub(super) lost_flow_at: Option<Millis>,
+}
+
+impl Account {
+    pub(super) fn new(owner: Owner) -> Self {
+        Self {
+            listener: Some(owner.listener),
+            label: owner.label,
+            counts: Counts::default(),
+            lists: [List::EMPTY; 5],
+            levels: [0; 2],
+            links: [Links::NONE; 2],
+            lost_flow_at: None,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn oldest(&self, class: Class) -> Option<Slot> {
+        self.lists.get(class as usize)?.first().map(Slot)
+    }
+
+    /// The flow that it would miss least. Young flows go before lasting ones, but for an eighth:
+    /// else, once the lasting had filled all, each new flow would evict the one before it.
+    #[inline(always)]
+    pub(super) fn least_valued_flow(&self) -> Option<Slot> {
+        let is_mostly_lasting = self.counts.young <= self.counts.forgeable() / 8;
+        let open = if is_mostly_lasting { Class::Lasting } else { Class::Young };
+        [Class::Closed, Class::HalfOpen, open].into_iter().find_map(|class| self.oldest(class))
+    }
+
+    #[inline(always)]
+    pub(super) fn least_valued_entry(&self) -> Option<Slot> {
+        self.oldest(Class::RestingPort).or_else(|| self.least_valued_flow())
+    }
+}

@@ -1,0 +1,165 @@
+//! A flow table and its shares, kept in step.
+
+use super::{Class, Entry, FlowFamily, FlowTable, Hash, Owner, Slot, shares::Shares};
+use crate::{Millis, TableUsage, Tables, tables::LabelId};
+
+/// For how long after an eviction its listener counts as overrun.
+const OVERRUN_MILLIS: u32 = 1000;
+
+pub(crate) struct Flows<A: FlowFamily> {
+    pub(crate) table: FlowTable<A>,
+    shares: Shares,
+    resting_ports: usize,
+    evictions: u64,
+    pub(crate) unpinned: u64,
+    pub(crate) refused_adoptions: u64,
+}
+
+impl<A: FlowFamily> Flows<A> {
+    pub(crate) fn new(entries: usize, secrets: [u64; 6]) -> Self {
+        let table = FlowTable::new(entries, secrets);
+        let shares = Shares::new(table.capacity());
+        Self { table, shares, resting_ports: 0, evictions: 0, unpinned: 0, refused_adoptions: 0 }
+    }
+
+    pub(crate) fn usage(&self) -> TableUsage {
+        let Self { ref table, evictions, unpinned, .. } = *self;
+        let entries = table.len() - self.resting_ports;
+        TableUsage { entries, capacity: table.capacity(), evictions, unpinned }
+    }
+
+    /// Call it before anything that depends on the shares.
+    #[inline(always)]
+    pub(crate) fn follow(&mut self, tables: &Tables) {
+        self.shares.follow(tables);
+    }
+
+    /// A label's entries, and its share.
+    pub(crate) fn usage_of(&self, label: LabelId) -> (u32, u32) {
+        self.shares.usage_of(label)
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_room_for(&self, entries: usize) -> bool {
+        self.table.len() + entries <= self.table.capacity()
+    }
+
+    #[inline(always)]
+    pub(crate) fn admits_proven(&self, owner: Owner, entries: u32) -> bool {
+        self.shares.admits_proven(owner, entries)
+    }
+
+    /// Returns `None` if there is no room.
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, hash: Hash, entry: &Entry<A>, owner: Owner) -> Option<Slot> {
+        let account = self.has_room_for(1).then(|| self.shares.open(owner))??;
+        let class = Class::of(entry, || self.admits_proven(owner, 1));
+        let slot = self.table.reserve(hash)?;
+        self.table.write(slot, entry);
+        self.enlist(slot, account, class).map(|()| slot)
+    }
+
+    /// Stores a new state. `owner` is needed only for an entry that may become proven.
+    #[inline]
+    pub(crate) fn update(
+        &mut self,
+        slot: Slot,
+        new: &Entry<A>,
+        owner: Option<Owner>,
+    ) -> Option<()> {
+        let (cold, renew_at) = (self.table.cold(slot)?, self.table.hot(slot)?.renew_at);
+        let (account, old_class) = (cold.account, cold.class);
+        let class = Class::of(new, || {
+            old_class == Class::Proven || owner.is_some_and(|owner| self.admits_proven(owner, 1))
+        });
+        if class != old_class || (class != Class::Proven && renew_at != new.state.renew_at) {
+            self.delist(slot, account, old_class);
+            self.enlist(slot, account, class);
+        }
+        self.table.write(slot, new)
+    }
+
+    /// For a slot that is not free.
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, slot: Slot) -> Option<()> {
+        let cold = self.table.cold(slot)?;
+        let (account, class) = (cold.account, cold.class);
+        self.delist(slot, account, class);
+        self.shares.close_if_empty(account);
+        self.table.clear(slot)
+    }
+
+    #[inline(always)]
+    fn enlist(&mut self, slot: Slot, account: u32, class: Class) -> Option<()> {
+        let cold = self.table.cold_mut(slot)?;
+        (cold.account, cold.class) = (account, class);
+        self.resting_ports += usize::from(class == Class::RestingPort);
+        self.shares.add(account, class, slot, &mut self.table);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn delist(&mut self, slot: Slot, account: u32, class: Class) {
+        self.resting_ports -= usize::from(class == Class::RestingPort);
+        self.shares.remove(account, class, slot, &mut self.table);
+    }
+
+    #[inline(always)]
+    pub(crate) fn class(&self, slot: Slot) -> Option<Class> {
+        Some(self.table.cold(slot)?.class)
+    }
+
+    /// Known even once the entry's listener has gone.
+    #[inline(always)]
+    pub(crate) fn label(&self, slot: Slot) -> Option<LabelId> {
+        self.shares.label_of(self.table.cold(slot)?.account)
+    }
+
+    /// Whether the entry is an open flow of this listener's.
+    #[inline(always)]
+    pub(crate) fn is_open_flow_of(&self, slot: Slot, owner: Owner) -> bool {
+        self.table.cold(slot).is_some_and(|cold| {
+            !cold.class.is_transient() && self.shares.is_account_of(cold.account, owner)
+        })
+    }
+
+    /// The entry that must give way to a new one of this listener's, if any must.
+    #[inline(always)]
+    pub(crate) fn victim_for(&mut self, newcomer: Owner) -> Option<Slot> {
+        self.shares.victim_for(newcomer).inspect(|&slot| self.prefetch_next_victim(slot))
+    }
+
+    /// The same among the listener's own flows.
+    pub(crate) fn own_victim_for(&self, newcomer: Owner) -> Option<Slot> {
+        self.shares.own_victim_for(newcomer).inspect(|&slot| self.prefetch_next_victim(slot))
+    }
+
+    #[inline(always)]
+    fn prefetch_next_victim(&self, slot: Slot) {
+        if let Some(cold) = self.table.cold(slot) {
+            self.table.prefetch_for_removal(Slot(cold.links.next()));
+        }
+    }
+
+    /// A listener's entries of one class.
+    pub(crate) fn oldest_first(&self, owner: Owner, class: Class) -> impl Iterator<Item = Slot> {
+        let oldest = self.shares.oldest(owner, class);
+        std::iter::successors(oldest, move |&slot| {
+            Some(Slot(self.table.cold(slot)?.links.next())).filter(|&next| Some(next) != oldest)
+        })
+    }
+
+    /// For an entry that is about to be evicted.
+    #[inline(always)]
+    pub(crate) fn note_eviction(&mut self, slot: Slot, now: Millis) {
+        self.evictions += 1;
+        if let Some(cold) = self.table.cold(slot).filter(|cold| !cold.class.is_transient()) {
+            self.shares.note_lost_flow(cold.account, now);
+        }
+    }
+
+    /// Whether the listener's open flows are being evicted.
+    pub(crate) fn is_overrun(&self, owner: Owner, now: Millis) -> bool {
+        self.shares.lost_flow_at(owner).is_some_and(|at| now.since(at) < OVERRUN_MILLIS)
+    }
+}

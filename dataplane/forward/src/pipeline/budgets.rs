@@ -1,0 +1,44 @@
+//! How many packets of its own a worker may send each second.
+
+use strum::{EnumCount, VariantArray};
+
+use crate::{Budget, Millis, tables::LabelId};
+
+/// Each label has a budget for each, so that no flood uses up another label's or another kind's.
+#[derive(Clone, Copy, EnumCount, VariantArray)]
+pub(super) enum Reply {
+    /// A reset of a packet that belongs to no flow.
+    Stray,
+    /// A reset of a connection that no backend takes.
+    Refusal,
+    PortUnreachable,
+    TooBig,
+    TimeExceeded,
+    Ping,
+    /// What is sent unasked to an end of a flow.
+    Notice,
+}
+
+impl Reply {
+    fn budget(self) -> Budget {
+        Budget::per_second(if matches!(self, Self::Refusal | Self::Notice) { 10_000 } else { 1000 })
+    }
+}
+
+pub(super) struct Budgets {
+    by_label: Box<[Budget]>,
+    /// ARP and NDP.
+    pub(super) neighbour: Budget,
+}
+
+impl Budgets {
+    pub(super) fn new() -> Self {
+        let by_label = LabelId::all().flat_map(|_| Reply::VARIANTS).map(|reply| reply.budget());
+        Self { by_label: by_label.collect(), neighbour: Budget::per_second(1000) }
+    }
+
+    pub(super) fn spend(&mut self, label: LabelId, reply: Reply, now: Millis) -> bool {
+        let budget = self.by_label.get_mut(label.index() * Reply::COUNT + reply as usize);
+        budget.is_some_and(|budget| budget.spend(now))
+    }
+}

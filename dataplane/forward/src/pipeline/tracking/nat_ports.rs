@@ -1,0 +1,160 @@
+//! Choosing a NAT address and port for a new flow.
+//!
+//! There is no pool to keep: a port is taken while the flow table has the entry for the backend's
+//! replies to it. A worker uses only ports whose replies it owns, so workers never contend, and a
+//! port need only be unique for its backend. Each member goes round the ports in a secret order, so
+//! a port is the last to be used again even if its entry has been evicted.
+
+use rand_chacha::{ChaCha8Rng, rand_core::Rng};
+
+use super::{
+    Tracker,
+    room::{self, Newcomer},
+};
+use crate::{
+    DropReason, Millis, NAT_PORTS, PacketSink, Shortage,
+    flow::{Class, FlowFamily, Hash, Key, Mode, Slot, mix},
+    tables::Target,
+    wire::{Endpoint, Tuple},
+};
+
+/// The round may run into a long stretch of open flows, so it is followed only for a few probes.
+const PROBES_IN_ORDER: usize = 8;
+/// With 60,000 of an address's 64,512 ports taken, a search this long fails once in 10^8.
+const PROBES: usize = 256;
+/// After a search has failed, a flood must not pay for a long one with every packet. For a while
+/// the search then settles for a port that is not free after a few probes, and gives up sooner.
+const CROWDED_MILLIS: u32 = 100;
+const CROWDED_PROBES: usize = 64;
+const CROWDED_PATIENCE: usize = 8;
+/// How many of a listener's closed entries are looked at for one of this member's.
+const OLDEST_LOOKED_AT: usize = 64;
+
+pub(super) struct NatPorts {
+    secret: u64,
+    random: ChaCha8Rng,
+}
+
+impl NatPorts {
+    pub(super) fn new(mut random: ChaCha8Rng) -> Self {
+        Self { secret: random.next_u64() | 1, random }
+    }
+
+    /// Returns the key of the new flow's reverse entry, which no entry has.
+    #[inline]
+    pub(super) fn take<A: FlowFamily, S: PacketSink>(
+        &mut self,
+        tracker: &mut Tracker<A, S>,
+        client: &Tuple<A>,
+        newcomer: Newcomer,
+        target @ Target { member, template, counters }: Target,
+    ) -> Result<(Key<A>, Hash), DropReason> {
+        const EXHAUSTED: DropReason = DropReason::NatPortsExhausted;
+        let (cx, translation) = (*tracker.cx(), template.translation().ok_or(EXHAUSTED)?);
+        let addresses = member.listener.nat_addresses_toward(member.address);
+        let address_count = u32::try_from(addresses.len()).ok().filter(|&count| count > 0);
+        let address_count = address_count.ok_or(EXHAUSTED)?;
+        let ran_out = counters.ports_ran_out.get().checked_sub(1).map(u32::try_from);
+        let crowded = matches!(ran_out, Some(Ok(at)) if cx.now.since(Millis(at)) < CROWDED_MILLIS);
+        let (probes, patience) =
+            if crowded { (CROWDED_PROBES, CROWDED_PATIENCE) } else { (PROBES, PROBES) };
+
+        let (workers, mut victim) = (cx.steering.workers(), None);
+        for draw in 0..probes * workers {
+            if victim.is_some() && draw >= patience * workers {
+                break;
+            }
+            let in_order = draw < PROBES_IN_ORDER * workers;
+            let cursor = if in_order { self.advance(target) } else { self.random.next_u64() };
+            let (order, position) = (cursor >> 32, (cursor & 0xffff_ffff) as u32);
+            let port = self.permute(order, (position / address_count & 0xffff) as u16);
+            let address = addresses.get((position % address_count) as usize);
+            let address = address.and_then(|&address| A::from_ip(address)).ok_or(EXHAUSTED)?;
+            let replies = translation.of(client, Mode::NatForward, Endpoint { address, port });
+            if !NAT_PORTS.contains(&port) || cx.other_owner(&replies.reversed()).is_some() {
+                continue;
+            }
+            let key = Key::new(&replies.reversed());
+            let hash = tracker.flows.table.hash(&key);
+            let Some(slot) = tracker.flows.table.find(&key, hash) else { return Ok((key, hash)) };
+            let holder = Holder::of(tracker, slot, newcomer);
+            victim = victim.into_iter().chain(holder).reduce(Holder::less_valued);
+        }
+
+        if !crowded {
+            counters.ports_ran_out.set(u64::from(cx.now.0) + 1);
+        }
+        let slot = longest_closed(tracker, newcomer, target).or(victim.map(|victim| victim.slot));
+        let key = slot.and_then(|slot| tracker.flows.table.entry(slot)).ok_or(EXHAUSTED)?.key;
+        slot.and_then(|slot| room::evict(tracker, slot, Shortage::NatPorts)).ok_or(EXHAUSTED)?;
+        Ok((key, tracker.flows.table.hash(&key)))
+    }
+
+    /// The member's cursor: which order in the high half, and how far in the low.
+    #[inline(always)]
+    fn advance(&mut self, Target { counters, .. }: Target) -> u64 {
+        let cursor = match counters.port_cursor.get() {
+            0 => u64::from(self.random.next_u32()) << 32,
+            cursor => cursor,
+        };
+        counters.port_cursor.set(cursor.wrapping_add(1));
+        cursor
+    }
+
+    /// A Feistel network, so each port comes once in a round.
+    #[inline(always)]
+    fn permute(&self, order: u64, position: u16) -> u16 {
+        let key = mix(order ^ self.secret, 0x9e37_79b9_7f4a_7c15);
+        let halves = (0..4).fold(position.to_le_bytes(), |[left, right], round| {
+            let [noise, ..] = mix(key ^ (round << 8 | u64::from(right)), self.secret).to_le_bytes();
+            [right, left ^ noise]
+        });
+        u16::from_le_bytes(halves)
+    }
+}
+
+/// An entry that holds a port, and could give it up.
+#[derive(Clone, Copy)]
+struct Holder {
+    slot: Slot,
+    class: Class,
+    renew_at: Millis,
+}
+
+impl Holder {
+    fn of<A: FlowFamily, S: PacketSink>(
+        tracker: &Tracker<A, S>,
+        slot: Slot,
+        newcomer: Newcomer,
+    ) -> Option<Self> {
+        let class = tracker.flows.class(slot).filter(|&class| class != Class::Proven)?;
+        let renew_at = tracker.flows.table.hot(slot)?.renew_at;
+        (newcomer.is_open || class.is_transient()).then_some(Self { slot, class, renew_at })
+    }
+
+    fn less_valued(self, other: Self) -> Self {
+        let is_older = self.class == other.class && self.renew_at.is_before(other.renew_at);
+        if self.class < other.class || is_older { self } else { other }
+    }
+}
+
+/// The member's reverse entry that has rested longest.
+fn longest_closed<A: FlowFamily, S: PacketSink>(
+    tracker: &Tracker<A, S>,
+    Newcomer { owner, .. }: Newcomer,
+    Target { member, .. }: Target,
+) -> Option<Slot> {
+    let oldest = [Class::RestingPort, Class::Closed].into_iter().filter_map(|class| {
+        tracker.flows.oldest_first(owner, class).take(OLDEST_LOOKED_AT).find_map(|slot| {
+            let entry = tracker.flows.table.entry(slot)?;
+            let is_of_use = (entry.member, entry.mode()) == (member.handle, Mode::NatReverse)
+                && member.listener.has_nat_address(entry.nat_endpoint().address.into());
+            is_of_use.then_some(Holder {
+                slot,
+                class: Class::Closed,
+                renew_at: entry.state.renew_at,
+            })
+        })
+    });
+    oldest.reduce(Holder::less_valued).map(|holder| holder.slot)
+}

@@ -1,0 +1,104 @@
+//! A new SYN on the tuple of an open flow.
+//!
+//! Either the client has lost the old connection, or the SYN is forged. Where it can't simply go to
+//! the old backend, it opens a second flow under the [successor](Key::successor) key, and the
+//! packets that follow show which of the two is real.
+
+use super::{
+    Found, Tracker,
+    admission::{self, FirstPacket},
+    events,
+    nat_ports::NatPorts,
+    tracker::Notify,
+};
+use crate::{
+    EndCause, PacketSink, Phase, ProxyHeader,
+    flow::{Entry, FlowFamily, Key, Observation},
+    wire::{Segment, tcp_flags::RST},
+};
+
+/// The flow that takes a SYN which `old` does not yield to.
+#[inline(never)]
+pub(super) fn for_syn<'a, A: FlowFamily, S: PacketSink>(
+    tracker: &mut Tracker<'_, 'a, A, S>,
+    nat_ports: &mut NatPorts,
+    mut old: Found<'a, A>,
+    segment: &Segment<A>,
+    seen: Observation,
+) -> Found<'a, A> {
+    let (state, listener) = (&old.entry.state, &old.target.member.listener);
+    // A backend that still has the connection challenges the SYN, and one that has lost it accepts.
+    // But then it would get no PROXY header, and a half-closed flow would close too early.
+    let old_can_take_it = old.target.member.takes_new_flows
+        && !listener.sends_proxy_header
+        && state.proxy_header == ProxyHeader::None
+        && !(old.entry.is_nat() && state.phase != Phase::Established);
+    let is_repeat = seen.sequence == Some(state.client_initial);
+    if is_repeat || (old_can_take_it && !old.entry.has_successor) {
+        return old;
+    }
+
+    let key = old.entry.key.successor();
+    let hash = tracker.flows.table.hash(&key);
+    match tracker.find(&key, hash) {
+        Some(Found { slot, entry, .. }) if entry.state.yields_to(&seen) => {
+            tracker.end(slot, &entry, EndCause::Replaced, Notify::Opposite);
+        }
+        Some(successor) => return successor,
+        None => {}
+    }
+    let first = FirstPacket { key, hash, segment, seen };
+    let is_admitted = listener.admits(segment.tuple.source.address.into()).is_ok()
+        && admission::open(tracker, nat_ports, listener, &first).is_ok();
+    // A SYN evicts none of its listener's open flows, so the old one is still in its slot.
+    let successor = tracker.peek(&key).filter(|_| is_admitted);
+    old.entry.has_successor = successor.is_some();
+    tracker.save(&old);
+    successor.unwrap_or(old)
+}
+
+/// The flow that any other packet of the client's belongs to.
+#[inline(never)]
+pub(super) fn for_packet<'a, A: FlowFamily, S: PacketSink>(
+    tracker: &mut Tracker<'_, 'a, A, S>,
+    mut old: Found<'a, A>,
+    seen: &Observation,
+) -> Option<Found<'a, A>> {
+    let key = old.entry.key.successor();
+    if let Some(successor) = tracker.find(&key, tracker.flows.table.hash(&key)) {
+        let state = &successor.entry.state;
+        if old.entry.is_nat() && state.is_answered_by(seen) {
+            tracker.end(old.slot, &old.entry, EndCause::Replaced, Notify::Opposite);
+            return tracker.peek(&old.entry.key);
+        }
+        let is_claimed = if old.entry.is_nat() {
+            state.is_aborted_by(seen)
+        } else {
+            state.claims_from(&old.entry.state, seen)
+        };
+        if is_claimed {
+            return Some(successor);
+        }
+        // A client that has lost a connection resets what still comes of it.
+        if seen.has(RST) || seen.sequence.is_none() {
+            return Some(old);
+        }
+        tracker.end(successor.slot, &successor.entry, EndCause::Replaced, Notify::Opposite);
+    }
+    old.entry.has_successor = false;
+    tracker.save(&old);
+    if !old.entry.is_nat() {
+        // Peers may have taken the successor for the tuple's flow.
+        events::changed(tracker, &old, &old.entry.state);
+    }
+    Some(old)
+}
+
+/// Gives the key, whose entry has just been removed, to its successor.
+#[cold]
+pub(super) fn promote<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>, key: &Key<A>) {
+    if let Some(Found { slot, entry, target }) = tracker.peek(&key.successor()) {
+        tracker.flows.remove(slot);
+        tracker.insert(tracker.flows.table.hash(key), &Entry { key: *key, ..entry }, target);
+    }
+}

@@ -1,0 +1,115 @@
+//! Goes round a flow table a little at a time, and ends the flows whose time has come.
+
+use super::{Tracker, notices, proxy, tracker::Notify};
+use crate::{
+    Millis, PacketSink,
+    flow::{FlowFamily, Mode, Role, Slot},
+};
+
+/// About a thousandth of a worker's time: a million entries are visited every two seconds.
+const MOST_BUCKETS_PER_MILLI: u64 = 24;
+/// A small table is gone through no more often than this.
+const SHORTEST_ROUND_MILLIS: u64 = 1000;
+const PUBLISH_MILLIS: u32 = 100;
+
+#[derive(Default)]
+pub(super) struct Sweep {
+    bucket: u32,
+    moved_at: Millis,
+    /// The tables' NAT epoch, and how many buckets have not been visited since it began.
+    nat_epoch: (u64, u32),
+    cleared_nat_epoch: u64,
+    /// When the labels' usage was last published, and for which tables.
+    published: (Millis, u64),
+}
+
+impl Sweep {
+    /// No flow has a NAT address that had been removed by this epoch.
+    #[inline(always)]
+    pub(super) fn cleared_nat_epoch(&self) -> u64 {
+        self.cleared_nat_epoch
+    }
+
+    pub(super) fn advance<A: FlowFamily, S: PacketSink>(&mut self, tracker: &mut Tracker<A, S>) {
+        let (tables, now) = (tracker.cx().tables, tracker.cx().now);
+        let (buckets, elapsed) = (tracker.flows.table.bucket_count(), now.since(self.moved_at));
+        let due = (u64::from(elapsed) * u64::from(buckets) / SHORTEST_ROUND_MILLIS)
+            .min(u64::from(elapsed) * MOST_BUCKETS_PER_MILLI)
+            .min(buckets.into());
+        if due > 0 {
+            self.moved_at = now;
+        }
+        if self.nat_epoch.0 != tables.nat_epoch {
+            self.nat_epoch = (tables.nat_epoch, buckets);
+        }
+
+        for _ in 0..due {
+            let table = &tracker.flows.table;
+            if table.len() == 0 {
+                self.nat_epoch.1 = 0;
+                break;
+            }
+            self.bucket = (self.bucket + 1) % buckets;
+            table.prefetch_tags(self.bucket + 2);
+            table.occupied(self.bucket + 1, false).for_each(|slot| table.prefetch_hot(slot));
+            for slot in table.occupied(self.bucket, false) {
+                if !self.is_surely_alive(tracker, slot) {
+                    visit(tracker, slot);
+                }
+            }
+            self.nat_epoch.1 = self.nat_epoch.1.saturating_sub(1);
+        }
+        if let (epoch, 0) = self.nat_epoch {
+            self.cleared_nat_epoch = epoch;
+        }
+        if now.since(self.published.0) >= PUBLISH_MILLIS || self.published.1 != tables.version() {
+            self.published = (now, tables.version());
+            publish_usage(tracker);
+        }
+    }
+
+    /// Reads only the hot half.
+    #[inline(always)]
+    fn is_surely_alive<A: FlowFamily, S: PacketSink>(
+        &self,
+        tracker: &Tracker<A, S>,
+        slot: Slot,
+    ) -> bool {
+        tracker.flows.table.hot(slot).is_some_and(|hot| {
+            hot.mode.is_some_and(|mode| mode == Mode::DirectReturn || self.nat_epoch.1 == 0)
+                && tracker.cx().now.is_before(hot.renew_at)
+                && tracker.cx().tables.members.get(hot.member).is_some()
+        })
+    }
+}
+
+fn visit<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>, slot: Slot) -> Option<()> {
+    let entry = tracker.flows.table.entry(slot)?;
+    if entry.has_ended() {
+        let is_done = if entry.role == Role::RestingPort {
+            !entry.state.holds_port(tracker.cx().now)
+        } else {
+            notices::flow_ended(tracker.egress, &entry, tracker.flows.label(slot)?)
+        };
+        return is_done.then(|| tracker.flows.remove(slot))?;
+    }
+    match tracker.review(slot, entry) {
+        Ok(found) if entry.leads() && entry.state.is_header_pending() => {
+            proxy::ask_client(tracker, found);
+        }
+        Ok(_) => {}
+        // A NAT flow's entries end at the same moment, so neither needs to tell the other.
+        Err(cause) => tracker.end(slot, &entry, cause, Notify::Host),
+    }
+    Some(())
+}
+
+fn publish_usage<A: FlowFamily, S: PacketSink>(tracker: &Tracker<A, S>) -> Option<()> {
+    let family = usize::from(A::IS_V6);
+    for (label, _) in tracker.cx().tables.labels.iter() {
+        let (counters, usage) = (tracker.cx().counters_of(label)?, tracker.flows.usage_of(label));
+        counters.entries.get(family)?.set(usage.0.into());
+        counters.shares.get(family)?.set(usage.1.into());
+    }
+    Some(())
+}

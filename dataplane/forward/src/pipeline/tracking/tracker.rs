@@ -1,0 +1,158 @@
+//! Finding, storing and ending entries.
+
+use super::{
+    events, notices, successor,
+    transitions::{self, Update},
+};
+use crate::{
+    EndCause, FlowChange, PacketSink, Shortage,
+    flow::{Entry, FlowFamily, FlowState, Flows, Hash, Key, Mode, Role, Side, Slot},
+    pipeline::{Context, Egress},
+    tables::Target,
+};
+
+#[derive(Clone, Copy)]
+pub(in crate::pipeline) struct Found<'a, A: FlowFamily> {
+    pub(in crate::pipeline) slot: Slot,
+    pub(in crate::pipeline) entry: Entry<A>,
+    pub(in crate::pipeline) target: Target<'a>,
+}
+
+/// Who is told that an entry of a NAT flow has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Notify {
+    /// The host whose packets it matches. The other entry knows, or will find out by itself.
+    Host,
+    /// The other entry. This side has just spoken, and needs no telling.
+    Opposite,
+    Both,
+}
+
+pub(in crate::pipeline) struct Tracker<'t, 'a, A: FlowFamily, S: PacketSink> {
+    pub(in crate::pipeline) flows: &'t mut Flows<A>,
+    pub(in crate::pipeline) egress: &'t mut Egress<'a, S>,
+}
+
+impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
+    #[inline(always)]
+    pub(super) fn new(flows: &'t mut Flows<A>, egress: &'t mut Egress<'a, S>) -> Self {
+        flows.follow(egress.cx.tables);
+        Self { flows, egress }
+    }
+
+    #[inline(always)]
+    pub(in crate::pipeline) fn cx(&self) -> &Context<'a> {
+        &self.egress.cx
+    }
+
+    /// The key's flow, whether or not its time has run out.
+    #[inline]
+    pub(super) fn peek(&self, key: &Key<A>) -> Option<Found<'a, A>> {
+        let slot = self.flows.table.find(key, self.flows.table.hash(key))?;
+        let entry = self.flows.table.entry(slot).filter(|entry| !entry.has_ended())?;
+        Some(Found { slot, entry, target: self.cx().target(entry.member)? })
+    }
+
+    /// The key's flow. One that the sweep just hasn't reached yet is ended instead, and after
+    /// `None` only a resting port can have the key.
+    #[inline(always)]
+    pub(super) fn find(&mut self, key: &Key<A>, hash: Hash) -> Option<Found<'a, A>> {
+        loop {
+            let slot = self.flows.table.find(key, hash)?;
+            let entry = self.flows.table.entry(slot).filter(|e| e.role != Role::RestingPort)?;
+            if entry.awaits_reset {
+                self.flows.remove(slot);
+                return None;
+            }
+            match self.review(slot, entry) {
+                Ok(found) => return Some(found),
+                Err(cause) => self.end(slot, &entry, cause, Notify::Opposite),
+            }
+        }
+    }
+
+    /// The flow that an ICMP error is about. Of two direct-return connections on a tuple, that is
+    /// the newer, since any packet of the older would have ended it.
+    pub(in crate::pipeline) fn flow_of_quote(&mut self, key: &Key<A>) -> Option<Found<'a, A>> {
+        let found = self.peek(key)?;
+        let is_succeeded = found.entry.has_successor && !found.entry.is_nat();
+        let Found { slot, entry, .. } =
+            is_succeeded.then(|| self.peek(&key.successor())).flatten().unwrap_or(found);
+        self.review(slot, entry).ok()
+    }
+
+    /// Says why the flow must end, if it must.
+    #[inline(always)]
+    pub(super) fn review(&mut self, slot: Slot, entry: Entry<A>) -> Result<Found<'a, A>, EndCause> {
+        let target = self.cx().target(entry.member).ok_or(EndCause::BackendRemoved)?;
+        let mut found = Found { slot, entry, target };
+        let Some(cause) = self.cause_to_end(&entry, target) else { return Ok(found) };
+        let lost_at = self.cx().tables.sharing.peer_lost_at;
+        let state = lost_at.and_then(|at| entry.state.after_losing_peer(at)).ok_or(cause)?;
+        self.set_state(&mut found, state);
+        self.cause_to_end(&found.entry, target).map_or(Ok(found), Err)
+    }
+
+    #[inline(always)]
+    pub(super) fn cause_to_end(&self, entry: &Entry<A>, target: Target) -> Option<EndCause> {
+        let listener = &target.member.listener;
+        if !self.cx().now.is_before(entry.state.expires_at(listener.idle_millis)) {
+            return Some(EndCause::Expired);
+        }
+        (entry.is_nat() && !listener.has_nat_address(entry.nat_endpoint().address.into()))
+            .then_some(EndCause::NatAddressRemoved)
+    }
+
+    /// Returns `None` if there is no room.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, hash: Hash, entry: &Entry<A>, target: Target) -> Option<Slot> {
+        self.flows.insert(hash, entry, target.member.listener.owner(self.cx().worker)?)
+    }
+
+    /// Stores what has been changed in `found`.
+    #[inline]
+    pub(super) fn save(&mut self, Found { slot, entry, target }: &Found<A>) {
+        self.flows.update(*slot, entry, target.member.listener.owner(self.cx().worker));
+    }
+
+    #[inline(always)]
+    pub(super) fn set_state(&mut self, found: &mut Found<A>, state: FlowState) {
+        found.entry.state = state;
+        self.save(found);
+    }
+
+    /// The entry may stay on, to rest its port or to wait for the budget of its reset.
+    #[inline]
+    pub(super) fn end(&mut self, slot: Slot, entry: &Entry<A>, cause: EndCause, notify: Notify) {
+        let target = self.cx().target(entry.member);
+        if entry.side() == Side::Client {
+            events::publish(self.egress, FlowChange::Ended(cause), entry, target, false);
+        }
+        if !(entry.is_nat_tcp() && self.lingers(slot, entry, cause, notify)) {
+            self.flows.remove(slot);
+        }
+        if entry.has_successor {
+            successor::promote(self, &entry.key);
+        }
+        if let Some(target) = target.filter(|_| entry.is_nat() && notify != Notify::Host) {
+            transitions::tell_opposite(self, entry, target, Update::Ended(cause));
+        }
+    }
+
+    /// Tells the host if it should be told. Returns whether the entry has been kept.
+    fn lingers(&mut self, slot: Slot, entry: &Entry<A>, cause: EndCause, notify: Notify) -> bool {
+        let needs_slot = matches!(cause, EndCause::Evicted(Shortage::Table | Shortage::NatPorts));
+        let is_reverse = entry.mode() == Mode::NatReverse;
+        // The client of a replaced flow is on its next connection.
+        let is_told = notify != Notify::Opposite && (is_reverse || cause != EndCause::Replaced);
+        let label = self.flows.label(slot).filter(|_| is_told);
+        let rest = if label.is_some_and(|label| !notices::flow_ended(self.egress, entry, label)) {
+            Entry { awaits_reset: true, ..*entry }
+        } else if is_reverse && entry.state.holds_port(self.cx().now) {
+            Entry { role: Role::RestingPort, ..*entry }
+        } else {
+            return false;
+        };
+        !needs_slot && !entry.has_successor && self.flows.update(slot, &rest, None).is_some()
+    }
+}

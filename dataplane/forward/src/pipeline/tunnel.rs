@@ -1,0 +1,110 @@
+//! Sends any packet into a tunnel, on the slow path.
+
+use super::{Egress, Outcome, egress::Exit, oversize};
+use crate::{
+    Buffer,
+    DropReason::{self, Malformed, NoBuffer},
+    PacketSink, PortId, WINDOW_FRONT, Window,
+    tables::{RewriteTemplate, Routed},
+    wire::{
+        ETHERNET_LEN, IPV6_MIN_MTU, read,
+        tunnel::{Outer, OuterHeaders, finish_udp_checksum},
+        write,
+    },
+};
+
+/// Over the family `T`, for one flow.
+pub(super) struct Tunnel<'a, T> {
+    headers: &'a OuterHeaders,
+    exit: Exit<'a, T>,
+    /// Where the headers have none.
+    source: Option<T>,
+}
+
+impl<'a, T: Routed> Tunnel<'a, T> {
+    #[inline(always)]
+    pub(super) fn new(
+        template: &RewriteTemplate,
+        headers: &'a OuterHeaders,
+        exit: Exit<'a, T>,
+    ) -> Result<Self, DropReason> {
+        let source = exit.hop.source.ok_or(DropReason::NoRoute)?;
+        Ok(Self { headers, exit, source: template.has_several_hops.then_some(source) })
+    }
+
+    /// `port` is where an error about the packet goes.
+    #[inline(always)]
+    pub(super) fn send<A: Routed, S: PacketSink>(
+        &self,
+        egress: &mut Egress<S>,
+        packet: &mut S::Buffer,
+        len: usize,
+        port: PortId,
+    ) -> Outcome {
+        if len + self.headers.len() > self.exit.mtu {
+            return self.send_oversize::<A, S>(egress, packet, len, port);
+        }
+        self.send_whole::<A, S>(egress, packet, len)
+    }
+
+    #[inline(always)]
+    fn send_whole<A: Routed, S: PacketSink>(
+        &self,
+        egress: &mut Egress<S>,
+        packet: &mut S::Buffer,
+        len: usize,
+    ) -> Outcome {
+        let len = self.wrap::<A>(packet, len, egress.state.take_ids(1)).ok_or(NoBuffer)?;
+        if self.lacks_checksum() && !egress.sink.offload_udp6_checksum(self.exit.hop.port, packet) {
+            finish_udp_checksum::<T>(packet.data_mut()).ok_or(Malformed)?;
+        }
+        egress.address(packet, len, &self.exit)
+    }
+
+    #[cold]
+    fn send_oversize<A: Routed, S: PacketSink>(
+        &self,
+        egress: &mut Egress<S>,
+        packet: &mut S::Buffer,
+        len: usize,
+        port: PortId,
+    ) -> Outcome {
+        // An IPv6 sender never goes lower, so the tunnel must split its own packet (RFC 2473, 7.1).
+        if A::IS_V6 && len <= IPV6_MIN_MTU {
+            let len = self.wrap::<A>(packet, len, egress.state.take_ids(1)).ok_or(NoBuffer)?;
+            if self.lacks_checksum() {
+                finish_udp_checksum::<T>(packet.data_mut()).ok_or(Malformed)?;
+            }
+            return oversize::send_in_pieces(egress, packet, len, &self.exit);
+        }
+        // The inner packet is split, so that the backend reassembles as it would without a tunnel.
+        let room = self.exit.mtu.saturating_sub(self.headers.len());
+        oversize::permit_splitting::<A, S>(egress, packet, room, port)?;
+        oversize::split::<A, S>(egress, packet, len, room, |egress, piece, len| {
+            self.send_whole::<A, S>(egress, piece, len)
+        })
+    }
+
+    #[inline(always)]
+    fn lacks_checksum(&self) -> bool {
+        T::IS_V6 && self.headers.is_udp
+    }
+
+    /// Returns the outer packet's length.
+    #[inline(always)]
+    fn wrap<A: Routed>(&self, packet: &mut impl Buffer, len: usize, id: u16) -> Option<usize> {
+        let (growth, outer) = (self.headers.len(), Outer { entropy: self.exit.entropy, id });
+        let (shift, frame_len) = (-growth.cast_signed(), ETHERNET_LEN + growth + len);
+        if let Some(window) = packet.window() {
+            self.headers.wrap::<A, T>(window, len, self.source, outer)?;
+            packet.reframe(shift, frame_len)?;
+        } else {
+            std::hint::cold_path();
+            let window: &mut Window = &mut [0; _];
+            write(window, WINDOW_FRONT, read::<{ ETHERNET_LEN + 8 }>(packet.data(), 0)?)?;
+            let front = self.headers.wrap::<A, T>(window, len, self.source, outer)?;
+            write(packet.reframe(shift, frame_len)?, 0, front.get(..ETHERNET_LEN + growth)?)?;
+        }
+        Some(growth + len)
+    }
+}
