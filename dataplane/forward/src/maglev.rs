@@ -149,7 +149,7 @@ fn populate(size: u32, contenders: &[Contender]) -> Vec<u16> {
 }
 
 /// XXH3 of both addresses, both ports and the protocol, as on the wire; or of the client alone.
-#[inline]
+#[inline(always)]
 pub fn flow_hash(affinity: Affinity, protocol: Protocol, from: SocketAddr, to: SocketAddr) -> u64 {
     let ([a, b], [c, d]) = (from.port().to_be_bytes(), to.port().to_be_bytes());
     let rest = [a, b, c, d, protocol as u8];

@@ -192,13 +192,26 @@ impl<A: FlowFamily> Hot<A> {
     }
 
     #[inline(always)]
-    pub(super) fn has_ends_of(&self, key: &Key<A>) -> bool {
-        key.has_ends(&self.ends)
+    pub(super) fn is_vacant(&self) -> bool {
+        self.protocol == 0
+    }
+
+    /// Returns the key that it had.
+    #[inline(always)]
+    pub(super) fn vacate(&mut self) -> Key<A> {
+        let key = self.key();
+        (self.mode, self.protocol, self.ends) = (None, 0, A::NO_ENDS);
+        key
+    }
+
+    #[inline(always)]
+    pub(super) fn resembles(&self, key: &Key<A>) -> bool {
+        key.resembles(&self.key())
     }
 
     #[inline(always)]
     pub(super) fn matches(&self, key: &Key<A>) -> bool {
-        self.has_ends_of(key) && self.protocol == key.protocol
+        key.equals(&self.key())
     }
 
     #[inline(always)]

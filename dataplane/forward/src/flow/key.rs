@@ -7,7 +7,7 @@ use std::{
 
 use tenbin_slice::Protocol;
 
-use super::{EitherEntry, Entry, table::LANES};
+use super::{EitherEntry, Entry};
 use crate::{
     tables::Routed,
     wire::{Tuple, read, write},
@@ -107,12 +107,20 @@ impl<A: FlowFamily> Key<A> {
         self.protocol == SUCCESSOR
     }
 
-    /// Has no branch, since which of two neighbouring entries matches can't be predicted.
     #[inline(always)]
-    pub(super) fn has_ends(&self, ends: &A::Ends) -> bool {
-        let other = Self { ends: *ends, ..*self };
+    pub(super) fn equals(&self, other: &Self) -> bool {
+        (0..A::LEN / 4).all(|number| self.word(number) == other.word(number))
+            && self.ports() == other.ports()
+            && self.protocol == other.protocol
+    }
+
+    /// A quick guess at [`equals`](Self::equals), by the parts that differ most between flows. It
+    /// has no branch, since which of two neighbouring entries matches can't be predicted.
+    #[inline(always)]
+    pub(super) fn resembles(&self, other: &Self) -> bool {
         let ports = u32::from_ne_bytes(self.ports()) ^ u32::from_ne_bytes(other.ports());
-        (0..A::LEN / 4).fold(u64::from(ports), |bits, n| bits | (self.word(n) ^ other.word(n))) == 0
+        let with_source_host = usize::from(A::IS_V6);
+        (u64::from(ports) | (self.word(with_source_host) ^ other.word(with_source_host))) == 0
     }
 
     #[inline(always)]
@@ -129,23 +137,18 @@ impl<A: FlowFamily> Key<A> {
 /// A key's hash, for one table.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Hash {
-    pub(super) home: u32,
+    /// Of slots, which are its favourites.
+    pub(super) pair: u32,
     entropy: u32,
 }
 
 impl Hash {
-    pub(crate) const BLANK: Self = Self { home: 0, entropy: 0 };
+    pub(crate) const BLANK: Self = Self { pair: 0, entropy: 0 };
 
     /// Never 0, which marks a free lane.
     #[inline(always)]
     pub(super) fn tag(self) -> u16 {
         ((self.entropy & 0xffff) as u16).max(1)
-    }
-
-    /// The first of its two favourite lanes.
-    #[inline(always)]
-    pub(super) fn favourite(self) -> usize {
-        2 * ((u64::from(self.entropy) * (LANES / 2) as u64) >> 32) as usize
     }
 
     /// The same for all of a flow's packets.
@@ -165,7 +168,7 @@ pub(crate) fn mix(a: u64, b: u64) -> u64 {
 /// Keyed, so that nobody can aim flows at one bucket.
 pub(super) struct Hasher {
     pub(super) secrets: [u64; 6],
-    pub(super) buckets: u32,
+    pub(super) pairs: u32,
 }
 
 impl Hasher {
@@ -180,7 +183,7 @@ impl Hasher {
         let rest = u64::from(u32::from_le_bytes(key.ports())) | u64::from(key.protocol) << 32;
         // The second round evens out keys that differ in only a few bits.
         let bits = mix(mix(addresses ^ s0, rest ^ s1), 0x9e37_79b9_7f4a_7c15);
-        let home = (((bits >> 32) * u64::from(self.buckets)) >> 32) as u32;
-        Hash { home, entropy: (bits & 0xffff_ffff) as u32 }
+        let pair = (((bits >> 32) * u64::from(self.pairs)) >> 32) as u32;
+        Hash { pair, entropy: (bits & 0xffff_ffff) as u32 }
     }
 }

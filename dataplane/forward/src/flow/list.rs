@@ -1,4 +1,4 @@
-//! Circular lists whose links are kept in their members, so that they need no memory of their own.
+//! Lists whose links are kept in their members, so that they need no memory of their own.
 
 const NONE: u32 = u32::MAX;
 
@@ -12,8 +12,8 @@ impl Links {
     pub(super) const NONE: Self = Self { previous: NONE, next: NONE };
 
     #[inline(always)]
-    pub(super) fn next(self) -> u32 {
-        self.next
+    pub(super) fn next(self) -> Option<u32> {
+        (self.next != NONE).then_some(self.next)
     }
 }
 
@@ -22,38 +22,38 @@ pub(super) trait Nodes {
     fn links(&mut self, node: u32) -> Option<&mut Links>;
 }
 
+/// The first member's `previous` is left stale, so that removing a first member touches no other.
 #[derive(Clone, Copy)]
-pub(super) struct List(u32);
+pub(super) struct List {
+    first: u32,
+    last: u32,
+}
 
 impl List {
-    pub(super) const EMPTY: Self = Self(NONE);
+    pub(super) const EMPTY: Self = Self { first: NONE, last: NONE };
 
     #[inline(always)]
     pub(super) fn first(self) -> Option<u32> {
-        (self.0 != NONE).then_some(self.0)
+        (self.first != NONE).then_some(self.first)
     }
 
     #[inline(always)]
     pub(super) fn push_back(&mut self, node: u32, nodes: &mut impl Nodes) -> Option<()> {
-        let Some(first) = self.first() else {
-            *nodes.links(node)? = Links { previous: node, next: node };
-            self.0 = node;
-            return Some(());
-        };
-        let last = std::mem::replace(&mut nodes.links(first)?.previous, node);
-        nodes.links(last)?.next = node;
-        *nodes.links(node)? = Links { previous: last, next: first };
+        let previous = std::mem::replace(&mut self.last, node);
+        *nodes.links(node)? = Links { previous, next: NONE };
+        *if self.first == NONE { &mut self.first } else { &mut nodes.links(previous)?.next } = node;
         Some(())
     }
 
     #[inline(always)]
     pub(super) fn remove(&mut self, node: u32, nodes: &mut impl Nodes) -> Option<()> {
         let Links { previous, next } = *nodes.links(node)?;
-        nodes.links(previous)?.next = next;
-        nodes.links(next)?.previous = previous;
-        if self.0 == node {
-            self.0 = if next == node { NONE } else { next };
+        if self.first == node {
+            self.first = next;
+            return Some(());
         }
+        nodes.links(previous)?.next = next;
+        *if next == NONE { &mut self.last } else { &mut nodes.links(next)?.previous } = previous;
         Some(())
     }
 }

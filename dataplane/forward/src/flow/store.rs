@@ -84,6 +84,10 @@ impl<A: FlowFamily> Flows<A> {
     pub(crate) fn remove(&mut self, slot: Slot) -> Option<()> {
         let cold = self.table.cold(slot)?;
         let (account, class) = (cold.account, cold.class);
+        // Entries are evicted in order, so the next is likely the next victim.
+        if let Some(next) = cold.links.next() {
+            self.table.prefetch_for_removal(Slot(next));
+        }
         self.delist(slot, account, class);
         self.shares.close_if_empty(account);
         self.table.clear(slot)
@@ -126,27 +130,18 @@ impl<A: FlowFamily> Flows<A> {
     /// The entry that must give way to a new one of this listener's, if any must.
     #[inline(always)]
     pub(crate) fn victim_for(&mut self, newcomer: Owner) -> Option<Slot> {
-        self.shares.victim_for(newcomer).inspect(|&slot| self.prefetch_next_victim(slot))
+        self.shares.victim_for(newcomer)
     }
 
     /// The same among the listener's own flows.
     pub(crate) fn own_victim_for(&self, newcomer: Owner) -> Option<Slot> {
-        self.shares.own_victim_for(newcomer).inspect(|&slot| self.prefetch_next_victim(slot))
-    }
-
-    #[inline(always)]
-    fn prefetch_next_victim(&self, slot: Slot) {
-        if let Some(cold) = self.table.cold(slot) {
-            self.table.prefetch_for_removal(Slot(cold.links.next()));
-        }
+        self.shares.own_victim_for(newcomer)
     }
 
     /// A listener's entries of one class.
     pub(crate) fn oldest_first(&self, owner: Owner, class: Class) -> impl Iterator<Item = Slot> {
-        let oldest = self.shares.oldest(owner, class);
-        std::iter::successors(oldest, move |&slot| {
-            Some(Slot(self.table.cold(slot)?.links.next())).filter(|&next| Some(next) != oldest)
-        })
+        let next = |&slot: &Slot| self.table.cold(slot)?.links.next().map(Slot);
+        std::iter::successors(self.shares.oldest(owner, class), next)
     }
 
     /// For an entry that is about to be evicted.

@@ -63,7 +63,7 @@ fn reply<S: PacketSink>(
 pub(super) fn refuse<A: Family, S: PacketSink>(
     egress: &mut Egress<S>,
     packet: &S::Buffer,
-    segment: &Segment<A>,
+    segment: Segment<A>,
     reason: DropReason,
     port: PortId,
 ) {
@@ -77,7 +77,7 @@ pub(super) fn refuse<A: Family, S: PacketSink>(
     };
     let (from, to) = (segment.tuple.source.address, segment.tuple.destination.address);
     if segment.tcp_at().is_some() && segment.flags & RST == 0 && from.is_one_host() {
-        let compose = |reply: &mut _| compose::reset(reply, segment, ip_of(packet.data()));
+        let compose = |reply: &mut _| compose::reset(reply, &segment, ip_of(packet.data()));
         let _ = reply(egress, packet, port, (to, kind), compose);
     }
 }

@@ -24,7 +24,7 @@ use crate::{
     Buffer, Mac, Origin, PacketSink, PortId,
     buffer::frame_in,
     flow::{FlowFamily, FlowTable, Hash, Key},
-    wire::{read, tunnel},
+    wire::read,
 };
 
 /// Leaves `packets` empty.
@@ -50,10 +50,8 @@ pub(super) fn process<S: PacketSink>(
         hashed = hashed.with(ipv6);
     }
     for index in progress.lack_checksums {
-        if let Some(packet) = packets.get_mut(index.get())
-            && !egress.sink.offload_udp6_checksum(progress.exits[index], packet)
-        {
-            tunnel::finish_udp_checksum::<Ipv6Addr>(packet.data_mut());
+        if let Some(packet) = packets.get_mut(index.get()) {
+            egress.finish_udp6_checksum(progress.exits[index], packet);
         }
     }
 
@@ -61,11 +59,12 @@ pub(super) fn process<S: PacketSink>(
         return egress.sink.transmit_burst(port, packets);
     }
     let arrival = Arrival { port, datagram: None };
-    for (packet, index) in packets.drain(..).zip(all) {
+    for (index, packet) in packets.drain(..).enumerate() {
+        let index = PacketIndex::new(index);
         if progress.ready.contains(index) {
             slow_path.egress.sink.transmit(progress.exits[index], packet, Origin::Forwarded);
         } else if hashed.contains(index) {
-            slow_path.take_hashed(packet, progress.hashes[index], arrival);
+            slow_path.take_hashed(packet, index, progress.hashes[index], port);
         } else {
             slow_path.take_frame(packet, arrival);
         }
@@ -81,9 +80,8 @@ fn speed_up<A: FlowFamily>(
     packets: &mut [impl Buffer],
     progress: &mut Progress,
 ) -> PacketSet {
-    let keys = &mut PerPacket([Key::NONE; BURST]);
     let checks_nat_addresses = state.may_have_removed_nat_addresses(cx.tables);
-    let table = &mut state.flows.table;
+    let (table, keys) = (&mut state.flows.table, &mut state.keys);
     let hashed = hash_all(packets, mac, table, keys, &mut progress.hashes);
     if hashed == PacketSet::NONE {
         return hashed;
@@ -99,6 +97,11 @@ fn speed_up<A: FlowFamily>(
     hashed
 }
 
+#[inline(always)]
+fn is_for(frame: &[u8], [a, b, c, d, e, f]: Mac) -> bool {
+    read(frame, 0) == Some([a, b, c, d]) && read(frame, 4) == Some([e, f])
+}
+
 /// Returns the frames of this family for `mac`. Their keys are right if they are plain TCP or UDP.
 #[inline(never)]
 fn hash_all<A: FlowFamily>(
@@ -112,7 +115,7 @@ fn hash_all<A: FlowFamily>(
     let results = keys.0.iter_mut().zip(&mut hashes.0);
     for (index, (packet, (key, hash))) in packets.iter_mut().zip(results).enumerate() {
         let frame = packet.window().map(|window| frame_in(window));
-        match frame.filter(|frame| read(frame, 0) == Some(mac)).and_then(Key::of_plain) {
+        match frame.filter(|frame| is_for(frame, mac)).and_then(Key::of_plain) {
             Some(read) => (*key, *hash) = (read, table.hash(&read)),
             None => found.remove(PacketIndex::new(index)),
         }

@@ -3,7 +3,7 @@
 use crate::{
     DropReason, Millis, Steering, Tables,
     tables::{Handle, LabelCounters, LabelId, Listener, Target},
-    wire::{Endpoint, Family, Tuple},
+    wire::{Family, Tuple},
 };
 
 #[derive(Clone, Copy)]
@@ -27,14 +27,15 @@ impl<'a> Context<'a> {
         self.tables.members.target(member, self.worker)
     }
 
-    /// Where the listener's table sends this client.
+    /// Where the listener's table sends a client's tuple.
     #[inline(always)]
     pub(super) fn choose<A: Family>(
         &self,
         listener: &Listener,
-        client: Endpoint<A>,
+        Tuple { source, destination, .. }: &Tuple<A>,
     ) -> Result<Target<'a>, DropReason> {
-        let member = listener.backend_at(listener.slot_for(client.socket()))?;
+        let member =
+            listener.backend_at(listener.slot_for(source.socket(), destination.socket()))?;
         self.target(member).ok_or(DropReason::NoBackend)
     }
 

@@ -2,14 +2,16 @@
 
 use std::net::IpAddr;
 
-use super::{Egress, Outcome, egress::Exit, oversize, tunnel::Tunnel};
+use super::{Egress, Outcome, Verdict, egress::Exit, oversize, tunnel::Tunnel};
 use crate::{
     Buffer,
-    DropReason::{self, HopLimit, Malformed, NoRoute},
+    DropReason::{self, HopLimit, Malformed, NoBuffer, NoRoute},
     PacketSink, PortId,
     flow::{Entry, FlowFamily, Side},
     tables::{Action, RewriteTemplate, Routed, Target},
-    wire::{Ip, Segment, Tuple, ip_of, ip_of_mut, proxy_header, rewrite},
+    wire::{
+        ETHERNET_LEN, Ip, Segment, Tuple, ip_of, ip_of_mut, proxy_header, rewrite, tunnel::Outer,
+    },
 };
 
 /// What sending a packet on needs to know of how it came.
@@ -27,9 +29,34 @@ pub(super) fn directly<A: Routed, S: PacketSink>(
     egress: &mut Egress<S>,
     packet: &mut S::Buffer,
     len: usize,
-    (backend, template): (IpAddr, &RewriteTemplate),
+    (backend, template): (&IpAddr, &RewriteTemplate),
+    ingress: Ingress,
+) -> Outcome {
+    let (router, mut lacks_checksum) = (&egress.cx.tables.router, false);
+    let outer = Outer { entropy: ingress.entropy, id: egress.state.take_ids(1) };
+    let applied = packet.window().filter(|_| len <= template.room.into()).and_then(|window| {
+        template.apply::<A>(window, len, router, outer, || lacks_checksum = true)
+    });
+    let Some((growth, port)) = applied else {
+        return directly_with_care::<A, S>(egress, packet, len, (backend, template), ingress);
+    };
+    packet.reframe(-growth.cast_signed(), ETHERNET_LEN + growth + len).ok_or(NoBuffer)?;
+    if lacks_checksum {
+        egress.finish_udp6_checksum(port, packet);
+    }
+    Ok(Verdict::Transmit(port))
+}
+
+/// For a packet that may have to be split, wait or be dropped.
+#[inline(never)]
+fn directly_with_care<A: Routed, S: PacketSink>(
+    egress: &mut Egress<S>,
+    packet: &mut S::Buffer,
+    len: usize,
+    (backend, template): (&IpAddr, &RewriteTemplate),
     Ingress { port, entropy }: Ingress,
 ) -> Outcome {
+    let backend = *backend;
     match (&template.action, backend) {
         (Action::TunnelOverIpv4(headers), IpAddr::V4(backend)) => {
             let exit = egress.exit(backend, template.path, entropy)?;
@@ -88,7 +115,7 @@ pub(super) fn through_nat<A: FlowFamily, S: PacketSink>(
         && !entry.key.is_tcp()
         && entry.side() == Side::Client
     {
-        len = add_proxy_header(egress, packet, &segment.tuple, exit.mtu, port)?;
+        len = add_proxy_header(egress, packet, segment.tuple, exit.mtu, port)?;
     } else if len > exit.mtu {
         oversize::permit_splitting::<A, S>(egress, packet, exit.mtu, port)?;
     }
@@ -101,7 +128,7 @@ pub(super) fn through_nat<A: FlowFamily, S: PacketSink>(
 fn add_proxy_header<A: FlowFamily, S: PacketSink>(
     egress: &mut Egress<S>,
     packet: &mut S::Buffer,
-    client: &Tuple<A>,
+    client: Tuple<A>,
     mtu: usize,
     port: PortId,
 ) -> Result<usize, DropReason> {
@@ -112,7 +139,7 @@ fn add_proxy_header<A: FlowFamily, S: PacketSink>(
     if ip.len + growth > mtu && !is_ours_to_split {
         oversize::permit_splitting::<A, S>(egress, packet, mtu.saturating_sub(growth), port)?;
     }
-    proxy_header::add_to_datagram(packet, &ip, client).ok_or(DropReason::TooBig)?;
+    proxy_header::add_to_datagram(packet, &ip, &client).ok_or(DropReason::TooBig)?;
     Ok(ip.len + growth)
 }
 
@@ -126,7 +153,7 @@ pub(super) fn as_a_hop<A: Routed, S: PacketSink>(
 ) -> Outcome {
     rewrite::lower_hop_limit::<A>(ip_of_mut(packet.data_mut())).ok_or(HopLimit)?;
     if len > exit.mtu {
-        oversize::send_in_pieces(egress, packet, len, exit)
+        oversize::send_in_pieces(egress, packet, len, *exit)
     } else {
         egress.address(packet, len, exit)
     }

@@ -1,14 +1,14 @@
 //! The last step of whatever leaves by a port: its next hop, and the wait for that hop's address.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use rand_chacha::{ChaCha8Rng, rand_core::Rng};
 
 use super::{Context, Outcome, Verdict, budgets::Budgets, parking::Parking};
 use crate::{
-    Buffer, DropReason, Origin, PacketSink,
+    Buffer, DropReason, Origin, PacketSink, PortId,
     tables::{Hop, Path, Routed},
-    wire::{ETHERNET_LEN, write},
+    wire::{ETHERNET_LEN, set_ethernet, tunnel},
 };
 
 /// The way to one destination.
@@ -88,12 +88,20 @@ impl<'a, S: PacketSink> Egress<'a, S> {
         Exit { destination, hop, .. }: &Exit<A>,
     ) -> Outcome {
         let frame = packet.reframe(0, ETHERNET_LEN + len).ok_or(DropReason::NoBuffer)?;
-        write(frame, 0, hop.ethernet).ok_or(DropReason::Malformed)?;
+        set_ethernet(frame, &hop.ethernet).ok_or(DropReason::Malformed)?;
         if hop.resolved {
             return Ok(Verdict::Transmit(hop.port));
         }
         self.state.awaited = hop.gateway.unwrap_or((*destination).into());
         Ok(Verdict::Park(hop.port))
+    }
+
+    /// For a packet in a UDP tunnel over IPv6, which leaves as it is.
+    #[inline]
+    pub(super) fn finish_udp6_checksum(&mut self, port: PortId, packet: &mut S::Buffer) {
+        if !self.sink.offload_udp6_checksum(port, packet) {
+            tunnel::finish_udp_checksum::<Ipv6Addr>(packet.data_mut());
+        }
     }
 
     /// For a packet that has just been [addressed](Self::address).

@@ -5,8 +5,6 @@
 //! is wrong. It reads only the hot half of an entry and its member's template, and works in each
 //! buffer's [`Window`], whose fixed size spares it nearly every bounds check.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
-
 use arrayvec::ArrayVec;
 
 use super::{
@@ -17,12 +15,10 @@ use crate::{
     Buffer, Millis, PortId,
     buffer::{WINDOW_FRONT, Window, frame_in},
     flow::{FlowFamily, FlowTable, Hash, Hot, Key, Mode, Slot},
-    tables::{Action, MemberCounters, RewriteTemplate, Routed, Router, Templates},
+    tables::{MemberCounters, RewriteTemplate, Router, Templates},
     wire::{
-        ETHERNET_LEN, Endpoint, Family, Plain, ip_of, ip_of_mut, rewrite,
-        tcp_flags::CONTROL,
-        tunnel::{Outer, OuterHeaders},
-        write,
+        ETHERNET_LEN, Endpoint, Family, Plain, ip_of, ip_of_mut, rewrite, set_ethernet,
+        tcp_flags::CONTROL, tunnel::Outer,
     },
 };
 
@@ -46,7 +42,6 @@ struct Match<'a, A: FlowFamily> {
     /// What is in the slot of the entry's member. It may be another's by now.
     template: &'a RewriteTemplate,
     counters: &'a MemberCounters,
-    slot: Slot,
     index: PacketIndex,
 }
 
@@ -67,7 +62,7 @@ impl<A: FlowFamily> FastPath<'_, A> {
         which: PacketSet,
         packets: &mut [impl Buffer],
         table: &mut FlowTable<A>,
-        find: impl for<'t> Fn(&'t FlowTable<A>, &Key<A>, Hash) -> Option<(Slot, &'t Hot<A>)>,
+        find: impl for<'t> Fn(&'t FlowTable<A>, &Key<A>, Hash) -> Option<&'t Hot<A>>,
         progress: &mut Progress,
     ) -> PacketSet {
         let Context { tables, worker, now, .. } = *self.cx;
@@ -79,7 +74,7 @@ impl<A: FlowFamily> FastPath<'_, A> {
         let in_nat = return_directly(&matches, packets, progress, &tables.router);
         if in_nat {
             let mut acknowledgements = ArrayVec::new();
-            self.translate(&matches, packets, progress, &mut acknowledgements);
+            self.translate(&matches, packets, table, progress, &mut acknowledgements);
             drop(matches);
             for &(slot, number) in &acknowledgements {
                 table.note_acknowledged(slot, number);
@@ -93,11 +88,12 @@ impl<A: FlowFamily> FastPath<'_, A> {
         &self,
         matches: &[Match<A>],
         packets: &mut [impl Buffer],
+        table: &FlowTable<A>,
         progress: &mut Progress,
         acknowledgements: &mut ArrayVec<(Slot, u32), BURST>,
     ) {
         let routes = A::routes(&self.cx.tables.router);
-        for &Match { hot, template, counters, slot, index } in matches {
+        for &Match { hot, template, counters, index } in matches {
             let Some(mode @ (Mode::NatForward | Mode::NatReverse)) = hot.mode else { continue };
             let mut forward = || {
                 let packet = packets.get_mut(index.get())?;
@@ -134,9 +130,9 @@ impl<A: FlowFamily> FastPath<'_, A> {
                 }
                 rewrite::lower_hop_limit::<A>(ip_of_mut(frame))?;
                 rewrite::translate(ip_of_mut(frame), &segment, tuple);
-                write(frame, 0, ethernet);
+                set_ethernet(frame, ethernet);
                 if let Some(number) = segment.acknowledgement(ip_of(frame)) {
-                    let _ = acknowledgements.try_push((slot, number));
+                    let _ = acknowledgements.try_push((table.slot_of(hot), number));
                 }
                 volume.count(plain.len);
                 progress.exits[index] = port;
@@ -163,27 +159,28 @@ impl<A: FlowFamily> FastPath<'_, A> {
 fn look_up<'a, A: FlowFamily>(
     which: PacketSet,
     table: &'a FlowTable<A>,
-    find: impl for<'t> Fn(&'t FlowTable<A>, &Key<A>, Hash) -> Option<(Slot, &'t Hot<A>)>,
+    find: impl for<'t> Fn(&'t FlowTable<A>, &Key<A>, Hash) -> Option<&'t Hot<A>>,
     (keys, hashes): (&PerPacket<Key<A>>, &PerPacket<Hash>),
     templates: Templates<'a>,
     now: Millis,
     matches: &mut Matches<'a, A>,
 ) -> (PacketSet, PacketSet) {
     let (mut missed, mut unready) = (PacketSet::NONE, PacketSet::NONE);
-    for index in which {
-        let Some((slot, hot)) = find(table, &keys[index], hashes[index]) else {
+    matches.extend(which.filter_map(|index| {
+        let Some(hot) = find(table, &keys[index], hashes[index]) else {
             missed.insert(index);
-            continue;
+            return None;
         };
         let is_routine = hot.mode.is_some() && now.is_before(hot.renew_at);
         let member = is_routine.then(|| templates.in_slot::<A>(hot.member)).flatten();
-        let found =
-            member.map(|(template, counters)| Match { hot, template, counters, slot, index });
-        if found.is_none_or(|found| matches.try_push(found).is_err()) {
-            table.prefetch_entry(slot);
+        let Some((template, counters)) = member else {
+            std::hint::cold_path();
+            table.prefetch_entry(table.slot_of(hot));
             unready.insert(index);
-        }
-    }
+            return None;
+        };
+        Some(Match { hot, template, counters, index })
+    }));
     missed.for_each(|index| table.prefetch_home(hashes[index]));
     (missed, unready)
 }
@@ -217,23 +214,8 @@ fn return_directly<A: FlowFamily>(
             }
             let id = progress.first_id.wrapping_add(index.number());
             let outer = Outer { entropy: progress.hashes[index].entropy(), id };
-            let (growth, port) = match &template.action {
-                Action::TunnelOverIpv4(headers) => {
-                    wrap::<A, Ipv4Addr>(window, len, (template, headers), router, outer)?
-                }
-                Action::TunnelOverIpv6(headers) => {
-                    if headers.is_udp {
-                        progress.lack_checksums.insert(index);
-                    }
-                    wrap::<A, Ipv6Addr>(window, len, (template, headers), router, outer)?
-                }
-                Action::Link if !template.has_several_hops => {
-                    let frame = window.get_mut(WINDOW_FRONT..)?;
-                    rewrite::lower_hop_limit::<A>(ip_of_mut(frame))?;
-                    write(frame, 0, template.ethernet).map(|()| (0, template.port))?
-                }
-                Action::Link | Action::Nat(_) => return None,
-            };
+            let lacks_checksum = || progress.lack_checksums.insert(index);
+            let (growth, port) = template.apply::<A>(window, len, router, outer, lacks_checksum)?;
             counters.inbound.count(len);
             progress.exits[index] = port;
             packet.reframe(-growth.cast_signed(), ETHERNET_LEN + growth + len);
@@ -245,23 +227,4 @@ fn return_directly<A: FlowFamily>(
         }
     }
     in_nat
-}
-
-/// Returns the bytes added, and the port. A template has room only if each of its hops is of use,
-/// so this never gives `None`.
-#[inline(always)]
-fn wrap<A: Family, T: Routed>(
-    window: &mut Window,
-    len: usize,
-    (template, headers): (&RewriteTemplate, &OuterHeaders),
-    router: &Router,
-    outer: Outer,
-) -> Option<(usize, PortId)> {
-    if template.has_several_hops {
-        let hop = T::routes(router).hop(template.path, outer.entropy).ok()?;
-        write(headers.wrap::<A, T>(window, len, hop.source, outer)?, 0, hop.ethernet)?;
-        return Some((headers.len(), hop.port));
-    }
-    write(headers.wrap::<A, T>(window, len, None, outer)?, 0, template.ethernet)?;
-    Some((headers.len(), template.port))
 }

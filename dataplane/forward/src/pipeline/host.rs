@@ -17,7 +17,7 @@ pub(super) fn by_address(tables: &Tables, destination: impl Family) -> Verdict {
     Verdict::Host(if is_own { HostKind::Local } else { HostKind::Other })
 }
 
-pub(super) fn by_tuple<A: Family>(tables: &Tables, tuple: &Tuple<A>) -> Verdict {
+pub(super) fn by_tuple<A: Family>(tables: &Tables, tuple: Tuple<A>) -> Verdict {
     let (from, to) = (tuple.source.port, tuple.destination.port);
     match tuple.protocol {
         Protocol::Tcp if from == BGP_PORT || to == BGP_PORT => Verdict::Host(HostKind::Bgp),

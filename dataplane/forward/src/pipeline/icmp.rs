@@ -113,11 +113,11 @@ fn steer_error<A: FlowFamily, S: PacketSink>(
             let listener = cx.tables.directory.listener(&Service::of(&tuple));
             let listener = listener.filter(|listener| !listener.is_nat()).ok_or(NoFlow)?;
             listener.admits(tuple.source.address.into())?;
-            cx.choose(listener, tuple.source)?
+            cx.choose(listener, &tuple)?
         }
     };
     target.counters.inbound.count(ip.len);
-    let backend = (target.member.address, target.template);
+    let backend = (&target.member.address, target.template);
     deliver::directly::<A, S>(tracker.egress, packet, ip.len, backend, Ingress { port, entropy })
 }
 

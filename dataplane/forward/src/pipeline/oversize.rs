@@ -29,7 +29,7 @@ pub(super) fn send_in_pieces<A: Routed, S: PacketSink>(
     egress: &mut Egress<S>,
     packet: &mut S::Buffer,
     mut len: usize,
-    exit: &Exit<A>,
+    exit: Exit<A>,
 ) -> Outcome {
     if A::IS_V6 && Ip::<A>::parse(ip_of(packet.data()))?.fragment.is_none() {
         packet.reframe(0, ETHERNET_LEN + len).ok_or(NoBuffer)?;
@@ -37,7 +37,7 @@ pub(super) fn send_in_pieces<A: Routed, S: PacketSink>(
         len = ip_of(packet.data()).len();
     }
     split::<A, S>(egress, packet, len, exit.mtu, |egress, piece, len| {
-        egress.address(piece, len, exit)
+        egress.address(piece, len, &exit)
     })
 }
 

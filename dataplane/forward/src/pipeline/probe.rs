@@ -27,7 +27,7 @@ pub(super) fn route<A: FlowFamily, S: PacketSink>(
             let path = tables.router.path_to_backend(backend, tunnelled);
             let template = &RewriteTemplate::toward(backend, path, delivery, &tables.router);
             let ingress = Ingress { port: 0, entropy };
-            deliver::directly::<A, S>(egress, packet, len, (backend, template), ingress)
+            deliver::directly::<A, S>(egress, packet, len, (&backend, template), ingress)
         }
         // What is left of a probe that has been cancelled.
         None if tables.directory.role(destination.into()).is_some() => Err(DropReason::NoListener),

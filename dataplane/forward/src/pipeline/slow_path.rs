@@ -8,7 +8,9 @@ use etherparse::EtherType;
 use super::{
     Arrival, Egress, Outcome, Verdict, answer,
     families::{Families, PerFamily},
-    fragments, host, icmp, neighbour,
+    fragments, host, icmp,
+    indexes::PacketIndex,
+    neighbour,
     reassembly::{Head, Piece, Reassembly},
 };
 use crate::{
@@ -26,13 +28,22 @@ pub(super) struct SlowPath<'a, S: PacketSink> {
 }
 
 impl<S: PacketSink> SlowPath<'_, S> {
-    /// For a frame that is for the port's own MAC address. `hash` is right if it is plain.
+    /// For a frame of the current burst that is for the port's own MAC address. Its key and its
+    /// `hash` are right if it is plain.
     #[inline(never)]
-    pub(super) fn take_hashed(&mut self, mut packet: S::Buffer, hash: Hash, arrival: Arrival) {
+    pub(super) fn take_hashed(
+        &mut self,
+        mut packet: S::Buffer,
+        index: PacketIndex,
+        hash: Hash,
+        port: PortId,
+    ) {
+        let (Families { v4, v6 }, egress) = (&mut *self.families, &mut self.egress);
+        let arrival = Arrival { port, datagram: None };
         let outcome = if let Some(segment) = Segment::<Ipv4Addr>::plain(packet.data()) {
-            self.families.v4.take(&mut self.egress, &mut packet, &segment, hash, arrival.port)
+            v4.take(egress, &mut packet, &segment, (v4.keys[index], hash), port)
         } else if let Some(segment) = Segment::<Ipv6Addr>::plain(packet.data()) {
-            self.families.v6.take(&mut self.egress, &mut packet, &segment, hash, arrival.port)
+            v6.take(egress, &mut packet, &segment, (v6.keys[index], hash), port)
         } else {
             return self.take(packet, arrival);
         };
@@ -96,8 +107,8 @@ impl<S: PacketSink> SlowPath<'_, S> {
             _ => return Ok(host::by_address(tables, ip.destination)),
         };
         let segment = segment.ok_or(DropReason::Malformed)?;
-        let hash = state.flows.table.hash(&Key::new(&segment.tuple));
-        state.take(egress, packet, &segment, hash, port)
+        let key = Key::new(&segment.tuple);
+        state.take(egress, packet, &segment, (key, state.flows.table.hash(&key)), port)
     }
 
     /// The one place that lets go of a received packet.

@@ -1,4 +1,4 @@
-//! Sends any packet into a tunnel, on the slow path.
+//! Sends into a tunnel a packet that may have to be split, or wait for its next hop.
 
 use super::{Egress, Outcome, egress::Exit, oversize};
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
 };
 
 /// Over the family `T`, for one flow.
+#[derive(Clone, Copy)]
 pub(super) struct Tunnel<'a, T> {
     headers: &'a OuterHeaders,
     exit: Exit<'a, T>,
@@ -35,7 +36,7 @@ impl<'a, T: Routed> Tunnel<'a, T> {
     /// `port` is where an error about the packet goes.
     #[inline(always)]
     pub(super) fn send<A: Routed, S: PacketSink>(
-        &self,
+        self,
         egress: &mut Egress<S>,
         packet: &mut S::Buffer,
         len: usize,
@@ -55,15 +56,15 @@ impl<'a, T: Routed> Tunnel<'a, T> {
         len: usize,
     ) -> Outcome {
         let len = self.wrap::<A>(packet, len, egress.state.take_ids(1)).ok_or(NoBuffer)?;
-        if self.lacks_checksum() && !egress.sink.offload_udp6_checksum(self.exit.hop.port, packet) {
-            finish_udp_checksum::<T>(packet.data_mut()).ok_or(Malformed)?;
+        if self.lacks_checksum() {
+            egress.finish_udp6_checksum(self.exit.hop.port, packet);
         }
         egress.address(packet, len, &self.exit)
     }
 
     #[cold]
     fn send_oversize<A: Routed, S: PacketSink>(
-        &self,
+        self,
         egress: &mut Egress<S>,
         packet: &mut S::Buffer,
         len: usize,
@@ -75,7 +76,7 @@ impl<'a, T: Routed> Tunnel<'a, T> {
             if self.lacks_checksum() {
                 finish_udp_checksum::<T>(packet.data_mut()).ok_or(Malformed)?;
             }
-            return oversize::send_in_pieces(egress, packet, len, &self.exit);
+            return oversize::send_in_pieces(egress, packet, len, self.exit);
         }
         // The inner packet is split, so that the backend reassembles as it would without a tunnel.
         let room = self.exit.mtu.saturating_sub(self.headers.len());

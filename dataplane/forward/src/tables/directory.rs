@@ -79,7 +79,7 @@ impl Directory {
         self.listeners.set(service, listener);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn listener(&self, service: &Service) -> Option<&Listener> {
         self.listeners.get(service).map(Arc::as_ref)
     }

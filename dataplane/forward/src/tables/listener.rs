@@ -36,7 +36,7 @@ pub struct Service {
 
 /// In one piece, since every new flow looks up its listener.
 impl Hash for Service {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         let address = match self.address {
             IpAddr::V4(address) => address.to_u128(),
@@ -168,7 +168,7 @@ impl Listener {
         Some(Owner { listener: self.flow_count.serial, label: self.label_id, account })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admits(&self, client: IpAddr) -> Result<(), DropReason> {
         let one_host = match client {
             IpAddr::V4(client) => client.is_one_host(),
@@ -181,13 +181,12 @@ impl Listener {
         }
     }
 
-    #[inline]
-    pub(crate) fn slot_for(&self, client: SocketAddr) -> usize {
-        let (protocol, vip) = (self.service.protocol, self.service.endpoint());
-        self.table.slot_of(maglev::flow_hash(self.affinity, protocol, client, vip))
+    #[inline(always)]
+    pub(crate) fn slot_for(&self, client: SocketAddr, vip: SocketAddr) -> usize {
+        self.table.slot_of(maglev::flow_hash(self.affinity, self.service.protocol, client, vip))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn backend_at(&self, slot: usize) -> Result<Handle, DropReason> {
         let winner = self.table.winner(slot).and_then(|index| self.contenders.get(index));
         winner.ok_or(DropReason::NoBackend)?.ok_or(DropReason::Rejected)

@@ -84,7 +84,7 @@ impl Tables {
         let service = Service { address: vip.ip(), protocol, port: vip.port() };
         let listener = self.directory.listener(&service).ok_or(DropReason::NoListener)?;
         listener.admits(client.ip())?;
-        let slot = listener.slot_for(client);
+        let slot = listener.slot_for(client, vip);
         let member = self.members.get(listener.backend_at(slot)?).ok_or(DropReason::NoBackend)?;
         Ok(Choice { backend: SocketAddr::new(member.address, member.port), slot })
     }

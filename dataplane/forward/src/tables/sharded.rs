@@ -25,13 +25,13 @@ impl<K, V> Default for ShardedMap<K, V> {
 
 impl<K: Clone + Eq + Hash, V: Clone> ShardedMap<K, V> {
     /// The hash, and the shard from bits that a table uses for neither its buckets nor its tags.
-    #[inline]
+    #[inline(always)]
     fn locate(&self, key: &K) -> (u64, usize) {
         let hash = self.hasher.hash_one(key);
         (hash, (hash >> 32) as usize % SHARDS)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, key: &K) -> Option<&V> {
         let (hash, shard) = self.locate(key);
         self.shards.get(shard)?.find(hash, |(other, _)| other == key).map(|(_, value)| value)

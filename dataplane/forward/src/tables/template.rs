@@ -7,8 +7,12 @@ use tenbin_slice::Protocol;
 
 use super::{Delivery, Handle, Member, Path, PortId, Routed, Router, Service};
 use crate::{
+    WINDOW_FRONT, Window,
     flow::Mode,
-    wire::{ETHERNET_LEN, Endpoint, Family, Tuple, tunnel::OuterHeaders},
+    wire::{
+        ETHERNET_LEN, Endpoint, Family, Tuple, ip_of_mut, rewrite, set_ethernet,
+        tunnel::{Outer, OuterHeaders},
+    },
 };
 
 /// Laid out so that IPv4 over one hop reads only the first cache line, unless it is in VXLAN.
@@ -143,6 +147,55 @@ impl RewriteTemplate {
             template.room = mtu.saturating_sub(growth).try_into().unwrap_or(0);
         }
         template
+    }
+
+    /// Rewrites a direct-return packet that is within the template's [room](Self::room), and returns
+    /// the bytes added in front and the port. After `None` the packet is unchanged.
+    /// `lacks_checksum` is called if a UDP checksum over IPv6 is left to the caller.
+    #[inline(always)]
+    pub(crate) fn apply<A: Family>(
+        &self,
+        window: &mut Window,
+        len: usize,
+        router: &Router,
+        outer: Outer,
+        lacks_checksum: impl FnOnce(),
+    ) -> Option<(usize, PortId)> {
+        match &self.action {
+            Action::TunnelOverIpv4(headers) => {
+                self.wrap::<A, Ipv4Addr>(headers, window, len, router, outer)
+            }
+            Action::TunnelOverIpv6(headers) => {
+                headers.is_udp.then(lacks_checksum);
+                self.wrap::<A, Ipv6Addr>(headers, window, len, router, outer)
+            }
+            Action::Link if !self.has_several_hops => {
+                let frame = window.get_mut(WINDOW_FRONT..)?;
+                rewrite::lower_hop_limit::<A>(ip_of_mut(frame))?;
+                set_ethernet(frame, &self.ethernet).map(|()| (0, self.port))
+            }
+            Action::Link | Action::Nat(_) => None,
+        }
+    }
+
+    /// A template has room only if each of its hops is of use, so this never gives `None`.
+    #[inline(always)]
+    fn wrap<A: Family, T: Routed>(
+        &self,
+        headers: &OuterHeaders,
+        window: &mut Window,
+        len: usize,
+        router: &Router,
+        outer: Outer,
+    ) -> Option<(usize, PortId)> {
+        let growth = headers.len();
+        if self.has_several_hops {
+            let hop = T::routes(router).hop(self.path, outer.entropy).ok()?;
+            set_ethernet(headers.wrap::<A, T>(window, len, hop.source, outer)?, &hop.ethernet)?;
+            return Some((growth, hop.port));
+        }
+        set_ethernet(headers.wrap::<A, T>(window, len, None, outer)?, &self.ethernet)?;
+        Some((growth, self.port))
     }
 
     #[inline(always)]

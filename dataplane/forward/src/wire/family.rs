@@ -92,6 +92,7 @@ impl Family for Ipv4Addr {
         bits.try_into().ok().map(Self::from_bits)
     }
 
+    #[inline]
     fn is_one_host(self) -> bool {
         !(self.is_unspecified() || self.is_multicast() || self.is_broadcast())
     }
@@ -159,6 +160,7 @@ impl Family for Ipv6Addr {
         Some(Self::from_bits(bits))
     }
 
+    #[inline]
     fn is_one_host(self) -> bool {
         !(self.is_unspecified() || self.is_multicast())
     }

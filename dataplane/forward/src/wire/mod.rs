@@ -52,6 +52,13 @@ pub(crate) fn write_u16(bytes: &mut [u8], at: usize, value: u16) -> Option<()> {
     write(bytes, at, value.to_be_bytes())
 }
 
+/// In two words that overlap, which takes fewer moves than its three parts.
+#[inline(always)]
+pub(crate) fn set_ethernet(frame: &mut [u8], header: &[u8; ETHERNET_LEN]) -> Option<()> {
+    write(frame, ETHERNET_LEN - 8, read::<8>(header, ETHERNET_LEN - 8)?)?;
+    write(frame, 0, read::<8>(header, 0)?)
+}
+
 /// What follows a frame's Ethernet header.
 #[inline(always)]
 pub(crate) fn ip_of(frame: &[u8]) -> &[u8] {

@@ -87,7 +87,9 @@ impl Encapsulation {
         OuterHeaders {
             len: self.overhead::<O>().try_into().unwrap_or(0),
             is_udp: self.protocol == UDP,
-            constants: (Sum::of(from.bytes()) + Sum::of(to.bytes()) + Sum::of(rest)).fold(),
+            constants: (Sum::of(from.bytes()) + Sum::of(to.bytes()) + Sum::of(rest))
+                .fold()
+                .to_be_bytes(),
             back: read(&bytes, LONG_LEN - SHORT_LEN).unwrap_or_default(),
             front: read(&bytes, 0).unwrap_or([0; LONG_LEN - SHORT_LEN]),
         }
@@ -107,7 +109,7 @@ pub(crate) struct OuterHeaders {
     len: u8,
     pub(crate) is_udp: bool,
     /// What they add to the checksum of the IPv4 header, or of UDP's pseudo-header over IPv6.
-    constants: u16,
+    constants: [u8; 2],
     back: [u8; SHORT_LEN],
     front: [u8; LONG_LEN - SHORT_LEN],
 }
@@ -135,7 +137,7 @@ impl OuterHeaders {
         write(window, INNER_AT - SHORT_LEN, self.back)?;
         let inner = read(window, INNER_AT)?;
         let frame = window.get_mut(WINDOW_FRONT - self.len()..)?;
-        let mut constants = Sum::default() + self.constants;
+        let mut constants = Sum::of(self.constants);
         if let Some(source) = source {
             write(frame, ETHERNET_LEN + O::SOURCE_AT, source.bytes())?;
             constants = constants + Sum::of(source.bytes());

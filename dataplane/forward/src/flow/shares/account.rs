@@ -59,30 +59,42 @@ pub(crate) struct Owner<'a> {
     pub(crate) account: &'a Counter,
 }
 
+/// Entries that are transient, young, lasting and proven.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Counts {
-    pub(super) entries: u32,
-    pub(super) transient: u32,
-    young: u32,
-    pub(super) proven: u32,
-}
+pub(super) struct Counts([u32; 4]);
 
 impl Counts {
     #[inline(always)]
     pub(super) fn add(&mut self, class: Class, change: i32) {
-        self.entries = self.entries.wrapping_add_signed(change);
-        let count = match class {
-            Class::Lasting => return,
-            Class::Young => &mut self.young,
-            Class::Proven => &mut self.proven,
-            _ => &mut self.transient,
-        };
-        *count = count.wrapping_add_signed(change);
+        let kind = (class as usize).saturating_sub(Class::HalfOpen as usize);
+        if let Some(count) = self.0.get_mut(kind) {
+            *count = count.wrapping_add_signed(change);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn transient(&self) -> u32 {
+        self.0[0]
+    }
+
+    #[inline(always)]
+    fn young(&self) -> u32 {
+        self.0[1]
     }
 
     #[inline(always)]
     pub(super) fn forgeable(&self) -> u32 {
-        self.entries - self.transient - self.proven
+        self.young() + self.0[2]
+    }
+
+    #[inline(always)]
+    pub(super) fn proven(&self) -> u32 {
+        self.0[3]
+    }
+
+    #[inline(always)]
+    pub(super) fn entries(&self) -> u32 {
+        self.transient() + self.forgeable() + self.proven()
     }
 }
 
@@ -93,8 +105,8 @@ pub(super) struct Account {
     pub(super) counts: Counts,
     /// For each class but the proven.
     pub(super) lists: [List; 5],
-    /// Its place in each of its label's rankings.
-    pub(super) levels: [u8; 2],
+    /// The sizes by which it was last ranked, and its place, in each of its label's rankings.
+    pub(super) ranked_sizes: [u32; 2],
     pub(super) links: [Links; 2],
     pub(super) lost_flow_at: Option<Millis>,
 }
@@ -106,7 +118,7 @@ impl Account {
             label: owner.label,
             counts: Counts::default(),
             lists: [List::EMPTY; 5],
-            levels: [0; 2],
+            ranked_sizes: [0; 2],
             links: [Links::NONE; 2],
             lost_flow_at: None,
         }
@@ -121,13 +133,21 @@ impl Account {
     /// else, once the lasting had filled all, each new flow would evict the one before it.
     #[inline(always)]
     pub(super) fn least_valued_flow(&self) -> Option<Slot> {
-        let is_mostly_lasting = self.counts.young <= self.counts.forgeable() / 8;
-        let open = if is_mostly_lasting { Class::Lasting } else { Class::Young };
-        [Class::Closed, Class::HalfOpen, open].into_iter().find_map(|class| self.oldest(class))
+        let transient = || self.oldest(Class::Closed).or_else(|| self.oldest(Class::HalfOpen));
+        if self.counts.transient() > 0
+            && let Some(slot) = transient()
+        {
+            return Some(slot);
+        }
+        let is_mostly_lasting = self.counts.young() <= self.counts.forgeable() / 8;
+        self.oldest(if is_mostly_lasting { Class::Lasting } else { Class::Young })
     }
 
     #[inline(always)]
     pub(super) fn least_valued_entry(&self) -> Option<Slot> {
-        self.oldest(Class::RestingPort).or_else(|| self.least_valued_flow())
+        self.oldest(Class::RestingPort).or_else(
+            #[inline(always)]
+            || self.least_valued_flow(),
+        )
     }
 }

@@ -1,5 +1,7 @@
 //! Which entry gives way to a new one in a full table.
 
+use std::num::NonZeroU32;
+
 use super::{Account, LabelAccount, Measure, Owner, Shares};
 use crate::{flow::Slot, tables::LabelId};
 
@@ -8,12 +10,23 @@ use crate::{flow::Slot, tables::LabelId};
 const HANDSHAKE_ALLOWANCE: u32 = 4;
 /// The search for the furthest labels is spread over evictions, at this many labels for each.
 const LABELS_PER_EVICTION: usize = 4;
+/// A listener gets one of its [`OwnTurns`] for this many entries that it has, up to the most.
+const ENTRIES_PER_OWN_TURN: u32 = 64;
+const MOST_OWN_TURNS: u32 = 32;
 
 /// For each [`Measure`], the label that was lately furthest above its share.
 #[derive(Default)]
 pub(super) struct Furthest {
     labels: [Option<LabelId>; 2],
     uses_left: usize,
+}
+
+/// A listener that has had to evict an entry of its own goes on doing so for a few more, without
+/// the search. That makes a flood cheap, and can harm nobody else.
+#[derive(Default)]
+pub(super) struct OwnTurns {
+    listener: Option<NonZeroU32>,
+    left: u32,
 }
 
 impl LabelAccount {
@@ -27,6 +40,36 @@ impl LabelAccount {
 impl Shares {
     #[inline(always)]
     pub(in crate::flow) fn victim_for(&mut self, newcomer: Owner) -> Option<Slot> {
+        if self.own_turns.listener == Some(newcomer.listener)
+            && self.own_turns.left > 0
+            && let Some(victim) =
+                self.account_of(newcomer).and_then(|own| own.1.least_valued_entry())
+        {
+            self.own_turns.left -= 1;
+            return Some(victim);
+        }
+        self.search_for(newcomer)
+    }
+
+    #[inline(never)]
+    fn search_for(&mut self, newcomer: Owner) -> Option<Slot> {
+        let victim = self.search(newcomer)?;
+        if let Some((_, own)) = self.account_of(newcomer)
+            && own.least_valued_entry() == Some(victim)
+        {
+            // Its open flows must not go just because its closed ones have run out.
+            let of_that_kind = if own.counts.transient() > 0 {
+                own.counts.transient()
+            } else {
+                own.counts.entries()
+            };
+            let left = (of_that_kind / ENTRIES_PER_OWN_TURN).min(MOST_OWN_TURNS);
+            self.own_turns = OwnTurns { listener: own.listener, left };
+        }
+        Some(victim)
+    }
+
+    fn search(&mut self, newcomer: Owner) -> Option<Slot> {
         self.furthest.uses_left = self.furthest.uses_left.saturating_sub(1);
         if self.furthest.uses_left > 0
             && let Some(victim) = self.choose(newcomer)
@@ -63,23 +106,23 @@ impl Shares {
         let transient_in = |label| self.largest_in(label, Measure::Transient, own);
 
         let is_past_allowance =
-            |label: &&LabelAccount| label.counts.transient > label.share / HANDSHAKE_ALLOWANCE;
+            |label: &&LabelAccount| label.counts.transient() > label.share / HANDSHAKE_ALLOWANCE;
         let past_allowance = most_transient.filter(is_past_allowance).and_then(transient_in);
 
         // Nobody takes an open flow from someone who is less far above their share.
         let forgeable = || {
             let is_further =
-                |label: &&LabelAccount| label.is_further_than(own_label, |l| l.counts.entries);
+                |label: &&LabelAccount| label.is_further_than(own_label, |l| l.counts.entries());
             let label = most_forgeable.filter(is_further).unwrap_or(own_label);
             let largest = self.largest_in(label, Measure::WithForgeable, own)?;
             let is_own_larger = |own: &Account| {
-                own.label == largest.label && own.counts.entries > largest.counts.entries
+                own.label == largest.label && own.counts.entries() > largest.counts.entries()
             };
             (!own.is_some_and(is_own_larger)).then_some(largest)
         };
 
         let within_allowance = || {
-            let is_under_share = own_label.counts.entries < own_label.share;
+            let is_under_share = own_label.counts.entries() < own_label.share;
             transient_in(most_transient.filter(|_| is_under_share).unwrap_or(own_label))
         };
         past_allowance.or_else(forgeable).or_else(within_allowance)?.least_valued_entry()

@@ -14,16 +14,19 @@ use tenbin_slice::limits;
 pub(crate) use self::account::{Class, Owner};
 use self::{
     account::{Account, Counts},
-    eviction::Furthest,
+    eviction::{Furthest, OwnTurns},
     ranking::{Measure, Ranking},
 };
-use super::{Slot, list::Nodes};
+use super::{
+    Slot,
+    list::{List, Nodes},
+};
 use crate::{Millis, Tables, tables::LabelId};
 
 /// For listeners that have been removed, until the sweep has cleared their entries.
 const SPARE_ACCOUNTS: usize = 1024;
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct LabelAccount {
     counts: Counts,
     /// Its part of the table's capacity; 0 for a label that has gone.
@@ -37,12 +40,13 @@ pub(super) struct Shares {
     /// It never grows past its first capacity.
     accounts: Vec<Account>,
     unused_accounts: Vec<u32>,
-    labels: Box<[LabelAccount]>,
+    labels: Box<[LabelAccount; limits::LABELS]>,
     /// Those that are installed or have entries.
     live_labels: ArrayVec<LabelId, { limits::LABELS }>,
     tables_version: u64,
     proven: u32,
     furthest: Furthest,
+    own_turns: OwnTurns,
 }
 
 impl Shares {
@@ -58,11 +62,12 @@ impl Shares {
             capacity: capacity.try_into().unwrap_or(u32::MAX),
             accounts: Vec::with_capacity(accounts),
             unused_accounts: Vec::with_capacity(accounts),
-            labels: vec![label; limits::LABELS].into(),
+            labels: Box::new([label; _]),
             live_labels: ArrayVec::new(),
             tables_version: 0,
             proven: 0,
             furthest: Furthest::default(),
+            own_turns: OwnTurns::default(),
         }
     }
 
@@ -78,14 +83,15 @@ impl Shares {
     fn divide(&mut self, tables: &Tables) {
         let total: u64 = tables.labels.iter().map(|(_, label)| u64::from(label.weight)).sum();
         (self.tables_version, self.furthest) = (tables.version(), Furthest::default());
+        self.own_turns = OwnTurns::default();
         self.live_labels.clear();
-        for (id, account) in LabelId::all().zip(&mut self.labels) {
+        for (id, account) in LabelId::all().zip(&mut *self.labels) {
             let label = tables.labels.get(id);
             let weight = label.map_or(0, |label| label.weight.into());
             let share = (u64::from(self.capacity) * weight).checked_div(total).unwrap_or(0);
             account.share = share.try_into().unwrap_or(0);
             account.listeners = label.map_or(0, |label| label.listeners);
-            if label.is_some() || account.counts.entries > 0 {
+            if label.is_some() || account.counts.entries() > 0 {
                 self.live_labels.push(id);
             }
         }
@@ -93,7 +99,7 @@ impl Shares {
 
     /// A label's entries, and its share.
     pub(super) fn usage_of(&self, label: LabelId) -> (u32, u32) {
-        self.label(label).map_or((0, 0), |label| (label.counts.entries, label.share))
+        self.label(label).map_or((0, 0), |label| (label.counts.entries(), label.share))
     }
 
     #[inline(always)]
@@ -143,7 +149,7 @@ impl Shares {
     #[inline(always)]
     pub(super) fn close_if_empty(&mut self, number: u32) {
         let account = self.accounts.get_mut(number as usize);
-        if let Some(account) = account.filter(|account| account.counts.entries == 0) {
+        if let Some(account) = account.filter(|account| account.counts.entries() == 0) {
             account.listener = None;
             self.unused_accounts.push(number);
         }
@@ -152,24 +158,21 @@ impl Shares {
     /// Makes an entry the newest of its class.
     #[inline(always)]
     pub(super) fn add(&mut self, number: u32, class: Class, slot: Slot, table: &mut impl Nodes) {
-        let account = self.accounts.get_mut(number as usize);
-        if let Some(list) = account.and_then(|account| account.lists.get_mut(class as usize)) {
+        if let Some(list) = self.count(number, class, 1) {
             list.push_back(slot.0, table);
         }
-        self.count(number, class, 1);
     }
 
     #[inline(always)]
     pub(super) fn remove(&mut self, number: u32, class: Class, slot: Slot, table: &mut impl Nodes) {
-        let account = self.accounts.get_mut(number as usize);
-        if let Some(list) = account.and_then(|account| account.lists.get_mut(class as usize)) {
+        if let Some(list) = self.count(number, class, -1) {
             list.remove(slot.0, table);
         }
-        self.count(number, class, -1);
     }
 
+    /// Returns the class's list, if it has one.
     #[inline(always)]
-    fn count(&mut self, number: u32, class: Class, change: i32) -> Option<()> {
+    fn count(&mut self, number: u32, class: Class, change: i32) -> Option<&mut List> {
         let account = self.accounts.get_mut(number as usize)?;
         let label = self.labels.get_mut(account.label.index())?;
         account.counts.add(class, change);
@@ -177,10 +180,12 @@ impl Shares {
         if class == Class::Proven {
             self.proven = self.proven.wrapping_add_signed(change);
         }
-        for (measure, ranking) in Measure::BOTH.into_iter().zip(&mut label.rankings) {
-            ranking.update(number, measure, &mut self.accounts);
+        let [by_transient, by_forgeable] = &mut label.rankings;
+        if class.is_transient() {
+            by_transient.update(number, Measure::Transient, &mut self.accounts);
         }
-        Some(())
+        by_forgeable.update(number, Measure::WithForgeable, &mut self.accounts);
+        self.accounts.get_mut(number as usize)?.lists.get_mut(class as usize)
     }
 
     pub(super) fn oldest(&self, owner: Owner, class: Class) -> Option<Slot> {
@@ -205,9 +210,9 @@ impl Shares {
     pub(super) fn admits_proven(&self, owner: Owner, more: u32) -> bool {
         let spares_a_tenth = |used: u32, of: u32| used + more <= of - of / 10;
         let is_under_share = |LabelAccount { counts, share, listeners, .. }: &LabelAccount| {
-            let own = self.account_of(owner).map_or(0, |(_, account)| account.counts.proven);
-            counts.proven + more <= *share
-                && (spares_a_tenth(counts.proven, *share) || own <= share / listeners.max(&1))
+            let own = self.account_of(owner).map_or(0, |(_, account)| account.counts.proven());
+            counts.proven() + more <= *share
+                && (spares_a_tenth(counts.proven(), *share) || own <= share / listeners.max(&1))
         };
         spares_a_tenth(self.proven, self.capacity)
             || self.label(owner.label).is_some_and(is_under_share)

@@ -17,9 +17,9 @@ impl Measure {
     #[inline(always)]
     pub(super) fn of(self, counts: &Counts) -> u32 {
         match self {
-            Self::Transient => counts.transient,
+            Self::Transient => counts.transient(),
             Self::WithForgeable if counts.forgeable() == 0 => 0,
-            Self::WithForgeable => counts.entries,
+            Self::WithForgeable => counts.entries(),
         }
     }
 }
@@ -49,7 +49,7 @@ pub(super) struct Ranking {
 impl Ranking {
     pub(super) const EMPTY: Self = Self { occupied: 0, levels: [List::EMPTY; 64] };
 
-    /// An account that has at least two thirds as much as the largest.
+    /// An account that has at least half as much as the largest.
     #[inline(always)]
     pub(super) fn top(&self) -> Option<u32> {
         self.levels.get(self.occupied.checked_ilog2()? as usize)?.first()
@@ -58,13 +58,16 @@ impl Ranking {
     #[inline(always)]
     pub(super) fn update(&mut self, number: u32, by: Measure, all: &mut [Account]) -> Option<()> {
         let account = all.get_mut(number as usize)?;
-        let new = level(by.of(&account.counts));
-        let old = std::mem::replace(account.levels.get_mut(by as usize)?, new);
-        if old == new { Some(()) } else { self.relist(number, old, new, &mut Ranked(all, by)) }
+        let (size, ranked) = (by.of(&account.counts), account.ranked_sizes.get_mut(by as usize)?);
+        if size.abs_diff(*ranked) <= *ranked / 8 {
+            return Some(());
+        }
+        self.relist(number, std::mem::replace(ranked, size), size, &mut Ranked(all, by))
     }
 
-    #[inline(never)]
-    fn relist(&mut self, number: u32, old: u8, new: u8, accounts: &mut Ranked) -> Option<()> {
+    #[cold]
+    fn relist(&mut self, number: u32, old: u32, new: u32, accounts: &mut Ranked) -> Option<()> {
+        let (old, new) = (level(old), level(new));
         if old != 0 {
             let list = self.levels.get_mut(usize::from(old))?;
             list.remove(number, accounts);

@@ -31,7 +31,7 @@ pub(super) fn open<'a, A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<'_, 'a, A, S>,
     nat_ports: &mut NatPorts,
     listener: &Listener,
-    first @ FirstPacket { key, segment, seen, .. }: &FirstPacket<A>,
+    FirstPacket { key, hash, segment, seen }: &FirstPacket<A>,
 ) -> Result<(Entry<A>, Target<'a>), DropReason> {
     let (cx, is_tcp) = (*tracker.cx(), segment.tuple.protocol == Protocol::Tcp);
     let is_first =
@@ -44,24 +44,24 @@ pub(super) fn open<'a, A: FlowFamily, S: PacketSink>(
     if listener.is_nat() && !is_first {
         return Err(DropReason::NoFlow);
     }
-    let target = cx.choose(listener, segment.tuple.source)?;
+    let target = cx.choose(listener, &segment.tuple)?;
     let guessed = if is_tcp { !is_first } else { awaits_flows() };
     let state = FlowState { guessed, ..FlowState::begin(seen, cx.now) };
     let owner = listener.owner(cx.worker).ok_or(DropReason::FlowTableFull)?;
     let newcomer = Newcomer { owner, is_open: !state.phase.is_half_open() };
+    let member = target.member.handle;
     if listener.is_nat() {
-        let entry = open_in_nat(tracker, nat_ports, first, state, (newcomer, target))?;
-        return Ok((entry, target));
+        let forward = Entry::new(*key, Mode::NatForward, member, Endpoint::UNSPECIFIED, state);
+        return Ok((open_in_nat(tracker, nat_ports, forward, *hash, newcomer, target)?, target));
     }
 
-    let member = target.member.handle;
     let entry = Entry::new(*key, Mode::DirectReturn, member, Endpoint::UNSPECIFIED, state);
     if seen.has(FIN | RST) {
         return Ok((entry, target));
     }
     let has_room =
         room::under_max_flows(tracker, listener, newcomer) && room::in_table(tracker, newcomer, 1);
-    if has_room && tracker.insert(first.hash, &entry, target).is_some() {
+    if has_room && tracker.flows.insert(*hash, &entry, owner).is_some() {
         events::opened(tracker.egress, &entry, target);
     } else if !key.is_successor() {
         // The hash alone keeps a direct-return flow in place while the backends stay the same.
@@ -71,18 +71,20 @@ pub(super) fn open<'a, A: FlowFamily, S: PacketSink>(
     Ok((entry, target))
 }
 
-#[inline(never)]
+/// Gives the forward entry its NAT address and port.
+#[inline(always)]
 fn open_in_nat<A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<A, S>,
     nat_ports: &mut NatPorts,
-    &FirstPacket { key, hash, segment, .. }: &FirstPacket<A>,
-    mut state: FlowState,
-    (newcomer, target): (Newcomer, Target),
+    mut forward: Entry<A>,
+    hash: Hash,
+    newcomer: Newcomer,
+    target: Target,
 ) -> Result<Entry<A>, DropReason> {
     use DropReason::{FlowTableFull, MaxFlows};
-    let (member, listener) = (target.member.handle, &target.member.listener);
+    let (key, listener) = (forward.key, &target.member.listener);
     if key.is_tcp() && listener.sends_proxy_header {
-        state.proxy_header = ProxyHeader::Pending;
+        forward.state.proxy_header = ProxyHeader::Pending;
     }
     // It is better refused now than evicted once it is open.
     if key.is_tcp() && !tracker.flows.admits_proven(newcomer.owner, 2) {
@@ -90,12 +92,13 @@ fn open_in_nat<A: FlowFamily, S: PacketSink>(
     }
     room::under_max_flows(tracker, listener, newcomer).then_some(()).ok_or(MaxFlows)?;
     room::in_table(tracker, newcomer, 2).then_some(()).ok_or(FlowTableFull)?;
-    let (reverse_key, reverse_hash) = nat_ports.take(tracker, &segment.tuple, newcomer, target)?;
+    let (reverse_key, reverse_hash) = nat_ports.take(tracker, &key.tuple(), newcomer, target)?;
 
-    let reverse = Entry::new(reverse_key, Mode::NatReverse, member, segment.tuple.source, state);
-    let forward = Entry::new(key, Mode::NatForward, member, reverse.nat_endpoint(), state);
-    tracker.insert(reverse_hash, &reverse, target).ok_or(FlowTableFull)?;
-    tracker.insert(hash, &forward, target).ok_or(FlowTableFull)?;
+    let (member, client) = (forward.member, key.tuple().source);
+    let reverse = Entry::new(reverse_key, Mode::NatReverse, member, client, forward.state);
+    forward.mapped = reverse.nat_endpoint();
+    tracker.flows.insert(reverse_hash, &reverse, newcomer.owner).ok_or(FlowTableFull)?;
+    tracker.flows.insert(hash, &forward, newcomer.owner).ok_or(FlowTableFull)?;
     events::opened(tracker.egress, &forward, target);
     Ok(forward)
 }

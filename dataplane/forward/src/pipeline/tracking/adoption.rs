@@ -90,7 +90,7 @@ fn keep<A: FlowFamily, S: PacketSink>(
     let newcomer = Newcomer { owner: listener.owner(tracker.cx().worker)?, is_open };
     // The forward entry must not have to evict the reverse one.
     let has_room = room::in_table(tracker, newcomer, 1 + usize::from(is_reverse));
-    if !has_room || tracker.insert(hash, &entry, target).is_none() {
+    if !has_room || tracker.flows.insert(hash, &entry, newcomer.owner).is_none() {
         if !phase.is_over() {
             room::count_lost_copy(tracker, listener.label_id);
         }

@@ -33,16 +33,18 @@ use rand_chacha::{
 
 pub(super) use self::tracker::{Found, Tracker};
 use self::{nat_ports::NatPorts, packets::FlowPath, proxy::HeaderTimers, sweep::Sweep};
-use super::{Egress, Outcome, deliver::Ingress};
+use super::{Egress, Outcome, deliver::Ingress, indexes::PerPacket};
 use crate::{
     PacketSink, PortId, Tables,
-    flow::{FlowFamily, Flows, Hash},
+    flow::{FlowFamily, Flows, Hash, Key},
     wire::Segment,
 };
 
 /// One worker's flows of one family, and their upkeep.
 pub(super) struct FamilyState<A: FlowFamily> {
     pub(super) flows: Flows<A>,
+    /// Of the current burst. They are kept here so that no burst has to clear them.
+    pub(super) keys: PerPacket<Key<A>>,
     nat_ports: NatPorts,
     header_timers: HeaderTimers<A>,
     sweep: Sweep,
@@ -52,6 +54,7 @@ impl<A: FlowFamily> FamilyState<A> {
     pub(super) fn new(entries: usize, random: &mut ChaCha8Rng) -> Self {
         Self {
             flows: Flows::new(entries, std::array::from_fn(|_| random.next_u64())),
+            keys: PerPacket([Key::NONE; _]),
             nat_ports: NatPorts::new(ChaCha8Rng::from_rng(random)),
             header_timers: HeaderTimers::new(),
             sweep: Sweep::default(),
@@ -66,20 +69,20 @@ impl<A: FlowFamily> FamilyState<A> {
         Tracker::new(&mut self.flows, egress)
     }
 
-    /// Takes a TCP or UDP packet, whose tuple has this `hash`.
-    #[inline(never)]
+    /// Takes a TCP or UDP packet, with its key.
+    #[inline(always)]
     pub(super) fn take<S: PacketSink>(
         &mut self,
         egress: &mut Egress<S>,
         packet: &mut S::Buffer,
         segment: &Segment<A>,
-        hash: Hash,
+        (key, hash): (Key<A>, Hash),
         port: PortId,
     ) -> Outcome {
         let Self { flows, nat_ports, header_timers, .. } = self;
         let ingress = Ingress { port, entropy: hash.entropy() };
         let tracker = Tracker::new(flows, egress);
-        FlowPath { tracker, nat_ports, header_timers, ingress }.take(packet, segment, hash)
+        FlowPath { tracker, nat_ports, header_timers, ingress }.take(packet, segment, key, hash)
     }
 
     pub(super) fn maintain<S: PacketSink>(&mut self, egress: &mut Egress<S>) {

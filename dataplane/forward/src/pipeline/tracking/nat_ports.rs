@@ -67,8 +67,9 @@ impl NatPorts {
             let in_order = draw < PROBES_IN_ORDER * workers;
             let cursor = if in_order { self.advance(target) } else { self.random.next_u64() };
             let (order, position) = (cursor >> 32, (cursor & 0xffff_ffff) as u32);
-            let port = self.permute(order, (position / address_count & 0xffff) as u16);
-            let address = addresses.get((position % address_count) as usize);
+            let (turn, which) = (position / address_count, position % address_count);
+            let port = self.permute(order | u64::from(which) << 32, (turn & 0xffff) as u16);
+            let address = addresses.get(which as usize);
             let address = address.and_then(|&address| A::from_ip(address)).ok_or(EXHAUSTED)?;
             let replies = translation.of(client, Mode::NatForward, Endpoint { address, port });
             if !NAT_PORTS.contains(&port) || cx.other_owner(&replies.reversed()).is_some() {

@@ -14,7 +14,7 @@ use crate::{
     wire::{Tuple, compose},
 };
 
-/// Tells the side whose packets the entry matches. Returns `false` if that must wait for the budget.
+/// Tells the side whose packets the entry matches. Returns `false` if that must wait.
 pub(super) fn flow_ended<A: FlowFamily, S: PacketSink>(
     egress: &mut Egress<S>,
     Entry { key, state, .. }: &Entry<A>,
@@ -23,15 +23,19 @@ pub(super) fn flow_ended<A: FlowFamily, S: PacketSink>(
     if !state.phase.is_established() || !is_carried_here(&egress.cx, state, label) {
         return true;
     }
-    if !egress.state.budgets.spend(label, Reply::Notice, egress.cx.now) {
-        return false;
-    }
     let (tuple, expected) = (key.tuple().reversed(), state.acknowledged);
     let is_known = state.seen_by == SeenBy::Us && expected != 0;
+    let needs_probe = !is_known || has_lost_peer(&egress.cx, state);
+    // While flows are awaited, the answer to a probe would be dropped and not reset.
+    if (needs_probe && egress.cx.tables.awaits_flows_of(label))
+        || !egress.state.budgets.spend(label, Reply::Notice, egress.cx.now)
+    {
+        return false;
+    }
     if is_known {
         send(egress, &tuple, TcpHeader { rst: true, sequence_number: expected, ..<_>::default() });
     }
-    if !is_known || has_lost_peer(&egress.cx, state) {
+    if needs_probe {
         send(egress, &tuple, keepalive(expected, 0));
     }
     true

@@ -35,11 +35,11 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
         &mut self,
         packet: &mut S::Buffer,
         segment: &Segment<A>,
+        key: Key<A>,
         hash: Hash,
     ) -> Outcome {
-        let key = Key::new(&segment.tuple);
         while let Some(found) = self.tracker.find(&key, hash) {
-            if let Some(outcome) = self.take_known(packet, segment, found).transpose() {
+            if let Some(outcome) = self.take_known(packet, *segment, found).transpose() {
                 return outcome;
             }
         }
@@ -51,15 +51,14 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
     fn take_known(
         &mut self,
         packet: &mut S::Buffer,
-        segment: &Segment<A>,
+        mut segment: Segment<A>,
         mut found: Found<'a, A>,
     ) -> Result<Option<Verdict>, DropReason> {
         let (tracker, Found { slot, entry, target }) = (&mut self.tracker, found);
         if target.member.listener.lowers_hop_limit() {
             answer::require_hops_left::<A, S>(tracker.egress, packet, self.ingress.port)?;
         }
-        let seen = Observation::new(entry.side(), segment, ip_of(packet.data()));
-        let mut segment = *segment;
+        let seen = Observation::new(entry.side(), &segment, ip_of(packet.data()));
         if entry.is_routine() && segment.is_routine() && !entry.state.is_due(tracker.cx().now) {
             // Only what the fast path would have done.
             if let Some(number) = seen.acknowledged.filter(|_| entry.is_nat()) {
@@ -100,7 +99,7 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
             match tables.directory.role(address) {
                 Some(Role::Nat) => {}
                 Some(Role::Vip | Role::UnusedVip) => return Err(DropReason::NoListener),
-                None => return Ok(host::by_tuple(tables, tuple)),
+                None => return Ok(host::by_tuple(tables, *tuple)),
             }
         }
         // Only an owner holds entries, so a packet that found one never needed this check.
@@ -124,11 +123,12 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
             }
             None => Err(DropReason::NoFlow),
         };
-        let (entry, target) = opened
-            .inspect_err(|&reason| answer::refuse(tracker.egress, packet, segment, reason, port))?;
+        let (entry, target) = opened.inspect_err(|&reason| {
+            answer::refuse(tracker.egress, packet, *segment, reason, port)
+        })?;
         let mut segment = *segment;
         if entry.state.proxy_header != ProxyHeader::None {
-            segment = proxy::make_gap(packet, &segment)?;
+            segment = proxy::make_gap(packet, segment)?;
         }
         self.forward(packet, &segment, &entry, target)
     }
@@ -150,7 +150,7 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
             return deliver::through_nat(egress, packet, segment, (entry, target), self.ingress);
         }
         counters.inbound.count(segment.len());
-        let backend = (member.address, template);
+        let backend = (&member.address, template);
         deliver::directly::<A, S>(egress, packet, segment.len(), backend, self.ingress)
     }
 }

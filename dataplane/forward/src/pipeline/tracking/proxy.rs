@@ -52,13 +52,13 @@ fn set_number<A: Family>(
 /// again, as it does for any server without Fast Open.
 pub(super) fn make_gap<A: Family>(
     packet: &mut impl Buffer,
-    syn: &Segment<A>,
+    syn: Segment<A>,
 ) -> Result<Segment<A>, DropReason> {
     let bytes = ip_of(packet.data());
     let is_whole = Ip::<A>::parse(bytes)?.fragment.is_none();
     let sequence = syn.sequence(bytes).filter(|_| is_whole).ok_or(Malformed)?;
-    set_number(packet, syn, TcpNumber::Sequence, lowered::<A>(sequence))?;
-    let len = rewrite::cut_tcp_payload(ip_of_mut(packet.data_mut()), syn);
+    set_number(packet, &syn, TcpNumber::Sequence, lowered::<A>(sequence))?;
+    let len = rewrite::cut_tcp_payload(ip_of_mut(packet.data_mut()), &syn);
     len.and_then(|len| syn.with_len(len)).ok_or(Malformed)
 }
 
@@ -76,7 +76,7 @@ pub(super) fn adjust<A: FlowFamily, S: PacketSink>(
     let (is_pending, first) = (state.is_header_pending(), state.client_initial.wrapping_add(1));
     match (found.entry.side(), seen.acknowledged) {
         (Side::Client, None) if seen.has(SYN) && seen.sequence == Some(state.client_initial) => {
-            return make_gap(packet, segment);
+            return make_gap(packet, *segment);
         }
         (Side::Client, _) if is_pending && seen.has(RST) && seen.sequence == Some(first) => {
             set_number(packet, segment, TcpNumber::Sequence, lowered::<A>(first))?;

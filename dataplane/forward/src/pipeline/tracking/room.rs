@@ -3,7 +3,7 @@
 use super::{Tracker, tracker::Notify};
 use crate::{
     EndCause, PacketSink, SeenBy, Shortage,
-    flow::{FlowFamily, Owner, Slot},
+    flow::{Entry, FlowFamily, Mode, Owner, Role, Slot},
     tables::{LabelId, Listener},
 };
 
@@ -72,7 +72,32 @@ pub(super) fn evict<A: FlowFamily, S: PacketSink>(
     slot: Slot,
     shortage: Shortage,
 ) -> Option<bool> {
-    let (entry, label) = (tracker.flows.table.entry(slot)?, tracker.flows.label(slot)?);
+    if tracker.flows.table.hot(slot)?.mode != Some(Mode::DirectReturn) {
+        return evict_any(tracker, slot, shortage);
+    }
+    // Saying what the hot half implies lets the compiler leave out most of the work.
+    let (role, entry) = (Role::Flow(Mode::DirectReturn), tracker.flows.table.entry(slot)?);
+    let entry = Entry { role, has_successor: false, awaits_reset: false, ..entry };
+    evict_entry(tracker, slot, &entry, shortage)
+}
+
+#[inline(never)]
+fn evict_any<A: FlowFamily, S: PacketSink>(
+    tracker: &mut Tracker<A, S>,
+    slot: Slot,
+    shortage: Shortage,
+) -> Option<bool> {
+    evict_entry(tracker, slot, &tracker.flows.table.entry(slot)?, shortage)
+}
+
+#[inline(always)]
+fn evict_entry<A: FlowFamily, S: PacketSink>(
+    tracker: &mut Tracker<A, S>,
+    slot: Slot,
+    entry: &Entry<A>,
+    shortage: Shortage,
+) -> Option<bool> {
+    let label = tracker.flows.label(slot)?;
     if entry.has_ended() {
         return tracker.flows.remove(slot).map(|()| false);
     }
@@ -85,7 +110,7 @@ pub(super) fn evict<A: FlowFamily, S: PacketSink>(
     if state.seen_by != SeenBy::Us && !state.phase.is_over() && !state.phase.is_half_open() {
         count_lost_copy(tracker, label);
     }
-    tracker.end(slot, &entry, EndCause::Evicted(shortage), Notify::Both);
+    tracker.end_inline(slot, entry, EndCause::Evicted(shortage), Notify::Both);
     Some(true)
 }
 

@@ -96,9 +96,11 @@ pub(super) fn for_packet<'a, A: FlowFamily, S: PacketSink>(
 
 /// Gives the key, whose entry has just been removed, to its successor.
 #[cold]
-pub(super) fn promote<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>, key: &Key<A>) {
-    if let Some(Found { slot, entry, target }) = tracker.peek(&key.successor()) {
+pub(super) fn promote<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>, key: Key<A>) {
+    if let Some(Found { slot, entry, target }) = tracker.peek(&key.successor())
+        && let Some(owner) = target.member.listener.owner(tracker.cx().worker)
+    {
         tracker.flows.remove(slot);
-        tracker.insert(tracker.flows.table.hash(key), &Entry { key: *key, ..entry }, target);
+        tracker.flows.insert(tracker.flows.table.hash(&key), &Entry { key, ..entry }, owner);
     }
 }

@@ -46,7 +46,7 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
     }
 
     /// The key's flow, whether or not its time has run out.
-    #[inline]
+    #[inline(always)]
     pub(super) fn peek(&self, key: &Key<A>) -> Option<Found<'a, A>> {
         let slot = self.flows.table.find(key, self.flows.table.hash(key))?;
         let entry = self.flows.table.entry(slot).filter(|entry| !entry.has_ended())?;
@@ -57,8 +57,12 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
     /// `None` only a resting port can have the key.
     #[inline(always)]
     pub(super) fn find(&mut self, key: &Key<A>, hash: Hash) -> Option<Found<'a, A>> {
+        self.flows.table.find(key, hash).and_then(|slot| self.found_in(slot, *key, hash))
+    }
+
+    #[inline(never)]
+    fn found_in(&mut self, mut slot: Slot, key: Key<A>, hash: Hash) -> Option<Found<'a, A>> {
         loop {
-            let slot = self.flows.table.find(key, hash)?;
             let entry = self.flows.table.entry(slot).filter(|e| e.role != Role::RestingPort)?;
             if entry.awaits_reset {
                 self.flows.remove(slot);
@@ -68,6 +72,7 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
                 Ok(found) => return Some(found),
                 Err(cause) => self.end(slot, &entry, cause, Notify::Opposite),
             }
+            slot = self.flows.table.find(&key, hash)?;
         }
     }
 
@@ -103,12 +108,6 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
             .then_some(EndCause::NatAddressRemoved)
     }
 
-    /// Returns `None` if there is no room.
-    #[inline(always)]
-    pub(super) fn insert(&mut self, hash: Hash, entry: &Entry<A>, target: Target) -> Option<Slot> {
-        self.flows.insert(hash, entry, target.member.listener.owner(self.cx().worker)?)
-    }
-
     /// Stores what has been changed in `found`.
     #[inline]
     pub(super) fn save(&mut self, Found { slot, entry, target }: &Found<A>) {
@@ -122,17 +121,30 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
     }
 
     /// The entry may stay on, to rest its port or to wait for the budget of its reset.
-    #[inline]
+    #[inline(never)]
     pub(super) fn end(&mut self, slot: Slot, entry: &Entry<A>, cause: EndCause, notify: Notify) {
+        self.end_inline(slot, entry, cause, notify);
+    }
+
+    /// The same for eviction, which a flood makes as common as packets.
+    #[inline(always)]
+    pub(super) fn end_inline(
+        &mut self,
+        slot: Slot,
+        entry: &Entry<A>,
+        cause: EndCause,
+        notify: Notify,
+    ) {
         let target = self.cx().target(entry.member);
         if entry.side() == Side::Client {
             events::publish(self.egress, FlowChange::Ended(cause), entry, target, false);
         }
-        if !(entry.is_nat_tcp() && self.lingers(slot, entry, cause, notify)) {
+        let may_linger = entry.is_nat_tcp() && !entry.state.phase.is_half_open();
+        if !(may_linger && self.lingers(slot, *entry, cause, notify)) {
             self.flows.remove(slot);
         }
         if entry.has_successor {
-            successor::promote(self, &entry.key);
+            successor::promote(self, entry.key);
         }
         if let Some(target) = target.filter(|_| entry.is_nat() && notify != Notify::Host) {
             transitions::tell_opposite(self, entry, target, Update::Ended(cause));
@@ -140,16 +152,17 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
     }
 
     /// Tells the host if it should be told. Returns whether the entry has been kept.
-    fn lingers(&mut self, slot: Slot, entry: &Entry<A>, cause: EndCause, notify: Notify) -> bool {
+    #[inline(never)]
+    fn lingers(&mut self, slot: Slot, entry: Entry<A>, cause: EndCause, notify: Notify) -> bool {
         let needs_slot = matches!(cause, EndCause::Evicted(Shortage::Table | Shortage::NatPorts));
         let is_reverse = entry.mode() == Mode::NatReverse;
         // The client of a replaced flow is on its next connection.
         let is_told = notify != Notify::Opposite && (is_reverse || cause != EndCause::Replaced);
         let label = self.flows.label(slot).filter(|_| is_told);
-        let rest = if label.is_some_and(|label| !notices::flow_ended(self.egress, entry, label)) {
-            Entry { awaits_reset: true, ..*entry }
+        let rest = if label.is_some_and(|label| !notices::flow_ended(self.egress, &entry, label)) {
+            Entry { awaits_reset: true, ..entry }
         } else if is_reverse && entry.state.holds_port(self.cx().now) {
-            Entry { role: Role::RestingPort, ..*entry }
+            Entry { role: Role::RestingPort, ..entry }
         } else {
             return false;
         };

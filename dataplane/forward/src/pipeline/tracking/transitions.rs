@@ -84,21 +84,21 @@ pub(in crate::pipeline) fn apply<A: FlowFamily, S: PacketSink>(
     if let Update::Adopted = update {
         return adoption::adopt(tracker, recipient);
     }
-    let is_it = |found: &Found<A>| found.entry.is_same_flow(recipient);
-    let found = match tracker.peek(&recipient.key) {
-        Some(other) if other.entry.has_successor && !is_it(&other) => {
-            tracker.peek(&recipient.key.successor())
-        }
-        found => found,
-    };
-    match (found.filter(is_it), update) {
+    let mut found = tracker.peek(&recipient.key);
+    if found
+        .is_some_and(|Found { entry, .. }| entry.has_successor && !entry.is_same_flow(recipient))
+    {
+        std::hint::cold_path();
+        found = tracker.peek(&recipient.key.successor());
+    }
+    match (found.filter(|found| found.entry.is_same_flow(recipient)), update) {
         (Some(found), Update::ClientSent(packet)) => advance(tracker, found, &packet),
         (Some(mut found), Update::Changed) => {
             let state = found.entry.state.following(recipient.state);
             tracker.set_state(&mut found, state);
         }
         (Some(Found { slot, entry, .. }), Update::Ended(cause)) => {
-            tracker.end(slot, &entry, cause, Notify::Host);
+            tracker.end_inline(slot, &entry, cause, Notify::Host);
         }
         (None, Update::Ended(_)) | (_, Update::Adopted) => {}
         // Half a flow can't carry traffic, and its port may be another's by now.
