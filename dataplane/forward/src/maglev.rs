@@ -156,7 +156,11 @@ pub fn flow_hash(affinity: Affinity, protocol: Protocol, from: SocketAddr, to: S
     // Lengths that are known when compiling let the hash be inlined for each.
     match (affinity, from.ip(), to.ip()) {
         (Affinity::Flow, IpAddr::V4(from), IpAddr::V4(to)) => {
-            xxh3_64(&joined::<13>([&from.octets(), &to.octets(), &rest]))
+            // Joined in a register: the hash's wide loads would wait for narrow stores.
+            let word = |bytes| u128::from(u32::from_le_bytes(bytes));
+            let ends = word(from.octets()) | word(to.octets()) << 32 | word([a, b, c, d]) << 64;
+            let bytes = (ends | (protocol as u128) << 96).to_le_bytes();
+            xxh3_64(bytes.get(..13).unwrap_or_default())
         }
         (Affinity::Flow, IpAddr::V6(from), IpAddr::V6(to)) => {
             xxh3_64(&joined::<37>([&from.octets(), &to.octets(), &rest]))

@@ -6,7 +6,9 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::{Class, FlowFamily, FlowState, Key, Phase, ProxyHeader, SeenBy, Side, list::Links};
+use super::{
+    Class, FlowFamily, FlowState, Key, Phase, ProxyHeader, SeenBy, Side, Slot, list::Links,
+};
 use crate::{
     Millis,
     tables::{Handle, Translation},
@@ -135,7 +137,9 @@ impl<A: FlowFamily> Entry<A> {
     /// Whether packets without SYN, FIN or RST can pass unexamined until the flow is due.
     #[inline(always)]
     pub(crate) fn is_routine(&self) -> bool {
-        !self.state.is_header_pending()
+        // Its first packet here makes this the chassis that must tell its ends when it is dropped.
+        let is_copy = self.is_nat_tcp() && self.state.seen_by != SeenBy::Us;
+        !(is_copy || self.state.is_header_pending())
             && !(self.has_ended() || self.has_successor || self.key.is_successor())
     }
 }
@@ -223,6 +227,8 @@ impl<A: FlowFamily> Hot<A> {
 const GUESSED: u8 = 1;
 const HAS_SUCCESSOR: u8 = 2;
 const AWAITS_RESET: u8 = 4;
+const SEEN_BY_AT: u8 = 4;
+const PROXY_HEADER_AT: u8 = 6;
 
 /// What only changes of state read.
 #[derive(Clone, Copy)]
@@ -230,12 +236,11 @@ const AWAITS_RESET: u8 = 4;
 pub(super) struct Cold {
     /// Among its account's entries of the same class.
     pub(super) links: Links,
-    pub(super) account: u32,
-    pub(super) class: Class,
+    /// See [`prefetch`](super::prefetch).
+    pub(super) follower: Slot,
+    account_and_class: u32,
     role: Role,
     phase: Phase,
-    seen_by: SeenBy,
-    proxy_header: ProxyHeader,
     header_attempts: u8,
     flags: u8,
     started_at: Millis,
@@ -249,12 +254,10 @@ const _: () = assert!(size_of::<Cold>() == 32);
 impl Cold {
     pub(super) const VACANT: Self = Self {
         links: Links::NONE,
-        account: 0,
-        class: Class::Proven,
+        follower: Slot(0),
+        account_and_class: 0,
         role: Role::RestingPort,
         phase: Phase::Closed,
-        seen_by: SeenBy::Us,
-        proxy_header: ProxyHeader::None,
         header_attempts: 0,
         flags: 0,
         started_at: Millis(0),
@@ -262,15 +265,32 @@ impl Cold {
         backend_initial_or_client_next: 0,
     };
 
+    #[inline(always)]
+    pub(super) fn account(&self) -> u32 {
+        self.account_and_class >> u8::BITS
+    }
+
+    #[inline(always)]
+    pub(super) fn class(&self) -> Class {
+        Class::from_repr(self.account_and_class.to_le_bytes()[0]).unwrap_or(Class::Proven)
+    }
+
+    #[inline(always)]
+    pub(super) fn set_account(&mut self, account: u32, class: Class) {
+        self.account_and_class = account << u8::BITS | class as u32;
+    }
+
     /// Leaves its place in its account alone.
     #[inline(always)]
     pub(super) fn set<A: FlowFamily>(&mut self, entry: &Entry<A>) {
         let state = &entry.state;
-        (self.role, self.phase, self.seen_by) = (entry.role, state.phase, state.seen_by);
-        (self.proxy_header, self.header_attempts) = (state.proxy_header, entry.header_attempts);
+        (self.role, self.phase) = (entry.role, state.phase);
+        self.header_attempts = entry.header_attempts;
         self.flags = (GUESSED * u8::from(state.guessed))
             | (HAS_SUCCESSOR * u8::from(entry.has_successor))
-            | (AWAITS_RESET * u8::from(entry.awaits_reset));
+            | (AWAITS_RESET * u8::from(entry.awaits_reset))
+            | (state.seen_by as u8) << SEEN_BY_AT
+            | (state.proxy_header as u8) << PROXY_HEADER_AT;
         (self.started_at, self.client_initial) = (state.started_at, state.client_initial);
         self.backend_initial_or_client_next =
             if entry.is_nat() { state.backend_initial } else { state.client_next };
@@ -289,10 +309,11 @@ impl Cold {
             state: FlowState {
                 phase: self.phase,
                 renew_at: hot.renew_at,
-                seen_by: self.seen_by,
+                seen_by: SeenBy::from_repr(self.flags >> SEEN_BY_AT & 3).unwrap_or(SeenBy::Us),
                 guessed: self.flags & GUESSED != 0,
                 started_at: self.started_at,
-                proxy_header: self.proxy_header,
+                proxy_header: ProxyHeader::from_repr(self.flags >> PROXY_HEADER_AT)
+                    .unwrap_or_default(),
                 client_initial: self.client_initial,
                 backend_initial,
                 client_next,

@@ -6,6 +6,7 @@ mod key;
 mod lifecycle;
 mod list;
 mod merge;
+mod prefetch;
 mod record;
 mod shares;
 mod state;

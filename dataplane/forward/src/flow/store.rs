@@ -1,6 +1,9 @@
 //! A flow table and its shares, kept in step.
 
-use super::{Class, Entry, FlowFamily, FlowTable, Hash, Owner, Slot, shares::Shares};
+use super::{
+    Class, Entry, FlowFamily, FlowTable, Hash, Owner, Slot, prefetch::VictimPrefetcher,
+    shares::Shares,
+};
 use crate::{Millis, TableUsage, Tables, tables::LabelId};
 
 /// For how long after an eviction its listener counts as overrun.
@@ -10,6 +13,7 @@ pub(crate) struct Flows<A: FlowFamily> {
     pub(crate) table: FlowTable<A>,
     shares: Shares,
     resting_ports: usize,
+    prefetcher: VictimPrefetcher,
     evictions: u64,
     pub(crate) unpinned: u64,
     pub(crate) refused_adoptions: u64,
@@ -19,7 +23,15 @@ impl<A: FlowFamily> Flows<A> {
     pub(crate) fn new(entries: usize, secrets: [u64; 6]) -> Self {
         let table = FlowTable::new(entries, secrets);
         let shares = Shares::new(table.capacity());
-        Self { table, shares, resting_ports: 0, evictions: 0, unpinned: 0, refused_adoptions: 0 }
+        Self {
+            table,
+            shares,
+            resting_ports: 0,
+            prefetcher: VictimPrefetcher::new(),
+            evictions: 0,
+            unpinned: 0,
+            refused_adoptions: 0,
+        }
     }
 
     pub(crate) fn usage(&self) -> TableUsage {
@@ -68,7 +80,7 @@ impl<A: FlowFamily> Flows<A> {
         owner: Option<Owner>,
     ) -> Option<()> {
         let (cold, renew_at) = (self.table.cold(slot)?, self.table.hot(slot)?.renew_at);
-        let (account, old_class) = (cold.account, cold.class);
+        let (account, old_class) = (cold.account(), cold.class());
         let class = Class::of(new, || {
             old_class == Class::Proven || owner.is_some_and(|owner| self.admits_proven(owner, 1))
         });
@@ -83,11 +95,8 @@ impl<A: FlowFamily> Flows<A> {
     #[inline(always)]
     pub(crate) fn remove(&mut self, slot: Slot) -> Option<()> {
         let cold = self.table.cold(slot)?;
-        let (account, class) = (cold.account, cold.class);
-        // Entries are evicted in order, so the next is likely the next victim.
-        if let Some(next) = cold.links.next() {
-            self.table.prefetch_for_removal(Slot(next));
-        }
+        let (account, class) = (cold.account(), cold.class());
+        self.prefetcher.want(cold.follower, &self.table);
         self.delist(slot, account, class);
         self.shares.close_if_empty(account);
         self.table.clear(slot)
@@ -96,9 +105,10 @@ impl<A: FlowFamily> Flows<A> {
     #[inline(always)]
     fn enlist(&mut self, slot: Slot, account: u32, class: Class) -> Option<()> {
         let cold = self.table.cold_mut(slot)?;
-        (cold.account, cold.class) = (account, class);
+        cold.set_account(account, class);
         self.resting_ports += usize::from(class == Class::RestingPort);
         self.shares.add(account, class, slot, &mut self.table);
+        self.prefetcher.note_listed(slot, &mut self.table);
         Some(())
     }
 
@@ -110,20 +120,20 @@ impl<A: FlowFamily> Flows<A> {
 
     #[inline(always)]
     pub(crate) fn class(&self, slot: Slot) -> Option<Class> {
-        Some(self.table.cold(slot)?.class)
+        Some(self.table.cold(slot)?.class())
     }
 
     /// Known even once the entry's listener has gone.
     #[inline(always)]
     pub(crate) fn label(&self, slot: Slot) -> Option<LabelId> {
-        self.shares.label_of(self.table.cold(slot)?.account)
+        self.shares.label_of(self.table.cold(slot)?.account())
     }
 
     /// Whether the entry is an open flow of this listener's.
     #[inline(always)]
     pub(crate) fn is_open_flow_of(&self, slot: Slot, owner: Owner) -> bool {
         self.table.cold(slot).is_some_and(|cold| {
-            !cold.class.is_transient() && self.shares.is_account_of(cold.account, owner)
+            !cold.class().is_transient() && self.shares.is_account_of(cold.account(), owner)
         })
     }
 
@@ -148,8 +158,8 @@ impl<A: FlowFamily> Flows<A> {
     #[inline(always)]
     pub(crate) fn note_eviction(&mut self, slot: Slot, now: Millis) {
         self.evictions += 1;
-        if let Some(cold) = self.table.cold(slot).filter(|cold| !cold.class.is_transient()) {
-            self.shares.note_lost_flow(cold.account, now);
+        if let Some(cold) = self.table.cold(slot).filter(|cold| !cold.class().is_transient()) {
+            self.shares.note_lost_flow(cold.account(), now);
         }
     }
 

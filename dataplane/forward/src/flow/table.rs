@@ -16,8 +16,8 @@ use crate::cpu;
 
 const LANES: u32 = 28;
 const ALL_LANES: u32 = (1 << LANES) - 1;
-/// With its part of the slack, an IPv4 entry then costs 88 bytes.
-const ENTRIES_PER_BUCKET: usize = 21;
+/// With its part of the slack, an IPv4 entry then costs 93 bytes.
+const ENTRIES_PER_BUCKET: usize = 20;
 const FREE: u16 = 0;
 
 #[derive(Clone, Copy)]
@@ -326,9 +326,13 @@ impl<A: FlowFamily> FlowTable<A> {
     /// Starts loading the slot that a new entry would get, once its bucket's tags are here.
     #[inline(always)]
     pub(crate) fn prefetch_room(&self, hash: Hash) {
-        match self.buckets.get(home(hash) as usize).and_then(|bucket| bucket.free_lane(hash)) {
-            Some(lane) => self.prefetch_entry(Slot::new(home(hash), lane)),
-            None => self.prefetch_tags(home(hash) + 1),
+        let Some(bucket) = self.buckets.get(home(hash) as usize) else { return };
+        let lane = bucket.free_lane(hash);
+        if let Some(lane) = lane {
+            self.prefetch_entry(Slot::new(home(hash), lane));
+        }
+        if lane.is_none() || bucket.overflowed > 0 {
+            self.prefetch_tags(home(hash) + 1);
         }
     }
 }

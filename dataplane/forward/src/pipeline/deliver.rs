@@ -34,9 +34,12 @@ pub(super) fn directly<A: Routed, S: PacketSink>(
 ) -> Outcome {
     let (router, mut lacks_checksum) = (&egress.cx.tables.router, false);
     let outer = Outer { entropy: ingress.entropy, id: egress.state.take_ids(1) };
-    let applied = packet.window().filter(|_| len <= template.room.into()).and_then(|window| {
-        template.apply::<A>(window, len, router, outer, || lacks_checksum = true)
-    });
+    let applied = match packet.window() {
+        Some(window) if len <= template.room.into() => {
+            template.apply::<A>(window, len, router, outer, || lacks_checksum = true)
+        }
+        _ => None,
+    };
     let Some((growth, port)) = applied else {
         return directly_with_care::<A, S>(egress, packet, len, (backend, template), ingress);
     };

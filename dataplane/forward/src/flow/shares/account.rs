@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// From the first to be evicted to the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::FromRepr)]
+#[repr(u8)]
 pub(crate) enum Class {
     RestingPort,
     Closed,
@@ -145,9 +146,9 @@ impl Account {
 
     #[inline(always)]
     pub(super) fn least_valued_entry(&self) -> Option<Slot> {
-        self.oldest(Class::RestingPort).or_else(
-            #[inline(always)]
-            || self.least_valued_flow(),
-        )
+        match self.oldest(Class::RestingPort) {
+            None => self.least_valued_flow(),
+            resting_port => resting_port,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use super::{Account, LabelAccount, Measure, Owner, Shares};
-use crate::{flow::Slot, tables::LabelId};
+use crate::{Counter, flow::Slot, tables::LabelId};
 
 /// Until its closed and half-open entries are over this part of its share, they don't go first.
 /// Else a flood of another kind would evict each handshake as soon as it began.
@@ -40,19 +40,27 @@ impl LabelAccount {
 impl Shares {
     #[inline(always)]
     pub(in crate::flow) fn victim_for(&mut self, newcomer: Owner) -> Option<Slot> {
-        if self.own_turns.listener == Some(newcomer.listener)
-            && self.own_turns.left > 0
-            && let Some(victim) =
-                self.account_of(newcomer).and_then(|own| own.1.least_valued_entry())
+        let OwnTurns { listener, left } = self.own_turns;
+        if listener == Some(newcomer.listener)
+            && left > 0
+            && let Some((_, own)) = self.account_of(newcomer)
+            && let Some(victim) = own.least_valued_entry()
         {
-            self.own_turns.left -= 1;
+            self.own_turns.left = left - 1;
             return Some(victim);
         }
-        self.search_for(newcomer)
+        self.search_for(newcomer.listener, newcomer.label, newcomer.account)
     }
 
+    /// Takes the owner in parts, so that its caller needn't copy it through memory.
     #[inline(never)]
-    fn search_for(&mut self, newcomer: Owner) -> Option<Slot> {
+    fn search_for(
+        &mut self,
+        listener: NonZeroU32,
+        label: LabelId,
+        account: &Counter,
+    ) -> Option<Slot> {
+        let newcomer = Owner { listener, label, account };
         let victim = self.search(newcomer)?;
         if let Some((_, own)) = self.account_of(newcomer)
             && own.least_valued_entry() == Some(victim)

@@ -41,7 +41,7 @@ impl NatPorts {
     }
 
     /// Returns the key of the new flow's reverse entry, which no entry has.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take<A: FlowFamily, S: PacketSink>(
         &mut self,
         tracker: &mut Tracker<A, S>,
@@ -140,6 +140,7 @@ impl Holder {
 }
 
 /// The member's reverse entry that has rested longest.
+#[cold]
 fn longest_closed<A: FlowFamily, S: PacketSink>(
     tracker: &Tracker<A, S>,
     Newcomer { owner, .. }: Newcomer,

@@ -16,7 +16,7 @@ pub(super) struct Newcomer<'a> {
 
 impl Newcomer<'_> {
     #[inline(always)]
-    fn may_evict<A: FlowFamily, S: PacketSink>(&self, tracker: &Tracker<A, S>, slot: Slot) -> bool {
+    fn may_evict<A: FlowFamily, S: PacketSink>(self, tracker: &Tracker<A, S>, slot: Slot) -> bool {
         self.is_open || !tracker.flows.is_open_flow_of(slot, self.owner)
     }
 }
@@ -48,14 +48,16 @@ pub(super) fn under_max_flows<A: FlowFamily, S: PacketSink>(
     newcomer: Newcomer,
 ) -> bool {
     listener.max_flows.is_none_or(|limit| listener.flow_count.total() < limit.into())
-        || evict_own_flow(tracker, newcomer).is_some()
+        || evict_own_flow(tracker, listener, newcomer.is_open).is_some()
 }
 
 #[inline(never)]
 fn evict_own_flow<A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<A, S>,
-    newcomer: Newcomer,
+    listener: &Listener,
+    is_open: bool,
 ) -> Option<()> {
+    let newcomer = Newcomer { owner: listener.owner(tracker.cx().worker)?, is_open };
     loop {
         let victim = tracker.flows.own_victim_for(newcomer.owner);
         let slot = victim.filter(|&slot| newcomer.may_evict(tracker, slot))?;
@@ -66,7 +68,7 @@ fn evict_own_flow<A: FlowFamily, S: PacketSink>(
 }
 
 /// Returns whether the entry was of a flow that still counted.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn evict<A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<A, S>,
     slot: Slot,
@@ -75,7 +77,16 @@ pub(super) fn evict<A: FlowFamily, S: PacketSink>(
     if tracker.flows.table.hot(slot)?.mode != Some(Mode::DirectReturn) {
         return evict_any(tracker, slot, shortage);
     }
-    // Saying what the hot half implies lets the compiler leave out most of the work.
+    evict_direct(tracker, slot, shortage)
+}
+
+/// Saying what the hot half implies lets the compiler leave out most of the work.
+#[inline(never)]
+fn evict_direct<A: FlowFamily, S: PacketSink>(
+    tracker: &mut Tracker<A, S>,
+    slot: Slot,
+    shortage: Shortage,
+) -> Option<bool> {
     let (role, entry) = (Role::Flow(Mode::DirectReturn), tracker.flows.table.entry(slot)?);
     let entry = Entry { role, has_successor: false, awaits_reset: false, ..entry };
     evict_entry(tracker, slot, &entry, shortage)
