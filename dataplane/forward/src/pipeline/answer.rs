@@ -6,7 +6,7 @@ use tenbin_slice::Protocol;
 
 use super::{
     Egress, Outcome,
-    budgets::{Budgets, Reply},
+    budgets::{Budgets, Output},
     icmp,
 };
 use crate::{
@@ -49,7 +49,7 @@ fn reply<S: PacketSink>(
     egress: &mut Egress<S>,
     asker: &S::Buffer,
     port: PortId,
-    (address, kind): (impl Family, Reply),
+    (address, kind): (impl Family, Output),
     compose: impl FnOnce(&mut S::Buffer) -> Option<()>,
 ) -> Result<(), DropReason> {
     let label = egress.cx.tables.directory.label_of(address.into());
@@ -68,8 +68,8 @@ pub(super) fn refuse<A: Family, S: PacketSink>(
     port: PortId,
 ) {
     let kind = match (reason, segment.tuple.protocol) {
-        (DropReason::NoFlow, Protocol::Tcp) => Reply::Stray,
-        (DropReason::Rejected | DropReason::NoBackend, Protocol::Tcp) => Reply::Refusal,
+        (DropReason::NoFlow, Protocol::Tcp) => Output::Stray,
+        (DropReason::Rejected | DropReason::NoBackend, Protocol::Tcp) => Output::Refusal,
         (DropReason::Rejected | DropReason::NoBackend, Protocol::Udp) => {
             return error::<A, S>(egress, packet, IcmpError::PortUnreachable, port);
         }
@@ -91,9 +91,9 @@ pub(super) fn error<A: Family, S: PacketSink>(
 ) {
     let offender = ip_of(packet.data());
     let kind = match error {
-        IcmpError::TooBig { .. } => Reply::TooBig,
-        IcmpError::PortUnreachable => Reply::PortUnreachable,
-        IcmpError::TimeExceeded => Reply::TimeExceeded,
+        IcmpError::TooBig { .. } => Output::TooBig,
+        IcmpError::PortUnreachable => Output::PortUnreachable,
+        IcmpError::TimeExceeded => Output::TimeExceeded,
     };
     if let Ok(ip) = Ip::<A>::parse(offender)
         && icmp::may_provoke_error(&ip, offender)
@@ -127,6 +127,6 @@ pub(super) fn ping<A: Family, S: PacketSink>(
         return Err(DropReason::BadSource);
     }
     let compose = |reply: &mut _| compose::echo_reply(reply, ip, ip_of(packet.data()));
-    reply(egress, packet, port, (ip.destination, Reply::Ping), compose)?;
+    reply(egress, packet, port, (ip.destination, Output::Ping), compose)?;
     Err(DropReason::PingAnswered)
 }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use tenbin_slice::Protocol;
 
-use super::{Egress, budgets::Reply, icmp};
+use super::{Egress, budgets::Output, icmp};
 use crate::{
     PacketSink, Request, Service,
     tables::{Delivery, Routed},
@@ -75,7 +75,7 @@ fn relay<A: Routed, T: Family, S: PacketSink>(
     if !(encapsulation.could_have_sent(outer, header_len)
         && sender_can_help
         && icmp::may_provoke_error(&ip, inner)
-        && egress.state.budgets.spend(listener.label_id, Reply::TooBig, egress.cx.now))
+        && egress.state.budgets.spend(listener.label_id, Output::TooBig, egress.cx.now))
     {
         return None;
     }

@@ -51,6 +51,7 @@ pub(crate) struct LabelCounters {
     pub(crate) shares: [Counter; 2],
     pub(crate) evictions: [Counter; Shortage::COUNT],
     pub(crate) lost_copies: Counter,
+    pub(crate) withheld_reports: Counter,
 }
 
 pub(crate) struct LabelSettings {
@@ -87,6 +88,8 @@ pub struct LabelUsage<'a> {
     pub ipv6: ShareUsage,
     /// Open flows of peers that found no room, or were evicted.
     pub lost_copies: u64,
+    /// Records of forgeable flows that peers were not sent, because the label was flooded.
+    pub withheld_reports: u64,
     evictions: [u64; Shortage::COUNT],
 }
 
@@ -122,6 +125,7 @@ impl Tables {
                 ipv4,
                 ipv6,
                 lost_copies: label.sum(|counters| Some(&counters.lost_copies)),
+                withheld_reports: label.sum(|counters| Some(&counters.withheld_reports)),
                 evictions: std::array::from_fn(|cause| label.sum(|c| c.evictions.get(cause))),
             }
         })

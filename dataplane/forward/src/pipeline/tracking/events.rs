@@ -3,8 +3,8 @@
 use super::Tracker;
 use crate::{
     FlowChange, FlowEvent, FlowRecord, PacketSink, Reports,
-    flow::{Class, Entry, FlowFamily, FlowState},
-    pipeline::{Egress, tracking::Found},
+    flow::{Entry, FlowFamily, FlowState, Flows},
+    pipeline::{Egress, budgets::Output, tracking::Found},
     tables::Target,
 };
 
@@ -43,7 +43,8 @@ pub(super) fn opened<A: FlowFamily, S: PacketSink>(
     entry: &Entry<A>,
     target: Target,
 ) {
-    let is_for_peers = egress.cx.tables.sharing.reports == Reports::Everything;
+    let is_for_peers = egress.cx.tables.sharing.reports == Reports::Everything
+        && may_report_forgeable(egress, target, false);
     publish(egress, FlowChange::Opened, entry, Some(target), is_for_peers);
 }
 
@@ -51,24 +52,41 @@ pub(super) fn opened<A: FlowFamily, S: PacketSink>(
 #[inline]
 pub(super) fn changed<A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<A, S>,
-    Found { slot, entry, target }: &Found<A>,
+    Found { entry, target, .. }: &Found<A>,
     old: &FlowState,
 ) {
-    let (cx, is_tcp) = (*tracker.cx(), entry.key.is_tcp());
-    // A flood would push forged flows to peers as fast as they are evicted here.
-    let is_doubtful = || {
-        let owner = target.member.listener.owner(cx.worker);
-        tracker.flows.class(*slot) != Some(Class::Proven)
-            && owner.is_some_and(|owner| tracker.flows.is_overrun(owner, cx.now))
-    };
-    let is_for_peers = match cx.tables.sharing.reports {
+    let (cx, state, is_tcp) = (*tracker.cx(), &entry.state, entry.key.is_tcp());
+    let is_wanted = match cx.tables.sharing.reports {
         Reports::Nothing => false,
         // The end of a flow that no peer has is no news.
         Reports::Established => {
-            entry.state.is_shared(is_tcp)
-                && (old.is_shared(is_tcp) || !(entry.state.phase.is_over() || is_doubtful()))
+            state.is_shared(is_tcp) && (old.is_shared(is_tcp) || !state.phase.is_over())
         }
         Reports::Everything => true,
     };
+    let is_proven =
+        entry.is_nat_tcp() && (state.phase.is_established() || old.phase.is_established());
+    // It would push a flow out of a peer's table, only to be evicted here in a moment.
+    let is_futile = |flows: &Flows<A>| {
+        let owner = target.member.listener.owner(cx.worker);
+        !old.is_shared(is_tcp) && owner.is_some_and(|owner| flows.is_overrun(owner, cx.now))
+    };
+    let is_for_peers = is_wanted
+        && (is_proven || may_report_forgeable(tracker.egress, *target, is_futile(tracker.flows)));
     publish(tracker.egress, FlowChange::Changed, entry, None, is_for_peers);
+}
+
+/// All labels share the streams to peers, so forged flows must not fill them.
+#[inline(never)]
+fn may_report_forgeable<S: PacketSink>(
+    egress: &mut Egress<S>,
+    target: Target,
+    is_futile: bool,
+) -> bool {
+    let label = target.member.listener.label_id;
+    let may = !is_futile && egress.state.budgets.spend(label, Output::Report, egress.cx.now);
+    if let Some(counters) = egress.cx.counters_of(label).filter(|_| !may) {
+        counters.withheld_reports.add(1);
+    }
+    may
 }

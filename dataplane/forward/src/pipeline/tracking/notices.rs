@@ -9,7 +9,7 @@ use etherparse::TcpHeader;
 use crate::{
     Duty, PacketSink, SeenBy,
     flow::{Entry, FlowFamily, FlowState},
-    pipeline::{Context, Egress, budgets::Reply},
+    pipeline::{Context, Egress, budgets::Output},
     tables::LabelId,
     wire::{Tuple, compose},
 };
@@ -28,7 +28,7 @@ pub(super) fn flow_ended<A: FlowFamily, S: PacketSink>(
     let needs_probe = !is_known || has_lost_peer(&egress.cx, state);
     // While flows are awaited, the answer to a probe would be dropped and not reset.
     if (needs_probe && egress.cx.tables.awaits_flows_of(label))
-        || !egress.state.budgets.spend(label, Reply::Notice, egress.cx.now)
+        || !egress.state.budgets.spend(label, Output::Notice, egress.cx.now)
     {
         return false;
     }
@@ -50,7 +50,7 @@ pub(super) fn ask_client<A: FlowFamily, S: PacketSink>(
 ) -> bool {
     let [expected, next] = [state.backend_initial, state.client_initial].map(|n| n.wrapping_add(1));
     is_carried_here(&egress.cx, state, label)
-        && egress.state.budgets.spend(label, Reply::Notice, egress.cx.now)
+        && egress.state.budgets.spend(label, Output::Notice, egress.cx.now)
         && send(egress, to_client, keepalive(expected, next)).is_some()
 }
 
