@@ -3,6 +3,7 @@
 //! A fleet is upgraded one chassis at a time, so answers may have fields that these types lack.
 
 mod client;
+pub mod features;
 mod problem;
 pub mod secrets;
 mod status;

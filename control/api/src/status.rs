@@ -11,6 +11,9 @@ use utoipa::ToSchema;
 pub struct Status {
     pub name: String,
     pub version: String,
+    /// What the chassis can do that not every release can. The first release lists none.
+    #[serde(default)]
+    pub features: Vec<String>,
     pub labels: Vec<LabelStatus>,
     pub peers: Vec<PeerStatus>,
     /// The busiest worker's share of time spent on packets, from 0 to 1, over about five minutes.
@@ -21,6 +24,11 @@ pub struct Status {
 }
 
 impl Status {
+    /// For one of the [`features`](crate::features).
+    pub fn has_feature(&self, name: &str) -> bool {
+        self.features.iter().any(|feature| feature == name)
+    }
+
     pub fn label(&self, name: &str) -> Option<&LabelStatus> {
         self.labels.iter().find(|label| label.name == name)
     }

@@ -1,7 +1,7 @@
 //! Every part's snapshot, as the API, the metrics and the status page read them. None of it waits.
 
 use strum::VariantArray;
-use tenbin_api::{BackendStatus, Counts, Health, ListenerStatus, Status, Traffic};
+use tenbin_api::{BackendStatus, Counts, Health, ListenerStatus, Status, Traffic, features};
 use tenbin_forward::{DropReason, ListenerTraffic};
 use tenbin_worker::View;
 use tokio::sync::watch;
@@ -35,6 +35,7 @@ impl Overview {
         Status {
             name: self.labels.current().chassis.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
+            features: features::ALL.iter().map(|&name| name.into()).collect(),
             labels: self.sync.label_statuses(),
             peers: self.sync.peer_statuses().into_iter().map(|(status, ..)| status).collect(),
             load: self.vitals.borrow().load,

@@ -16,6 +16,7 @@ fn lab_slice(instances: impl IntoIterator<Item = Value>) -> Value {
 fn a_push_is_forwarding_by_the_time_that_it_is_acknowledged() {
     let (site, _chassis) = start(Options::new(2, &["nat"]));
     let remote = site.remote(1);
+    assert!(remote.status().has_feature("proxyProtocol"));
     let other = remote.label("other");
     assert_eq!((remote.label("lab").state, other.state), (LabelState::Empty, LabelState::Empty));
 
