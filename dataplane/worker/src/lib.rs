@@ -4,12 +4,14 @@
 // Workers never panic.
 #![deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod adoptions;
 mod capture;
 mod control;
 mod frames;
 mod host;
 mod housekeeping;
 mod link;
+mod pacer;
 mod rings;
 mod scans;
 mod sink;
@@ -27,10 +29,11 @@ use crossbeam_utils::CachePadded;
 use tenbin_forward::{BURST, Handoff, Pipeline, Tables};
 
 pub use self::{
+    adoptions::{Adoptions, Watermark},
     capture::{Captured, Captures, Stage},
     control::{Control, View},
     host::HostPath,
-    housekeeping::{Adoptions, Reports},
+    housekeeping::Reports,
     link::Link,
     scans::FlowScans,
     stats::{Stats, TableStats},

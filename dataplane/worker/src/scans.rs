@@ -4,7 +4,7 @@
 //! none on the other lane waiting. They take turns at one budget.
 
 use rtrb::{Consumer, Producer};
-use tenbin_forward::{Pin, Pipeline, Survey, Tables, Wanted};
+use tenbin_forward::{FlowRecord, FlowScan, Pipeline, Tables, Wanted};
 
 use crate::{link::Packet, rings};
 
@@ -14,7 +14,7 @@ const SCAN_EFFORT: usize = 1024;
 
 enum ScanEvent {
     Begun(u64),
-    Flow(Pin),
+    Flow(FlowRecord),
     Ended,
 }
 
@@ -65,14 +65,19 @@ impl FlowScans {
     }
 
     /// Passes on what has been found, and returns whether that was all.
-    pub fn collect(&mut self, mut found: impl FnMut(&Pin)) -> bool {
+    pub fn collect(&mut self, found: impl FnMut(&FlowRecord)) -> bool {
+        self.collect_some(EVENTS_LEN, found)
+    }
+
+    /// The same with up to `most` from each worker.
+    pub fn collect_some(&mut self, most: usize, mut found: impl FnMut(&FlowRecord)) -> bool {
         for worker in &mut self.workers {
             let ScanReader { requests, events, unsent, has_begun, has_ended } = worker;
             unsent.take_if(|&mut wanted| requests.push((self.number, wanted)).is_ok());
-            for event in events.read_chunk(events.slots()).into_iter().flatten() {
+            for event in events.read_chunk(events.slots().min(most)).into_iter().flatten() {
                 match event {
                     ScanEvent::Begun(number) => *has_begun = number == self.number,
-                    ScanEvent::Flow(pin) if *has_begun => found(&pin),
+                    ScanEvent::Flow(record) if *has_begun => found(&record),
                     ScanEvent::Flow(_) => {}
                     ScanEvent::Ended => *has_ended = *has_begun,
                 }
@@ -100,7 +105,7 @@ impl Scanner {
 struct Lane {
     requests: Consumer<(u64, Wanted)>,
     events: Producer<ScanEvent>,
-    scan: Option<Survey>,
+    scan: Option<FlowScan>,
 }
 
 impl Lane {
@@ -112,11 +117,11 @@ impl Lane {
         }
         let mut tell = |event| drop(self.events.push(event));
         if let Ok((number, wanted)) = self.requests.pop() {
-            self.scan = Some(Survey::new(wanted));
+            self.scan = Some(FlowScan::new(wanted));
             tell(ScanEvent::Begun(number));
         }
         let is_complete = |scan: &mut _| {
-            pipeline.survey(scan, tables, SCAN_EFFORT, |pin| tell(ScanEvent::Flow(pin)))
+            pipeline.scan(scan, tables, SCAN_EFFORT, |record| tell(ScanEvent::Flow(record)))
         };
         if self.scan.take_if(is_complete).is_some() {
             tell(ScanEvent::Ended);

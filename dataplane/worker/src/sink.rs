@@ -3,7 +3,8 @@
 use arrayvec::ArrayVec;
 use crossbeam_queue::ArrayQueue;
 use tenbin_forward::{
-    BURST, Buffer, DropReason, Handoff, HostKind, Millis, Origin, Outlet, Pin, PortId, Request,
+    BURST, Buffer, DropReason, FlowRecord, Handoff, HostKind, Millis, Origin, PacketSink, PortId,
+    Request,
 };
 
 use crate::{Link, Stats, capture::CaptureWriter, host::ToHost, link::Packet};
@@ -12,7 +13,7 @@ pub(crate) struct WorkerSink<'a> {
     pub(crate) links: &'a mut [Link],
     pub(crate) to_host: &'a mut ToHost,
     pub(crate) requests: &'a mut rtrb::Producer<Request>,
-    pub(crate) reports: &'a mut rtrb::Producer<Pin>,
+    pub(crate) reports: &'a mut rtrb::Producer<FlowRecord>,
     pub(crate) capture: &'a mut CaptureWriter,
     pub(crate) inboxes: &'a [ArrayQueue<Handoff<Packet>>],
     pub(crate) stats: &'a Stats,
@@ -26,7 +27,7 @@ impl WorkerSink<'_> {
     }
 }
 
-impl Outlet for WorkerSink<'_> {
+impl PacketSink for WorkerSink<'_> {
     type Buffer = Packet;
 
     fn allocate(&mut self) -> Option<Packet> {
@@ -72,7 +73,7 @@ impl Outlet for WorkerSink<'_> {
         match pushed.map_err(Handoff::into_packet) {
             Ok(()) => self.stats.handed_off.add(1),
             Err(Some(packet)) => self.discard(packet, DropReason::HandOffFull),
-            Err(None) => {}
+            Err(None) => self.stats.lost_updates.add(1),
         }
     }
 
@@ -80,8 +81,8 @@ impl Outlet for WorkerSink<'_> {
         let _ = self.requests.push(request);
     }
 
-    fn report(&mut self, pin: Pin) {
-        if self.reports.push(pin).is_err() {
+    fn report(&mut self, record: FlowRecord) {
+        if self.reports.push(record).is_err() {
             self.stats.lost_reports.add(1);
         }
     }

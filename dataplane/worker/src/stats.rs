@@ -21,8 +21,8 @@ pub struct Stats {
     pub lost_reports: Counter,
     /// Likewise for the packets of a capture.
     pub capture_misses: Counter,
-    /// Flows of peers that found no room in the flow table, or gave way to another of a peer's.
-    pub refused_adoptions: Counter,
+    /// Likewise for updates from one entry of a NAT flow to the other, on another worker.
+    pub lost_updates: Counter,
     pub ipv4: TableStats,
     pub ipv6: TableStats,
     to_host: [Counter; HostKind::COUNT],

@@ -7,7 +7,8 @@ use std::{
 
 use arrayvec::ArrayVec;
 use tenbin_forward::{
-    BURST, Buffer, Capacity, Millis, PROBE_MAC, Pin, Pipeline, PortId, Request, Steering, Tables,
+    BURST, Buffer, Capacity, FlowRecord, Millis, PROBE_MAC, Pipeline, PortId, Request, Steering,
+    Tables,
 };
 
 use crate::{
@@ -40,7 +41,7 @@ pub struct WorkerRings {
     pub(crate) to_host: ToHost,
     pub(crate) from_host: Option<FrameReader>,
     pub(crate) requests: rtrb::Producer<Request>,
-    pub(crate) reports: rtrb::Producer<Pin>,
+    pub(crate) reports: rtrb::Producer<FlowRecord>,
     pub(crate) housekeeping: Housekeeping,
     pub(crate) recorder: Recorder,
 }
@@ -116,19 +117,18 @@ impl Worker {
         let (links, inboxes) = (&mut *self.links, &*shared.inboxes);
         let sink =
             &mut WorkerSink { links, to_host, requests, reports, capture, inboxes, stats, now };
-        let mut work = 0;
+        let (mut work, mut has_kept_house) = (0, false);
 
         // First, so that packets that waited for a neighbour leave before newer ones.
         if self.maintained != now || stats.tables_version.get() != tables.version() {
             self.maintained = now;
             sink.record(&[], Ingress::None, |sink| pipeline.maintain(tables, now, sink));
-            work += usize::from(housekeeping.run(pipeline, tables, now, sink));
+            has_kept_house = housekeeping.run(pipeline, tables, sink);
             stats.pulse.add(1);
             let usage = pipeline.usage();
             stats.ipv4.copy(usage.ipv4);
             stats.ipv6.copy(usage.ipv6);
             stats.held.set(usage.held as u64);
-            stats.refused_adoptions.set(pipeline.refused_adoptions());
             stats.tables_version.set(tables.version());
         }
 
@@ -175,7 +175,11 @@ impl Worker {
             work += (0..BURST).map_while(|_| ring.pop(&mut inject)).count();
         }
         sink.flush();
-        work > 0
+        if housekeeping.is_due(work) {
+            has_kept_house |= housekeeping.run(pipeline, tables, sink);
+            sink.flush();
+        }
+        work > 0 || has_kept_house
     }
 }
 
