@@ -208,12 +208,20 @@ impl Chassis {
 
     /// The CPU time of its other threads.
     pub fn seconds_outside_workers(&self) -> f64 {
+        self.cpu_seconds(false)
+    }
+
+    pub fn seconds_in_workers(&self) -> f64 {
+        self.cpu_seconds(true)
+    }
+
+    fn cpu_seconds(&self, of_workers: bool) -> f64 {
         let threads = fs::read_dir(format!("/proc/{}/task", self.process.id()))
             .expect("its threads")
             .flatten();
         let nanoseconds = threads.filter_map(|thread| {
             let read = |name| fs::read_to_string(thread.path().join(name)).ok();
-            read("comm").filter(|name| !name.starts_with("worker"))?;
+            read("comm").filter(|name| name.starts_with("worker") == of_workers)?;
             read("schedstat")?.split(' ').next()?.parse::<f64>().ok()
         });
         nanoseconds.sum::<f64>() / 1e9

@@ -14,6 +14,7 @@ pub mod fleet;
 mod host;
 mod lab;
 mod metrics;
+mod pair;
 mod pki;
 pub mod plan;
 mod process;
@@ -40,6 +41,7 @@ pub use client::{BIG_FILE, File, SMALL_FILE};
 pub use host::Host;
 pub use lab::{Device, Lab, Options, listener, slice};
 pub use metrics::Metrics;
+pub use pair::{Acceptor, Pair};
 pub use pki::Authority;
 pub use process::{Process, output_of};
 pub use prometheus::Prometheus;
@@ -95,6 +97,13 @@ pub fn binary(name: &str) -> PathBuf {
     let found =
         this.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|p| p.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built: run `cargo build --workspace`"))
+}
+
+/// One of the released programs.
+pub fn released_binary(name: &str) -> PathBuf {
+    let path = project("target/released/81e7003").join(name);
+    assert!(path.exists(), "{} is missing: run scripts/test --all", path.display());
+    path
 }
 
 /// A file of the checkout.

@@ -50,7 +50,12 @@ fn describe_worker(out: &mut Families, worker: &str, stats: &Stats, busy: f64) {
         ("received_packets_total", "Packets taken from the ports.", &stats.received),
         ("forwarded_packets_total", "Received packets that were sent on.", &stats.forwarded),
         ("generated_packets_total", "Replies and further fragments sent.", &stats.generated),
-        ("hand_offs_total", "Packets and notes passed to another worker.", &stats.handed_off),
+        ("hand_offs_total", "Packets and updates passed to another worker.", &stats.handed_off),
+        (
+            "lost_updates_total",
+            "Updates to flows that another worker had no room for.",
+            &stats.lost_updates,
+        ),
         ("held_packets", "Packets that wait for fragments or a neighbour.", &stats.held),
     ] {
         out.add(name, help, &labels, counter.get());

@@ -21,7 +21,11 @@ pub(super) fn describe(overview: &Overview, out: &mut Families) {
     }
     overview.sync.label_statuses().iter().for_each(|label| describe_label(out, label));
 
-    for (status, received, bulk_copies) in overview.sync.peer_statuses() {
+    for usage in overview.workers.tables().label_usage() {
+        let help = "Flows of peers that found no room in a flow table, or lost it.";
+        out.add("sync_lost_flows_total", help, &[("label", usage.label)], usage.lost_copies);
+    }
+    for (status, counters) in overview.sync.peer_statuses() {
         let peer = [("peer", status.url.as_str())];
         out.add(
             "sync_peer_in_sync",
@@ -29,8 +33,18 @@ pub(super) fn describe(overview: &Overview, out: &mut Families) {
             &peer,
             status.in_sync.into(),
         );
-        out.add("sync_received_flows_total", "Flow records from the peer.", &peer, received);
-        out.add("sync_bulk_copies_total", "Bulk copies from the peer.", &peer, bulk_copies);
+        for (name, help, value) in [
+            ("sync_received_flows_total", "Flow records from the peer.", counters.flows_received),
+            (
+                "sync_skipped_flows_total",
+                "Records that need a later release.",
+                counters.flows_skipped,
+            ),
+            ("sync_bulk_copies_total", "Bulk copies from the peer.", counters.bulk_copies),
+            ("sync_version", "The version of the peer's latest stream.", counters.version.into()),
+        ] {
+            out.add(name, help, &peer, value);
+        }
         let lag = status.lag_millis.map_or(f64::NAN, |lag| f64::from(lag) / 1000.0);
         out.add_real("sync_lag_seconds", "How far the peer's stream is behind.", &peer, lag);
     }

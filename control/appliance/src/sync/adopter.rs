@@ -5,11 +5,12 @@ use std::{
     time::Duration,
 };
 
-use tenbin_forward::{Flow, Steering};
+use tenbin_forward::Steering;
 use tenbin_server::poll_for;
-use tenbin_worker::{Adoptions, View};
+use tenbin_sync::Record;
+use tenbin_worker::{Adoptions, View, Watermark};
 
-const POLL: Duration = Duration::from_millis(2);
+const POLL: Duration = Duration::from_millis(1);
 /// Several times what a worker takes to empty its ring.
 const BACKLOG_PATIENCE: Duration = Duration::from_millis(300);
 
@@ -29,16 +30,19 @@ impl Adopter {
     }
 
     /// Waits for room in the workers' rings, and returns the flows that the tables have no place for.
-    pub(super) async fn adopt(&self, label: &str, mut flows: &[Flow]) -> Vec<Flow> {
+    pub(super) async fn adopt(&self, label: &str, mut records: &[Record]) -> Vec<Record> {
         let mut unplaced = vec![];
         let offer = || {
             let (mut adoptions, tables) = (self.adoptions(), self.view.tables());
-            while let [flow, rest @ ..] = flows {
-                match tables.place(label, flow, &self.steering) {
-                    Some((worker, record)) => adoptions.offer(worker, record)?,
-                    None => unplaced.push(*flow),
+            while let [record, rest @ ..] = records {
+                match (tables.place(label, &record.flow, &self.steering), record.detail) {
+                    (Some((worker, placed)), Some(detail)) => {
+                        adoptions.offer(worker, placed.with_detail(detail))?;
+                    }
+                    (Some((worker, placed)), None) => adoptions.offer(worker, placed)?,
+                    (None, _) => unplaced.push(*record),
                 }
-                flows = rest;
+                records = rest;
             }
             Some(())
         };
@@ -46,18 +50,18 @@ impl Adopter {
         unplaced
     }
 
-    pub(super) async fn await_backlog(&self) {
-        poll_for(POLL, BACKLOG_PATIENCE, || (self.adoptions().backlog() == 0).then_some(())).await;
+    pub(super) fn watermark(&self) -> Watermark {
+        self.adoptions().watermark()
     }
 
-    /// How many flows have found no room in a flow table.
-    pub(super) fn refused(&self) -> u64 {
-        self.view.stats().map(|stats| stats.refused_adoptions.get()).sum()
+    pub(super) fn has_passed(&self, mark: &Watermark) -> bool {
+        self.adoptions().have_passed(mark)
     }
 
-    /// Whether every flow table is a tenth or more under its rating.
-    pub(super) fn has_room(&self) -> bool {
-        let mut tables = self.view.stats().flat_map(|stats| [&stats.ipv4, &stats.ipv6]);
-        tables.all(|table| 10 * table.entries.get() <= 9 * table.capacity.get())
+    /// Gives the workers time to take what they have been offered so far, and returns that mark.
+    pub(super) async fn await_backlog(&self) -> Watermark {
+        let mark = self.watermark();
+        poll_for(POLL, BACKLOG_PATIENCE, || self.has_passed(&mark).then_some(())).await;
+        mark
     }
 }

@@ -1,58 +1,62 @@
 //! What this chassis lacks of one peer's flows, and when a fresh bulk copy would mend that.
 //!
 //! A push reaches each chassis at its own moment, so a peer's flow may name a backend that we will
-//! only have in a few milliseconds. Such flows are parked. Others find no room in a flow table.
+//! only have in a few milliseconds. Such flows are parked. Others wait for a worker, or are lost.
 
 use std::{
     collections::{HashMap, HashSet},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use tenbin_api::LabelStatus;
-use tenbin_forward::Flow;
+use tenbin_sync::{Batch, Record};
+use tenbin_worker::Watermark;
 
-use super::adopter::Adopter;
+use super::{
+    adopter::Adopter,
+    losses::{self, Counts, Losses},
+    peers::{CURRENT, Gap},
+};
 use crate::labels;
 
 const MOST_PARKED: usize = 65_536;
-/// Between bulk copies that are for lack of room.
-const ROOM_RETRY: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Gap {
-    NoSlice,
-    NoRoom,
-}
 
 pub(super) struct Gaps {
-    parked: HashMap<String, Vec<Flow>>,
+    parked: HashMap<String, Vec<Record>>,
     /// Labels of which flows were let go since the last beat.
     overflowed: HashSet<String>,
     /// Labels of which flows were let go that a later slice may have a place for.
     lost: HashSet<String>,
     tables_tried: u64,
-    /// The labels that had flows before the last beat, and since. A worker may refuse those later.
-    recent: [HashSet<String>; 2],
-    refused: u64,
-    no_room: HashSet<String>,
-    began: Instant,
+    losses: Losses,
+    /// What the workers should have taken, and by when.
+    offered: (Watermark, Instant),
 }
 
 impl Gaps {
     pub(super) fn new(adopter: &Adopter) -> Self {
-        let (parked, overflowed, lost, recent, no_room) = Default::default();
-        let (refused, began) = (adopter.refused(), Instant::now());
-        Self { parked, overflowed, lost, tables_tried: 0, recent, refused, no_room, began }
+        let ((parked, overflowed, lost), now) = (Default::default(), Instant::now());
+        let losses = Losses::new(Counts::of(&adopter.view), now);
+        let offered = (adopter.watermark(), now + CURRENT);
+        Self { parked, overflowed, lost, tables_tried: 0, losses, offered }
     }
 
-    pub(super) async fn adopt(&mut self, adopter: &Adopter, label: &str, flows: &[Flow]) {
-        let unplaced = adopter.adopt(label, flows).await;
-        self.recent[1].insert(label.into());
+    pub(super) async fn adopt(&mut self, adopter: &Adopter, batch: &Batch) {
+        let (label, unplaced) = (&batch.label, adopter.adopt(&batch.label, &batch.records).await);
+        self.losses.labels.insert(label.clone());
+        if batch.skipped > 0 {
+            self.losses.note(label, Gap::Unreadable);
+        }
         if self.parked.values().map(Vec::len).sum::<usize>() + unplaced.len() > MOST_PARKED {
             self.overflowed.insert(label.into());
         } else if !unplaced.is_empty() {
             self.parked.entry(label.into()).or_default().extend(unplaced);
         }
+    }
+
+    /// A bulk copy is of no use until the workers have all of it.
+    pub(super) async fn finish_copy(&mut self, adopter: &Adopter) {
+        self.offered = (adopter.await_backlog().await, Instant::now());
     }
 
     /// After a beat. `ours` is `None` while the tables have yet to get the latest labels. Returns
@@ -82,17 +86,24 @@ impl Gaps {
         let needs_copy = !self.lost.iter().all(differs);
         self.lost.extend(self.overflowed.drain().filter(differs));
 
-        if std::mem::replace(&mut self.refused, adopter.refused()) != self.refused {
-            self.no_room.extend(self.recent.iter().flatten().cloned());
+        // Before the losses, which then include those of all that has been taken.
+        if adopter.has_passed(&self.offered.0) {
+            self.offered = (adopter.watermark(), Instant::now() + CURRENT);
         }
-        self.recent = [std::mem::take(&mut self.recent[1]), HashSet::new()];
-        needs_copy
-            || (!self.no_room.is_empty() && self.began.elapsed() > ROOM_RETRY && adopter.has_room())
+        self.losses.observe(Counts::of(&adopter.view));
+        let has_room = |label: &str| losses::has_room(&adopter.view, label);
+        needs_copy || self.losses.calls_for_copy(Instant::now(), has_room)
     }
 
+    /// Of several gaps in a label, the last here.
     pub(super) fn by_label(&self) -> HashMap<String, Gap> {
+        let is_overdue = Instant::now() >= self.offered.1;
+        let waiting = self.losses.labels.iter().filter(|_| is_overdue);
         let no_slice = self.parked.keys().chain(&self.lost).chain(&self.overflowed);
-        let no_room = self.no_room.iter().map(|label| (label.clone(), Gap::NoRoom));
-        no_slice.map(|label| (label.clone(), Gap::NoSlice)).chain(no_room).collect()
+        waiting
+            .map(|label| (label.clone(), Gap::Backlog))
+            .chain(no_slice.map(|label| (label.clone(), Gap::NoSlice)))
+            .chain(self.losses.gaps.clone())
+            .collect()
     }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use tenbin_api::Client;
 use tenbin_forward::Millis;
 use tenbin_server::{Supervisor, WarnOnce, unblocked};
-use tenbin_sync::{Decoder, Frame};
+use tenbin_sync::{LATEST_VERSION, Message, Reader};
 use tokio::{
     sync::watch,
     task::AbortHandle,
@@ -137,26 +137,26 @@ impl Inbound {
         let (client, followed) =
             (client_for(chassis.clone(), url.into()).await?, Arc::new(self.labels_to_follow()));
         let names = Vec::from_iter(followed.iter().cloned());
-        let mut stream = timeout(SILENCE, client.sync(tenbin_sync::VERSION, &names))
+        let mut stream = timeout(SILENCE, client.sync(LATEST_VERSION, &names))
             .await
             .ok()
             .context("no answer")??;
-        let (mut decoder, mut gaps) = (Decoder::default(), Gaps::new(&self.adopter));
+        let (mut reader, mut gaps) = (Reader::default(), Gaps::new(&self.adopter));
         let (mut skew, mut is_copying) = (None, true);
         loop {
-            let Some(frame) = decoder.next_frame()? else {
+            let Some(message) = reader.next_message()? else {
                 let piece = timeout(SILENCE, stream.next())
                     .await
                     .ok()
                     .context("its stream fell silent")??;
-                decoder.feed(&piece.context("it ended the stream")?);
+                reader.feed(&piece.context("it ended the stream")?);
                 continue;
             };
-            match (frame, &mut skew) {
-                (Frame::Beat(beat), _) if beat.incarnation == self.incarnation => {
+            match (message, &mut skew) {
+                (Message::Beat(beat), _) if beat.incarnation == self.incarnation => {
                     return Ok(Ending::Itself);
                 }
-                (Frame::Beat(mut beat), skew) => {
+                (Message::Beat(mut beat), skew) => {
                     beat.labels.sort_unstable_by(|a, b| a.name.cmp(&b.name));
                     let (theirs, ours) = (Millis(beat.clock), self.clock.now());
                     let lateness =
@@ -171,6 +171,7 @@ impl Inbound {
                     let (followed, gaps, is_copying) =
                         (followed.clone(), gaps.by_label(), is_copying || needs_copy);
                     self.update(url, |peer| {
+                        peer.counters.version = reader.version().unwrap_or(0);
                         peer.name = Some(beat.chassis.clone());
                         peer.link =
                             Link::Up(Live { beat, sent, is_copying, followed, gaps }.into());
@@ -179,18 +180,21 @@ impl Inbound {
                         return Ok(Ending::Resubscribe);
                     }
                 }
-                (Frame::Flows(label, mut flows), Some(skew)) if followed.contains(&label) => {
-                    skew.apply(&mut flows);
-                    gaps.adopt(&self.adopter, &label, &flows).await;
-                    self.update(url, |peer| peer.flows_received += flows.len() as u64);
+                (Message::Flows(mut batch), Some(skew)) if followed.contains(&batch.label) => {
+                    skew.apply(&mut batch.records);
+                    gaps.adopt(&self.adopter, &batch).await;
+                    self.update(url, |Peer { counters, .. }| {
+                        counters.flows_received += batch.records.len() as u64;
+                        counters.flows_skipped += batch.skipped as u64;
+                    });
                     // A bulk copy must not keep the beats to our own peers waiting.
                     tokio::task::yield_now().await;
                 }
-                (Frame::Copied, Some(_)) => {
-                    self.adopter.await_backlog().await;
+                (Message::Copied, Some(_)) => {
+                    gaps.finish_copy(&self.adopter).await;
                     is_copying = false;
                     log.clear();
-                    self.update(url, |peer| peer.bulk_copies += 1);
+                    self.update(url, |peer| peer.counters.bulk_copies += 1);
                     info!(peer = url, labels = ?names, "the bulk copy is complete");
                 }
                 _ => bail!("it sent what was not asked for"),

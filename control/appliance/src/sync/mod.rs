@@ -3,18 +3,21 @@
 //!
 //! | Module | Does |
 //! |---|---|
-//! | `outbound`, `subscribers`, `beats` | Our flows and our labels' states, to whoever asks |
-//! | `inbound`, `gaps`, `adopter`, `skew` | The peers' flows, to our workers |
-//! | `peers`, `holders`, `spare` | What the peers say, and what that means for a label |
+//! | `outbound`, `frames`, `subscribers`, `beats` | Our flows and our labels' states, to whoever asks |
+//! | `inbound`, `gaps`, `losses`, `adopter`, `skew` | The peers' flows, to our workers |
+//! | `peers`, `holders`, `spare`, `duties` | What the peers say, and what that means for a label |
 //! | `moves` | The hand-over before routes change |
 //! | `sharing` | What the workers must do for all this |
 //! | `restart` | The same stream, to the state folder and back |
 
 mod adopter;
 mod beats;
+mod duties;
+mod frames;
 mod gaps;
 mod holders;
 mod inbound;
+mod losses;
 mod moves;
 mod outbound;
 mod peers;
@@ -37,6 +40,7 @@ use tenbin_api::{LabelStatus, PeerStatus, Problem};
 use tenbin_forward::Steering;
 use tenbin_server::{Access, Supervisor};
 use tenbin_slice::Invalid;
+use tenbin_sync::Format;
 use tenbin_worker::{Adoptions, Reports, View};
 use tokio::sync::{Notify, watch};
 use tracing::{info, warn};
@@ -49,6 +53,7 @@ pub(crate) use self::{
     holders::Holders,
     inbound::client_for,
     moves::{Ask, Moves},
+    peers::PeerCounters,
     restart::flows_path,
     spare::Spare,
 };
@@ -96,6 +101,7 @@ impl FlowSync {
             clock,
             labels: labels.clone(),
             tables: tables.clone(),
+            readiness: readiness.clone(),
             peers: peers.clone(),
             moves: moves.clone(),
             subscribers: subscribers.clone(),
@@ -196,22 +202,18 @@ impl FlowSync {
         self.beats.spare_of(label)
     }
 
-    /// With the flows received from each, and its bulk copies.
-    pub(crate) fn peer_statuses(&self) -> Vec<(PeerStatus, u64, u64)> {
+    pub(crate) fn peer_statuses(&self) -> Vec<(PeerStatus, PeerCounters)> {
         let peers = self.beats.peers.borrow();
-        peers
-            .list
-            .iter()
-            .filter_map(|peer| Some((peer.status()?, peer.flows_received, peer.bulk_copies)))
-            .collect()
+        peers.list.iter().filter_map(|peer| Some((peer.status()?, peer.counters))).collect()
     }
 
     fn subscribe(
         &self,
         labels: BTreeSet<String>,
         access: Access,
+        format: Format,
     ) -> impl Stream<Item = Bytes> + use<> {
-        let stream = self.outbound.subscribers.add(labels, access, &self.beats.next());
+        let stream = self.outbound.subscribers.add(labels, access, format, &self.beats.next());
         self.outbound.copy_wanted.notify_one();
         stream
     }
@@ -222,18 +224,13 @@ impl FlowSync {
         labels: BTreeSet<String>,
         access: Access,
     ) -> Result<impl Stream<Item = Bytes> + use<>, Problem> {
-        if version < tenbin_sync::VERSION {
-            return Err(Invalid::new(
-                "version",
-                format_args!("must be at least {}", tenbin_sync::VERSION),
-            )
-            .into());
-        }
+        let format = Format::for_reader(version)
+            .ok_or_else(|| Invalid::new("version", "must be at least 1"))?;
         if self.outbound.subscribers.len() >= MOST_SUBSCRIBERS {
             let detail = format_args!("the limit of {MOST_SUBSCRIBERS} streams has been reached");
             return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
         }
-        Ok(self.subscribe(labels, access))
+        Ok(self.subscribe(labels, access, format))
     }
 
     /// Stops the workers, and writes their flows to the state folder.
@@ -241,7 +238,7 @@ impl FlowSync {
         let labels = self.beats.labels.borrow().clone();
         // The copy must not wait behind one that a slow reader is taking.
         self.outbound.subscribers.remove_copying();
-        let stream = self.subscribe(labels.names().collect(), Access::full());
+        let stream = self.subscribe(labels.names().collect(), Access::full(), Format::Stored);
         restart::save(&self.outbound, stream, flows_path(&labels.chassis), || {
             self.moves().extend(labels.names())
         })

@@ -19,11 +19,12 @@ use tokio::{
 use tracing::warn;
 
 use super::{
+    frames::Frames,
     moves::Moves,
     sharing::Policy,
-    subscribers::{Frames, Recipient, Subscribers},
+    subscribers::{Recipient, Subscribers},
 };
-use crate::workers::Scanner;
+use crate::workers::{Batch, Scanner};
 
 /// A flow younger than about this is lost in a crash.
 const PUMP: Duration = Duration::from_millis(2);
@@ -54,10 +55,8 @@ impl Outbound {
         // Before the tables, which are then no older than those that made the reports.
         let records: Vec<_> = reports.take().collect();
         if !records.is_empty() {
-            let tables = self.view.tables();
-            self.subscribers.send_flows(&Frames::new(
-                records.iter().filter_map(|record| tables.describe(record)),
-            ));
+            let batch = Batch(records, self.view.tables());
+            self.subscribers.send_flows(&Frames::new(batch.detailed_flows()));
         }
         let before =
             std::mem::replace(lost, self.view.stats().map(|stats| stats.lost_reports.get()).sum());
@@ -79,7 +78,7 @@ impl Outbound {
             let mut scan = scanner.begin(Wanted::Unproven).await;
             // With a stuck worker there is nothing more to give.
             while let Ok(Some(batch)) = scan.next().await {
-                self.subscribers.send_flows(&Frames::new(batch.flows()));
+                self.subscribers.send_flows(&Frames::new(batch.detailed_flows()));
             }
             self.pass_on_reports();
             moves.finish_flush(asks);
@@ -124,13 +123,16 @@ impl Outbound {
             && let Some(batch) = scan.next().await?
         {
             let wants_all = self.policy.wants_half_open_flows();
-            let is_wanted = |Described { flow, .. }: &Described| {
+            let is_wanted = |(Described { flow, .. }, _): &(Described, _)| {
                 wants_all || flow.state.is_shared(flow.service.protocol == Protocol::Tcp)
             };
-            let frames = Frames::new(batch.flows().filter(is_wanted));
+            let frames = Frames::new(batch.detailed_flows().filter(is_wanted));
             drop(batch);
             self.send_to_each(recipients, |to| {
-                frames.of(&to.labels).map(|(bytes, count)| (bytes.clone(), count)).collect()
+                frames
+                    .of(&to.labels, to.format)
+                    .map(|(bytes, count)| (bytes.clone(), count))
+                    .collect()
             })
             .await;
         }

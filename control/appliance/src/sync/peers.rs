@@ -9,17 +9,35 @@ use std::{
 use tenbin_api::{LabelState, LabelStatus, PeerStatus};
 use tenbin_sync::Beat;
 
-use super::gaps::Gap;
-
 pub(super) const BEAT: Duration = Duration::from_millis(100);
 /// Past two missed beats, the peer may be dead and its traffic on the way here.
 const OVERDUE: Duration = Duration::from_millis(250);
 /// A stream that is further behind says nothing about the present.
-const CURRENT: Duration = Duration::from_secs(1);
+pub(super) const CURRENT: Duration = Duration::from_secs(1);
 /// How long after losing a peer its traffic may still be on its way here.
 const LOSS_WINDOW: Duration = Duration::from_secs(3);
 
 const WITHHELD: &str = "its credential for this chassis leaves a shared label out of `labels`";
+
+/// Why this chassis lacks some of a peer's flows, from the least serious to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Gap {
+    Backlog,
+    NoSlice,
+    Unreadable,
+    LostUpdate,
+    NoRoom,
+}
+
+/// Over all of a peer's streams.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PeerCounters {
+    pub(crate) flows_received: u64,
+    pub(crate) flows_skipped: u64,
+    pub(crate) bulk_copies: u64,
+    /// Of the latest stream, or 0.
+    pub(crate) version: u16,
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Peers {
@@ -33,8 +51,7 @@ pub(super) struct Peer {
     pub(super) url: String,
     pub(super) name: Option<String>,
     pub(super) link: Link,
-    pub(super) flows_received: u64,
-    pub(super) bulk_copies: u64,
+    pub(super) counters: PeerCounters,
 }
 
 #[derive(Clone)]
@@ -81,8 +98,11 @@ impl Live {
     fn shortfall(&self, has_copied: bool, gap: Option<&Gap>) -> Option<&'static str> {
         match gap {
             Some(Gap::NoRoom) => Some("the flow table has no room for its flows"),
+            Some(Gap::LostUpdate) => Some("an update to its flows was lost between workers"),
+            Some(Gap::Unreadable) => Some("some of its flows need a later release"),
             _ if !has_copied => Some("copying its flows"),
             Some(Gap::NoSlice) => Some("its flows need a slice that we lack"),
+            Some(Gap::Backlog) => Some("its flows are waiting for a worker"),
             None => (!self.is_current()).then_some("its stream is behind"),
         }
     }
@@ -95,7 +115,7 @@ impl Live {
 
 impl Peer {
     pub(super) fn new(url: String) -> Self {
-        Self { url, name: None, link: Link::Untried, flows_received: 0, bulk_copies: 0 }
+        Self { url, name: None, link: Link::Untried, counters: PeerCounters::default() }
     }
 
     pub(super) fn live(&self) -> Option<&Live> {
@@ -108,10 +128,7 @@ impl Peer {
             Link::Untried => Some("connecting"),
             Link::Down(why) => Some(why.as_str()),
             Link::Up(live) if !live.beat.withheld.is_empty() => Some(WITHHELD),
-            Link::Up(live) => live.shortfall(
-                !live.is_copying,
-                live.gaps.values().max_by_key(|&&gap| gap == Gap::NoRoom),
-            ),
+            Link::Up(live) => live.shortfall(!live.is_copying, live.gaps.values().max()),
         };
         let lag = self.live().map(|live| live.sent.elapsed().saturating_sub(BEAT));
         Some(PeerStatus {

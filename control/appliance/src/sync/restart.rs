@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use tenbin_forward::Millis;
 use tenbin_server::{files, unblocked, unix_millis};
-use tenbin_sync::{COPIED_FRAME, Decoder, Frame};
+use tenbin_sync::{Batch, COPIED_FRAME, Message, Reader};
 
 use super::{adopter::Adopter, outbound::Outbound, sharing::LOSS_MEMORY, skew::Skew};
 use crate::{config::Chassis, workers::Clock};
@@ -43,25 +43,25 @@ pub(super) async fn save(
 pub(super) async fn restore(adopter: &Adopter, clock: Clock, path: PathBuf) -> Result<usize> {
     // Once only: after a later crash these flows would be out of date.
     let take = move || {
-        let mut decoder = Decoder::default();
-        decoder.feed(&std::fs::read(&path)?);
-        std::fs::remove_file(&path).map(|()| decoder)
+        let mut reader = Reader::default();
+        reader.feed(&std::fs::read(&path)?);
+        std::fs::remove_file(&path).map(|()| reader)
     };
-    let mut decoder = match unblocked(take).await {
+    let mut reader = match unblocked(take).await {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
-        decoder => decoder?,
+        reader => reader?,
     };
     let (mut skew, mut restored) = (None, 0);
-    while let Some(frame) = decoder.next_frame()? {
-        match frame {
-            Frame::Beat(beat) if skew.is_none() => {
+    while let Some(message) = reader.next_message()? {
+        match message {
+            Message::Beat(beat) if skew.is_none() => {
                 let age = Duration::from_millis(unix_millis().saturating_sub(beat.unix_millis));
                 let theirs = Millis(beat.clock) + Millis::from(age.min(LOSS_MEMORY)).0;
                 skew = Some(Skew::new(theirs, clock.now()));
             }
-            Frame::Flows(label, mut flows) => {
-                skew.context("it has no time")?.apply(&mut flows);
-                restored += flows.len() - adopter.adopt(&label, &flows).await.len();
+            Message::Flows(Batch { label, mut records, .. }) => {
+                skew.context("it has no time")?.apply(&mut records);
+                restored += records.len() - adopter.adopt(&label, &records).await.len();
             }
             _ => {}
         }

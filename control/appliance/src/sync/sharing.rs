@@ -14,9 +14,9 @@ use tenbin_forward::Reports;
 use tenbin_server::every;
 use tokio::sync::watch;
 
-use super::{moves::Moves, peers::Peers, subscribers::Subscribers};
+use super::{duties::duty, moves::Moves, peers::Peers, subscribers::Subscribers};
 use crate::{
-    labels,
+    labels, readiness,
     tables::{Sharing, Tables},
     workers::Clock,
 };
@@ -29,6 +29,7 @@ pub(super) struct Policy {
     pub(super) clock: Clock,
     pub(super) labels: watch::Receiver<Arc<labels::Snapshot>>,
     pub(super) tables: Tables,
+    pub(super) readiness: watch::Receiver<readiness::Snapshot>,
     pub(super) peers: watch::Receiver<Peers>,
     pub(super) moves: Arc<Moves>,
     pub(super) subscribers: Arc<Subscribers>,
@@ -61,7 +62,12 @@ impl Policy {
             awaits_flows: self.is_restoring.load(Relaxed) || peers.has_untried(),
             peer_lost_at: lost.map(|at| (at - self.clock.0).into()),
         };
-        let sharing = Sharing { chassis, awaiting };
+        let (labels, readiness) = (self.labels.borrow().clone(), self.readiness.borrow().clone());
+        let duties = labels.held.iter().filter_map(|held| {
+            let (name, preference) = (held.name(), held.settings.preference);
+            Some((name.into(), duty(name, preference, readiness.labels.get(name)?, &peers)))
+        });
+        let sharing = Sharing { chassis, awaiting, duties: duties.collect() };
         if self.told.send_replace(Some(sharing.clone())).as_ref() != Some(&sharing) {
             self.tables.share(sharing);
         }

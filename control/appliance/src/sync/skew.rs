@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tenbin_forward::{Flow, Millis};
+use tenbin_forward::Millis;
+use tenbin_sync::Record;
 
 /// Follows clocks that drift apart by up to 200 parts in a million.
 const MILLIS_PER_DRIFT: u32 = 5000;
@@ -30,8 +31,13 @@ impl Skew {
         Duration::from_millis(ours.since(theirs + self.offset).into())
     }
 
-    pub(super) fn apply(self, flows: &mut [Flow]) {
-        flows.iter_mut().for_each(|flow| flow.state.renew_at = flow.state.renew_at + self.offset);
+    pub(super) fn apply(self, records: &mut [Record]) {
+        for Record { flow, detail } in records {
+            flow.state.renew_at = flow.state.renew_at + self.offset;
+            if let Some(detail) = detail {
+                detail.started_at = detail.started_at + self.offset;
+            }
+        }
     }
 }
 

@@ -6,45 +6,20 @@ use std::{
 };
 
 use bytes::Bytes;
-use foldhash::HashMap;
 use futures_util::{Stream, StreamExt, stream};
 use prometheus::IntCounter;
-use tenbin_forward::Described;
+use strum::EnumCount;
 use tenbin_server::Access;
-use tenbin_sync::Beat;
+use tenbin_sync::{Beat, Format};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tracing::warn;
 
+use super::frames::Frames;
+
 /// About half a million changes.
-const CHANGE_BYTES: u32 = 16 << 20;
+const CHANGE_BYTES: u32 = 32 << 20;
 const BULK_BYTES: u32 = 2 << 20;
-
-/// Each label's frames and how many flows they hold. All readers share the bytes.
-pub(super) struct Frames(Vec<(String, Bytes, u64)>);
-
-impl Frames {
-    pub(super) fn new<'a>(flows: impl Iterator<Item = Described<'a>>) -> Self {
-        let mut by_label = HashMap::<_, Vec<_>>::default();
-        flows.for_each(|found| by_label.entry(found.label).or_default().push(found.flow));
-        let encode = |(label, flows): (&str, Vec<_>)| {
-            let mut frames = vec![];
-            tenbin_sync::put_flows(&mut frames, label, &Vec::from_iter(&flows));
-            (label.into(), frames.into(), flows.len() as u64)
-        };
-        Self(by_label.into_iter().map(encode).collect())
-    }
-
-    pub(super) fn of<'a>(
-        &'a self,
-        labels: &'a BTreeSet<String>,
-    ) -> impl Iterator<Item = (&'a Bytes, u64)> {
-        self.0
-            .iter()
-            .filter(|(label, ..)| labels.contains(label))
-            .map(|(_, bytes, count)| (bytes, *count))
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Queue {
@@ -91,6 +66,7 @@ impl Queue {
 pub(super) struct Recipient {
     pub(super) id: u64,
     pub(super) labels: Arc<BTreeSet<String>>,
+    pub(super) format: Format,
     pub(super) bulk: Queue,
     pub(super) has_had_a_copy: bool,
 }
@@ -117,12 +93,12 @@ pub(super) struct Subscribers {
     overruns: IntCounter,
 }
 
-fn beat_frame(beat: &Beat, access: &Access, refused: &BTreeSet<String>) -> Bytes {
+fn beat_frame(beat: &Beat, format: Format, access: &Access, refused: &BTreeSet<String>) -> Bytes {
     let mut beat = beat.clone();
     let hidden = beat.labels.extract_if(.., |label| !access.covers(&label.name));
     beat.withheld = hidden.map(|label| label.name).filter(|name| refused.contains(name)).collect();
     let mut frame = vec![];
-    tenbin_sync::put_beat(&mut frame, &beat);
+    format.put_beat(&mut frame, &beat);
     frame.into()
 }
 
@@ -146,15 +122,16 @@ impl Subscribers {
         &self,
         labels: BTreeSet<String>,
         access: Access,
+        format: Format,
         beat: &Beat,
     ) -> impl Stream<Item = Bytes> + use<> {
         let (labels, refused): (BTreeSet<_>, _) =
             labels.into_iter().partition(|label| access.covers(label));
-        let opening = [tenbin_sync::PREAMBLE.into(), beat_frame(beat, &access, &refused)];
+        let opening = [format.preamble().into(), beat_frame(beat, format, &access, &refused)];
         let ((changes, changed), (bulk, copied)) =
             (Queue::new(CHANGE_BYTES), Queue::new(BULK_BYTES));
-        let recipient =
-            Recipient { id: rand::random(), labels: labels.into(), bulk, has_had_a_copy: false };
+        let (id, labels) = (rand::random(), labels.into());
+        let recipient = Recipient { id, labels, format, bulk, has_had_a_copy: false };
         self.list().push(Subscriber { recipient, access, refused, changes, copy: BulkCopy::Due });
         // After the opening, the two may be mixed in any order.
         let both = stream::select(changed.map(Some).chain(stream::iter([None])), copied.map(Some));
@@ -183,20 +160,22 @@ impl Subscribers {
     }
 
     pub(super) fn send_beat(&self, beat: &Beat) {
-        let mut whole = None;
-        self.send(|Subscriber { access, refused, changes, .. }| {
+        let mut whole = [const { None }; Format::COUNT];
+        self.send(|Subscriber { recipient, access, refused, changes, .. }| {
+            let frame = || beat_frame(beat, recipient.format, access, refused);
             if beat.labels.iter().all(|label| access.covers(&label.name)) {
-                changes.try_send(whole.get_or_insert_with(|| beat_frame(beat, access, refused)))
+                changes.try_send(whole[recipient.format as usize].get_or_insert_with(frame))
             } else {
-                changes.try_send(&beat_frame(beat, access, refused))
+                changes.try_send(&frame())
             }
         });
     }
 
     pub(super) fn send_flows(&self, frames: &Frames) {
         self.send(|Subscriber { recipient, changes, .. }| {
-            let mut pieces =
-                frames.of(&recipient.labels).inspect(|&(_, count)| self.flows_sent.inc_by(count));
+            let mut pieces = frames
+                .of(&recipient.labels, recipient.format)
+                .inspect(|&(_, count)| self.flows_sent.inc_by(count));
             pieces.all(|(bytes, _)| changes.try_send(bytes))
         });
     }
@@ -250,8 +229,12 @@ mod tests {
     }
 
     fn add(subscribers: &Subscribers) -> impl Stream<Item = Bytes> + Unpin + use<> {
-        let mut stream =
-            Box::pin(subscribers.add(["a".into()].into(), Access::full(), &Beat::default()));
+        let mut stream = Box::pin(subscribers.add(
+            ["a".into()].into(),
+            Access::full(),
+            Format::Version2,
+            &Beat::default(),
+        ));
         assert_eq!(stream.by_ref().take(2).count().now_or_never(), Some(2));
         stream
     }
@@ -260,12 +243,13 @@ mod tests {
     fn a_reader_that_falls_behind_is_cut_off_and_the_others_go_on() {
         let subscribers = subscribers();
         let [slow, mut quick] = [(); 2].map(|()| add(&subscribers));
+        let piece = Bytes::from(vec![0; 1 << 20]);
         for _ in 0..40 {
-            subscribers.send_flows(&Frames(vec![("a".into(), vec![0; 1 << 20].into(), 1)]));
+            subscribers.send(|subscriber| subscriber.changes.try_send(&piece));
             assert!(quick.next().now_or_never().flatten().is_some());
         }
         assert_eq!((subscribers.len(), subscribers.overruns.get()), (1, 1));
-        assert_eq!(slow.count().now_or_never(), Some(16));
+        assert_eq!(slow.count().now_or_never(), Some(32));
     }
 
     #[test]

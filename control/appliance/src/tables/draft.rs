@@ -1,13 +1,13 @@
 //! The next version of the tables, and what is published of it.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use tenbin_forward::{Builder, Listeners, Network, Plan, TooLarge};
+use tenbin_forward::{Builder, Duty, Listeners, Network, Plan, TooLarge};
 use tenbin_server::Supervisor;
 use tenbin_worker::Control;
 
@@ -25,6 +25,7 @@ pub(crate) struct Sharing {
     pub(crate) chassis: tenbin_forward::Sharing,
     /// The labels whose traffic may be ahead of its flows' records.
     pub(crate) awaiting: BTreeSet<String>,
+    pub(crate) duties: BTreeMap<String, Duty>,
 }
 
 /// What every worker is known to forward with.
@@ -115,9 +116,10 @@ impl Draft {
         }
     }
 
-    pub(super) fn share(&mut self, Sharing { chassis, awaiting }: Sharing) {
+    pub(super) fn share(&mut self, Sharing { chassis, awaiting, duties }: Sharing) {
         self.is_unpublished |= std::mem::replace(&mut self.builder.sharing, chassis) != chassis;
         self.is_unpublished |= self.builder.set_awaiting_flows(awaiting);
+        self.is_unpublished |= self.builder.set_duties(duties);
     }
 
     pub(crate) fn build(&mut self) -> Arc<tenbin_forward::Tables> {

@@ -21,7 +21,7 @@ use tenbin_worker::{Adoptions, Assembly, Captures, Control, Idle, Link, Reports,
 
 pub(crate) use self::{
     monitor::{Vitals, monitor},
-    scanner::Scanner,
+    scanner::{Batch, Scanner},
 };
 use crate::{
     config::{self, Chassis},

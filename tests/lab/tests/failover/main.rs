@@ -21,6 +21,7 @@ mod crashes;
 mod daemons;
 mod faults;
 mod planned;
+mod resets;
 mod routes;
 #[cfg(feature = "upgrade")]
 mod upgrades;

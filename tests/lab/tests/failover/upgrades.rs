@@ -11,7 +11,7 @@ use tenbin_lab::{
     fleet::{ECHO_PORTS, Fleet, LABELS, Layout},
     output_of,
     plan::{Family::V4, VIPS},
-    project, wait_until,
+    released_binary, wait_until,
 };
 
 use self::Build::{Current, Released};
@@ -25,12 +25,10 @@ enum Build {
 
 impl Build {
     fn program(self, name: &str) -> PathBuf {
-        let path = match self {
-            Released => project("target/released/81e7003").join(name),
+        match self {
+            Released => released_binary(name),
             Current => binary(name),
-        };
-        assert!(path.exists(), "{} is missing: run scripts/test --all", path.display());
-        path
+        }
     }
 
     fn start(self, fleet: &mut Fleet, number: u8) {
@@ -75,6 +73,9 @@ fn work_together(active: Build, spare: Build) {
     let digest = fleet.site.remote(1).label(LABELS[0]).digest;
     wait_until("the newer slice", || fleet.site.remote(2).label(LABELS[0]).digest == digest);
     fleet.await_order(0, &[1, 2]);
+
+    let todays = if matches!(active, Current) { 1 } else { 2 };
+    assert_eq!(fleet.chassis(todays).metrics().total("sync_version"), 1);
 
     // Each build's command line talks to the other's chassis.
     spare.run(&fleet.site, 1, "drain");

@@ -4,12 +4,14 @@ mod backends;
 mod drains;
 mod kernel_state;
 mod logs;
+mod lost_flows;
 mod peers;
 mod reloads;
 mod routing_table;
 mod slice_order;
 mod slow_callers;
 mod streams;
+mod sync_versions;
 mod threads;
 
 use std::{os::unix::net::UnixStream, path::PathBuf};

@@ -60,9 +60,9 @@ fn a_peers_credential_gives_it_the_labels_that_it_lists_or_else_all() {
             let open = connect(0);
             let client = open.local_addr().unwrap();
             wait_until("the new flow", || {
-                let tenbin_sync::Frame::Flows(label, flows) = stream.frame() else { return false };
-                changed.insert(label);
-                flows.iter().any(|flow| flow.client == client)
+                let tenbin_sync::Message::Flows(batch) = stream.message() else { return false };
+                changed.insert(batch.label);
+                batch.records.iter().any(|record| record.flow.client == client)
             });
         }
         assert!(changed.iter().eq(given), "{changed:?}");

@@ -13,7 +13,7 @@ use tenbin_lab::{
     wait_until,
 };
 use tenbin_packets::{ACK, ETHERNET_LEN, Packet, SYN};
-use tenbin_sync::Frame;
+use tenbin_sync::Message;
 
 use crate::{connect_to_api, echoes, serve, site};
 
@@ -86,7 +86,7 @@ fn readers_that_stop_during_a_bulk_copy_are_cut_off_and_another_gets_all_of_it()
 #[test]
 fn flows_whose_reports_were_lost_are_sent_again_on_the_same_streams() {
     let (site, chassis) = start();
-    let mut readers = [(); 2].map(|()| Subscriber::new(site.remote(1), &["lab"]));
+    let mut readers = [1, 2].map(|version| Subscriber::knowing(version, site.remote(1), &["lab"]));
     readers.iter_mut().for_each(|reader| drop(reader.bulk_copy()));
 
     // More than the worker's ring of reports holds, with nobody to empty it.
@@ -99,8 +99,8 @@ fn flows_whose_reports_were_lost_are_sent_again_on_the_same_streams() {
             let mut missing = clients.clone();
             scope.spawn(move || {
                 wait_until("every flow", || {
-                    while let Frame::Flows(_, flows) = reader.frame() {
-                        flows.iter().for_each(|flow| _ = missing.remove(&flow.client));
+                    while let Message::Flows(batch) = reader.message() {
+                        batch.records.iter().for_each(|it| _ = missing.remove(&it.flow.client));
                     }
                     missing.is_empty()
                 });

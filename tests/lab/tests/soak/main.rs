@@ -1,8 +1,10 @@
-//! Ten minutes of traffic through three chassis, under random pushes, failures, moves and kills.
+//! Ten minutes of traffic through three chassis, under random pushes, failures, moves, kills
+//! and changes of release.
 //!
 //! `SOAK_SEED` replays a run's events, and `SOAK_SECONDS` changes its length.
 
 mod footprint;
+mod quiet;
 mod storm;
 
 use std::time::{Duration, Instant};

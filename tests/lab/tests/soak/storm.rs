@@ -8,18 +8,23 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 use tenbin_api::{FlowQuery, Health, ListenerQuery};
 use tenbin_lab::{
-    Metrics,
+    Metrics, binary,
     crowd::Crowd,
     fleet::{ECHO_PORTS, Fleet, LABELS, Layout},
     listener,
     plan::FAMILIES,
-    wait_until,
+    released_binary, wait_until,
 };
 
-use crate::footprint::Footprint;
+use crate::{
+    footprint::Footprint,
+    quiet::{self, Quiet},
+};
 
 const BACKENDS: usize = 3;
 const SPARE: u8 = 3;
+/// The chassis that is sometimes of the first release, and then syncs in version 1.
+const ROLLED_BACK: u8 = 1;
 /// Against the others' 200.
 const SPARE_PREFERENCES: [u16; 2] = [100, 300];
 const ECHO_SOCKETS: &str = "ss -Htno '( sport = :7 or dport = :7 or dport = :8 )'";
@@ -33,10 +38,15 @@ pub(crate) enum Event {
     LabelMove,
     Kill,
     Restart,
+    ChangeOfRelease,
+    BackendRemoval,
 }
 
 pub(crate) struct Storm {
     crowds: VecDeque<Crowd>,
+    quiet: Quiet,
+    has_quiet_backends: bool,
+    is_rolled_back: bool,
     pub(crate) fleet: Fleet,
     pub(crate) opened: u32,
     random: StdRng,
@@ -61,10 +71,13 @@ impl Storm {
     pub(crate) fn new(seed: u64) -> Self {
         let (fleet, mut random) =
             (Fleet::with_spare(Layout::n_plus_one()), StdRng::seed_from_u64(seed));
-        let (crowds, survivor) = (VecDeque::new(), random.random_range(1..=SPARE));
+        let (crowds, survivor) = (VecDeque::new(), random.random_range(ROLLED_BACK + 1..=SPARE));
         println!("lb{survivor:02} is never stopped");
         let mut storm = Self {
             crowds,
+            quiet: Quiet::new(fleet.lab()),
+            has_quiet_backends: false,
+            is_rolled_back: false,
             fleet,
             opened: 0,
             random,
@@ -81,6 +94,7 @@ impl Storm {
     }
 
     pub(crate) fn suffer(&mut self, event: Event) {
+        self.open_quiet_connections();
         self.renew_crowds();
         let half = self.random.random_range(0..2);
         let victim = (self.survivor + self.random.random_range(0..2)) % SPARE + 1;
@@ -97,13 +111,21 @@ impl Storm {
             Event::LabelMove => self.move_label(half),
             Event::Kill => self.stop_and_start(victim, SIGKILL),
             Event::Restart => self.stop_and_start(victim, SIGTERM),
+            Event::ChangeOfRelease => self.change_release(),
+            Event::BackendRemoval => self.remove_quiet_backends(),
         }
         self.await_order();
+        self.quiet.assert_none_lost();
         self.take_stock();
     }
 
     /// Returns each chassis's footprint, once it has the first slices and no flows.
     pub(crate) fn calm_down(&mut self) -> Vec<Footprint> {
+        if self.is_rolled_back {
+            self.change_release();
+            self.await_order();
+        }
+        self.remove_quiet_backends();
         self.crowds.clear();
         [0, 1].into_iter().for_each(|half| self.push(half, [1; BACKENDS], 0));
         // Each retransmission renews its flow. After the last, a copy may live for two timeouts.
@@ -130,6 +152,25 @@ impl Storm {
     fn await_order(&self) {
         [0, 1].into_iter().for_each(|half| self.fleet.await_order(half, &self.holders(half)));
         self.fleet.numbers().for_each(|number| self.fleet.await_sync(number, 2));
+    }
+
+    fn open_quiet_connections(&mut self) {
+        if !std::mem::replace(&mut self.has_quiet_backends, true) {
+            self.push(quiet::HALF, [1; BACKENDS], 0);
+            self.quiet.open();
+        }
+    }
+
+    fn remove_quiet_backends(&mut self) {
+        self.has_quiet_backends = false;
+        self.push(quiet::HALF, [1; BACKENDS], 0);
+        self.quiet.await_resets();
+    }
+
+    fn change_release(&mut self) {
+        self.is_rolled_back ^= true;
+        let signal = *[SIGKILL, SIGTERM].choose(&mut self.random).unwrap();
+        self.stop_and_start(ROLLED_BACK, signal);
     }
 
     fn renew_crowds(&mut self) {
@@ -169,6 +210,16 @@ impl Storm {
         for listener in listeners.iter_mut() {
             (listener["healthCheck"], listener["idleTimeoutSeconds"]) =
                 (json!({"port": 80, "intervalMillis": 500, "timeoutMillis": 500}), 20.into());
+        }
+        if half == quiet::HALF {
+            let backends = self.fleet.lab().backend_addresses(&FAMILIES);
+            listeners.extend(Quiet::listeners(if self.has_quiet_backends {
+                &backends
+            } else {
+                &[]
+            }));
+        }
+        for listener in listeners.iter_mut() {
             let backends = listener["backends"].as_array_mut().unwrap().chunks_mut(FAMILIES.len());
             for (same, weight) in backends.zip(weights) {
                 same.iter_mut().for_each(|backend| backend["weight"] = weight.into());
@@ -194,7 +245,9 @@ impl Storm {
                 let remote = self.fleet.site.remote(self.holders(half)[0]);
                 wait_until(&format!("the backend to be {health}"), || {
                     let listeners = remote.backends(&query);
-                    let all = listeners.iter().flat_map(|l| l.backends.iter().flatten());
+                    let checked =
+                        listeners.iter().filter(|listener| listener.vip.port < quiet::FIRST_PORT);
+                    let all = checked.flat_map(|l| l.backends.iter().flatten());
                     let mut own = all.filter(|b| {
                         FAMILIES.iter().any(|&f| backend.address(f) == b.place.address)
                     });
@@ -225,6 +278,8 @@ impl Storm {
             self.fleet.await_routes(half, heir.as_slice());
         }
         self.assert_none_lost();
-        self.fleet.start_again(victim);
+        let is_released = victim == ROLLED_BACK && self.is_rolled_back;
+        let program = if is_released { released_binary } else { binary }("tenbind");
+        self.fleet.member(victim).chassis.start_again_as(&program);
     }
 }
