@@ -82,7 +82,7 @@ fn main() -> Result<()> {
     let cpus = Cpus::first_two()?;
     wants(Part::Control).then(control::run);
     wants(Part::Failover).then(failover::run);
-    wants(Part::BulkCopy).then(bulk_copy::run).transpose()?;
+    wants(Part::BulkCopy).then(|| bulk_copy::run(cpus)).transpose()?;
     wants(Part::Kubernetes).then(kubernetes::run).transpose()?;
     wants(Part::Pipeline).then(|| pipeline::run(cpus)).transpose()?;
     // Last, since it pins this thread.
