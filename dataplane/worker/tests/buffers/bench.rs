@@ -60,7 +60,7 @@ impl Bench {
         let steering = Arc::new(Steering::new(2, 2, [0; 32]));
         let workers = seats.into_iter().zip(queues).map(|(rings, queue)| {
             let links = vec![Link::new(queue, pool, Some(VLAN.into()), false)];
-            Worker::new(rings, links, steering.clone(), Capacity { ipv4: 50_000, ipv6: 0 }, [0; 32])
+            Worker::new(rings, links, steering.clone(), Capacity { ipv4: 80_000, ipv6: 0 }, [0; 32])
         });
         let workers = workers.collect();
         Self {

@@ -13,7 +13,9 @@ use tenbin_forward::{
     Builder, DropReason, HostKind, Label, Network, Port, Reports, Route, Sharing, Wanted,
     watch::Watch,
 };
-use tenbin_packets::{ACK, Packet, SYN, Seen, arp_request, fragments, ping};
+use tenbin_packets::{
+    ACK, PORT_MAC, Packet, RST, SYN, Seen, arp_request, checksum, fragments, ping,
+};
 use tenbin_slice::Slice;
 use tenbin_worker::Stage;
 
@@ -41,13 +43,16 @@ fn builder() -> Builder {
         listener(8, "gre", "10.0.0.1"),
         listener(9, "gre", "10.0.0.1"),
         listener(10, "nat", "10.0.0.2"),
+        listener(11, "nat", "10.0.0.3"),
+        listener(12, "nat", "10.0.0.4"),
     ];
     listeners[1]["idleTimeoutSeconds"] = 3600.into();
     listeners[5]["maxFlows"] = 1.into();
     listeners[6]["allowedSources"] = json!(["10.0.0.0/8"]);
     listeners[7]["rejectWeight"] = u32::MAX.into();
     listeners[8]["backends"] = json!([]);
-    listeners[9]["protocol"] = "TCP".into();
+    listeners[9..].iter_mut().for_each(|listener| listener["protocol"] = "TCP".into());
+    listeners[10]["proxyProtocol"] = "v2".into();
     let slice = json!({"label": "a", "instances": [{"name": "a", "addresses": ["192.0.2.1"], "listeners": listeners}]});
 
     let gateway = [198, 51, 100, 1].into();
@@ -55,7 +60,7 @@ fn builder() -> Builder {
     let addresses = vec![[198, 51, 100, 2].into()];
     let mut builder = Builder::new(2);
     builder.set_network(Network {
-        ports: vec![Port { mac: [2; 6], mtu: 1500, addresses, up: true }],
+        ports: vec![Port { mac: PORT_MAC, mtu: 1500, addresses, up: true }],
         routes: vec![route("0.0.0.0/0", Some(gateway)), route("10.1.0.0/16", None)],
         neighbours: [((0, gateway), [4; 6])].into(),
         ..Network::default()
@@ -71,8 +76,14 @@ fn drop_single_packets(bench: &mut Bench) {
     bench.wait(1000);
     let mut malformed = to(1).frame();
     malformed[14] = 0x41;
+    let mut last_hop = to(2).frame();
+    (last_hop[22], last_hop[24], last_hop[25]) = (1, 0, 0);
+    let sum = checksum(&last_hop[14..34]);
+    last_hop[24..26].copy_from_slice(&sum);
     let mut frames = vec![
         malformed,
+        [&[2; 6], &to(1).frame()[6..]].concat(),
+        last_hop,
         to(1).frame()[..30].into(),
         to(1).sized(1500).frame(),
         to(1).sized(3000).frame(),
@@ -88,6 +99,16 @@ fn drop_single_packets(bench: &mut Bench) {
     frames.extend(fragments(&large, 2, &[96..200, 0..96]));
     frames.iter().for_each(|frame| drop(bench.send(frame)));
     bench.offer_untagged(&to(1).frame());
+}
+
+/// The backend resets a connection whose header it has yet to get.
+fn lose_a_proxy_header(bench: &mut Bench) {
+    let syn = Seen::new(&bench.send(&Packet::tcp(client(0), vip(11), SYN).frame()).unwrap()).ip;
+    let from_backend = |flags| Packet::tcp(syn.destination(), syn.source(), flags);
+    // The SYN's number has been lowered by the header's 28 bytes.
+    bench.send(&from_backend(SYN | ACK).numbers(0, 1_u32.wrapping_sub(28)).frame());
+    bench.send(&Packet::tcp(client(0), vip(11), ACK).numbers(1, 1).frame());
+    bench.send(&from_backend(RST).numbers(1, 0).frame());
 }
 
 fn exhaust_everything(bench: &mut Bench) {
@@ -121,26 +142,15 @@ fn exhaust_everything(bench: &mut Bench) {
     bench.poll(2);
     bench.collect();
 
-    bench.until(NatPortsExhausted, |bench, round| {
-        let Some(syn) = bench.send(&Packet::tcp(client(round), vip(10), SYN).frame()) else {
-            return;
-        };
+    // Only a handshake in `nat` makes a flow that nothing evicts.
+    let connect = |bench: &mut Bench, client, port| {
+        let Some(syn) = bench.send(&Packet::tcp(client, vip(port), SYN).frame()) else { return };
         let syn = Seen::new(&syn).ip;
-        bench.send(&Packet::tcp(syn.destination(), syn.source(), SYN | ACK).frame());
-        bench.send(&Packet::tcp(client(round), vip(10), ACK).numbers(1, 1).frame());
-    });
-    bench.until(FlowTableFull, |bench, round| {
-        assert!(round < 200, "the table never filled");
-        let batch: Vec<_> = (500 * round..500 * (round + 1))
-            .map(|n| Packet::udp(client(n), vip(2)).frame())
-            .collect();
-        for _ in 0..2 {
-            batch.iter().for_each(|frame| bench.offer(frame));
-            bench.wait(0);
-            bench.collect();
-            bench.now = bench.now + 1000;
-        }
-    });
+        bench.send(&Packet::tcp(syn.destination(), syn.source(), SYN | ACK).numbers(0, 1).frame());
+        bench.send(&Packet::tcp(client, vip(port), ACK).numbers(1, 1).frame());
+    };
+    bench.until(NatPortsExhausted, |bench, round| connect(bench, client(round), 10));
+    bench.until(FlowTableFull, |bench, round| connect(bench, client(round), 12));
 }
 
 fn scan_on_both_lanes(bench: &mut Bench, flows: usize) {
@@ -185,7 +195,7 @@ fn do_housekeeping(bench: &mut Bench, builder: &mut Builder) {
         ]
     );
     bench.wait(500_000);
-    bench.send(&Packet::udp(client(0), vip(2)).frame());
+    bench.send(&Packet::tcp(client(0), vip(10), ACK).numbers(1, 1).frame());
     assert!(bench.reports.take().count() > 0);
 
     let (tables, mut flows) = (bench.control.view().tables(), vec![]);
@@ -214,6 +224,7 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
     // The first poll offers the far end its buffers.
     bench.poll(2);
     drop_single_packets(&mut bench);
+    lose_a_proxy_header(&mut bench);
     exhaust_everything(&mut bench);
 
     for round in 1..=1000 {
