@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tenbin_slice::{Forwarding, Prefix, Protocol};
+use tenbin_slice::{Forwarding, Prefix, Protocol, ProxyProtocol};
 use utoipa::{IntoParams, ToSchema};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
@@ -47,6 +47,8 @@ pub struct ListenerStatus {
     pub protocol: Protocol,
     pub vip: Place,
     pub forwarding: Forwarding,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy_protocol: Option<ProxyProtocol>,
     pub counts: Counts,
     /// Left out of `/v1/traffic`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -166,6 +168,8 @@ pub struct ExplainQuery {
 pub struct Explanation {
     pub instance: String,
     pub forwarding: Forwarding,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy_protocol: Option<ProxyProtocol>,
     /// Where the flow's next packet goes: its pinned backend, or else the table's.
     pub backend: Option<Place>,
     /// Where a new flow goes.

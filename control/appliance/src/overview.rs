@@ -97,6 +97,7 @@ pub(crate) fn listener_status(
         protocol: listener.service.protocol,
         vip: listener.service.endpoint().into(),
         forwarding: listener.spec.forwarding,
+        proxy_protocol: listener.spec.proxy_protocol,
         counts: counts(listener.total),
         backends: health.map(|health| backends_of(listener, health)),
     }

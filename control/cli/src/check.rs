@@ -33,7 +33,7 @@ pub(crate) fn run(arguments: &Arguments, out: &mut Output) -> Result<()> {
         [
             instance.name.clone(),
             format!("{} {}", listener.protocol, SocketAddr::new(vip, listener.port)),
-            listener.forwarding.to_string(),
+            output::mode(listener.forwarding, listener.proxy_protocol),
             active.len().to_string(),
             note,
         ]

@@ -14,7 +14,7 @@ use tenbin_slice::{Protocol, Slice};
 use crate::{
     fleet::Targets,
     offline,
-    output::{Output, plain},
+    output::{Output, mode, plain},
 };
 
 #[derive(clap::Args)]
@@ -60,6 +60,7 @@ fn from_file(
     Ok(Explanation {
         instance: instance.name.clone(),
         forwarding: listener.forwarding,
+        proxy_protocol: listener.proxy_protocol,
         backend: chosen,
         chosen,
         slot: choice.ok().map(|choice| choice.slot),
@@ -70,8 +71,8 @@ fn from_file(
 }
 
 fn show(explanation: &Explanation, out: &mut Output) -> Result<()> {
-    let Explanation { instance, forwarding, chosen, slot, table_size, refused, pinned, .. } =
-        explanation;
+    let Explanation { instance, chosen, slot, table_size, refused, pinned, .. } = explanation;
+    let forwarding = mode(explanation.forwarding, explanation.proxy_protocol);
     writeln!(out, "Instance  {}", plain(instance))?;
     if let Some(flow) = pinned {
         let nat = flow.nat.map_or(String::new(), |nat| format!(" from {nat}"));

@@ -4,6 +4,7 @@ use std::io::{self, StdoutLock, Write};
 
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
+use tenbin_slice::{Forwarding, ProxyProtocol};
 
 pub(crate) struct Output {
     pub(crate) wants_json: bool,
@@ -60,4 +61,8 @@ pub(crate) fn table<const N: usize>(
         }
     }
     table.trim_fmt()
+}
+
+pub(crate) fn mode(forwarding: Forwarding, header: Option<ProxyProtocol>) -> String {
+    header.map_or(forwarding.to_string(), |version| format!("{forwarding} with PROXY {version}"))
 }

@@ -115,6 +115,7 @@ pub struct Listener {
     pub tunnel: Tunnel,
     #[serde(default, skip_serializing_if = "is_default")]
     pub health_check: Option<Box<HealthCheck>>,
+    /// `nat` only: a header with the client's address starts each stream, datagram and probe.
     #[serde(default, skip_serializing_if = "is_default")]
     pub proxy_protocol: Option<ProxyProtocol>,
 }
@@ -253,11 +254,22 @@ pub enum Affinity {
 }
 
 /// The header that tells a `nat` backend who the client is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, ToSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum ProxyProtocol {
-    #[serde(alias = "V2")]
     V2,
+}
+
+/// By hand, so that `true`, `2` and `v1`, which other products take, are all told what to write.
+impl<'de> Deserialize<'de> for ProxyProtocol {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        match value.as_str() {
+            Some("v2" | "V2") => Ok(Self::V2),
+            _ => Err(serde::de::Error::custom("must be `v2`; leave it out for no header")),
+        }
+    }
 }
 
 #[serde_as]

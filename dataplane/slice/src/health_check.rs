@@ -64,6 +64,17 @@ pub struct HealthCheck {
     pub jitter_percent: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub when_all_down: WhenAllDown,
+    /// With the listener's `proxyProtocol`: `false` is for a port that expects no header.
+    #[serde(default = "yes", skip_serializing_if = "is_true")]
+    pub proxy_header: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn is_true(value: &bool) -> bool {
+    *value
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, ToSchema)]
@@ -154,6 +165,8 @@ impl HealthCheck {
 
     pub(crate) fn validate(&self, listener: &Listener) -> Result<(), Invalid> {
         require!(self.port != Some(0), "port", "must be from 1 to 65535");
+        let fits = self.proxy_header || listener.proxy_protocol.is_some();
+        require!(fits, "proxyHeader", "needs `proxyProtocol` on the listener");
         let timeouts = SHORTEST_TIMEOUT_MILLIS..=self.interval_millis;
         for (field, value, range) in [
             ("intervalMillis", self.interval_millis, INTERVAL_MILLIS),

@@ -20,6 +20,7 @@ fn the_digest_ignores_how_a_check_is_spelt() {
     let defaults = json!({
         "protocol": "tcp", "port": 8080, "intervalMillis": 2000, "timeoutMillis": 1000, "rise": 2,
         "fall": 3, "jitterPercent": 10, "whenAllDown": "useAll", "encoding": "hex",
+        "proxyHeader": true,
     });
     assert_eq!(digest("TCP", defaults), digest("TCP", json!({})));
     assert_ne!(digest("TCP", json!({})), digest("TCP", Value::Null));
@@ -66,6 +67,7 @@ fn each_mistake_is_named() {
         (json!({"send": "ping"}), "send: needs `protocol: UDP`"),
         (json!({"protocol": "UDP", "encoding": "hex", "expect": "f"}), "expect: is not hex"),
         (json!({"protocol": "UDP", "send": "x".repeat(513)}), "send: 513 bytes are past"),
+        (json!({"proxyHeader": false}), "proxyHeader: needs `proxyProtocol`"),
         (json!({"interval": 2}), "interval: unknown field"),
     ] {
         let error = checked("TCP", check).unwrap_err();

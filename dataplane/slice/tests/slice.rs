@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use tenbin_slice::{Scope, Slice, limits};
 
 const EXAMPLE: &str = include_str!("../../../conf/web.yaml");
+const PROXIED: &str = include_str!("proxy-protocol.yaml");
 
 fn example() -> Slice {
     Slice::parse(EXAMPLE).unwrap()
@@ -33,6 +34,34 @@ fn every_release_computes_this_digest() {
         Slice::parse(every_field).unwrap().digest().to_string(),
         "ebd2f61991a4d1bfa66d81c3648595d3da208c1d0ca02b247cc78e4b53cfbc83"
     );
+}
+
+#[test]
+fn the_digest_follows_the_proxy_protocol_and_not_its_spelling() {
+    let digest = |from, to| Slice::parse(&PROXIED.replace(from, to)).unwrap().digest().to_string();
+    let golden = "eb4574d678ddadbe4c211bed7313a6dfad1a325ff93b2fc2e65eaa892d06cf41";
+    assert_eq!([digest("v2", "v2"), digest("v2", "V2"), digest("v2", "'v2'")], [golden; 3]);
+    assert_ne!(digest("false", "true"), golden);
+
+    let nat = |field| Slice::parse(&EXAMPLE.replace("forwarding: gre", field)).unwrap().digest();
+    assert_ne!(nat("proxyProtocol: v2"), nat("forwarding: nat"));
+    assert_eq!(nat("proxyProtocol: null"), nat("forwarding: nat"));
+}
+
+#[test]
+fn only_version_2_of_the_proxy_protocol_is_taken_and_only_in_nat() {
+    let error = |to: &str| Slice::parse(&PROXIED.replace("v2", to)).unwrap_err().to_string();
+    let field = "instances[0].listeners[0].proxyProtocol";
+    for wrong in ["v1", "true", "false", "on", "2", "''", "none", "[v2]", "{version: 2}"] {
+        let error = error(wrong);
+        assert!(error.starts_with(&format!("{field}: must be `v2`; leave it out")), "{error}");
+    }
+    for mode in ["l2", "ipip", "gre", "gue", "vxlan"] {
+        assert_eq!(
+            error(&format!("v2\n        forwarding: {mode}")),
+            format!("{field}: only nat needs it; in {mode} backends see the client's address")
+        );
+    }
 }
 
 #[test]

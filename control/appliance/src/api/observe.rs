@@ -173,6 +173,7 @@ pub(super) async fn explain(
     Ok(Json(Explanation {
         instance: listener.instance.name.clone(),
         forwarding: listener.spec.forwarding,
+        proxy_protocol: listener.spec.proxy_protocol,
         backend: pinned.as_ref().map(|flow| flow.backend).or(chosen),
         chosen,
         slot: choice.ok().map(|choice| choice.slot),

@@ -22,7 +22,11 @@ pub(super) fn find(
     for held in labels {
         for (instance, vip, spec) in held.edition.slice().listeners() {
             let (label, name, service) = (held.name(), &instance.name, Service::new(vip, spec));
-            let title = || format!("{label} {name} {service} {}", spec.forwarding).to_lowercase();
+            let title = || {
+                let header = spec.proxy_protocol.map(|version| format!("PROXY {version}"));
+                let (mode, header) = (spec.forwarding, header.unwrap_or_default());
+                format!("{label} {name} {service} {mode} {header}").to_lowercase()
+            };
             if is_wanted(&service)
                 && (words.is_empty() || has_words(&title(), spec, service, &words))
             {

@@ -93,7 +93,8 @@ function drawListeners({ matches, rows }, rate) {
     const backends = (l.backends ?? []).map((b) =>
       element("tr", "backend", text(place(b)), text(b.reason, "quiet"), text(`weight ${b.weight}`),
         text(b.takesNewFlows ? "" : "no new flows", "wary"), state(b.health), ...figures(`${l.id} ${place(b)}`, b.counts)));
-    return [row(text(button), text(l.instance), text(l.label), text(l.forwarding), health, ...figures(l.id, l.counts)), ...backends];
+    const mode = l.proxyProtocol ? `${l.forwarding} with PROXY ${l.proxyProtocol}` : l.forwarding;
+    return [row(text(button), text(l.instance), text(l.label), text(mode), health, ...figures(l.id, l.counts)), ...backends];
   });
   fill("listeners", ["Listener", "Instance", "Label", "Mode", "Backends"], ["Packets/s", "Bits/s", "New flows/s", "Flows"], lines, "No listeners");
   if (!focused.isConnected) byId(focused.id)?.focus();

@@ -2,13 +2,14 @@
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Result, ensure};
-use tenbin_api::Condition;
+use anyhow::{Result, bail, ensure};
+use tenbin_api::{Condition, features};
+use tenbin_slice::Slice;
 
 use crate::{
     fleet::Fleet,
     offline,
-    output::{Output, short, table},
+    output::{Output, plain, short, table},
 };
 
 #[derive(clap::Args)]
@@ -53,6 +54,7 @@ pub(crate) struct Push {
 impl Push {
     pub(crate) async fn run(self, fleet: &Fleet, out: &mut Output) -> Result<()> {
         let slice = offline::label(&self.slice, vec![])?.slice;
+        check_features(fleet, &slice).await?;
         let condition = Condition { if_match: self.if_match, takeover: self.takeover };
         let answers = fleet
             .ask_holders(Some(&slice.label), async |c| c.put(&slice, &condition).await)
@@ -73,4 +75,22 @@ impl Push {
         }
         answers.finish()
     }
+}
+
+/// If only the newer holders took the slice, a failover would change what backends are sent.
+async fn check_features(fleet: &Fleet, slice: &Slice) -> Result<()> {
+    let lacking = |offered: &[String]| {
+        let mut listeners = slice.instances.iter().flat_map(|instance| &instance.listeners);
+        listeners.find_map(|listener| features::lacking(listener, offered))
+    };
+    if lacking(&[]).is_none() {
+        return Ok(());
+    }
+    let outdated =
+        fleet.ask(async |_, status| Ok(status.label(&slice.label).and(lacking(&status.features))));
+    if let Some(answer) = outdated.await.good.first() {
+        let (name, feature) = (plain(&answer.name), answer.value);
+        bail!("nothing was pushed: {name} must be upgraded before it can take `{feature}`");
+    }
+    Ok(())
 }

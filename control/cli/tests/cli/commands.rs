@@ -70,6 +70,17 @@ fn explain_says_why_there_is_no_backend() {
 }
 
 #[test]
+fn check_and_explain_show_the_proxy_protocol() {
+    let desk = Desk::new();
+    let text = fs::read_to_string(SLICE).unwrap();
+    desk.write("proxied.yaml", text.replace("forwarding: gre", "proxyProtocol: v2"));
+    assert!(desk.tenbin(&["check", "proxied.yaml"]).stdout.contains("nat with PROXY v2"));
+    let explain = ["explain", "--slice", "proxied.yaml", "tcp", "203.0.113.5:1", "192.0.2.10:443"];
+    assert!(desk.tenbin(&explain).stdout.contains(":443 by nat with PROXY v2"));
+    assert_eq!(desk.tenbin(&[&explain[..], &["--json"]].concat()).json()["proxyProtocol"], "v2");
+}
+
+#[test]
 fn replay_never_writes_over_its_input() {
     let desk = Desk::new();
     pcap::write(&desk.path("in.pcap"), []);

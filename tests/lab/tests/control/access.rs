@@ -194,6 +194,9 @@ fn the_openapi_document_has_every_route_that_the_manual_has() {
         let pointer = reference.split('"').next().unwrap();
         assert!(served.pointer(pointer).is_some(), "{pointer}");
     }
+    let schemas = &served["components"]["schemas"];
+    assert_eq!(schemas["ProxyProtocol"]["enum"], json!(["v2"]));
+    assert!(schemas["Listener"]["properties"]["proxyProtocol"].is_object());
 
     let paths = served["paths"].as_object().unwrap().iter();
     let routes = paths.flat_map(|(path, item)| {

@@ -21,7 +21,8 @@ fn it_shows_health_rates_and_drops_and_searches_ten_thousand_listeners() {
     let (site, mut chassis) = start(Options::new(1, &["nat"]));
     let mut web = listener("TCP", 80, "nat", site.lab.backend_addresses(&[V4]));
     web["healthCheck"] = json!({"protocol": "HTTP", "path": "/health", "intervalMillis": 1000});
-    let echo = listener("UDP", 7, "nat", [LAN.host(V4, 11)]);
+    let mut echo = listener("UDP", 7, "nat", [LAN.host(V4, 11)]);
+    echo["proxyProtocol"] = "v2".into();
     let others = (10_000..19_998).map(|port| {
         instance(&format!("tenant/{port}"), listener("TCP", port, "gre", [LAN.host(V4, 11)]))
     });
@@ -38,6 +39,8 @@ fn it_shows_health_rates_and_drops_and_searches_ten_thousand_listeners() {
     browser.texts_when(NAMES, |names| names.len() == 8 && names[7] == "tenant/19997");
     browser.type_into("#search", "198.51.100.12");
     browser.texts_when(NAMES, |names| names == [MARKUP]);
+    browser.type_into("#search", "proxy");
+    browser.texts_when("#listeners td:nth-child(4)", |modes| modes == ["nat with PROXY v2"]);
     browser.type_into("#search", "");
     browser.texts_when(NAMES, |names| names.len() == 100);
 
