@@ -17,6 +17,8 @@ use crate::config::PROBE_TABLE;
 
 /// How much of an answer is looked at.
 const ANSWER_BYTES: usize = 4096;
+/// PROXY v2 with the command LOCAL and no addresses, which its specification has for health checks.
+const LOCAL_HEADER: &[u8; 16] = b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0";
 
 /// A socket that is bound and registered. Making one costs as much as the rest of a probe, so a
 /// TCP probe keeps its own from one attempt to the next.
@@ -70,7 +72,7 @@ impl Attempt {
             connected => connected?,
         }
         if !is_tcp {
-            socket.send(&probe.check.decode(&probe.check.send))?;
+            socket.send(&request(probe))?;
         }
         Ok(Self { bound, is_connected: !is_tcp, answer: vec![] })
     }
@@ -97,11 +99,14 @@ impl Attempt {
             if has_error && let Some(error) = self.bound.socket.take_error()? {
                 return Err(error);
             }
+            self.is_connected = true;
+            let request = request(probe);
+            if !request.is_empty() {
+                self.bound.socket.send(&request)?;
+            }
             if protocol == Some(ProbeProtocol::Tcp) {
                 return Ok(Outcome::Passed("connected".into()));
             }
-            self.is_connected = true;
-            self.bound.socket.send(http_request(probe).as_bytes())?;
         }
         let mut piece = [0; ANSWER_BYTES];
         loop {
@@ -122,6 +127,16 @@ impl Attempt {
     pub(super) fn time_out(&self, probe: &Probe) -> Outcome {
         let missing = if self.is_connected { "answer" } else { "connection" };
         Outcome::Failed(format!("no {missing} within {} ms", probe.timeout().as_millis()).into())
+    }
+}
+
+/// All that a probe sends. It goes in one piece, since some servers read a header only so.
+fn request(probe: &Probe) -> Vec<u8> {
+    let check = &probe.check;
+    let header: &[u8] = if check.proxy_header { LOCAL_HEADER } else { &[] };
+    match check.protocol {
+        Some(ProbeProtocol::Http) => [header, http_request(probe).as_bytes()].concat(),
+        _ => [header, &check.decode(&check.send)].concat(),
     }
 }
 

@@ -32,6 +32,7 @@ impl Probe {
                 protocol: Some(kind),
                 port: None,
                 when_all_down: WhenAllDown::default(),
+                proxy_header: written.proxy_header && spec.proxy_protocol.is_some(),
                 ..written.canonical(spec)
             });
             spec.backends_for(vip).map(move |backend| {
