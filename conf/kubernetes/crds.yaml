@@ -76,11 +76,18 @@ spec:
                 type: array
               tenbin:
                 default:
+                  features: []
                   labels: []
                   summary: ""
                   version: ""
                 description: What the chassis said when it was last reached.
                 properties:
+                  features:
+                    default: []
+                    description: What it can do that not every release can.
+                    items:
+                      type: string
+                    type: array
                   labels:
                     default: []
                     items:
@@ -522,6 +529,8 @@ spec:
                             - HTTP
                             - UDP
                             type: string
+                          proxyHeader:
+                            type: boolean
                           rise:
                             type: integer
                           send:
@@ -546,6 +555,13 @@ spec:
                         minimum: 1.0
                         nullable: true
                         type: integer
+                      proxyProtocol:
+                        description: "`v2` tells backends the client's address in a PROXY header, which they must expect. `nat` only."
+                        enum:
+                        - v2
+                        - none
+                        nullable: true
+                        type: string
                     type: object
                 type: object
               targetRefs:

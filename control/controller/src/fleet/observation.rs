@@ -51,6 +51,7 @@ pub(crate) fn summarize(status: &Status) -> LastKnown {
         status.labels.iter().map(|label| format!("{}={}", label.name, label.state)).collect();
     LastKnown {
         version: status.version.clone(),
+        features: status.features.clone(),
         summary: summary.join(","),
         labels: labels.collect(),
     }

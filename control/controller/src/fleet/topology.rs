@@ -6,8 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use tenbin_api::LabelStatus;
-use tenbin_slice::{Prefix, Slice};
+use tenbin_api::{LabelStatus, features};
+use tenbin_slice::{Listener, Prefix, Slice};
 
 use super::{Observation, Observations, summarize};
 use crate::{cluster::Snapshot, kinds::KnownLabel};
@@ -15,6 +15,7 @@ use crate::{cluster::Snapshot, kinds::KnownLabel};
 #[derive(Clone, Default)]
 pub(crate) struct Holder {
     pub(crate) chassis: String,
+    pub(crate) features: Vec<String>,
     pub(crate) preference: i64,
     pub(crate) vip_ranges: Vec<Prefix>,
     pub(crate) backend_ranges: Option<Vec<Prefix>>,
@@ -62,6 +63,14 @@ impl Label {
             && self.holders.iter().all(|h| Prefix::any_contains(&h.vip_ranges, address))
     }
 
+    /// Why it can't have a listener with these settings. A spare counts, since it may take over.
+    pub(crate) fn missing_feature(&self, listener: &Listener) -> Option<String> {
+        self.holders.iter().find_map(|Holder { chassis, features, .. }| {
+            let feature = features::lacking(listener, features)?;
+            Some(format!("chassis {chassis} must be upgraded before it can take `{feature}`"))
+        })
+    }
+
     pub(crate) fn allows_backend(&self, address: IpAddr) -> bool {
         self.holders
             .iter()
@@ -87,8 +96,9 @@ impl Topology {
         for ((_, chassis), dataplane) in snapshot.dataplanes.iter() {
             let seen = observations.get(chassis)?;
             let stored = || dataplane.status.clone().unwrap_or_default().tenbin;
-            for known in seen.status.as_deref().map_or_else(|_| stored(), summarize).labels {
-                topology.add(snapshot, chassis, seen, known);
+            let known = seen.status.as_deref().map_or_else(|_| stored(), summarize);
+            for label in known.labels {
+                topology.add(snapshot, (chassis, &known.features), seen, label);
             }
         }
         for label in topology.labels.values_mut() {
@@ -97,12 +107,19 @@ impl Topology {
         Some(Self { observations, ..topology })
     }
 
-    fn add(&mut self, snapshot: &Snapshot, chassis: &str, seen: &Observation, known: KnownLabel) {
+    fn add(
+        &mut self,
+        snapshot: &Snapshot,
+        (chassis, features): (&str, &[String]),
+        seen: &Observation,
+        known: KnownLabel,
+    ) {
         let parse =
             |texts: &Vec<String>| texts.iter().filter_map(|text| text.parse().ok()).collect();
         let live = seen.label(&known.name);
         let holder = Holder {
             chassis: chassis.into(),
+            features: features.into(),
             preference: known.preference,
             vip_ranges: parse(&known.vip_ranges),
             backend_ranges: known.backend_ranges.as_ref().map(parse),

@@ -66,7 +66,10 @@ impl InstanceBuilder<'_> {
             else {
                 continue;
             };
-            let listener = self.options.listener(protocol, port).map_err(|why| {
+            let listener = self.options.listener(protocol, port).map_err(str::to_owned);
+            let listener =
+                listener.and_then(|l| reach.label.missing_feature(&l).map_or(Ok(l), Err));
+            let listener = listener.map_err(|why| {
                 let message =
                     format!("its policy doesn't fit listener {}: {why}", served.spec.name);
                 fault.get_or_insert(("Invalid", message));

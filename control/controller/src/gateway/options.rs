@@ -1,9 +1,12 @@
 //! What the policies say for one Gateway.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tenbin_slice::{Instance, Listener, Protocol, Slice, Syntax};
 
-use crate::kinds::{Defaults, Family};
+use crate::{
+    fleet::Label,
+    kinds::{Defaults, Family},
+};
 
 pub(super) struct Options {
     pub(super) replicas: usize,
@@ -17,6 +20,13 @@ impl Options {
     /// The first of `levels` to set a field decides it.
     pub(super) fn new(levels: &[&Defaults]) -> Self {
         let own = || levels.iter().filter_map(|level| level.tenbin.as_ref());
+        let proxy_protocol =
+            own().find_map(|level| level.proxy_protocol.as_deref()).filter(|name| *name != "none");
+        let mut health_check = own().find_map(|level| level.health_check.clone());
+        // The two may come from different policies, and neither is wrong by itself.
+        if let (None, Some(Value::Object(check))) = (proxy_protocol, &mut health_check) {
+            check.remove("proxyHeader");
+        }
         let mut fields = json!({
             "port": 1,
             "backends": [],
@@ -24,7 +34,8 @@ impl Options {
             "affinity": own().find_map(|level| level.affinity.as_ref()),
             "allowedSources": own().find_map(|level| level.allowed_sources.as_ref()),
             "idleTimeoutSeconds": own().find_map(|level| level.idle_timeout_seconds),
-            "healthCheck": own().find_map(|level| level.health_check.as_ref()),
+            "healthCheck": health_check,
+            "proxyProtocol": proxy_protocol,
         });
         fields.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
         let [tcp, udp] = [Protocol::Tcp, Protocol::Udp].map(|protocol| {
@@ -45,6 +56,11 @@ impl Options {
     pub(super) fn listener(&self, protocol: Protocol, port: u16) -> Result<Listener, &str> {
         let template = if protocol == Protocol::Tcp { &self.tcp } else { &self.udp };
         template.as_ref().map(|t| Listener { port, ..t.clone() }).map_err(String::as_str)
+    }
+
+    /// Why this label's chassis can't all take them.
+    pub(super) fn missing_feature(&self, label: &Label) -> Option<String> {
+        [&self.tcp, &self.udp].into_iter().flatten().find_map(|l| label.missing_feature(l))
     }
 
     /// Why no listener at all could use them.

@@ -17,8 +17,7 @@ use crate::{
 pub(super) struct Request<'a> {
     /// Those that its class may use.
     targets: Vec<&'a str>,
-    replicas: usize,
-    families: Option<&'a [Family]>,
+    options: &'a Options,
     addresses: Vec<IpAddr>,
 }
 
@@ -39,8 +38,12 @@ impl<'a> Request<'a> {
                 _ => return Err(unsupported()),
             }
         }
-        let (replicas, families) = (options.replicas, options.families.as_deref());
-        Ok(Self { targets, replicas, families, addresses })
+        Ok(Self { targets, options, addresses })
+    }
+
+    fn missing_feature(&self, site: &Site) -> Option<String> {
+        let why = self.options.missing_feature(site.label)?;
+        Some(format!("on Target {}, {why}", site.target))
     }
 }
 
@@ -139,19 +142,22 @@ impl<'a> Scheduler<'a> {
         }
         let is_optional = |r: &Replica| r.addresses.iter().all(|a| !request.addresses.contains(a));
         replicas.sort_by_key(|replica| (is_optional(replica), replica.number));
-        replicas.truncate(request.replicas.max(replicas.partition_point(|r| !is_optional(r))));
+        replicas
+            .truncate(request.options.replicas.max(replicas.partition_point(|r| !is_optional(r))));
         let mut fault = None;
         for replica in &mut replicas {
             fault = fault.or(self.complete(replica, request).err());
         }
         self.add_replicas(&mut replicas, claims, &sites, request);
 
-        let (placed, wanted) = (replicas.len(), request.replicas);
+        let (placed, wanted) = (replicas.len(), request.options.replicas);
         let shortfall = (placed < wanted).then(|| {
+            let outdated = sites.iter().find_map(|site| request.missing_feature(site));
             let message = format!(
                 "{placed} of {wanted} replicas fit on the {} Targets of its class: each needs its \
-                 own that is ready, is not busy or full, and has VIPs left",
-                sites.len()
+                 own that is ready, is not busy or full, and has VIPs left{}",
+                sites.len(),
+                outdated.map_or(String::new(), |why| format!("; {why}"))
             );
             ("NoResources", message)
         });
@@ -174,6 +180,11 @@ impl<'a> Scheduler<'a> {
                 own.map_or_else(|| site.label.has_vip(address), |claim| claim.label == site.name)
             };
             let site = sites.iter().find(has_it);
+            if let Some(why) =
+                site.filter(|_| own.is_none()).and_then(|s| request.missing_feature(s))
+            {
+                return Err(("AddressNotUsable", format!("{address} is {why}")));
+            }
             let Some(&site) = site.filter(|&&site| own.is_some() || self.pool.take(site, address))
             else {
                 let message =
@@ -203,9 +214,10 @@ impl<'a> Scheduler<'a> {
     ) {
         let leader = |site: &Site<'a>| site.label.leader().map(|holder| &holder.chassis);
         let mut candidates = sites.to_vec();
-        while replicas.len() < request.replicas {
+        while replicas.len() < request.options.replicas {
             candidates.retain(|site| {
                 site.label.takes_new_instances()
+                    && request.missing_feature(site).is_none()
                     && replicas.iter().all(|r| r.site.name != site.name)
             });
             let cost = |site: &Site<'a>| {
@@ -230,7 +242,7 @@ impl<'a> Scheduler<'a> {
         let ranges = site.label.holders.iter().flat_map(|holder| &holder.vip_ranges);
         let lowest = addresses.first().copied().or(ranges.map(|range| range.0.addr()).min());
         let natural = [lowest.map_or(Family::IPv4, Family::of)];
-        let families = request.families.unwrap_or(&natural);
+        let families = request.options.families.as_deref().unwrap_or(&natural);
         for &family in families {
             if addresses.iter().all(|&address| Family::of(address) != family) {
                 let message = || format!("Target {} has no free {family:?} address", site.target);

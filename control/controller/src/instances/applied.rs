@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tenbin_api::Problem;
+use tenbin_api::{Problem, features};
 use tenbin_slice::{Instance, Patch, Slice};
 
 use crate::kinds::SyncState;
@@ -25,7 +25,8 @@ pub(crate) type AppliedSlices = BTreeMap<String, BTreeMap<String, AppliedSlice>>
 struct Refusal {
     instance: Arc<Instance>,
     why: String,
-    at: Instant,
+    /// `None` if it was never sent, so that there is nothing to wait for.
+    at: Option<Instant>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -60,15 +61,33 @@ impl AppliedSlice {
         (self.instances, self.digest) = (Arc::new(named.collect()), digest);
     }
 
-    /// An instance that was refused keeps its last good version.
-    pub(super) fn patch_towards(&mut self, wanted: &Instances, now: Instant) -> Patch {
+    /// An instance that was refused keeps its last good version. One that needs a feature which is
+    /// not `offered` counts as refused, and is never sent.
+    pub(super) fn patch_towards(
+        &mut self,
+        wanted: &Instances,
+        offered: &[String],
+        now: Instant,
+    ) -> Patch {
         self.refusals.retain(|name, refusal| wanted.get(name) == Some(&refusal.instance));
         let is_due = |instance: &&Arc<Instance>| {
             self.instances.get(&instance.name) != Some(instance)
-                && self.refusal_of(instance).is_none_or(|r| now > r.at + REFUSAL_MEMORY)
+                && self
+                    .refusal_of(instance)
+                    .and_then(|r| r.at)
+                    .is_none_or(|at| now > at + REFUSAL_MEMORY)
         };
         let unwanted = self.instances.keys().filter(|name| !wanted.contains_key(*name));
-        let upsert = wanted.values().filter(is_due).cloned().collect();
+        let mut upsert: Vec<_> = wanted.values().filter(is_due).cloned().collect();
+        upsert.retain(|instance| {
+            let lacking = instance.listeners.iter().find_map(|l| features::lacking(l, offered));
+            if let Some(feature) = lacking {
+                let why = format!("it must be upgraded before it can take `{feature}`");
+                let refusal = Refusal { instance: instance.clone(), why, at: None };
+                self.refusals.insert(instance.name.clone(), refusal);
+            }
+            lacking.is_none()
+        });
         Patch { upsert, remove: unwanted.cloned().collect(), ..Patch::default() }
     }
 
@@ -99,7 +118,8 @@ impl AppliedSlice {
             return false;
         };
         let instance = patch.upsert.remove(index);
-        self.refusals.insert(instance.name.clone(), Refusal { instance, why: why.into(), at: now });
+        self.refusals
+            .insert(instance.name.clone(), Refusal { instance, why: why.into(), at: Some(now) });
         true
     }
 }

@@ -36,7 +36,10 @@ impl Controller {
             {
                 for label in &status.labels {
                     if let Some(wanted) = wanted.get(&label.name)
-                        && self.sync_label(&chassis, &client, label, wanted).await.is_err()
+                        && self
+                            .sync_label(&chassis, &client, (label, &status.features), wanted)
+                            .await
+                            .is_err()
                     {
                         desired.mark_changed();
                     }
@@ -51,7 +54,7 @@ impl Controller {
         &self,
         chassis: &str,
         client: &Client,
-        label: &LabelStatus,
+        (label, features): (&LabelStatus, &[String]),
         wanted: &DesiredSlice,
     ) -> Result<()> {
         let record = |held: AppliedSlice| {
@@ -66,7 +69,7 @@ impl Controller {
         };
         let before = self.applied.borrow().get(chassis).and_then(|l| l.get(&label.name)).cloned();
         let mut before = before.unwrap_or_default();
-        let mut push = pin!(self.push(client, label, wanted, before.clone()));
+        let mut push = pin!(self.push(client, (label, features), wanted, before.clone()));
         let outcome = match timeout(SLOW, &mut push).await {
             Ok(outcome) => outcome,
             Err(_) => {
@@ -95,7 +98,7 @@ impl Controller {
     async fn push(
         &self,
         client: &Client,
-        label: &LabelStatus,
+        (label, features): (&LabelStatus, &[String]),
         wanted: &DesiredSlice,
         mut held: AppliedSlice,
     ) -> Result<AppliedSlice> {
@@ -120,8 +123,11 @@ impl Controller {
             if_match: Some(held.digest.clone()),
             takeover: label.owner.is_some() && label.owner != owner,
         };
-        let mut patch =
-            Patch { owner, generation, ..held.patch_towards(&wanted.instances, Instant::now()) };
+        let mut patch = Patch {
+            owner,
+            generation,
+            ..held.patch_towards(&wanted.instances, features, Instant::now())
+        };
         while needs_word || !patch.upsert.is_empty() || !patch.remove.is_empty() {
             match client.patch(&label.name, &patch, &condition).await {
                 Err(Error::Refused(why)) if held.leave_out(&mut patch, &why, Instant::now()) => {

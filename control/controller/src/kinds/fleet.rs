@@ -52,6 +52,8 @@ pub(crate) struct DataplaneStatus {
 #[serde(default)]
 pub(crate) struct LastKnown {
     pub(crate) version: String,
+    /// What it can do that not every release can.
+    pub(crate) features: Vec<String>,
     pub(crate) summary: String,
     pub(crate) labels: Vec<KnownLabel>,
 }

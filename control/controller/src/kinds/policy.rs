@@ -106,6 +106,9 @@ pub(crate) struct ListenerDefaults {
     /// `nat` by default. The others need backends that are set up for them.
     #[schemars(extend("enum" = Forwarding::VARIANTS))]
     pub(crate) forwarding: Option<String>,
+    /// `v2` tells backends the client's address in a PROXY header, which they must expect. `nat` only.
+    #[schemars(extend("enum" = ["v2", "none"]))]
+    pub(crate) proxy_protocol: Option<String>,
     /// `sourceAddress` sends all of a client's flows to one backend.
     #[schemars(extend("enum" = ["flow", "sourceAddress"]))]
     pub(crate) affinity: Option<String>,
@@ -159,6 +162,7 @@ fn health_check(_: &mut SchemaGenerator) -> Schema {
             "fall": number,
             "jitterPercent": number,
             "whenAllDown": {"type": "string", "enum": ["useAll", "refuse"]},
+            "proxyHeader": {"type": "boolean"},
         },
     })
 }

@@ -1,6 +1,7 @@
 //! The reconcilers' decisions, in a world of JSON whose chassis take every push at once and whose
 //! clock moves only when told to. The cluster tests cover the I/O.
 
+mod features;
 mod routes;
 mod scheduling;
 
@@ -78,6 +79,7 @@ impl Sim {
             let labels: Value = labels.collect();
             let status = json!({
                 "name": name, "version": "", "labels": labels, "peers": [], "load": 0, "fullness": 0,
+                "features": tenbin_api::features::ALL,
             });
             sim.chassis.insert(name, Some(status));
         }

@@ -2,6 +2,7 @@
 
 mod disasters;
 mod endpoints;
+mod features;
 mod fleet;
 mod rules;
 
