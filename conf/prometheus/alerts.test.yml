@@ -129,6 +129,25 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tenbin_label_flow_entries{instance="lb01", label="flooded", family="ipv4"}', values: 150x12}
+      - {series: 'tenbin_label_flow_share_entries{instance="lb01", label="flooded", family="ipv4"}', values: 100x12}
+      - {series: 'tenbin_label_flow_evictions_total{instance="lb01", label="flooded", cause="table"}', values: 0+60x12}
+      - {series: 'tenbin_label_flow_entries{instance="lb01", label="roomy", family="ipv4"}', values: 150x12}
+      - {series: 'tenbin_label_flow_share_entries{instance="lb01", label="roomy", family="ipv4"}', values: 100x12}
+      - {series: 'tenbin_label_flow_evictions_total{instance="lb01", label="roomy", cause="table"}', values: 7x12}
+      - {series: 'tenbin_label_flow_evictions_total{instance="lb01", label="roomy", cause="max_flows"}', values: 0+60x12}
+      - {series: 'tenbin_label_flow_entries{instance="lb01", label="small", family="ipv4"}', values: 90x12}
+      - {series: 'tenbin_label_flow_share_entries{instance="lb01", label="small", family="ipv4"}', values: 100x12}
+      - {series: 'tenbin_label_flow_evictions_total{instance="lb01", label="small", cause="table"}', values: 0+60x12}
+    alert_rule_test:
+      - alertname: TenbinLabelOverFlowShare
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb01, label: flooded, family: ipv4}
+            exp_annotations: {summary: "flooded has 150% of its ipv4 share on lb01, and loses flows"}
+
+  - interval: 1m
+    input_series:
       - {series: 'tenbin_worker_busy_seconds_total{instance="lb01", worker="0"}', values: 0+59x12}
       - {series: 'tenbin_worker_busy_seconds_total{instance="lb01", worker="1"}', values: 0+54x12}
       - {series: 'tenbin_port_receive_missed_total{instance="lb01", interface="tenbin0"}', values: 0+600x12}

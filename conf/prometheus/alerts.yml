@@ -68,6 +68,14 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "An {{ $labels.family }} flow table of {{ $labels.instance }} is {{ $value | humanizePercentage }} full"}
 
+      - alert: TenbinLabelOverFlowShare
+        expr: |
+          tenbin_label_flow_entries / tenbin_label_flow_share_entries > 1
+          and on (instance, label) rate(tenbin_label_flow_evictions_total{cause="table"}[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.label }} has {{ $value | humanizePercentage }} of its {{ $labels.family }} share on {{ $labels.instance }}, and loses flows"}
+
       - alert: TenbinWorkerSaturated
         expr: rate(tenbin_worker_busy_seconds_total[2m]) > 0.95
         for: 5m

@@ -19,6 +19,7 @@ use tenbin_slice::Prefix;
 pub(crate) use self::access::{FlowSync, PROBE_TABLE, Routing};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FLOW_SHARE: u32 = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -130,6 +131,9 @@ pub(crate) struct Label {
     pub(crate) nat_addresses: Vec<IpAddr>,
     #[serde(default)]
     pub(crate) answer_neighbours: bool,
+    /// Its weight against the other labels when a flow table is full.
+    #[serde(default = "default_flow_share", deserialize_with = "flow_share")]
+    pub(crate) flow_share: u32,
     pub(crate) slice: Option<PathBuf>,
 }
 
@@ -147,6 +151,19 @@ fn default_mtu() -> u16 {
 
 fn default_preference() -> u16 {
     100
+}
+
+fn default_flow_share() -> u32 {
+    1
+}
+
+/// Through text, since `config` would round 0.5 and 1.4 alike to 1.
+fn flow_share<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    let value = String::deserialize(from)?;
+    let weight = value.parse().ok();
+    weight.filter(|weight| (1..=MAX_FLOW_SHARE).contains(weight)).ok_or_else(|| {
+        D::Error::custom(format_args!("{value:?} is not a whole number from 1 to {MAX_FLOW_SHARE}"))
+    })
 }
 
 fn interface_addresses<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {

@@ -65,6 +65,21 @@ fn a_pci_address_may_be_short_or_in_capitals() {
 }
 
 #[test]
+fn a_flow_share_is_a_whole_weight() {
+    let share =
+        |line: &str| parse(&format!("{EXAMPLE}{line}"), &[]).map(|c| c.labels[0].flow_share);
+    assert_eq!(
+        ["", "flow_share = 30", "flow_share = '2'"].map(|line| share(line).unwrap()),
+        [1, 30, 2]
+    );
+    for wrong in ["0", "-1", "0.75", "1000001", "4294967297", "'25%'", "true"] {
+        let error = share(&format!("flow_share = {wrong}")).unwrap_err().to_string();
+        assert!(error.contains("is not a whole number from 1 to 1000000"), "{error}");
+        assert!(error.contains("labels[0]") && error.contains("flow_share"), "{error}");
+    }
+}
+
+#[test]
 fn each_mistake_is_named() {
     let second_label = "\n[[labels]]\nname = \"b\"\nvip_ranges = [\"192.0.2.32/27\"]\n";
     for (from, to, expected) in [

@@ -67,8 +67,8 @@ fn describe_worker(out: &mut Families, worker: &str, stats: &Stats, busy: f64) {
     for (family, table) in [("ipv4", &stats.ipv4), ("ipv6", &stats.ipv6)] {
         for (name, help, counter) in [
             ("flow_table_entries", "Entries in use; a NAT flow takes two.", &table.entries),
-            ("flow_table_capacity", "Entries that the table is rated for.", &table.capacity),
-            ("flow_evictions_total", "Unproven flows that gave way to new ones.", &table.evictions),
+            ("flow_table_capacity", "The most entries that the table takes.", &table.capacity),
+            ("flow_evictions_total", "Flows that gave way to new ones.", &table.evictions),
             ("unpinned_packets_total", "Packets sent by hash, with no entry.", &table.unpinned),
         ] {
             out.add(name, help, &[("worker", worker), ("family", family)], counter.get());

@@ -5,6 +5,7 @@ mod chassis;
 mod control;
 mod families;
 mod nat_ports;
+mod shares;
 mod traffic;
 
 use std::net::SocketAddr;
@@ -68,6 +69,7 @@ fn summary(Sources { overview, ports, registry, .. }: &Sources) -> String {
     chassis::describe(overview, ports, &mut families);
     control::describe(overview, &mut families);
     nat_ports::describe(&overview.tables.current().listeners, &mut families);
+    shares::describe(&overview.workers.tables(), &mut families);
     let text = TextEncoder::new().encode_to_string(&[counted, families.into_vec()].concat());
     text.expect("every family has a name and a sample")
 }

@@ -98,6 +98,11 @@ impl Draft {
             self.checks.apply(&proposal.changes, &mut self.builder);
             self.builder.apply(plan);
         }
+        if proposal.is_reload {
+            let labels = self.labels.chassis.labels.iter();
+            let shares = labels.map(|label| (label.name.clone(), label.flow_share));
+            self.is_unpublished |= self.builder.set_flow_shares(shares.collect());
+        }
     }
 
     pub(super) fn set_network(&mut self, network: Arc<Network>) {

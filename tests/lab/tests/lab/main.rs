@@ -11,6 +11,7 @@ mod ports;
 #[cfg(feature = "qemu")]
 mod qemu;
 mod reloads;
+mod shares;
 mod startup;
 
 use std::{
