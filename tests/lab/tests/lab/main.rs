@@ -8,6 +8,7 @@ mod modes;
 mod package;
 mod pcap_port;
 mod ports;
+mod proxy_protocol;
 #[cfg(feature = "qemu")]
 mod qemu;
 mod reloads;
