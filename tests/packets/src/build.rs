@@ -19,6 +19,8 @@ pub struct Packet {
     pub payload: Vec<u8>,
     /// DSCP and ECN.
     pub class: u8,
+    /// Or the TTL.
+    pub hop_limit: u8,
     pub dont_fragment: bool,
     /// Words of IPv4 options, or the number of IPv6 extension headers.
     pub extras: u8,
@@ -40,6 +42,7 @@ impl Packet {
             tcp_options: vec![],
             payload: vec![],
             class: 0,
+            hop_limit: 64,
             dont_fragment: true,
             extras: 0,
         }
@@ -74,14 +77,26 @@ impl Packet {
     }
 
     fn wrap(&self, message: &[u8]) -> Vec<u8> {
-        let Self { class, extras, protocol, .. } = *self;
+        let Self { class, extras, protocol, hop_limit, .. } = *self;
         let addresses = [octets(self.from.ip()), octets(self.to.ip())].concat();
         if self.from.is_ipv4() {
             let options = vec![1; 4 * usize::from(extras)];
             let (len, flags) =
                 (be16(20 + options.len() + message.len()), u8::from(self.dont_fragment) << 6);
-            let fixed =
-                [0x45 + extras, class, len[0], len[1], 0x12, 0x34, flags, 0, 64, protocol, 0, 0];
+            let fixed = [
+                0x45 + extras,
+                class,
+                len[0],
+                len[1],
+                0x12,
+                0x34,
+                flags,
+                0,
+                hop_limit,
+                protocol,
+                0,
+                0,
+            ];
             let mut header = [&fixed[..], &addresses, &options].concat();
             let sum = checksum(&header);
             header[10..12].copy_from_slice(&sum);
@@ -93,13 +108,31 @@ impl Packet {
         let headers: Vec<u8> =
             chain[1..].iter().flat_map(|&next| [next, 0, 1, 4, 0, 0, 0, 0]).collect();
         let len = be16(headers.len() + message.len());
-        let fixed = [0x60 | class >> 4, class << 4, 0, 0, len[0], len[1], chain[0], 64];
+        let fixed = [0x60 | class >> 4, class << 4, 0, 0, len[0], len[1], chain[0], hop_limit];
         ethernet(0x86dd, &[&fixed, &addresses, &headers, message])
     }
 }
 
 fn ethernet(ether_type: u16, parts: &[&[u8]]) -> Vec<u8> {
     [&PORT_MAC, &ROUTER_MAC, &ether_type.to_be_bytes()[..], &parts.concat()].concat()
+}
+
+/// With an 802.1Q tag.
+pub fn tagged(frame: &[u8], priority: u8, vlan: u16) -> Vec<u8> {
+    let control = u16::from(priority) << 13 | vlan;
+    [&frame[..12], &[0x81, 0], &control.to_be_bytes(), &frame[12..]].concat()
+}
+
+/// Or the TTL, in a frame without IPv4 options.
+pub fn set_hop_limit(frame: &mut [u8], hop_limit: u8) {
+    let ip = &mut frame[ETHERNET_LEN..];
+    if ip[0] >> 4 == 6 {
+        ip[7] = hop_limit;
+        return;
+    }
+    (ip[8], ip[10], ip[11]) = (hop_limit, 0, 0);
+    let sum = checksum(&ip[..20]);
+    ip[10..12].copy_from_slice(&sum);
 }
 
 pub fn ip_frame(from: IpAddr, to: IpAddr, protocol: u8, message: &[u8]) -> Vec<u8> {

@@ -116,6 +116,19 @@ impl Ip {
         (self.payload[13], u32_at(&self.payload, 4), u32_at(&self.payload, 8))
     }
 
+    pub fn tcp_options(&self) -> &[u8] {
+        &self.payload[20..self.transport_len()]
+    }
+
+    /// What follows the TCP or UDP header.
+    pub fn data(&self) -> &[u8] {
+        &self.payload[self.transport_len()..]
+    }
+
+    fn transport_len(&self) -> usize {
+        if self.protocol == TCP { 4 * usize::from(self.payload[12] >> 4) } else { 8 }
+    }
+
     /// An ICMP message's type and code, its second word, and what follows.
     pub fn icmp(&self) -> ([u8; 2], u32, &[u8]) {
         assert!(matches!(self.protocol, 1 | 58), "not ICMP: {self:?}");

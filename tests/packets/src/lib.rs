@@ -5,10 +5,14 @@ mod build;
 mod dissect;
 mod fragment;
 pub mod pcap;
+pub mod proxy;
 
 use std::net::IpAddr;
 
-pub use build::{Packet, arp_request, icmp, ip_frame, neighbour_solicitation, ping, too_big};
+pub use build::{
+    Packet, arp_request, icmp, ip_frame, neighbour_solicitation, ping, set_hop_limit, tagged,
+    too_big,
+};
 pub use dissect::{Ip, Seen, Tunnel};
 use etherparse::checksum::Sum16BitWords;
 pub use fragment::{fragments, reassemble};
@@ -16,6 +20,7 @@ pub use fragment::{fragments, reassemble};
 pub const FIN: u8 = 0x01;
 pub const SYN: u8 = 0x02;
 pub const RST: u8 = 0x04;
+pub const PSH: u8 = 0x08;
 pub const ACK: u8 = 0x10;
 
 pub const TCP: u8 = 6;

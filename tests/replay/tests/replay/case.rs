@@ -1,4 +1,4 @@
-//! A mode with its two families, and the way to run a test in all of them.
+//! A listener's mode, families and place, and the way to run a test in all of them.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -17,6 +17,9 @@ pub(crate) struct Case {
     pub(crate) inner: Family,
     /// Of the backends.
     pub(crate) outer: Family,
+    /// Each has a VIP and a NAT address of its own.
+    pub(crate) label: u8,
+    pub(crate) port: u16,
 }
 
 impl Case {
@@ -24,7 +27,13 @@ impl Case {
         let families = FAMILIES.into_iter().flat_map(|inner| FAMILIES.map(|outer| (inner, outer)));
         families
             .flat_map(|(inner, outer)| {
-                ["nat", "l2", "ipip", "gre", "gue", "vxlan"].map(|mode| Self { mode, inner, outer })
+                ["nat", "l2", "ipip", "gre", "gue", "vxlan"].map(|mode| Self {
+                    mode,
+                    inner,
+                    outer,
+                    label: 0,
+                    port: PORT,
+                })
             })
             .filter(|case| case.is_tunnel() || case.inner == case.outer)
     }
@@ -54,6 +63,25 @@ impl Case {
         matches!(self.mode, "nat" | "gre") && self.inner == self.outer
     }
 
+    /// Those of the typical cases that have direct return.
+    pub(crate) fn is_typical_direct(self) -> bool {
+        self.is_typical() && self.is_direct()
+    }
+
+    /// The listener of another label, in the same families.
+    pub(crate) fn in_label(self, label: u8, mode: &'static str) -> Self {
+        Self { label, mode, ..self }
+    }
+
+    /// Another listener on the same VIP.
+    pub(crate) fn on_port(self, port: u16, mode: &'static str) -> Self {
+        Self { port, mode, ..self }
+    }
+
+    pub(crate) fn label_name(self) -> &'static str {
+        ["lab", "second", "third", "fourth"][usize::from(self.label)]
+    }
+
     pub(crate) fn overhead(self) -> usize {
         let outer = if self.outer == Family::V4 { 20 } else { 40 };
         match self.mode {
@@ -66,11 +94,11 @@ impl Case {
     }
 
     pub(crate) fn vip(self) -> SocketAddr {
-        SocketAddr::new(VIPS.host(self.inner, VIP), PORT)
+        SocketAddr::new(VIPS.host(self.inner, VIP + 10 * self.label), self.port)
     }
 
     pub(crate) fn nat_address(self) -> IpAddr {
-        NAT.host(self.inner, 1)
+        NAT.host(self.inner, 1 + 4 * self.label)
     }
 
     /// A different address and port for each number.
@@ -101,7 +129,7 @@ impl Case {
             .map(|&(n, weight)| json!({"address": self.backend(n), "weight": weight}))
             .collect();
         let listener = |protocol| {
-            let mut listener = json!({"protocol": protocol, "port": PORT, "forwarding": self.mode, "backends": backends});
+            let mut listener = json!({"protocol": protocol, "port": self.port, "forwarding": self.mode, "backends": backends});
             listener.as_object_mut().unwrap().extend(
                 options.as_object().into_iter().flatten().map(|(k, v)| (k.clone(), v.clone())),
             );
@@ -136,11 +164,27 @@ impl Case {
     }
 }
 
+pub(crate) const ONE_BACKEND: [(u8, u32); 1] = [(11, 1)];
+/// After [`ONE_BACKEND`], only a flow's entry still leads to 11.
+pub(crate) const DRAINED: [(u8, u32); 2] = [(11, 0), (12, 1)];
 pub(crate) const FOUR_BACKENDS: [(u8, u32); 4] = [(11, 1), (12, 1), (13, 1), (14, 1)];
 
 /// Runs a test in each case that `applies`: with one worker, and with three whose packets arrive
 /// on each queue in turn. Then tshark checks all that was sent.
 pub(crate) fn each(applies: fn(Case) -> bool, test: impl Fn(Case, &mut Rig)) {
+    let sent = run(applies, test);
+    assert_eq!(pcap::faults(sent.iter().map(|frame| &frame[..])), "");
+}
+
+/// The same without tshark and `tenbin replay`, which are slow, for tests of where packets go.
+pub(crate) fn each_quickly(applies: fn(Case) -> bool, test: impl Fn(Case, &mut Rig)) {
+    run(applies, |case, rig| {
+        test(case, rig);
+        rig.forget_output();
+    });
+}
+
+fn run(applies: fn(Case) -> bool, test: impl Fn(Case, &mut Rig)) -> Vec<Vec<u8>> {
     let mut sent = vec![];
     for case in Case::all().filter(|&case| applies(case)) {
         for workers in [1, 3] {
@@ -150,5 +194,5 @@ pub(crate) fn each(applies: fn(Case) -> bool, test: impl Fn(Case, &mut Rig)) {
             sent.extend(rig.finish());
         }
     }
-    assert_eq!(pcap::faults(sent.iter().map(|frame| &frame[..])), "");
+    sent
 }

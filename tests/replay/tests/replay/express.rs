@@ -22,7 +22,7 @@ fn compare(case: Case, rig: &mut Rig) {
         assert_eq!(way_of(case, rig, &padded), way_of(case, rig, &padded));
 
         let connection = rig.connect(client);
-        let data = connection.client_packet(case, ACK).sized(len).frame();
+        let data = connection.client_packet(ACK).sized(len).frame();
         let express = way_of(case, rig, &data);
         // A second later the flow is due to be proven, which is the long way's work.
         rig.wait(if case.is_nat() { 200_000 } else { 1000 });
@@ -69,9 +69,9 @@ fn a_burst_keeps_its_order_whichever_way_each_packet_takes() {
         let connection = rig.connect(1);
         let numbered = |len: usize| {
             let packet = match len % 4 {
-                0 => Packet { extras: 1, ..connection.client_packet(case, ACK) },
+                0 => Packet { extras: 1, ..connection.client_packet(ACK) },
                 1 => case.tcp(len.try_into().unwrap(), SYN),
-                _ => connection.client_packet(case, ACK),
+                _ => connection.client_packet(ACK),
             };
             packet.sized(len).frame()
         };

@@ -6,7 +6,7 @@ use tenbin_packets::{ACK, Packet, SYN};
 
 use crate::{
     case::{Case, FOUR_BACKENDS, each},
-    rig::{BACKEND_ISN, CLIENT_ISN, Connection, Rig},
+    rig::{BACKEND_ISN, CLIENT_ISN, Rig},
 };
 
 /// Forged handshakes: the sender never sees the SYN-ACK, so it must guess what to acknowledge.
@@ -28,7 +28,7 @@ fn a_flood_evicts_no_proven_flow_and_keeps_nobody_out() {
         rig.resize(300);
         rig.set_backends(&[(11, 1)]);
         let proven: Vec<_> = (0..50).map(|client| rig.connect(client)).collect();
-        rig.prove(&proven);
+        rig.use_later(&proven);
         rig.set_backends(&[(11, 0), (12, 1)]);
 
         flood(case, rig, 1000..6000);
@@ -36,14 +36,10 @@ fn a_flood_evicts_no_proven_flow_and_keeps_nobody_out() {
         proven.iter().for_each(|connection| rig.assert_alive(connection));
 
         // A real client, with more of the flood during its handshake.
-        let syn = rig.forward(&case.tcp(99, SYN).numbers(CLIENT_ISN, 0)).ip;
-        let new = Connection { client: 99, backend: 12, reply: (syn.destination(), syn.source()) };
+        let new = rig.open(case, 99, CLIENT_ISN);
         flood(case, rig, 6000..6020);
-        if case.is_nat() {
-            rig.forward(&new.backend_packet(SYN | ACK).numbers(BACKEND_ISN, CLIENT_ISN + 1));
-        }
-        rig.assert_alive(&new);
-        rig.prove(&[new]);
+        rig.complete(&new);
+        rig.use_later(&[new]);
         rig.set_backends(&[(11, 0), (12, 0), (13, 1)]);
         flood(case, rig, 7000..10_000);
         rig.assert_alive(&new);
@@ -86,17 +82,17 @@ fn max_flows_caps_one_listener_and_not_the_others() {
         flood(case, rig, 1000..1300);
         assert_eq!(rig.flows(), 30);
         let mut open: Vec<_> = (0..5).map(|client| rig.connect(client)).collect();
-        rig.prove(&open);
+        rig.use_later(&open);
         flood(case, rig, 2000..2300);
         assert_eq!(rig.flows(), 30);
         open.iter().for_each(|connection| rig.assert_alive(connection));
 
         // Proven ones don't.
         rig.wait(850_000);
-        rig.prove(&open);
+        rig.use_later(&open);
         rig.wait(200_000);
         open.extend((5..30).map(|client| rig.connect(client)));
-        rig.prove(&open);
+        rig.use_later(&open);
         if case.is_nat() {
             rig.refuse(&case.tcp(77, SYN).frame(), DropReason::MaxFlows);
         } else {

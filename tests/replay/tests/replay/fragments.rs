@@ -35,7 +35,7 @@ fn fragments_in_any_order_go_where_their_flow_goes() {
             // A new UDP flow, whose first packet is in pieces, and an established TCP one.
             assert_follows_flow(rig, &case.udp(client), client, order);
             let connection = rig.connect(client);
-            assert_follows_flow(rig, &connection.client_packet(case, ACK), 100 + client, order);
+            assert_follows_flow(rig, &connection.client_packet(ACK), 100 + client, order);
             if case.is_nat() {
                 let request = rig.forward(&case.udp(client)).ip;
                 assert_follows_flow(

@@ -12,7 +12,7 @@ use crate::case::{Case, PORT, each};
 #[test]
 fn padding_is_not_payload() {
     each(Case::any, |case, rig| {
-        let ack = rig.connect(1).client_packet(case, ACK).frame();
+        let ack = rig.connect(1).client_packet(ACK).frame();
         let padded = [&ack[..], &[0xab; 6]].concat();
         assert!(!case.is_v4() || padded.len() == 60);
         let sent = rig.forward_frame(&padded);
@@ -61,7 +61,7 @@ fn options_and_extension_headers_keep_a_flow_on_its_backend() {
             let connection = rig.connect(client);
             let mut udp_backends = BTreeSet::new();
             for extras in if case.is_v4() { [10, 1, 0] } else { [3, 1, 0] } {
-                let packet = Packet { extras, ..connection.client_packet(case, ACK) }.sized(200);
+                let packet = Packet { extras, ..connection.client_packet(ACK) }.sized(200);
                 let sent = rig.forward(&packet);
                 assert_eq!((case.backend_of(&sent), sent.ip.len), (connection.backend, 200));
                 assert_eq!(sent.ip.source(), connection.reply.1);

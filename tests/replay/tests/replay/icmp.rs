@@ -53,7 +53,7 @@ fn nat_translates_an_error_and_its_quote_in_both_directions() {
         let datagram = rig.forward(&case.udp(2)).ip;
         let shortest = if case.is_v4() { 28 } else { 48 };
         for packet in [
-            connection.client_packet(case, ACK),
+            connection.client_packet(ACK),
             connection.backend_packet(ACK),
             case.udp(2),
             Packet::udp(datagram.destination(), datagram.source()),

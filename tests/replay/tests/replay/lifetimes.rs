@@ -31,7 +31,7 @@ fn each_kind_of_flow_has_its_timeout() {
         assert_lasts(rig, 900);
 
         let connection = rig.connect(1);
-        rig.forward(&connection.client_packet(case, FIN | ACK));
+        rig.forward(&connection.client_packet(FIN | ACK));
         if case.is_nat() {
             // Half closed is still open.
             rig.wait(800_000);
@@ -41,7 +41,7 @@ fn each_kind_of_flow_has_its_timeout() {
 
         rig.set_options(&json!({"idleTimeoutSeconds": 5}));
         let connection = rig.connect(1);
-        rig.prove(&[connection]);
+        rig.use_later(&[connection]);
         assert_lasts(rig, 5);
     });
 }
@@ -94,7 +94,7 @@ fn blind_resets_fins_and_syns_do_not_end_a_nat_flow() {
         rig.assert_alive(&connection);
 
         // Even a lucky guess, or a forged reset from the backend, is undone by further traffic.
-        for lucky in [connection.client_packet(case, RST), connection.backend_packet(RST)] {
+        for lucky in [connection.client_packet(RST), connection.backend_packet(RST)] {
             rig.forward(&lucky);
             rig.wait(30_000);
             rig.assert_alive(&connection);

@@ -25,7 +25,7 @@ fn a_packet_that_may_not_be_split_is_answered_with_the_mtu_that_fits() {
     each(Case::any, |case, rig| {
         rig.set_mtu(1400);
         let (connection, room) = (rig.connect(1), 1400 - case.overhead());
-        let packet = Packet { class: 0xb9, extras: 1, ..connection.client_packet(case, ACK) };
+        let packet = Packet { class: 0xb9, extras: 1, ..connection.client_packet(ACK) };
         assert_eq!(rig.forward(&packet.clone().sized(room)).frame.len(), ETHERNET_LEN + 1400);
         let mut offenders = vec![packet.clone().sized(room + 1), packet.sized(1500)];
         offenders.extend(case.is_nat().then(|| connection.backend_packet(ACK).sized(1401)));

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde_json::json;
 use tenbin_forward::{DropReason, NAT_PORTS};
 use tenbin_lab::plan::{NAT, VIP, VIPS};
-use tenbin_packets::{Packet, SYN};
+use tenbin_packets::{ACK, Packet, RST, SYN};
 
 use crate::case::{Case, PORT, each};
 
@@ -99,6 +99,36 @@ fn flows_end_with_their_nat_address() {
         rig.wait(1000);
         assert_eq!(rig.flows(), 0);
         assert_eq!(rig.connect(1).reply.1.ip(), NAT.host(case.inner, 2));
+    });
+}
+
+#[test]
+fn a_removed_nat_address_is_out_of_use_at_once_and_the_others_flows_stay() {
+    each(Case::is_nat, |case, rig| {
+        let [removed, kept] = [1, 2].map(|number| NAT.host(case.inner, number));
+        rig.label.nat_addresses = vec![removed, kept];
+        rig.publish();
+        let connections: Vec<_> = (0..20).map(|client| rig.connect(client)).collect();
+        let sources: Vec<_> = (0..20).map(|n| rig.forward(&case.udp(n)).ip.source()).collect();
+        rig.label.nat_addresses = vec![kept];
+        rig.publish();
+
+        // The clock stands still, so no sweep helps.
+        for (client, before) in (0..).zip(sources) {
+            let after = rig.forward(&case.udp(client)).ip.source();
+            assert!(after.ip() == kept && (after == before || before.ip() == removed));
+        }
+        let (ended, alive): (Vec<_>, Vec<_>) =
+            connections.into_iter().partition(|connection| connection.nat().ip() == removed);
+        assert!(!ended.is_empty() && !alive.is_empty());
+        let forwarded = rig.tally().forwarded;
+        for connection in ended {
+            rig.send(&connection.backend_packet(ACK).frame());
+            let answers = rig.send(&connection.client_packet(ACK).frame());
+            assert!(answers.iter().any(|answer| answer.ip.tcp().0 & RST != 0));
+        }
+        assert_eq!(rig.tally().forwarded, forwarded);
+        alive.iter().for_each(|connection| rig.assert_alive(connection));
     });
 }
 

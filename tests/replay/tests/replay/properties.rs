@@ -27,7 +27,7 @@ fn specimens(case: Case, rig: &mut Rig) -> Vec<Vec<u8>> {
     let reply = Packet::tcp(case.vip(), case.client(1), ACK).frame();
     let mut all = vec![
         Packet { tcp_options: vec![1, 2, 4, 9, 9, 0, 0, 0], ..case.tcp(2, SYN) }.frame(),
-        Packet { extras: 2, ..connection.client_packet(case, ACK) }.frame(),
+        Packet { extras: 2, ..connection.client_packet(ACK) }.frame(),
         Packet { dont_fragment: false, extras: 2, ..case.udp(3) }.sized(3000).frame(),
         connection.backend_packet(ACK).frame(),
         too_big(router, &reply, 1300, 80),

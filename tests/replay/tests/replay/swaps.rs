@@ -87,7 +87,7 @@ fn a_removed_backends_flows_never_reach_its_successor() {
             rig.set_listeners(case.listeners(&[(12, 1)], &json!({})).into_iter().chain([others]));
         }
         assert_eq!(rig.backend_for(&case.udp(1)), 12);
-        let stray = connection.client_packet(case, ACK);
+        let stray = connection.client_packet(ACK);
         if case.is_nat() {
             assert_eq!(rig.refuse(&stray.frame(), DropReason::NoFlow).unwrap().ip.tcp().0, RST);
             rig.refuse(&connection.backend_packet(ACK).frame(), DropReason::NoFlow);
@@ -104,12 +104,12 @@ fn a_reused_tuple_leaves_a_drained_backend_and_a_retransmitted_syn_stays() {
         let [finished, reset, open] = [1, 2, 3].map(|client| rig.connect(client));
         let syn = |client, sequence| case.tcp(client, SYN).numbers(sequence, 0);
         let first = rig.forward(&syn(4, CLIENT_ISN));
-        rig.forward(&finished.client_packet(case, FIN | ACK));
+        rig.forward(&finished.client_packet(FIN | ACK));
         if case.is_nat() {
             rig.forward(&finished.backend_packet(FIN | ACK));
         }
-        rig.forward(&finished.client_packet(case, ACK).numbers(CLIENT_ISN + 2, 0));
-        rig.forward(&reset.client_packet(case, RST));
+        rig.forward(&finished.client_packet(ACK).numbers(CLIENT_ISN + 2, 0));
+        rig.forward(&reset.client_packet(RST));
 
         rig.set_backends(&[(11, 0), (12, 1)]);
         assert_eq!([1, 2].map(|client| rig.backend_for(&syn(client, 5))), [12, 12]);
@@ -180,11 +180,11 @@ fn flows_outlive_a_change_of_tunnel_but_not_a_change_to_nat() {
             let backends = [(connection.backend, 0), (20, 1)];
             rig.set_listeners(gue.listeners(&backends, &json!({})));
             assert_eq!(
-                gue.backend_of(&rig.forward(&connection.client_packet(case, ACK))),
+                gue.backend_of(&rig.forward(&connection.client_packet(ACK))),
                 connection.backend
             );
             rig.set_listeners(nat.listeners(&backends, &json!({})));
-            rig.refuse(&connection.client_packet(case, ACK).frame(), DropReason::NoFlow);
+            rig.refuse(&connection.client_packet(ACK).frame(), DropReason::NoFlow);
         },
     );
 }

@@ -7,7 +7,7 @@ use tenbin_packets::{ACK, FIN, Packet, RST, SYN};
 
 use crate::{
     case::{Case, each},
-    rig::{BACKEND_ISN, CLIENT_ISN, Connection, Rig},
+    rig::{CLIENT_ISN, Rig},
 };
 
 const IDLE_MILLIS: u32 = 900_000;
@@ -63,15 +63,11 @@ fn half_open_flows_are_reported_only_in_a_move_and_a_handshake_may_span_both_cha
         [&mut *active, &mut *spare]
             .into_iter()
             .for_each(|rig| rig.share(sharing(Reports::Everything)));
-        let syn = active.forward(&case.tcp(2, SYN).numbers(CLIENT_ISN, 0));
-        let reply = (syn.ip.destination(), syn.ip.source());
-        let connection = Connection { client: 2, backend: case.backend_of(&syn), reply };
+        let connection = active.open(case, 2, CLIENT_ISN);
         let opening = active.take_reports();
         spare.adopt(&opening);
         if case.is_nat() {
-            spare.forward(
-                &connection.backend_packet(SYN | ACK).numbers(BACKEND_ISN, CLIENT_ISN + 1),
-            );
+            spare.forward(&connection.syn_ack());
             active.adopt(&spare.take_reports());
         }
         active.assert_alive(&connection);
@@ -88,7 +84,7 @@ fn a_packet_that_outruns_its_record_is_dropped_and_not_reset() {
     in_pairs(Case::any, |case, active, spare| {
         let connection = active.connect(1);
         spare.share(Sharing { awaits_flows: true, ..Sharing::default() });
-        let early = [connection.client_packet(case, ACK)].into_iter();
+        let early = [connection.client_packet(ACK)].into_iter();
         for packet in early.chain(case.is_nat().then(|| connection.backend_packet(ACK))) {
             assert!(spare.refuse(&packet.frame(), DropReason::AwaitingSync).is_none());
         }
@@ -102,7 +98,7 @@ fn a_packet_that_outruns_its_record_is_dropped_and_not_reset() {
 fn only_the_labels_that_await_flows_drop_early_packets() {
     in_pairs(Case::any, |case, active, spare| {
         let connection = active.connect(1);
-        let early = [connection.client_packet(case, ACK)].into_iter();
+        let early = [connection.client_packet(ACK)].into_iter();
         let early: Vec<_> =
             early.chain(case.is_nat().then(|| connection.backend_packet(ACK))).collect();
         assert!(spare.await_flows(&["lab", "other"]) && !spare.await_flows(&["other", "lab"]));
@@ -142,7 +138,7 @@ fn a_nat_address_that_an_awaiting_label_gains_awaits_flows_too() {
 fn adoptions_are_counted_as_refused_only_for_lack_of_room() {
     in_pairs(Case::is_typical, |_, active, spare| {
         let connections: Vec<_> = (0..2000).map(|client| active.connect(client)).collect();
-        active.prove(&connections);
+        active.use_later(&connections);
         let flows = active.survey(Wanted::All);
         spare.wait(1000);
         // The second time, they are no news.
@@ -267,9 +263,8 @@ fn however_peers_flap_and_copy_from_each_other_a_flow_ends_within_two_timeouts()
             let [from, to] = [0; 2].map(|_| random.random_range(0..rigs.len()));
             if step < 50 {
                 let connection = rigs[0].connect(step);
-                rigs[0].forward(
-                    &connection.client_packet(case, [ACK, FIN | ACK, RST][step as usize % 3]),
-                );
+                rigs[0]
+                    .forward(&connection.client_packet([ACK, FIN | ACK, RST][step as usize % 3]));
             }
             let (all, now) = (rigs[from].survey(Wanted::All), rigs[to].now());
             rigs[to].share(Sharing { peer_lost_at: Some(now), ..Sharing::default() });
@@ -286,7 +281,7 @@ fn a_close_and_a_new_connection_on_the_same_tuple_reach_the_peer_whatever_comes_
     in_pairs(Case::is_typical, |case, active, spare| {
         let old = active.connect(1);
         wait([active, spare], 10);
-        active.forward(&old.client_packet(case, RST));
+        active.forward(&old.client_packet(RST));
         wait([active, spare], 10);
         let stale = active.take_reports();
         assert_eq!(stale.len(), 2);
@@ -306,7 +301,7 @@ fn a_half_closed_download_stays_with_the_peer() {
         |case| case.is_typical() && case.is_direct(),
         |case, active, spare| {
             let connection = active.connect(1);
-            active.forward(&connection.client_packet(case, FIN | ACK));
+            active.forward(&connection.client_packet(FIN | ACK));
             for _ in 0..300 {
                 wait([active, spare], 1000);
                 active.assert_alive(&connection);

@@ -2,9 +2,11 @@
 
 mod connection;
 mod control;
+mod flood;
+mod labels;
 mod replay;
 
-use std::{net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use serde_json::{Value, json};
 use tenbin_forward::{
@@ -16,17 +18,24 @@ use tenbin_packets::{PORT_MAC, Packet, ROUTER_MAC, Seen};
 use tenbin_replay::{SEED, Sent, Simulator, Tally};
 use tenbin_slice::Slice;
 
-pub(crate) use self::connection::{BACKEND_ISN, CLIENT_ISN, Connection};
+pub(crate) use self::{
+    connection::{BACKEND_ISN, CLIENT_ISN, Connection},
+    flood::Flood,
+};
 use crate::case::{Case, FOUR_BACKENDS};
 
 /// tshark is slow, and a flood's packets are all alike.
 const MOST_FRAMES_KEPT: usize = 500;
+
+const STEP_MILLIS: u32 = 10;
 
 pub(crate) struct Rig {
     case: Case,
     chassis: Simulator,
     pub(crate) network: Network,
     pub(crate) label: Label,
+    /// By [`Case::label`].
+    other_labels: BTreeMap<u8, Label>,
     elapsed: Duration,
     sent: Vec<Vec<u8>>,
     /// What has arrived, for as long as `tenbin replay` could do the same.
@@ -58,6 +67,7 @@ impl Rig {
             chassis,
             network,
             label,
+            other_labels: BTreeMap::new(),
             elapsed: Duration::ZERO,
             sent: vec![],
             recording,
@@ -70,6 +80,11 @@ impl Rig {
     pub(crate) fn resize(&mut self, entries: usize) {
         self.chassis.restart(capacity(self.case, entries));
         self.recording = None;
+    }
+
+    /// The same with this many entries over all workers.
+    pub(crate) fn resize_in_all(&mut self, entries: usize) {
+        self.resize(entries / self.workers());
     }
 
     pub(crate) fn set_backends(&mut self, backends: &[(u8, u32)]) {
@@ -99,7 +114,8 @@ impl Rig {
 
     fn swap(&mut self) {
         self.chassis.builder.set_network(self.network.clone());
-        self.chassis.builder.set_labels(std::slice::from_ref(&self.label)).unwrap();
+        let labels = [&self.label].into_iter().chain(self.other_labels.values());
+        self.chassis.builder.set_labels(&Vec::from_iter(labels.cloned())).unwrap();
         self.chassis.swap();
     }
 
@@ -121,7 +137,14 @@ impl Rig {
     pub(crate) fn wait(&mut self, millis: u32) -> Vec<Seen> {
         self.elapsed += Duration::from_millis(millis.into());
         let sent = self.chassis.wait(millis);
+        // Only a packet winds the clock of `tenbin replay`.
+        self.recording.take_if(|_| !sent.is_empty());
         self.keep(sent).iter().map(|frame| Seen::new(frame)).collect()
+    }
+
+    /// The same in small steps, as a worker's clock runs.
+    pub(crate) fn run_for(&mut self, millis: u32) -> Vec<Seen> {
+        (0..millis / STEP_MILLIS).flat_map(|_| self.wait(STEP_MILLIS)).collect()
     }
 
     /// Delivers the frames as one burst, and returns whatever is sent, unchecked.

@@ -1,0 +1,148 @@
+//! A SYN on the tuple of an open flow: from a client that lost its connection, or forged.
+
+use serde_json::json;
+use tenbin_forward::Health;
+use tenbin_packets::{ACK, FIN, RST, SYN};
+
+use crate::{
+    case::{Case, DRAINED, ONE_BACKEND, each, each_quickly},
+    rig::{CLIENT_ISN, Connection, Rig},
+};
+
+/// Far from the old stream, just ahead of it, as a client's clock gives, and just behind it.
+const NEW_ISNS: [u32; 4] = [0x9000_0000, u32::MAX, CLIENT_ISN + 400_000, CLIENT_ISN - 400_000];
+
+/// A connection for each of the new sequence numbers, on a backend that has since been drained.
+fn drained(rig: &mut Rig) -> Vec<(Connection, u32)> {
+    rig.set_backends(&ONE_BACKEND);
+    let connections = (0..).zip(NEW_ISNS).map(|(client, isn)| (rig.connect(client), isn)).collect();
+    rig.wait(5000);
+    rig.set_backends(&DRAINED);
+    connections
+}
+
+#[test]
+fn a_client_that_lost_its_connection_leaves_a_drained_backend_and_stays_with_the_next() {
+    each(Case::any, |case, rig| {
+        let mut connections = vec![];
+        for (lost, isn) in drained(rig) {
+            let [new, repeated] = [(); 2].map(|()| rig.open(case, lost.client, isn));
+            assert_eq!((new.backend, new.reply), (12, repeated.reply));
+            rig.complete(&new);
+            connections.push(new);
+        }
+        // Past the old flows' expiry, which must neither move nor reset the new.
+        rig.set_backends(&[(11, 0), (12, 0), (13, 1)]);
+        for _ in 0..6 {
+            connections.iter_mut().for_each(|new| *new = new.after(30_000, 50_000));
+            rig.assert_all_alive(&connections);
+            let sent = rig.wait(300_000);
+            assert!(sent.iter().all(|seen| seen.addressee() == case.backend(11)), "{sent:?}");
+        }
+        assert_eq!(rig.flows(), connections.len());
+    });
+}
+
+#[test]
+fn it_leaves_a_backend_that_is_down_too() {
+    each_quickly(Case::is_typical, |case, rig| {
+        rig.set_options(&json!({"healthCheck": {}}));
+        let lost = rig.connect(1);
+        rig.set_health([(lost.backend, Health::Down)].into_iter());
+        let new = rig.open(case, 1, NEW_ISNS[0]);
+        assert_ne!(new.backend, lost.backend);
+        rig.complete(&new);
+    });
+}
+
+#[test]
+fn it_may_give_up_and_try_again_with_other_numbers_or_lose_the_next_connection_too() {
+    each_quickly(Case::is_typical, |case, rig| {
+        drained(rig);
+        rig.open(case, 0, 0x3000_0000);
+        let second = rig.open(case, 0, 0x5000_0000);
+        rig.complete(&second);
+        rig.use_later(&[second]);
+        rig.set_backends(&[(11, 0), (12, 0), (13, 1)]);
+        let third = rig.open(case, 0, 0xb000_0000);
+        rig.complete(&third);
+        assert_eq!([second.backend, third.backend], [12, 13]);
+    });
+}
+
+#[test]
+fn a_long_upload_stays_with_the_new_backend_when_it_passes_the_old_flows_numbers() {
+    each_quickly(Case::is_typical, |case, rig| {
+        drained(rig);
+        let mut new = rig.open(case, 0, CLIENT_ISN - 3_000_000);
+        rig.complete(&new);
+        for _ in 0..100 {
+            new = new.after(60_000, 0);
+            rig.assert_alive(&new);
+            rig.wait(10);
+        }
+    });
+}
+
+#[test]
+fn a_forged_syn_neither_moves_nor_ends_a_live_connection() {
+    each(Case::is_typical, |case, rig| {
+        for (live, isn) in drained(rig) {
+            let forged = rig.open(case, live.client, isn);
+            if case.is_nat() {
+                // Its answer goes to the real client, and the old backend can still be heard.
+                rig.forward(&forged.syn_ack());
+                let download = rig.forward(&live.backend_packet(ACK).sized(200)).ip;
+                assert_eq!(download.destination(), case.client(live.client));
+            }
+            rig.assert_alive(&live);
+            assert_eq!(rig.run_for(25_000), []);
+            rig.assert_alive(&live.after(100_000, 100_000));
+        }
+        assert_eq!(rig.flows(), NEW_ISNS.len());
+    });
+}
+
+#[test]
+fn nor_does_a_whole_forged_connection_while_the_live_one_is_silent() {
+    each_quickly(Case::is_typical, |case, rig| {
+        for last in [ACK, FIN | ACK, RST] {
+            rig.wait(2_000_000);
+            let (live, isn) = drained(rig)[0];
+            let forged = rig.open(case, live.client, isn);
+            if case.is_nat() {
+                rig.forward(&forged.syn_ack());
+            }
+            // It has not seen the SYN-ACK.
+            for flags in [ACK, ACK, last] {
+                rig.send(&forged.after(0, 77_777).client_packet(flags).frame());
+                rig.wait(1500);
+            }
+            assert_eq!(rig.wait(800_000), []);
+            rig.assert_alive(&live);
+        }
+    });
+}
+
+#[test]
+fn a_busy_connection_survives_a_forged_syn_before_each_of_its_packets() {
+    each_quickly(Case::is_typical, |case, rig| {
+        let (mut live, _) = drained(rig)[0];
+        for round in 1..200_u32 {
+            rig.send(&case.tcp(0, SYN).numbers(round.wrapping_mul(0x9e37_79b9), 0).frame());
+            live = live.after(1_000_000, 3_000_000);
+            rig.assert_alive(&live);
+            rig.wait(10);
+        }
+    });
+}
+
+#[test]
+fn a_late_copy_of_the_first_syn_stays_with_its_backend() {
+    each_quickly(Case::is_typical, |case, rig| {
+        let (live, _) = drained(rig)[0];
+        let copy = rig.open(case, live.client, CLIENT_ISN);
+        assert_eq!((copy.backend, copy.reply), (11, live.reply));
+        rig.assert_alive(&live);
+    });
+}
