@@ -45,6 +45,10 @@ enum Part {
     Kubernetes,
     /// The pipeline with no port, and two workers
     Pipeline,
+    /// Bytes for each flow in a full table
+    Memory,
+    /// One label's connections while another is flooded
+    Floods,
     /// Packets a second for one worker, beside dpdk-testpmd and VPP
     Packets,
 }
@@ -85,6 +89,8 @@ fn main() -> Result<()> {
     wants(Part::BulkCopy).then(|| bulk_copy::run(cpus)).transpose()?;
     wants(Part::Kubernetes).then(kubernetes::run).transpose()?;
     wants(Part::Pipeline).then(|| pipeline::run(cpus)).transpose()?;
+    wants(Part::Memory).then(|| packets::memory::run(cpus)).transpose()?;
+    wants(Part::Floods).then(|| packets::floods::run(cpus)).transpose()?;
     // Last, since it pins this thread.
     wants(Part::Packets).then(|| packets::run(&arguments.packets, cpus)).transpose().map(drop)
 }

@@ -183,6 +183,11 @@ impl Link {
         region.as_mut_ptr().wrapping_add(offset)
     }
 
+    /// How many packets could be sent now.
+    pub(crate) fn room(&self) -> u16 {
+        self.to_client.ours().1
+    }
+
     /// Sends `batch` packets if there is room for all, and says whether there was. `write` fills in
     /// the start of each, and gives its length.
     #[inline(always)]

@@ -12,11 +12,11 @@ pub(crate) struct Template {
 }
 
 /// Where a family has the last words of the addresses, its UDP header and the flow's number.
-const IPV4: [usize; 4] = [26, 30, 34, 42];
+pub(crate) const IPV4: [usize; 4] = [26, 30, 34, 42];
 /// A small IPv6 packet has no room in its payload, so the number is in its source.
 const IPV6: [usize; 4] = [34, 50, 54, 30];
 const IPV4_LEN_AT: usize = 16;
-const IPV4_CHECKSUM_AT: usize = 24;
+pub(crate) const IPV4_CHECKSUM_AT: usize = 24;
 
 /// The ends of the answer to a frame. It must be IPv4: a small IPv6 packet has its flow's number in
 /// its source, which `nat` replaces.
@@ -52,7 +52,7 @@ impl Template {
         }
         self.fill(ends, IPV4, head);
         if self.traffic.pattern != Pattern::MixedSizes {
-            self.add_to_checksum(head, IPV4_CHECKSUM_AT, addresses);
+            add_to_checksum(&self.bytes, head, IPV4_CHECKSUM_AT, addresses);
             return len;
         }
         // The rest is whatever the buffer holds, as no forwarder reads it. So UDP has no checksum.
@@ -60,7 +60,7 @@ impl Template {
         let [.., udp, _] = IPV4;
         head[IPV4_LEN_AT..][..2].copy_from_slice(&(mixed - 14).to_be_bytes());
         head[udp + 4..][..4].copy_from_slice(&(u32::from(mixed - 34) << 16).to_be_bytes());
-        self.add_to_checksum(head, IPV4_CHECKSUM_AT, addresses + u64::from(mixed - len));
+        add_to_checksum(&self.bytes, head, IPV4_CHECKSUM_AT, addresses + u64::from(mixed - len));
         mixed
     }
 
@@ -70,15 +70,15 @@ impl Template {
         for (at, word) in places.into_iter().zip(words) {
             head[at..][..4].copy_from_slice(&word.to_be_bytes());
         }
-        self.add_to_checksum(head, places[2] + 6, words.map(u64::from).iter().sum());
+        add_to_checksum(&self.bytes, head, places[2] + 6, words.map(u64::from).iter().sum());
     }
+}
 
-    /// Never gives 0, which UDP keeps for "no checksum".
-    #[inline(always)]
-    fn add_to_checksum(&self, head: &mut Head, at: usize, added: u64) {
-        let sum = u64::from(!u16::from_be_bytes([self.bytes[at], self.bytes[at + 1]])) + added;
-        head[at..][..2].copy_from_slice(&(!(sum % 0xffff) & 0xffff).to_be_bytes()[6..]);
-    }
+/// Stores `blank`'s checksum with more added. Never gives 0, which UDP keeps for "no checksum".
+#[inline(always)]
+pub(crate) fn add_to_checksum(blank: &Head, head: &mut Head, at: usize, added: u64) {
+    let sum = u64::from(!u16::from_be_bytes([blank[at], blank[at + 1]])) + added;
+    head[at..][..2].copy_from_slice(&(!(sum % 0xffff) & 0xffff).to_be_bytes()[6..]);
 }
 
 #[cfg(test)]

@@ -2,11 +2,12 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
 use tenbin_api::Client;
 use tenbin_lab::{
     Chassis, Folder, Host, Process, Remote, Settings,
-    plan::{CHASSIS, Family, GATEWAY, LAN},
+    plan::{CHASSIS, FAMILIES, Family, GATEWAY, LAN},
 };
 
 use crate::{
@@ -15,10 +16,13 @@ use crate::{
     traffic::{Mode, Traffic},
 };
 
-/// Entries in `tenbind`'s flow table: its default, unless the flows need more. A table at its
-/// full rating would refuse about one `nat` flow in a million.
-pub(super) fn table_for(traffic: &Traffic) -> u32 {
-    (if traffic.mode == Mode::Nat { traffic.flows / 2 * 5 } else { traffic.flows }).max(2_000_000)
+/// Entries in `tenbind`'s flow table.
+pub(super) const DEFAULT_TABLE: u32 = 2_000_000;
+
+/// The default, unless the flows need more.
+fn table_for(traffic: &Traffic) -> u32 {
+    let entries = if traffic.mode == Mode::Nat { traffic.flows / 2 * 5 } else { traffic.flows };
+    entries.max(DEFAULT_TABLE)
 }
 
 pub(super) enum Program {
@@ -32,11 +36,16 @@ pub(super) struct Forwarder {
     _folder: Folder,
 }
 
-fn api_of(chassis: &Chassis) -> Result<Remote<'_>> {
+pub(super) fn api_of(chassis: &Chassis) -> Result<Remote<'_>> {
     Ok(Remote::new(&chassis.host, Client::local(&chassis.state_folder().join("api.sock"))?))
 }
 
 impl Program {
+    pub(super) fn chassis(&self) -> Result<&Chassis> {
+        let Self::Tenbin(chassis) = self else { bail!("the forwarder is not tenbind") };
+        Ok(chassis)
+    }
+
     pub(super) fn process(&self) -> &Process {
         match self {
             Self::Tenbin(Chassis { process, .. }) | Self::Other { process, .. } => process,
@@ -53,27 +62,35 @@ impl Forwarder {
         Ok(Self { link, program, _folder: folder })
     }
 
-    /// As shipped: polling, on huge pages, and with its counters.
     pub(super) fn tenbind(cpus: Cpus, traffic: &Traffic) -> Result<Self> {
+        let table = (traffic.family, table_for(traffic));
+        Self::tenbind_with(cpus, table, vec![traffic.label()], &[traffic.slice()])
+    }
+
+    /// As shipped: polling, on huge pages, and with its counters.
+    pub(super) fn tenbind_with(
+        cpus: Cpus,
+        (family, entries): (Family, u32),
+        labels: Vec<String>,
+        slices: &[Value],
+    ) -> Result<Self> {
         let forwarder = Self::start(|folder, socket| {
             let settings = Settings {
                 cpus: vec![cpus.forwarder],
                 huge_pages: true,
                 idle: "poll",
-                flows: [Family::V4, Family::V6].map(|family| {
-                    if family == traffic.family { table_for(traffic) as usize } else { 1000 }
-                }),
-                labels: Some(vec![traffic.label()]),
+                flows: FAMILIES.map(|each| if each == family { entries as usize } else { 1000 }),
+                labels: Some(labels),
                 ..Settings::new(1, &socket.device())
             };
-            let config = settings.write(folder, &serde_json::Value::Null);
+            let config = settings.write(folder, &Value::Null);
             let chassis = Chassis::start(Chassis::host_with_known_gateways(MAC), config);
-            api_of(&chassis)?.put(&traffic.slice());
+            for slice in slices {
+                api_of(&chassis)?.put(slice);
+            }
             Ok(Program::Tenbin(chassis))
         })?;
-        if let Program::Tenbin(chassis) = &forwarder.program {
-            chassis.wait_until_ready();
-        }
+        forwarder.program.chassis()?.wait_until_ready();
         Ok(forwarder)
     }
 

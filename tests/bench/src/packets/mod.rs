@@ -3,8 +3,10 @@
 mod cases;
 mod chart;
 mod crossing;
+pub(crate) mod floods;
 mod forwarder;
 mod generator;
+pub(crate) mod memory;
 mod rounds;
 mod sink;
 mod swaps;
@@ -28,8 +30,8 @@ use crate::{
 };
 
 const WINDOW: Duration = Duration::from_millis(200);
-/// Longer than it takes to prove a flow.
-const PROOF: Duration = Duration::from_millis(1100);
+/// Traffic this long after its start establishes a flow.
+const YOUTH: Duration = Duration::from_millis(1100);
 const LATENCY_ROUNDS: usize = 5;
 
 #[derive(clap::Args)]
@@ -83,12 +85,11 @@ pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
     let contenders = cases.iter().map(|case| arguments.start(case, cpus).context(case.name));
     let mut contenders = contenders.collect::<Result<Vec<_>>>()?;
     pin(cpus.generator);
-    for rest in [PROOF, Duration::ZERO] {
+    for rest in [YOUTH, Duration::ZERO] {
         contenders.iter_mut().for_each(|contender| contender.thawed(Contender::visit_every_flow));
         std::thread::sleep(rest);
     }
-    let entries = contenders.iter_mut().map(|contender| contender.thawed(entries_a_flow));
-    let entries = entries.collect::<Result<Vec<_>>>()?;
+    contenders.iter_mut().try_for_each(|contender| contender.thawed(check_entries))?;
 
     println!("\nOne worker, 64-byte packets, 100 backends, flows in random order");
     let (mut rounds, mut swaps) = (vec![], Swaps::default());
@@ -108,7 +109,6 @@ pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
         swaps.print();
     }
     if !arguments.quick && arguments.only.is_empty() {
-        print_memory(&cases, &contenders, &entries);
         print_latencies(&cases, &mut contenders);
     }
     if let Some(path) = &arguments.chart {
@@ -121,29 +121,12 @@ pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
 }
 
 /// Fails unless `tenbind` has pinned the flows, since it would be faster without.
-fn entries_a_flow(Contender { forwarder, traffic, .. }: &mut Contender) -> Result<f64> {
-    let Program::Tenbin(chassis) = &forwarder.program else { return Ok(0.0) };
+fn check_entries(Contender { forwarder, traffic, .. }: &mut Contender) -> Result<()> {
+    let Program::Tenbin(chassis) = &forwarder.program else { return Ok(()) };
     let entries = chassis.metrics().total("flow_table_entries") as f64 / f64::from(traffic.flows);
     let expected = if traffic.mode == Mode::Nat { 2.0 } else { 1.0 };
     ensure!(entries > 0.999 * expected, "only {entries} entries a flow");
-    Ok(entries)
-}
-
-/// From two processes that differ only in how many entries their tables are rated for.
-fn print_memory(cases: &[Case], contenders: &[Contender], entries: &[f64]) {
-    let at = |name| cases.iter().position(|case| case.name == name).expect("a case");
-    let [small, large] = ["tenbin_1m", "tenbin_10m"].map(|name| {
-        let Contender { forwarder, traffic, .. } = &contenders[at(name)];
-        (
-            forwarder.program.process().memory_mib("RssAnon"),
-            f64::from(forwarder::table_for(traffic)),
-        )
-    });
-    let bytes = (large.0 - small.0) * f64::from(1 << 20) / (large.1 - small.1);
-    let [direct, nat] = ["tenbin_10m", "nat_in_1m"].map(|name| bytes * entries[at(name)]);
-    println!(
-        "\nBytes for an IPv4 flow, with the table's slack: {direct:.1} in gre, {nat:.1} in nat"
-    );
+    Ok(())
 }
 
 fn print_latencies(cases: &[Case], contenders: &mut [Contender]) {

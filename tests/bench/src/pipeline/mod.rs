@@ -43,7 +43,7 @@ const CASES: [(&str, Traffic); 8] = [
 const ROUNDS: usize = 9;
 const BURSTS_TIMED: usize = 20_000;
 const BURSTS_COUNTED: usize = 500;
-/// Late enough to prove the flows of time 0.
+/// Late enough to establish the flows of time 0.
 const NOW: Millis = Millis(2000);
 
 fn tables(traffic: Traffic, workers: usize) -> Result<Arc<Tables>> {
