@@ -6,8 +6,8 @@ mod tally;
 use std::sync::Arc;
 
 use tenbin_forward::{
-    Builder, Capacity, Flow, HeapBuffer, Millis, Origin, Pin, Pipeline, Steering, Survey, Tables,
-    Usage, Wanted,
+    Builder, Capacity, Flow, FlowDetail, FlowRecord, FlowScan, HeapBuffer, Millis, Origin,
+    Pipeline, Steering, Tables, Usage, Wanted,
 };
 
 pub use self::tally::Tally;
@@ -21,6 +21,8 @@ pub type Sent = Vec<(Origin, Vec<u8>)>;
 pub struct Simulator {
     pub builder: Builder,
     pub tally: Tally,
+    /// As if the rings between workers were full, for all but packets.
+    pub loses_updates: bool,
     tables: Arc<Tables>,
     steering: Arc<Steering>,
     pipelines: Vec<Pipeline<HeapBuffer>>,
@@ -32,8 +34,16 @@ impl Simulator {
     pub fn new(steering: Arc<Steering>, capacity: Capacity, now: Millis) -> Self {
         let (mut builder, tally) = (Builder::new(steering.workers()), Tally::default());
         let tables = builder.build();
-        let mut simulator =
-            Self { builder, tally, tables, steering, pipelines: vec![], now, received: 0 };
+        let mut simulator = Self {
+            builder,
+            tally,
+            loses_updates: false,
+            tables,
+            steering,
+            pipelines: vec![],
+            now,
+            received: 0,
+        };
         simulator.restart(capacity);
         simulator
     }
@@ -42,6 +52,7 @@ impl Simulator {
     pub fn restart(&mut self, capacity: Capacity) {
         let pipeline = |worker| Pipeline::new(worker, self.steering.clone(), capacity, SEED);
         self.pipelines = (0..self.steering.workers()).map(pipeline).collect();
+        self.tally.flows = 0;
     }
 
     /// Gives the workers what the builder has now.
@@ -112,26 +123,28 @@ impl Simulator {
         self.settle();
     }
 
-    /// `None` if the label has no place for the flow.
-    pub fn adopt(&mut self, label: &str, flow: &Flow) -> Option<()> {
-        let (worker, pin) = self.tables.place(label, flow, &self.steering)?;
-        self.pipelines[worker].adopt(&self.tables, self.now, &[pin], &mut self.tally);
-        self.settle();
-        Some(())
+    /// `None` if the label has no place for the flow. Version 1 of flow sync carries no detail.
+    pub fn adopt(&mut self, label: &str, flow: &Flow, detail: Option<FlowDetail>) -> Option<Sent> {
+        let (worker, record) = self.tables.place(label, flow, &self.steering)?;
+        let record = detail.map_or(record, |detail| record.with_detail(detail));
+        self.pipelines[worker].adopt(&self.tables, self.now, &[record], &mut self.tally);
+        Some(self.settle())
     }
 
-    pub fn survey(&mut self, wanted: Wanted) -> Vec<Pin> {
-        let mut pins = vec![];
+    pub fn scan(&mut self, wanted: Wanted) -> Vec<FlowRecord> {
+        let mut records = vec![];
         for pipeline in &mut self.pipelines {
-            let survey = &mut Survey::new(wanted);
-            while !pipeline.survey(survey, &self.tables, 10, |pin| pins.push(pin)) {}
+            let scan = &mut FlowScan::new(wanted);
+            while !pipeline.scan(scan, &self.tables, 10, |record| records.push(record)) {}
         }
-        pins
+        records
     }
 
     fn settle(&mut self) -> Sent {
         while let Some((worker, handoff)) = self.tally.handoffs.pop_front() {
-            self.pipelines[worker].accept(&self.tables, self.now, handoff, &mut self.tally);
+            if !self.loses_updates || handoff.packet().is_some() {
+                self.pipelines[worker].accept(&self.tables, self.now, handoff, &mut self.tally);
+            }
         }
         let Tally { forwarded, to_host, dropped, .. } = &self.tally;
         let settled = forwarded + to_host.len() + dropped.values().sum::<usize>();

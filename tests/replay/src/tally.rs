@@ -1,9 +1,10 @@
-//! An outlet that keeps all that it is given.
+//! A sink that keeps all that it is given.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use tenbin_forward::{
-    Buffer, DropReason, Handoff, HeapBuffer, HostKind, Origin, Outlet, Pin, PortId, Request,
+    Buffer, DropReason, FlowChange, FlowEvent, FlowRecord, Handoff, HeapBuffer, HostKind, Origin,
+    PacketSink, PortId, Request,
 };
 
 #[derive(Default)]
@@ -14,12 +15,15 @@ pub struct Tally {
     pub dropped: BTreeMap<DropReason, usize>,
     pub requests: Vec<Request>,
     pub ports: Vec<PortId>,
-    pub reports: Vec<Pin>,
+    pub reports: Vec<FlowRecord>,
+    pub events: Vec<FlowEvent>,
+    /// Those that have begun and not ended, by the events.
+    pub flows: usize,
     pub(crate) frames: Vec<(Origin, Vec<u8>)>,
     pub(crate) handoffs: VecDeque<(usize, Handoff<HeapBuffer>)>,
 }
 
-impl Outlet for Tally {
+impl PacketSink for Tally {
     type Buffer = HeapBuffer;
 
     fn allocate(&mut self) -> Option<HeapBuffer> {
@@ -49,7 +53,15 @@ impl Outlet for Tally {
         self.requests.push(request);
     }
 
-    fn report(&mut self, pin: Pin) {
-        self.reports.push(pin);
+    fn flow_event(&mut self, event: FlowEvent) {
+        match event.change {
+            FlowChange::Opened | FlowChange::Adopted => self.flows += 1,
+            FlowChange::Ended(_) => {
+                self.flows = self.flows.checked_sub(1).expect("a flow ended that had not begun");
+            }
+            _ => {}
+        }
+        self.reports.extend(event.is_for_peers.then_some(event.record));
+        self.events.push(event);
     }
 }

@@ -1,7 +1,8 @@
-//! Buffers and an outlet that cost next to nothing.
+//! Buffers and a sink that cost next to nothing.
 
 use tenbin_forward::{
-    Buffer, DropReason, Handoff, HostKind, Origin, Outlet, PortId, Request, WINDOW_FRONT, Window,
+    Buffer, DropReason, Handoff, HostKind, Origin, PacketSink, PortId, Request, WINDOW_FRONT,
+    Window,
 };
 
 use crate::traffic::{FRAME_LEN, Head};
@@ -63,7 +64,7 @@ pub(super) struct Tray {
     pub(super) strays: Vec<Frame>,
 }
 
-impl Outlet for Tray {
+impl PacketSink for Tray {
     type Buffer = Frame;
 
     fn allocate(&mut self) -> Option<Frame> {

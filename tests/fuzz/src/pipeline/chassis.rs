@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use tenbin_forward::{Capacity, Flow, Millis, Origin, Sharing, Steering};
+use tenbin_forward::{Capacity, Flow, FlowDetail, Millis, Origin, Sharing, Steering};
 use tenbin_packets::ETHERNET_LEN;
 use tenbin_replay::{SEED, Sent, Simulator};
 
@@ -47,7 +47,7 @@ impl Chassis {
         let (network, builder) = (setup.network(), &mut self.simulator.builder);
         self.mtu = self.mtu.max(network.ports[0].mtu.into());
         builder.set_network(network);
-        builder.set_labels(&[setup.label()]).expect("a small slice");
+        setup.install_labels(builder);
         self.share(self.simulator.builder.sharing);
     }
 
@@ -62,8 +62,13 @@ impl Chassis {
         self.check(sent);
     }
 
-    pub(super) fn adopt(&mut self, flow: &Flow) {
-        self.simulator.adopt("fuzz", flow);
+    pub(super) fn adopt(&mut self, label: &str, flow: &Flow, detail: Option<FlowDetail>) {
+        let sent = self.simulator.adopt(label, flow, detail);
+        self.check(sent.unwrap_or_default());
+    }
+
+    pub(super) fn lose_updates(&mut self, loses: bool) {
+        self.simulator.loses_updates = loses;
     }
 
     pub(super) fn wait(&mut self, millis: u32) {
@@ -82,9 +87,11 @@ impl Chassis {
 
     /// Lets everything expire, and returns how many packets were forwarded.
     pub(super) fn finish(mut self) -> usize {
-        self.wait(LIFETIME_MILLIS);
+        // The second time for the ports that the first put to rest.
+        (0..2).for_each(|_| self.wait(LIFETIME_MILLIS));
         let simulator = self.simulator;
-        assert_eq!((simulator.entries(), simulator.held()), (0, 0));
+        assert_eq!((simulator.entries(), simulator.tally.flows, simulator.held()), (0, 0, 0));
+        assert!(simulator.tables().label_usage().all(|l| l.ipv4.entries + l.ipv6.entries == 0));
         assert!(simulator.builder.traffic().all(|listener| listener.total.flows == 0));
         simulator.tally.forwarded
     }

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 
 use arbitrary::Arbitrary;
 use tenbin_packets::{
-    ETHERNET_LEN, Packet, arp_request, fragments, icmp, neighbour_solicitation, ping,
+    ETHERNET_LEN, PORT_MAC, Packet, arp_request, fragments, icmp, neighbour_solicitation, ping,
+    tagged,
 };
 
 use super::setup::{CLIENTS, Family, LAN, PORT, VIPS};
@@ -13,6 +14,7 @@ use super::setup::{CLIENTS, Family, LAN, PORT, VIPS};
 pub(super) struct Ends {
     pub(super) is_v6: bool,
     pub(super) is_udp: bool,
+    pub(super) is_second_label: bool,
     pub(super) client: u8,
 }
 
@@ -26,7 +28,7 @@ impl Ends {
     }
 
     pub(super) fn vip(self) -> SocketAddr {
-        (self.family().host(VIPS, 0), PORT).into()
+        (self.family().host(VIPS, self.is_second_label.into()), PORT).into()
     }
 
     pub(super) fn packet(self, flags: u8) -> Packet {
@@ -40,6 +42,7 @@ pub(super) struct Frame {
     kind: Kind,
     edits: Option<Vec<(u8, u8)>>,
     cut: Option<u8>,
+    has_priority_tag: bool,
 }
 
 #[derive(Arbitrary, Debug)]
@@ -81,6 +84,7 @@ struct Shape {
     extras: u8,
     payload_len: u16,
     dont_fragment: bool,
+    hop_limit: Option<bool>,
 }
 
 /// An IP packet's family, where its source address is and how long, and where its payload is.
@@ -92,12 +96,19 @@ fn layout(frame: &[u8]) -> Option<(Family, usize, usize, usize)> {
     }
 }
 
-fn reply(sent: &[u8], flags: u8, (sequence, acknowledged): (u8, u8)) -> Option<Vec<u8>> {
+/// It starts at what `sent` acknowledges, and acknowledges this much past the start of `sent`.
+pub(super) fn reply(sent: &[u8], flags: u8, (skipped, acknowledged): (u8, u8)) -> Option<Vec<u8>> {
     let (mut frame, (_, source, len, payload)) = (sent.to_vec(), layout(sent)?);
+    frame[..6].copy_from_slice(&PORT_MAC);
     frame.get_mut(source..source + 2 * len)?.rotate_left(len);
     frame.get_mut(payload..payload + 4)?.rotate_left(2);
     if let Some(tcp) = frame.get_mut(payload..payload + 20) {
-        (tcp[7], tcp[11], tcp[13]) = (sequence, acknowledged, flags);
+        tcp[4..12].rotate_left(4);
+        for (at, more) in [(4, skipped), (8, acknowledged)] {
+            let number = tcp[at..].first_chunk_mut()?;
+            *number = u32::from_be_bytes(*number).wrapping_add(more.into()).to_be_bytes();
+        }
+        tcp[13] = flags;
     }
     Some(frame)
 }
@@ -123,6 +134,7 @@ impl Frame {
                     payload: vec![0; usize::from(shape.payload_len % 3200)],
                     extras: shape.extras % 11,
                     dont_fragment: shape.dont_fragment,
+                    hop_limit: shape.hop_limit.map_or(64, |survives| 1 + u8::from(survives)),
                     ..ends.packet(flags)
                 };
                 vec![packet.numbers(numbers.0.into(), numbers.1.into()).frame()]
@@ -150,6 +162,9 @@ impl Frame {
         if let Some(frame) = frames.first_mut() {
             for &(at, byte) in self.edits.iter().flatten() {
                 frame.get_mut(usize::from(at)).into_iter().for_each(|old| *old = byte);
+            }
+            if self.has_priority_tag && frame.len() >= ETHERNET_LEN {
+                *frame = tagged(frame, 7, 0);
             }
             frame.truncate(self.cut.map_or(usize::MAX, usize::from));
         }

@@ -1,18 +1,21 @@
 //! Any packets, table swaps and peers' flows, in any order: nothing panics, every packet is
-//! accounted for, none leaves too large, and the flow counts agree with the flow tables.
+//! accounted for, none leaves too large, and every flow that begins ends once.
 
 mod chassis;
 mod frames;
 mod setup;
 
 use arbitrary::Arbitrary;
-use tenbin_forward::{Flow, Millis, Phase, Reports, Service, Sharing, State, Witness};
+use tenbin_forward::{
+    Flow, FlowDetail, Millis, Phase, ProxyHeader, Reports, SeenBy, Service, Sharing, State,
+};
+use tenbin_packets::{ACK, FIN, SYN};
 use tenbin_slice::Protocol;
 
 use self::{
     chassis::Chassis,
-    frames::{Ends, Frame},
-    setup::Setup,
+    frames::{Ends, Frame, reply},
+    setup::{LABELS, Setup},
 };
 
 #[derive(Arbitrary, Debug)]
@@ -30,8 +33,20 @@ enum Step {
         queue: bool,
         frames: Vec<Frame>,
     },
-    /// SYNs from this many clients, to fill the table.
-    Flood(Ends, u8),
+    /// From this many clients, to fill the table.
+    Flood {
+        ends: Ends,
+        count: u8,
+        is_ack: bool,
+    },
+    /// This many packets of a whole connection, from each of up to 32 clients.
+    Connect {
+        ends: Ends,
+        count: u8,
+        initial: u8,
+        packets: u8,
+    },
+    LoseUpdates(bool),
     Wait {
         millis: u16,
         sixteen_times: bool,
@@ -46,7 +61,32 @@ enum Step {
         backend: u8,
         nat_port: Option<u16>,
         state: (u8, u8, u32, i16, bool),
+        detail: Option<(i16, [u8; 4], u8)>,
     },
+}
+
+fn detail((start, numbers, header): (i16, [u8; 4], u8), now: Millis) -> FlowDetail {
+    let [client_initial, backend_initial, client_next, acknowledged] = numbers.map(u32::from);
+    FlowDetail {
+        started_at: now + i32::from(start).cast_unsigned(),
+        client_initial,
+        backend_initial,
+        client_next,
+        acknowledged,
+        proxy_header: ProxyHeader::from_repr(header % 3).unwrap_or_default(),
+    }
+}
+
+/// A SYN, and then each end answers the other's last packet.
+fn connect(chassis: &mut Chassis, ends: Ends, initial: u8, packets: u8) {
+    // The flags, and how much they acknowledge. The third covers any PROXY header.
+    const ANSWERS: [(u8, u8); 6] =
+        [(SYN | ACK, 1), (ACK, 1), (ACK, 52), (FIN | ACK, 0), (FIN | ACK, 1), (ACK, 1)];
+    chassis.receive(0, &[ends.packet(SYN).numbers(initial.into(), 0).frame()]);
+    for &(flags, acknowledged) in &ANSWERS[..usize::from(packets % 7)] {
+        let answer = chassis.sent().last().and_then(|sent| reply(sent, flags, (0, acknowledged)));
+        chassis.receive(1, answer.as_slice());
+    }
 }
 
 fn peers_flow(
@@ -60,10 +100,11 @@ fn peers_flow(
         service: Service { address: vip.ip(), protocol, port: vip.port() },
         client: ends.client(),
         backend: (ends.family().host(setup::BACKENDS, backend % 3), vip.port()).into(),
-        nat: nat_port.map(|port| (ends.family().host(setup::NAT, 0), port).into()),
+        nat: nat_port
+            .map(|port| (ends.family().host(setup::NAT, ends.is_second_label.into()), port).into()),
         state: State {
             phase: Phase::from_repr(phase % 8)?,
-            witness: Witness::from_repr(witness % 3)?,
+            witness: SeenBy::from_repr(witness % 3)?,
             sequence,
             renew_at: now + i32::from(lease).cast_unsigned(),
             guessed,
@@ -80,10 +121,17 @@ pub fn run(Input { has_two_workers, start, setup, steps }: &Input) -> usize {
                 let frames = frames.iter().flat_map(|frame| frame.bytes(chassis.sent()));
                 chassis.receive(queue.into(), &Vec::from_iter(frames));
             }
-            Step::Flood(ends, count) => {
-                let syn = |client| Ends { client, ..ends }.packet(tenbin_packets::SYN).frame();
-                chassis.receive(0, &Vec::from_iter((0..count).map(syn)));
+            Step::Flood { ends, count, is_ack } => {
+                let flags = if is_ack { ACK } else { SYN };
+                let frame = |client| Ends { client, ..ends }.packet(flags).frame();
+                chassis.receive(0, &Vec::from_iter((0..count).map(frame)));
             }
+            Step::Connect { ends, count, initial, packets } => {
+                for client in (0..=count % 32).map(|n| ends.client.wrapping_add(n)) {
+                    connect(&mut chassis, Ends { client, ..ends }, initial, packets);
+                }
+            }
+            Step::LoseUpdates(loses) => chassis.lose_updates(loses),
             Step::Wait { millis, sixteen_times } => {
                 chassis.wait(u32::from(millis) * if sixteen_times { 16 } else { 1 });
             }
@@ -93,9 +141,11 @@ pub fn run(Input { has_two_workers, start, setup, steps }: &Input) -> usize {
                 awaits_flows,
                 peer_lost_at: loses_peer.then_some(chassis.now()),
             }),
-            Step::Adopt { ends, backend, nat_port, state } => {
+            Step::Adopt { ends, backend, nat_port, state, detail: numbers } => {
+                let label = LABELS[usize::from(ends.is_second_label)];
+                let detail = numbers.map(|numbers| detail(numbers, chassis.now()));
                 let flow = peers_flow(ends, (backend, nat_port), state, chassis.now());
-                flow.iter().for_each(|flow| chassis.adopt(flow));
+                flow.iter().for_each(|flow| chassis.adopt(label, flow, detail));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use arbitrary::Arbitrary;
 use serde_json::json;
 use strum::VariantArray;
-use tenbin_forward::{Label, Network, Port, Route};
+use tenbin_forward::{Builder, Duty, Label, Network, Port, Route};
 use tenbin_packets::{PORT_MAC, ROUTER_MAC};
 use tenbin_slice::Forwarding;
 
@@ -23,6 +23,7 @@ pub(super) const CLIENTS: Net = net([203, 0, 113, 1], 2);
 pub(super) const LAN: Net = net([198, 51, 100, 1], 3);
 pub(super) const BACKENDS: Net = net([198, 51, 100, 129], 4);
 pub(super) const PORT: u16 = 443;
+pub(super) const LABELS: [&str; 2] = ["first", "second"];
 const MODES: &[Forwarding] = Forwarding::VARIANTS;
 const FAMILIES: [Family; 2] = [Family { is_v6: false }, Family { is_v6: true }];
 
@@ -42,18 +43,30 @@ impl Family {
 
 #[derive(Arbitrary, Debug)]
 pub(super) struct Setup {
-    mode: u8,
-    /// `None` leaves the backend out.
-    weights: [Option<bool>; 3],
-    refuses_some: bool,
-    has_limits: bool,
+    first: LabelSetup,
+    second: Option<LabelSetup>,
     has_small_mtu: bool,
     backends_are_near: bool,
     lacks_neighbours: bool,
 }
 
-impl Setup {
-    pub(super) fn label(&self) -> Label {
+#[derive(Arbitrary, Debug)]
+struct LabelSetup {
+    /// `None` is `nat`, which has most of the states.
+    mode: Option<u8>,
+    /// `None` leaves the backend out.
+    weights: [Option<bool>; 3],
+    refuses_some: bool,
+    has_limits: bool,
+    has_proxy_header: bool,
+    has_other_nat_address: bool,
+    flow_share: u8,
+    duty: u8,
+}
+
+impl LabelSetup {
+    fn label(&self, number: u8) -> Label {
+        let mode = self.mode.map_or(Forwarding::Nat, |mode| MODES[usize::from(mode) % MODES.len()]);
         let backends =
             (0..).zip(self.weights).filter_map(|(number, weight)| Some((number, weight?)));
         let backends = backends.flat_map(|(number, weight)| {
@@ -63,19 +76,33 @@ impl Setup {
         let listeners = ["TCP", "UDP"].map(|protocol| {
             json!({
                 "protocol": protocol, "port": PORT, "tableSize": 7, "idleTimeoutSeconds": 30,
-                "forwarding": MODES[usize::from(self.mode) % MODES.len()],
+                "forwarding": mode,
+                "proxyProtocol": (self.has_proxy_header && mode == Forwarding::Nat).then_some("v2"),
                 "backends": Vec::from_iter(backends.clone()),
                 "rejectWeight": u8::from(self.refuses_some),
                 "maxFlows": self.has_limits.then_some(4),
                 "maxSegmentSize": (self.has_limits && protocol == "TCP").then_some(1000),
             })
         });
-        let vips = FAMILIES.map(|family| family.host(VIPS, 0));
+        let vips = FAMILIES.map(|family| family.host(VIPS, number));
         let instance = json!({"name": "fuzz", "addresses": vips, "listeners": listeners});
-        let slice = json!({"label": "fuzz", "instances": [instance]});
+        let slice = json!({"label": LABELS[usize::from(number)], "instances": [instance]});
         let slice = serde_json::from_value(slice).expect("a slice");
-        let nat_addresses = FAMILIES.map(|family| family.host(NAT, 0)).into();
+        let nat_number = number + 2 * u8::from(self.has_other_nat_address);
+        let nat_addresses = FAMILIES.map(|family| family.host(NAT, nat_number)).into();
         Label { answers_neighbours: true, ..Label::new(slice, nat_addresses) }
+    }
+}
+
+impl Setup {
+    pub(super) fn install_labels(&self, builder: &mut Builder) {
+        let all = || [&self.first].into_iter().chain(&self.second);
+        let labels = all().zip(0..).map(|(setup, number)| setup.label(number));
+        builder.set_labels(&Vec::from_iter(labels)).expect("small slices");
+        let named = || LABELS.map(String::from).into_iter().zip(all());
+        let duty = |number| [Duty::Sole, Duty::Shared, Duty::Standby][usize::from(number) % 3];
+        builder.set_flow_shares(named().map(|(name, l)| (name, l.flow_share.into())).collect());
+        builder.set_duties(named().map(|(name, label)| (name, duty(label.duty))).collect());
     }
 
     pub(super) fn network(&self) -> Network {

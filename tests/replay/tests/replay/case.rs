@@ -82,6 +82,11 @@ impl Case {
         ["lab", "second", "third", "fourth"][usize::from(self.label)]
     }
 
+    /// How many each flow takes.
+    pub(crate) fn entries(self) -> usize {
+        if self.is_nat() { 2 } else { 1 }
+    }
+
     pub(crate) fn overhead(self) -> usize {
         let outer = if self.outer == Family::V4 { 20 } else { 40 };
         match self.mode {
@@ -181,6 +186,16 @@ pub(crate) fn each_quickly(applies: fn(Case) -> bool, test: impl Fn(Case, &mut R
     run(applies, |case, rig| {
         test(case, rig);
         rig.forget_output();
+    });
+}
+
+/// The same beside a spare with another number of workers, whose clock began at the same time.
+pub(crate) fn each_with_spare(applies: fn(Case) -> bool, test: impl Fn(Case, &mut Rig, &mut Rig)) {
+    each_quickly(applies, |case, active| {
+        let mut spare = Rig::new(if active.workers() == 1 { 4 } else { 1 }, case);
+        spare.forget_output();
+        test(case, active, &mut spare);
+        spare.finish();
     });
 }
 

@@ -76,7 +76,7 @@ fn a_frame_for_another_mac_is_dropped_unanswered_and_changes_no_flow() {
         ];
         for frame in frames {
             for mac in [OTHER_MAC, [6, 0, 0, 0, 0, 0xaa]] {
-                assert_eq!(rig.refuse(&addressed(&frame, mac), DropReason::WrongVlan), None);
+                assert_eq!(rig.refuse(&addressed(&frame, mac), DropReason::OtherMac), None);
             }
         }
         rig.wait(100_000);
@@ -101,7 +101,7 @@ fn the_ports_mac_is_followed_when_it_changes() {
         let frame = rig.connect(1).client_packet(ACK).frame();
         rig.network.ports[0].mac = OTHER_MAC;
         rig.publish();
-        rig.refuse(&frame, DropReason::WrongVlan);
+        rig.refuse(&frame, DropReason::OtherMac);
         rig.forward_frame(&addressed(&frame, OTHER_MAC));
     });
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::SocketAddr};
 
 use serde_json::json;
-use tenbin_forward::{Detour, DropReason, Health, Health::*, ProbeKey, Service};
+use tenbin_forward::{DropReason, Health, Health::*, ProbeKey, ProbeRoute, Service};
 use tenbin_lab::plan::{CHASSIS, LAN};
 use tenbin_packets::{Packet, SYN};
 use tenbin_slice::Protocol;
@@ -78,9 +78,9 @@ fn a_probe_goes_to_the_backend_that_its_source_port_names_and_is_not_traffic() {
                 case.vip()
             };
             if case.is_direct() {
-                rig.set_detour(
+                rig.set_probe_route(
                     ProbeKey { target, source_port },
-                    Detour::new(&spec, target.address, case.backend(backend)),
+                    ProbeRoute::new(&spec, target.address, case.backend(backend)),
                 );
             }
             let syn = Packet::tcp(from(source_port), to, SYN).frame();

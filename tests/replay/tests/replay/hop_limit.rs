@@ -65,7 +65,7 @@ fn a_packet_with_none_to_lose_is_dropped_and_its_sender_told() {
         for hop_limit in [1, 0] {
             for packet in specimens(case, rig, hop_limit.into()) {
                 let frame = Packet { hop_limit, ..packet }.frame();
-                let error = rig.refuse(&frame, DropReason::Chained).expect("an error");
+                let error = rig.refuse(&frame, DropReason::HopLimit).expect("an error");
                 assert_eq!(kind_of_error(&error, &frame), [if case.is_v4() { 11 } else { 3 }, 0]);
             }
         }
@@ -79,10 +79,10 @@ fn errors_keep_to_a_budget_and_none_is_about_an_error() {
         let reply = Packet::tcp(case.vip(), case.client(1), ACK).frame();
         let mut error = too_big(NOWHERE.host(case.inner, GATEWAY), &reply, 1300, 100);
         set_hop_limit(&mut error, 1);
-        assert_eq!(rig.refuse(&error, DropReason::Chained), None);
+        assert_eq!(rig.refuse(&error, DropReason::HopLimit), None);
 
         let frame = Packet { hop_limit: 1, ..connection.client_packet(ACK) }.frame();
-        assert_eq!((0..400).filter_map(|_| rig.refuse(&frame, DropReason::Chained)).count(), 250);
+        assert_eq!((0..400).filter_map(|_| rig.refuse(&frame, DropReason::HopLimit)).count(), 250);
     });
 }
 
@@ -96,7 +96,7 @@ fn a_loop_through_a_backend_that_routes_the_vip_back_ends() {
                 frame[..6].copy_from_slice(&PORT_MAC);
                 (frame, rounds) = (rig.send(&frame).remove(0).frame, rounds + 1);
             }
-            assert_eq!((rounds, rig.dropped(DropReason::Chained)), (64, 1));
+            assert_eq!((rounds, rig.dropped(DropReason::HopLimit)), (64, 1));
         },
     );
 }

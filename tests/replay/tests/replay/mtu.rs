@@ -9,7 +9,7 @@ use crate::case::{Case, each};
 
 /// Checks an error about `offender`, and returns the MTU in it.
 #[track_caller]
-fn reported_mtu(error: &Seen, offender: &[u8]) -> usize {
+pub(crate) fn reported_mtu(error: &Seen, offender: &[u8]) -> usize {
     let (offender, (kind, mtu, quote)) = (Ip::parse(&offender[ETHERNET_LEN..]), error.ip.icmp());
     let v4 = offender.from.is_ipv4();
     assert_eq!(kind, if v4 { [3, 4] } else { [2, 0] });

@@ -35,7 +35,7 @@ fn wait(rigs: [&mut Rig; 2], milliseconds: u32) {
 }
 
 #[test]
-fn reports_and_surveys_each_carry_every_connection() {
+fn reports_and_scans_each_carry_every_connection() {
     in_pairs(Case::any, |case, active, spare| {
         let connections: Vec<_> = (0..100).map(|client| active.connect(client)).collect();
         let reported = active.take_reports();
@@ -45,7 +45,7 @@ fn reports_and_surveys_each_carry_every_connection() {
         // A chassis that comes back gets them from copies too.
         let mut returned = Rig::new(3, case);
         returned.set_backends(&ONLY_A_FIFTH);
-        returned.adopt(&spare.survey(Wanted::All));
+        returned.adopt(&spare.scan(Wanted::All));
         connections.iter().for_each(|connection| returned.assert_alive(connection));
         assert_eq!([reported.len(), spare.flows(), returned.flows()], [100; 3]);
     });
@@ -58,7 +58,7 @@ fn half_open_flows_are_reported_only_in_a_move_and_a_handshake_may_span_both_cha
             active.forward(&case.tcp(1, flags));
         }
         active.forward(&case.udp(1));
-        assert_eq!((active.take_reports().len(), active.survey(Wanted::Unproven).len()), (0, 2));
+        assert_eq!((active.take_reports().len(), active.scan(Wanted::Unproven).len()), (0, 2));
 
         [&mut *active, &mut *spare]
             .into_iter()
@@ -139,7 +139,7 @@ fn adoptions_are_counted_as_refused_only_for_lack_of_room() {
     in_pairs(Case::is_typical, |_, active, spare| {
         let connections: Vec<_> = (0..2000).map(|client| active.connect(client)).collect();
         active.use_later(&connections);
-        let flows = active.survey(Wanted::All);
+        let flows = active.scan(Wanted::All);
         spare.wait(1000);
         // The second time, they are no news.
         (0..2).for_each(|_| spare.adopt(&flows));
@@ -167,7 +167,7 @@ fn a_copy_that_pushes_out_another_counts_as_refused_unless_that_was_half_open() 
             for client in 0..2000 {
                 active.forward(&case.tcp(client, SYN).numbers(CLIENT_ISN, 0));
             }
-            spare.adopt(&active.survey(Wanted::All));
+            spare.adopt(&active.scan(Wanted::All));
             assert!(spare.flows() < 2000 && spare.refused_adoptions() == 0);
 
             active.wait(60_000);
@@ -175,7 +175,7 @@ fn a_copy_that_pushes_out_another_counts_as_refused_unless_that_was_half_open() 
             for client in 0..2000 {
                 active.connect(client);
             }
-            let unproven = active.survey(Wanted::Unproven);
+            let unproven = active.scan(Wanted::Unproven);
             spare.adopt(&unproven);
             assert_eq!([unproven.len(), spare.refused_adoptions() + spare.flows()], [2000; 2]);
         },
@@ -266,7 +266,7 @@ fn however_peers_flap_and_copy_from_each_other_a_flow_ends_within_two_timeouts()
                 rigs[0]
                     .forward(&connection.client_packet([ACK, FIN | ACK, RST][step as usize % 3]));
             }
-            let (all, now) = (rigs[from].survey(Wanted::All), rigs[to].now());
+            let (all, now) = (rigs[from].scan(Wanted::All), rigs[to].now());
             rigs[to].share(Sharing { peer_lost_at: Some(now), ..Sharing::default() });
             rigs[to].adopt(&all);
             rigs.iter_mut().for_each(|rig| drop(rig.wait(STEP_MILLIS)));

@@ -1,7 +1,8 @@
 //! What the control thread does to a running chassis: health, probes and flow sync.
 
 use tenbin_forward::{
-    Ailing, Detour, Flow, Health, Millis, Pin, ProbeKey, Service, Sharing, Wanted,
+    Described, Duty, Flow, FlowChange, FlowEvent, FlowRecord, Health, Millis, ProbeKey, ProbeRoute,
+    Service, Sharing, UnhealthyBackends, Wanted,
 };
 use tenbin_packets::Seen;
 use tenbin_slice::Protocol;
@@ -15,21 +16,21 @@ impl Rig {
     }
 
     pub(crate) fn set_health(&mut self, backends: impl Iterator<Item = (u8, Health)>) {
-        let ailing = backends.filter(|&(_, health)| health != Health::Up);
-        let ailing: Ailing =
-            ailing.map(|(n, health)| ((self.case.backend(n), PORT).into(), health)).collect();
+        let unhealthy = backends.filter(|&(_, health)| health != Health::Up);
+        let unhealthy: UnhealthyBackends =
+            unhealthy.map(|(n, health)| ((self.case.backend(n), PORT).into(), health)).collect();
         for protocol in [Protocol::Tcp, Protocol::Udp] {
             self.chassis.builder.set_health(
                 Service { address: self.case.vip().ip(), protocol, port: PORT },
-                ailing.clone(),
+                unhealthy.clone(),
             );
         }
         self.chassis.builder.follow_health(2);
         self.publish();
     }
 
-    pub(crate) fn set_detour(&mut self, key: ProbeKey, detour: Detour) {
-        self.chassis.builder.set_detour(key, Some(detour));
+    pub(crate) fn set_probe_route(&mut self, key: ProbeKey, route: ProbeRoute) {
+        self.chassis.builder.set_probe_route(key, Some(route));
         self.publish();
     }
 
@@ -53,26 +54,60 @@ impl Rig {
         is_change
     }
 
+    /// Of the first label. Returns whether that was a change.
+    pub(crate) fn set_duty(&mut self, duty: Duty) -> bool {
+        let is_change = self.chassis.builder.set_duties([("lab".into(), duty)].into());
+        self.recording = None;
+        self.chassis.swap();
+        is_change
+    }
+
+    pub(crate) fn lose_updates(&mut self, loses: bool) {
+        self.chassis.loses_updates = loses;
+    }
+
     pub(crate) fn refused_adoptions(&self) -> usize {
         self.chassis.refused_adoptions().try_into().unwrap()
     }
 
-    fn describe(&self, pins: &[Pin]) -> Vec<Flow> {
-        pins.iter().map(|pin| self.tables().describe(pin).unwrap().flow).collect()
+    fn describe(&self, records: &[FlowRecord]) -> Vec<Flow> {
+        records.iter().map(|record| self.tables().describe(record).unwrap().flow).collect()
+    }
+
+    pub(crate) fn take_events(&mut self) -> Vec<FlowEvent> {
+        std::mem::take(&mut self.chassis.tally.events)
+    }
+
+    /// The beginnings and the ends since the last call.
+    pub(crate) fn take_milestones(&mut self) -> Vec<FlowChange> {
+        let changes = self.take_events().into_iter().map(|event| event.change);
+        changes.filter(|&change| change != FlowChange::Changed).collect()
     }
 
     pub(crate) fn take_reports(&mut self) -> Vec<Flow> {
-        let pins = std::mem::take(&mut self.chassis.tally.reports);
-        self.describe(&pins)
+        let records = std::mem::take(&mut self.chassis.tally.reports);
+        self.describe(&records)
     }
 
-    pub(crate) fn survey(&mut self, wanted: Wanted) -> Vec<Flow> {
-        let pins = self.chassis.survey(wanted);
-        self.describe(&pins)
+    pub(crate) fn scan(&mut self, wanted: Wanted) -> Vec<Flow> {
+        let records = self.chassis.scan(wanted);
+        self.describe(&records)
     }
 
     pub(crate) fn try_adopt(&mut self, label: &str, flow: &Flow) -> Option<()> {
-        self.chassis.adopt(label, flow)
+        self.chassis.adopt(label, flow, None).map(drop)
+    }
+
+    /// Copies all that `from` has, with the detail, and returns what that sent.
+    pub(crate) fn copy_flows_of(&mut self, from: &mut Self) -> Vec<Seen> {
+        let records = from.chassis.scan(Wanted::All);
+        let adopt = |record: FlowRecord| {
+            let Described { label, flow, .. } = from.chassis.tables().describe(&record).unwrap();
+            self.chassis.adopt(label, &flow, Some(record.detail())).unwrap()
+        };
+        let sent = records.into_iter().flat_map(adopt).collect();
+        self.recording = None;
+        self.keep(sent).iter().map(|frame| Seen::new(frame)).collect()
     }
 
     /// Both chassis' clocks must have begun together.

@@ -6,12 +6,16 @@ mod flood;
 mod labels;
 mod replay;
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use tenbin_forward::{
-    Capacity, DropReason, Label, Millis, Network, NextHop, Port, PortId, Route, Steering, Tables,
-    Traffic,
+    Capacity, DropReason, Label, Millis, Network, NextHop, Port, PortId, Route, Steering,
+    TableUsage, Tables, Traffic,
 };
 use tenbin_lab::plan::{CHASSIS, GATEWAY, LAN, NAT, VIPS};
 use tenbin_packets::{PORT_MAC, Packet, ROUTER_MAC, Seen};
@@ -216,12 +220,39 @@ impl Rig {
         self.chassis.entries()
     }
 
-    /// Flows by the entries in the tables, which must agree with the listeners' counters.
+    /// Flows by the entries in the tables, which must agree with the listeners' counters and the events.
     #[track_caller]
     pub(crate) fn flows(&self) -> usize {
         let flows = usize::try_from(self.traffic().flows).unwrap();
-        assert_eq!(self.entries(), flows * if self.case.is_nat() { 2 } else { 1 });
+        assert_eq!(
+            [self.entries(), self.chassis.tally.flows],
+            [flows * self.case.entries(), flows]
+        );
         flows
+    }
+
+    pub(crate) fn flows_of(&self, case: Case) -> usize {
+        let own = self.chassis.builder.traffic().filter(|listener| {
+            SocketAddr::new(listener.service.address, listener.service.port) == case.vip()
+        });
+        own.map(|listener| usize::try_from(listener.total.flows).unwrap()).sum()
+    }
+
+    fn tables_in_use(&self) -> impl Iterator<Item = TableUsage> {
+        self.chassis.usages().map(|usage| if self.case.is_v4() { usage.ipv4 } else { usage.ipv6 })
+    }
+
+    /// Over all workers.
+    pub(crate) fn capacity(&self) -> usize {
+        self.tables_in_use().map(|table| table.capacity).sum()
+    }
+
+    pub(crate) fn entries_by_worker(&self) -> Vec<usize> {
+        self.tables_in_use().map(|table| table.entries).collect()
+    }
+
+    pub(crate) fn unpinned(&self) -> u64 {
+        self.tables_in_use().map(|table| table.unpinned).sum()
     }
 
     pub(crate) fn held(&self) -> usize {

@@ -1,4 +1,4 @@
-//! A flow's first packet takes the long way and the next the express, and both must leave alike.
+//! A flow's first packet takes the slow path and the next the fast path, and both must leave alike.
 
 use tenbin_lab::plan::{CHASSIS, GATEWAY, LAN, SECOND_UPLINK};
 use tenbin_packets::{ACK, ETHERNET_LEN, Packet, SYN};
@@ -23,10 +23,10 @@ fn compare(case: Case, rig: &mut Rig) {
 
         let connection = rig.connect(client);
         let data = connection.client_packet(ACK).sized(len).frame();
-        let express = way_of(case, rig, &data);
-        // A second later the flow is due to be proven, which is the long way's work.
+        let fast = way_of(case, rig, &data);
+        // Later the flow is due to be renewed, which is the slow path's work.
         rig.wait(if case.is_nat() { 200_000 } else { 1000 });
-        assert_eq!(express, way_of(case, rig, &data));
+        assert_eq!(fast, way_of(case, rig, &data));
     }
 }
 
@@ -52,9 +52,9 @@ fn over_two_ports_with_their_own_addresses() {
         rig.publish();
         let ports = (0..40).map(|client| {
             let frame = case.udp(client).frame();
-            let long = way_of(case, rig, &frame);
-            assert_eq!(long, way_of(case, rig, &frame));
-            long.0
+            let slow = way_of(case, rig, &frame);
+            assert_eq!(slow, way_of(case, rig, &frame));
+            slow.0
         });
         assert_eq!(ports.collect::<std::collections::BTreeSet<_>>(), [0, 1].into());
     });
