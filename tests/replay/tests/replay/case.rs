@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
 use tenbin_lab::plan::{CLIENTS, FAMILIES, Family, LAN, NAT, VIP, VIPS};
-use tenbin_packets::{ETHERNET_LEN, Packet, Seen, TCP, pcap};
+use tenbin_packets::{ETHERNET_LEN, Packet, Seen, TCP, pcap, set_hop_limit};
 
 use crate::rig::Rig;
 
@@ -152,6 +152,13 @@ impl Case {
             [4, 5, 10, 11].into_iter().for_each(|at| frame[ETHERNET_LEN + at] = 0);
         }
         frame
+    }
+
+    /// The packet that a backend gets with direct return, if it came with a hop limit of 64.
+    pub(crate) fn as_delivered(self, frame: &[u8]) -> Vec<u8> {
+        let mut frame = frame.to_vec();
+        set_hop_limit(&mut frame, if self.is_tunnel() { 64 } else { 63 });
+        frame.split_off(ETHERNET_LEN)
     }
 
     /// Checks that a packet is on its way to a backend in this mode, and returns which.

@@ -23,17 +23,17 @@ fn flood(case: Case, rig: &mut Rig, clients: std::ops::Range<u32>) {
 }
 
 #[test]
-fn a_flood_evicts_no_proven_flow_and_keeps_nobody_out() {
+fn a_flood_evicts_no_flow_in_use_and_keeps_nobody_out() {
     each(Case::any, |case, rig| {
         rig.resize(300);
         rig.set_backends(&[(11, 1)]);
-        let proven: Vec<_> = (0..50).map(|client| rig.connect(client)).collect();
-        rig.use_later(&proven);
+        let used: Vec<_> = (0..50).map(|client| rig.connect(client)).collect();
+        rig.use_later(&used);
         rig.set_backends(&[(11, 0), (12, 1)]);
 
         flood(case, rig, 1000..6000);
-        assert_eq!(rig.entries() / 100, 560 * rig.workers() / 100, "the table is not full");
-        proven.iter().for_each(|connection| rig.assert_alive(connection));
+        assert!(rig.entries() + rig.workers() >= rig.capacity(), "the table is not full");
+        rig.assert_all_alive(&used);
 
         // A real client, with more of the flood during its handshake.
         let new = rig.open(case, 99, CLIENT_ISN);
@@ -50,21 +50,24 @@ fn a_flood_evicts_no_proven_flow_and_keeps_nobody_out() {
 #[test]
 fn a_table_full_of_proven_flows_leaves_direct_return_the_hash_and_refuses_nat() {
     each(Case::any, |case, rig| {
+        let labels = [case.on_port(80, "nat"), case.in_label(1, "nat")];
+        let labels = labels.map(|nat| Case { outer: case.inner, ..nat });
         rig.resize(1);
-        rig.set_options(&json!({"idleTimeoutSeconds": 3600}));
-        for client in 0..400 {
-            rig.send(&case.udp(client).frame());
-            rig.wait(1000);
-            rig.send(&case.udp(client).frame());
+        labels.iter().for_each(|&nat| rig.serve(nat, &FOUR_BACKENDS));
+        let mut proven = vec![];
+        for nat in labels {
+            proven.extend((0..400).filter_map(|client| rig.try_connect(nat, client)));
         }
-        let full = rig.entries();
-        assert_eq!(full, 56 * rig.workers());
+        assert_eq!([rig.entries(), rig.capacity()], [42 * rig.workers(); 2]);
         if case.is_nat() {
-            assert_eq!(rig.refuse(&case.tcp(999, SYN).frame(), DropReason::FlowTableFull), None);
+            for packet in [case.tcp(999, SYN), case.udp(999)] {
+                assert_eq!(rig.refuse(&packet.frame(), DropReason::FlowTableFull), None);
+            }
         } else {
             rig.connect(999);
         }
-        assert_eq!((rig.entries(), rig.flows() > 0), (full, true));
+        assert_eq!((rig.flows_of(case), rig.unpinned()), (0, if case.is_nat() { 0 } else { 2 }));
+        rig.assert_all_alive(&proven);
     });
 }
 
@@ -78,7 +81,7 @@ fn max_flows_caps_one_listener_and_not_the_others() {
         };
         rig.set_listeners(limited(&FOUR_BACKENDS));
 
-        // At the limit, unproven flows give way to a real client.
+        // At the limit, the forged flows give way to a real client.
         flood(case, rig, 1000..1300);
         assert_eq!(rig.flows(), 30);
         let mut open: Vec<_> = (0..5).map(|client| rig.connect(client)).collect();
@@ -87,7 +90,7 @@ fn max_flows_caps_one_listener_and_not_the_others() {
         assert_eq!(rig.flows(), 30);
         open.iter().for_each(|connection| rig.assert_alive(connection));
 
-        // Proven ones don't.
+        // Proven ones don't, and only `nat` has those.
         rig.wait(850_000);
         rig.use_later(&open);
         rig.wait(200_000);

@@ -125,7 +125,7 @@ fn dscp_and_ecn_are_kept_and_copied_outwards() {
             let sent = rig.forward(&packet);
             assert_eq!(sent.ip.class, class);
             assert!(sent.tunnel.is_none_or(|tunnel| tunnel.outer.class == class));
-            assert!(case.is_nat() || sent.ip.bytes == packet.frame()[ETHERNET_LEN..]);
+            assert!(case.is_nat() || sent.ip.bytes == case.as_delivered(&packet.frame()));
         }
     });
 }

@@ -18,7 +18,7 @@ fn an_error_reaches_the_flows_backend_even_if_the_flow_is_unknown() {
             let chosen =
                 rig.tables().explain(Protocol::Tcp, case.client(client), case.vip()).unwrap();
             assert_eq!(case.backend(case.backend_of(&sent)), chosen.backend.ip());
-            assert_eq!(sent.ip.bytes, error[ETHERNET_LEN..]);
+            assert_eq!(sent.ip.bytes, case.as_delivered(&error));
         }
         assert_eq!(rig.flows(), 0);
     });

@@ -52,10 +52,11 @@ fn reject_weight_refuses_its_share() {
         let resets = (0..1000)
             .filter(|&client| is_reset(&rig.send(&case.tcp(client, SYN).frame())[0]))
             .count();
-        let silences =
-            (0..1000).filter(|&client| rig.send(&case.udp(client).frame()).is_empty()).count();
-        assert!([resets, silences].iter().all(|count| (160..240).contains(count)));
-        assert_eq!(rig.dropped(DropReason::Rejected), resets + silences);
+        let errors = (0..1000)
+            .filter(|&client| rig.send(&case.udp(client).frame())[0].ip.from == case.vip().ip())
+            .count();
+        assert!([resets, errors].iter().all(|count| (160..240).contains(count)));
+        assert_eq!(rig.dropped(DropReason::Rejected), resets + errors);
     });
 }
 

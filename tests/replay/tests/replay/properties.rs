@@ -89,7 +89,7 @@ proptest! {
             let packet = if tcp { Packet::tcp(from, case.vip(), SYN) } else { Packet::udp(from, case.vip()) };
             let packet = Packet { payload, extras, ..packet };
             let sent = rig.forward(&packet).ip;
-            let afresh = Packet { from: sent.source(), to: sent.destination(), ..packet };
+            let afresh = Packet { from: sent.source(), to: sent.destination(), hop_limit: 63, ..packet };
             prop_assert_eq!(&sent.bytes[..], &afresh.frame()[ETHERNET_LEN..]);
         }
     }

@@ -148,21 +148,6 @@ fn one_listeners_proven_flows_leave_room_for_the_labels_other_listeners() {
 }
 
 #[test]
-fn direct_return_goes_by_hash_while_proven_flows_fill_the_table() {
-    each_quickly(Case::is_nat, |case, rig| {
-        let all: [_; 2] = labels(case, rig);
-        let direct = case.on_port(80, "gre");
-        rig.serve(direct, &ONE_BACKEND);
-        let connections = all.map(|label| connect_all(label, rig)).concat();
-        assert_eq!((rig.entries(), rig.unpinned()), (ENTRIES, 0));
-        rig.take_events();
-        rig.connect_to(direct, 1);
-        assert_eq!((rig.flows_of(direct), rig.unpinned(), rig.take_events().len()), (0, 2, 0));
-        rig.assert_all_alive(&connections);
-    });
-}
-
-#[test]
 fn a_peers_flows_take_their_labels_share_from_a_flood() {
     each_with_spare(Case::is_typical, |case, active, spare| {
         let [[_, quiet], [flooded, _]] = [&mut *active, &mut *spare].map(|rig| labels(case, rig));

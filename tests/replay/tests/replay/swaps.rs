@@ -11,6 +11,7 @@ use tenbin_packets::{ACK, FIN, Packet, RST, SYN};
 use crate::{
     case::{Case, FOUR_BACKENDS, PORT, each},
     rig::{CLIENT_ISN, Rig},
+    unreachable::port_unreachable,
 };
 
 fn backends_of_new_flows(case: Case, rig: &mut Rig, clients: std::ops::Range<u32>) -> Vec<u8> {
@@ -114,8 +115,8 @@ fn a_reused_tuple_leaves_a_drained_backend_and_a_retransmitted_syn_stays() {
         rig.set_backends(&[(11, 0), (12, 1)]);
         assert_eq!([1, 2].map(|client| rig.backend_for(&syn(client, 5))), [12, 12]);
         assert_eq!(rig.forward(&syn(4, CLIENT_ISN)).ip, first.ip);
-        // A new attempt after an abandoned one, and a blind SYN on a live connection.
-        assert_eq!([4, 3].map(|client| rig.backend_for(&syn(client, 5))), [12, 11]);
+        // A new attempt after an abandoned one, and a blind SYN that a live connection survives.
+        assert_eq!([4, 3].map(|client| rig.backend_for(&syn(client, 5))), [12, 12]);
         rig.assert_alive(&open);
         assert_eq!(rig.flows(), 4);
     });
@@ -133,7 +134,8 @@ fn without_backends_new_flows_are_refused() {
             let reset = rig.refuse(&syn, DropReason::NoBackend).unwrap().ip;
             assert_eq!((reset.source(), reset.destination()), (case.vip(), case.client(client)));
             assert_eq!(reset.tcp(), (RST | ACK, 0, 42));
-            assert_eq!(rig.refuse(&case.udp(client).frame(), DropReason::NoBackend), None);
+            let error = rig.refuse(&case.udp(client).frame(), DropReason::NoBackend).unwrap();
+            assert_eq!(error.ip.icmp().0, port_unreachable(case));
             if client == 2 {
                 rig.assert_alive(&connection);
             }

@@ -195,7 +195,7 @@ fn a_guess_never_outranks_a_pin() {
         wait([active, spare], 1000);
         let pinned = backends(active);
 
-        // The guesses are the newer, and have been proven.
+        // The guesses are the newer, and have been established.
         for awaits_flows in [true, false, false] {
             spare.share(Sharing { awaits_flows, ..sharing(Reports::Established) });
             guessable
@@ -278,7 +278,7 @@ fn however_peers_flap_and_copy_from_each_other_a_flow_ends_within_two_timeouts()
 
 #[test]
 fn a_close_and_a_new_connection_on_the_same_tuple_reach_the_peer_whatever_comes_late() {
-    in_pairs(Case::is_typical, |case, active, spare| {
+    in_pairs(Case::is_typical, |_, active, spare| {
         let old = active.connect(1);
         wait([active, spare], 10);
         active.forward(&old.client_packet(RST));
@@ -299,7 +299,7 @@ fn a_close_and_a_new_connection_on_the_same_tuple_reach_the_peer_whatever_comes_
 fn a_half_closed_download_stays_with_the_peer() {
     in_pairs(
         |case| case.is_typical() && case.is_direct(),
-        |case, active, spare| {
+        |_, active, spare| {
             let connection = active.connect(1);
             active.forward(&connection.client_packet(FIN | ACK));
             for _ in 0..300 {

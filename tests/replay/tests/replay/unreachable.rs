@@ -18,7 +18,7 @@ pub(crate) fn kind_of_error(error: &Seen, offender: &[u8]) -> [u8; 2] {
     kind
 }
 
-fn port_unreachable(case: Case) -> [u8; 2] {
+pub(crate) fn port_unreachable(case: Case) -> [u8; 2] {
     if case.is_v4() { [3, 3] } else { [1, 4] }
 }
 
