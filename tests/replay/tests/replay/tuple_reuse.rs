@@ -76,6 +76,7 @@ fn a_long_upload_stays_with_the_new_backend_when_it_passes_the_old_flows_numbers
         drained(rig);
         let mut new = rig.open(case, 0, CLIENT_ISN - 3_000_000);
         rig.complete(&new);
+        assert_eq!(new.backend, 12);
         for _ in 0..100 {
             new = new.after(60_000, 0);
             rig.assert_alive(&new);

@@ -32,15 +32,16 @@ impl Flood {
 }
 
 impl Rig {
-    pub(crate) fn flood(&mut self, case: Case, kind: Flood, clients: Range<u32>) {
+    pub(crate) fn flood(&mut self, case: Case, kind: Flood, clients: impl Iterator<Item = u32>) {
         let frames: Vec<_> = clients.flat_map(|client| kind.frames(case, client)).collect();
         frames.chunks(BURST).for_each(|burst| drop(self.send_raw(burst)));
     }
 
-    /// Twice, a second apart, so that its flows look like lasting ones.
+    /// Twice, a second apart, so that its flows look like lasting ones. The second time it goes
+    /// backwards, and so reaches those that are left before it evicts them.
     pub(crate) fn flood_twice(&mut self, case: Case, kind: Flood, clients: Range<u32>) {
         self.flood(case, kind, clients.clone());
         self.wait(1000);
-        self.flood(case, kind, clients);
+        self.flood(case, kind, clients.rev());
     }
 }
