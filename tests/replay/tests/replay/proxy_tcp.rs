@@ -355,7 +355,7 @@ fn a_flow_that_waits_for_its_header_to_arrive_is_proven_and_is_reset_at_its_end(
 
         with_header(case, rig, &[(12, 1)]);
         let waiting =
-            Connection { client_next: before_header(case, waiting.client_next), ..waiting };
+            waiting.after(before_header(case, 0), 0);
         assert_resets(&rig.run_for(SWEEP_MILLIS), &[settled, waiting]);
     });
 }
@@ -445,7 +445,7 @@ fn a_spare_repeats_a_lost_header_for_a_silent_client_but_not_while_it_stands_by(
         spare.set_duty(Duty::Standby);
         assert_eq!([spare.copy_flows_of(active), spare.run_for(500)].concat(), []);
         spare.set_duty(Duty::Sole);
-        assert_ne!(headers_in(spare, &connection, 4000), []);
+        assert!(!headers_in(spare, &connection, 4000).is_empty());
         assert_settles(spare, &connection);
     });
 }
