@@ -38,6 +38,12 @@ fn lowered<A: Family>(number: u32) -> u32 {
     number.wrapping_sub(proxy_header::len::<A>().try_into().unwrap_or(0))
 }
 
+/// A first fragment doesn't say how long its segment is, so it counts as the longest.
+fn may_reach_gap(packet: &Observation, first: u32) -> bool {
+    const REACH: usize = u16::MAX as usize + proxy_header::MAX_LEN;
+    packet.sequence.is_some_and(|start| (1..REACH).contains(&(first.wrapping_sub(start) as usize)))
+}
+
 fn set_number<A: Family>(
     packet: &mut impl Buffer,
     segment: &Segment<A>,
@@ -80,6 +86,10 @@ pub(super) fn adjust<A: FlowFamily, S: PacketSink>(
         }
         (Side::Client, _) if is_pending && seen.has(RST) && seen.sequence == Some(first) => {
             set_number(packet, segment, TcpNumber::Sequence, lowered::<A>(first))?;
+        }
+        // If the header were lost or overtaken, the backend would take the client's own for it.
+        (Side::Client, _) if is_pending && !seen.has(RST) && may_reach_gap(seen, first) => {
+            return Err(DropReason::AwaitingProxyHeader);
         }
         (Side::Client, Some(_)) if is_pending && !seen.has(SYN | RST) => {
             return send_header(tracker, timers, packet, segment, found, seen).ok_or(Malformed);
