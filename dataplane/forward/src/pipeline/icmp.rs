@@ -13,7 +13,7 @@ use crate::{
     flow::{FlowFamily, Key, Side},
     tables::Role,
     wire::{
-        Family, ICMP_LEN, Ip, Segment, Tuple,
+        Family, ICMP_LEN, Ip, Segment, Tuple, UDP_LEN,
         checksum::{self, Sum},
         compose::{ICMP_CHECKSUM_AT, icmp_pseudo_header},
         ip_of, ip_of_mut, protocol_of, proxy_header, read, rewrite,
@@ -139,16 +139,22 @@ fn translate_error<A: FlowFamily, S: PacketSink>(
         rewrite::set_addresses(bytes, from, to)?;
         let message = bytes.get_mut(ip.payload_at..ip.len)?;
         rewrite::translate(message.get_mut(ICMP_LEN..)?, sent, onward.reversed())?;
+        let mut removed = 0;
         match sent.tcp_at() {
             _ if entry.side() == Side::Client => {}
             Some(at) => proxy::restore_quote(message.get_mut(ICMP_LEN + at..)?, &entry.state),
             None if target.member.listener.sends_proxy_header => {
                 path_mtu::lower_reported::<A>(message, proxy_header::len::<A>());
+                let data = message.get_mut(ICMP_LEN + sent.transport_at()? + UDP_LEN..);
+                removed = data.map_or(0, proxy_header::remove_from_quote);
             }
             None => {}
         }
-        checksum::refresh(message, ICMP_CHECKSUM_AT, icmp_pseudo_header(from, to, message.len())?)
+        let len = ip.len - removed;
+        let message = bytes.get_mut(ip.payload_at..len)?;
+        checksum::refresh(message, ICMP_CHECKSUM_AT, icmp_pseudo_header(from, to, message.len())?)?;
+        rewrite::set_len::<A>(bytes, len).map(|()| len)
     };
-    translate(ip_of_mut(packet.data_mut())).ok_or(Malformed)?;
-    deliver::as_a_hop(egress, packet, ip.len, &exit)
+    let len = translate(ip_of_mut(packet.data_mut())).ok_or(Malformed)?;
+    deliver::as_a_hop(egress, packet, len, &exit)
 }

@@ -90,5 +90,7 @@ pub(crate) fn set_id<A: Family>(packet: &mut [u8], fragment: &Fragment, id: u32)
 /// Moves a fragment on in its datagram by `bytes`, a multiple of 8.
 pub(crate) fn shift<A: Family>(packet: &mut [u8], ip: &Ip<A>, bytes: usize) -> Option<()> {
     let Fragment { offset, more, data_at, .. } = ip.fragment?;
+    // The datagram's length must still fit its field, which in IPv4 covers the header too.
+    u16::try_from(offset + bytes + ip.len - if A::IS_V6 { data_at } else { 0 }).ok()?;
     describe::<A>(packet.get_mut(..ip.len)?, data_at, offset + bytes, more)
 }

@@ -103,3 +103,15 @@ pub(crate) fn add_to_datagram<A: Family>(
         }
     }
 }
+
+/// For as much of a datagram's data as an ICMP error quotes, which QUIC compares with what it sent.
+/// Moves the client's own to the front, and returns how many bytes that frees at the end.
+pub(crate) fn remove_from_quote(data: &mut [u8]) -> usize {
+    if !data.iter().zip(SIGNATURE).all(|(quoted, ours)| quoted == ours) {
+        return 0;
+    }
+    let stated = read_u16(data, LENGTH_AT).map_or(0, usize::from);
+    let len = data.len().min(FIXED_LEN + stated);
+    data.copy_within(len.., 0);
+    len
+}

@@ -74,7 +74,7 @@ pub(crate) fn lower_hop_limit<A: Family>(packet: &mut [u8]) -> Option<()> {
 }
 
 /// Makes the header say that the packet has `len` bytes.
-pub(super) fn set_len<A: Family>(packet: &mut [u8], len: usize) -> Option<()> {
+pub(crate) fn set_len<A: Family>(packet: &mut [u8], len: usize) -> Option<()> {
     if A::IS_V6 {
         return write_u16(packet, 4, len.checked_sub(A::HEADER_LEN)?.try_into().ok()?);
     }
