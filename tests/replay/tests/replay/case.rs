@@ -154,7 +154,7 @@ impl Case {
         frame
     }
 
-    /// The packet that a backend gets with direct return, if it came with a hop limit of 64.
+    /// The packet with the hop limit that it leaves with, if it came with 64.
     pub(crate) fn as_delivered(self, frame: &[u8]) -> Vec<u8> {
         let mut frame = frame.to_vec();
         set_hop_limit(&mut frame, if self.is_tunnel() { 64 } else { 63 });

@@ -166,7 +166,7 @@ fn of_two_connections_on_one_tuple_the_one_that_speaks_replaces_the_other() {
         rig.open(case, 1, 5);
         rig.assert_alive(&old);
         let new = rig.open(case, 1, 6);
-        rig.complete(&new);
+        rig.complete_in_place_of(&old, &new);
         rig.wait(100_000);
         let replaced = Ended(Replaced);
         let expected =

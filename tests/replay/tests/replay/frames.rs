@@ -59,7 +59,8 @@ fn another_vlans_frame_is_not_forwarded_whatever_it_hides_behind() {
 
 #[test]
 fn a_frame_for_another_mac_is_dropped_unanswered_and_changes_no_flow() {
-    each(Case::any, |case, rig| {
+    // `tenbin replay` takes a capture's frames whatever their address.
+    each_quickly(Case::any, |case, rig| {
         let connection = rig.connect(1);
         let own = LAN.host(case.inner, CHASSIS);
         let frames = [

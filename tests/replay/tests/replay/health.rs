@@ -85,7 +85,8 @@ fn a_probe_goes_to_the_backend_that_its_source_port_names_and_is_not_traffic() {
             }
             let syn = Packet::tcp(from(source_port), to, SYN).frame();
             let sent = rig.probe(&syn).remove(0);
-            assert_eq!((case.backend_of(&sent), &sent.ip.bytes[..]), (backend, &syn[14..]));
+            let bytes = if case.is_nat() { syn[14..].into() } else { case.as_delivered(&syn) };
+            assert_eq!((case.backend_of(&sent), sent.ip.bytes), (backend, bytes));
         }
         assert!(rig.probe(&Packet::tcp(from(61_002), case.vip(), SYN).frame()).is_empty());
         assert_eq!(rig.traffic(), Default::default());

@@ -63,9 +63,9 @@ fn nat_translates_an_error_and_its_quote_in_both_directions() {
             for quoted in [300, 101, shortest] {
                 let error = rig.forward_frame(&too_big(router, &translated, 1280, quoted)).ip;
                 assert_eq!((error.from, error.to), (packet.to.ip(), packet.from.ip()));
-                // The sender gets back exactly the bytes that it sent, checksums and all.
+                // The sender gets back the bytes that it sent, checksums and all, less one hop.
                 let (_, mtu, quote) = error.icmp();
-                assert_eq!((mtu, quote), (1280, &original[ETHERNET_LEN..][..quoted]));
+                assert_eq!((mtu, quote), (1280, &case.as_delivered(&original)[..quoted]));
             }
         }
     });

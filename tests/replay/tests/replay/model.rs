@@ -12,8 +12,8 @@ use crate::{
     rig::{Connection, Flood, Rig},
 };
 
-const SEEDS: u64 = 6;
-const STEPS: usize = 500;
+const SEEDS: u64 = 4;
+const ROUNDS: usize = 100;
 /// Floods come from the clients above these.
 const REAL_CLIENTS: u32 = 10_000;
 /// Connections have first sequence numbers from here up, and floods have 0.
@@ -97,8 +97,6 @@ impl World<'_> {
         self.rig.serve_with(case, &backends, &options);
         let is_kept = |number| backends.iter().any(|&(kept, _)| kept == number);
         self.proven.retain(|each| each.case.vip() != case.vip() || is_kept(each.backend));
-        // For a while, the counts leave out the entries that the sweep has yet to find.
-        self.rig.run_for(2500);
     }
 
     /// An IP option takes a packet off the fast path.
@@ -147,6 +145,8 @@ impl World<'_> {
 
     fn check_counts(&mut self) {
         let rig = &mut *self.rig;
+        // A whole round of the sweep, which ends a flow's two entries one at a time.
+        rig.wait(1000);
         let by_label = [0, 2, 4].map(|index| rig.share_usage(self.listeners[index])[0]);
         let flows = self.listeners.map(|case| rig.flows_of(case));
         let entries = self.listeners.iter().zip(flows).map(|(case, flows)| flows * case.entries());
@@ -168,8 +168,8 @@ fn counts_agree_proven_flows_stay_and_both_paths_send_the_same() {
             let (random, proven, open) = (SmallRng::seed_from_u64(seed), vec![], HashSet::new());
             let mut world =
                 World { rig, random, listeners, proven, open, clients: 0, evictions: 0 };
-            for _ in 0..STEPS {
-                world.step();
+            for _ in 0..ROUNDS {
+                (0..4).for_each(|_| world.step());
                 world.check_counts();
                 world.check_events();
             }

@@ -30,7 +30,7 @@ fn one_address_carries_60_000_flows_to_each_backend() {
     each(
         |case| case.is_nat() && case.is_v4(),
         |case, rig| {
-            rig.resize(250_000 / rig.workers());
+            rig.resize(280_000 / rig.workers());
             let mut taken = HashSet::new();
             for (backends, clients) in
                 [([(11, 1), (12, 0)], 0..60_000), ([(11, 0), (12, 1)], 60_000..120_000)]
@@ -54,7 +54,7 @@ fn half_open_flows_give_up_their_ports_and_established_ones_exhaust_them() {
     each(
         |case| case.is_nat() && case.is_v4(),
         |case, rig| {
-            rig.resize(140_000 / rig.workers());
+            rig.resize(170_000 / rig.workers());
             rig.set_backends(&[(11, 1)]);
             let open: Vec<_> = (0..100).map(|client| rig.connect(client)).collect();
             (1000..80_000).for_each(|client| drop(rig.forward(&case.tcp(client, SYN))));

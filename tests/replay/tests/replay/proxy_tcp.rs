@@ -1,7 +1,7 @@
 //! A PROXY header at the start of each connection, in the gap that its SYN's lowered number leaves.
 
 use serde_json::json;
-use tenbin_forward::{Duty, ProxyHeader, Reports, Sharing, Wanted};
+use tenbin_forward::{DropReason, Duty, ProxyHeader, Reports, Sharing, Wanted};
 use tenbin_lab::plan::{GATEWAY, NOWHERE};
 use tenbin_packets::{
     ACK, FIN, Ip, PSH, Packet, RST, SYN, Seen, TCP, fragments, proxy, reassemble, too_big,
@@ -154,7 +154,7 @@ fn options_padding_and_extension_headers_survive_in_the_handshake() {
 
             let ack =
                 Packet { extras, tcp_options: TIMESTAMPS.into(), ..connection.client_packet(ACK) };
-            let header = rig.forward_frame(&[ack.frame(), vec![0xab; 7]].concat());
+            let header = rig.send(&[ack.frame(), vec![0xab; 7]].concat()).remove(0);
             assert_is_header(&header, &connection);
             assert_eq!(header.ip.tcp_options(), TIMESTAMPS);
         }
@@ -265,9 +265,47 @@ fn and_for_a_silent_client_ever_less_often_until_the_backend_has_it() {
         let connection = answered(case, rig, 1, CLIENT_ISN);
         rig.forward(&connection.client_packet(ACK));
         let times = headers_in(rig, &connection, 8000);
-        assert!((100..=200).contains(&times[0]) && (4..=8).contains(&times.len()), "{times:?}");
+        // From then on, the sweep adds one a second.
+        assert!(times.starts_with(&[100, 200, 400, 800]) && times.len() <= 14, "{times:?}");
         assert_settles(rig, &connection);
         assert_eq!(rig.run_for(60_000), []);
+    });
+}
+
+#[test]
+fn but_not_for_ever() {
+    each_quickly(Case::is_nat, |case, rig| {
+        with_header(case, rig, &ONE_BACKEND);
+        let connection = answered(case, rig, 1, CLIENT_ISN);
+        rig.forward(&connection.client_packet(ACK));
+        assert!(headers_in(rig, &connection, 60_000).last().unwrap() < &40_000);
+    });
+}
+
+#[test]
+fn a_backend_that_still_has_the_ports_last_connection_acknowledges_no_header() {
+    each_quickly(Case::is_nat, |case, rig| {
+        with_header(case, rig, &ONE_BACKEND);
+        let stale = rig.open(case, 1, CLIENT_ISN).after(9_000_000, 9_000_000);
+        rig.forward(&stale.backend_packet(ACK));
+        rig.forward(&stale.client_packet(RST));
+        let connection = answered(case, rig, 1, CLIENT_ISN);
+        assert_is_header(&rig.forward(&connection.client_packet(ACK)), &connection);
+    });
+}
+
+#[test]
+fn a_reset_of_data_that_overtook_the_header_does_not_reach_the_client() {
+    each_quickly(Case::is_nat, |case, rig| {
+        with_header(case, rig, &ONE_BACKEND);
+        let connection = answered(case, rig, 1, CLIENT_ISN);
+        rig.send(&connection.client_packet(ACK).sized(200).frame());
+        // A SYN cookie holds only for the first byte.
+        let reset = connection.backend_packet(RST).frame();
+        assert_eq!(rig.refuse(&reset, DropReason::AwaitingProxyHeader), None);
+        assert_eq!(headers_in(rig, &connection, 100), [100]);
+        assert_settles(rig, &connection);
+        rig.forward_frame(&reset);
     });
 }
 
@@ -354,8 +392,7 @@ fn a_flow_that_waits_for_its_header_to_arrive_is_proven_and_is_reset_at_its_end(
         assert_is_header(&rig.forward(&waiting.client_packet(ACK)), &waiting);
 
         with_header(case, rig, &[(12, 1)]);
-        let waiting =
-            waiting.after(before_header(case, 0), 0);
+        let waiting = waiting.after(before_header(case, 0), 0);
         assert_resets(&rig.run_for(SWEEP_MILLIS), &[settled, waiting]);
     });
 }

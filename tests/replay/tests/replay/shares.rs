@@ -127,7 +127,7 @@ fn proven_flows_are_never_evicted_and_leave_the_last_tenth_to_other_labels() {
 fn handshakes_that_all_begin_before_any_ends_do_not_keep_the_last_tenth() {
     each_quickly(Case::is_nat, |case, rig| {
         let [greedy, late] = labels(case, rig);
-        let begun: Vec<_> = (0..1300).map(|client| rig.open(greedy, client, CLIENT_ISN)).collect();
+        let begun: Vec<_> = (0..1500).map(|client| rig.open(greedy, client, CLIENT_ISN)).collect();
         for connection in &begun {
             rig.send(&connection.syn_ack().frame());
             rig.send(&connection.client_packet(ACK).frame());

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tenbin_forward::{EndCause, FlowChange, Reports, Sharing};
-use tenbin_packets::{ACK, FIN, RST};
+use tenbin_packets::{ACK, FIN, Packet, RST};
 
 use crate::{
     case::{Case, DRAINED, ONE_BACKEND},
@@ -147,15 +147,29 @@ fn the_next_packet_makes_up_for_a_lost_update() {
 #[test]
 fn an_entry_that_has_lost_the_other_ends_when_it_next_speaks() {
     each_established(|_, rig, connections| {
+        let send_all = |rig: &mut Rig, packet: fn(&Connection) -> Packet| {
+            connections.iter().for_each(|each| drop(rig.send(&packet(each).frame())));
+        };
         rig.lose_updates(true);
         for _ in 0..2 {
             rig.wait(600_000);
-            connections.iter().for_each(|each| drop(rig.forward(&each.backend_packet(ACK))));
+            send_all(rig, |each| each.backend_packet(ACK));
         }
         let splits = 2 * FLOWS - rig.entries();
         rig.lose_updates(false);
-        connections.iter().for_each(|each| drop(rig.send(&each.backend_packet(FIN | ACK).frame())));
+        send_all(rig, |each| each.backend_packet(FIN | ACK));
         assert!(splits > FLOWS / 2 && rig.flows() == FLOWS - splits);
-        assert_eq!(rig.take_milestones(), vec![FlowChange::Ended(EndCause::HalfLost); splits]);
+        assert_eq!(rig.take_milestones(), vec![FlowChange::Ended(EndCause::Expired); splits]);
+    });
+}
+
+#[test]
+fn a_flow_whose_reverse_entry_was_evicted_unheard_ends_at_its_next_packet() {
+    each_split(&json!({}), half_open, |case, rig, connections| {
+        rig.lose_updates(true);
+        rig.flood(case, Flood::Syn, 1000..1400);
+        rig.lose_updates(false);
+        connections.iter().for_each(|each| drop(rig.send(&each.client_packet(ACK).frame())));
+        assert!(rig.take_milestones().contains(&FlowChange::Ended(EndCause::HalfLost)));
     });
 }

@@ -28,7 +28,7 @@ fn a_client_that_lost_its_connection_leaves_a_drained_backend_and_stays_with_the
         for (lost, isn) in drained(rig) {
             let [new, repeated] = [(); 2].map(|()| rig.open(case, lost.client, isn));
             assert_eq!((new.backend, new.reply), (12, repeated.reply));
-            rig.complete(&new);
+            rig.complete_in_place_of(&lost, &new);
             connections.push(new);
         }
         // Past the old flows' expiry, which must neither move nor reset the new.
@@ -51,21 +51,21 @@ fn it_leaves_a_backend_that_is_down_too() {
         rig.set_health([(lost.backend, Health::Down)].into_iter());
         let new = rig.open(case, 1, NEW_ISNS[0]);
         assert_ne!(new.backend, lost.backend);
-        rig.complete(&new);
+        rig.complete_in_place_of(&lost, &new);
     });
 }
 
 #[test]
 fn it_may_give_up_and_try_again_with_other_numbers_or_lose_the_next_connection_too() {
     each_quickly(Case::is_typical, |case, rig| {
-        drained(rig);
+        let (lost, _) = drained(rig)[0];
         rig.open(case, 0, 0x3000_0000);
         let second = rig.open(case, 0, 0x5000_0000);
-        rig.complete(&second);
+        rig.complete_in_place_of(&lost, &second);
         rig.use_later(&[second]);
         rig.set_backends(&[(11, 0), (12, 0), (13, 1)]);
         let third = rig.open(case, 0, 0xb000_0000);
-        rig.complete(&third);
+        rig.complete_in_place_of(&second, &third);
         assert_eq!([second.backend, third.backend], [12, 13]);
     });
 }
@@ -73,9 +73,9 @@ fn it_may_give_up_and_try_again_with_other_numbers_or_lose_the_next_connection_t
 #[test]
 fn a_long_upload_stays_with_the_new_backend_when_it_passes_the_old_flows_numbers() {
     each_quickly(Case::is_typical, |case, rig| {
-        drained(rig);
+        let (lost, _) = drained(rig)[0];
         let mut new = rig.open(case, 0, CLIENT_ISN - 3_000_000);
-        rig.complete(&new);
+        rig.complete_in_place_of(&lost, &new);
         assert_eq!(new.backend, 12);
         for _ in 0..100 {
             new = new.after(60_000, 0);

@@ -57,7 +57,9 @@ fn a_fragmented_datagram_gets_one_error_about_its_first_piece() {
         let pieces = fragments(&case.udp(1).sized(2000).frame(), 1, &[1200..2400, 0..1200]);
         let sent: Vec<_> = pieces.iter().flat_map(|piece| rig.send(piece)).collect();
         assert_eq!(sent.len(), 1);
-        assert_eq!(kind_of_error(&sent[0], &pieces[1]), port_unreachable(case));
+        let ((kind, _, quote), first) = (sent[0].ip.icmp(), Ip::parse(&pieces[1][ETHERNET_LEN..]));
+        assert_eq!((kind, sent[0].ip.to), (port_unreachable(case), first.from));
+        assert!(first.payload.starts_with(&Ip::parse(quote).payload[..100]));
     });
 }
 

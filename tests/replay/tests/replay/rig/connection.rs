@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use tenbin_packets::{ACK, FIN, Packet, SYN, Seen};
+use tenbin_packets::{ACK, FIN, Packet, RST, SYN, Seen};
 
 use super::Rig;
 use crate::case::Case;
@@ -97,6 +97,20 @@ impl Rig {
     pub(crate) fn open(&mut self, case: Case, client: u32, initial: u32) -> Connection {
         let syn = self.forward(&case.tcp(client, SYN).numbers(initial, 0));
         Connection::begun_by(case, client, initial, &syn)
+    }
+
+    /// The rest of a handshake on the tuple of `lost`, whose backend is reset in `nat`.
+    #[track_caller]
+    pub(crate) fn complete_in_place_of(&mut self, lost: &Connection, new: &Connection) {
+        if new.case.is_nat() {
+            self.forward(&new.syn_ack());
+            let sent = self.send(&new.client_packet(ACK).frame());
+            let [reset, _] = &sent[..] else { panic!("not two packets: {sent:?}") };
+            let (flags, sequence, _) = reset.ip.tcp();
+            assert_eq!((reset.ip.destination(), reset.ip.source()), lost.reply);
+            assert_eq!((flags, sequence), (RST, lost.client_next));
+        }
+        self.assert_alive(new);
     }
 
     /// The rest of the handshake.
