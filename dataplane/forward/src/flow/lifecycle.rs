@@ -105,9 +105,15 @@ impl FlowState {
     /// With direct return, whether a packet is of this successor. Only the client's numbers can tell.
     pub(crate) fn claims_from(&self, earlier: &Self, packet: &Observation) -> bool {
         let reach = if self.phase.is_half_open() { OPENING_REACH } else { OPEN_REACH };
+        // The two streams may cross, but hardly in both directions at once.
+        let gap = |flow: &Self, sequence| {
+            let acknowledged = packet.acknowledged.filter(|_| flow.acknowledged != 0);
+            let downstream = acknowledged.map_or(0, |number| distance(number, flow.acknowledged));
+            distance(sequence, flow.client_next).saturating_add(downstream)
+        };
         packet.sequence.is_some_and(|sequence| {
-            distance(sequence, self.client_next)
-                < reach.min(distance(sequence, earlier.client_next))
+            distance(sequence, self.client_next) < reach
+                && gap(self, sequence) < gap(earlier, sequence)
         })
     }
 
