@@ -85,8 +85,8 @@ pub(in crate::pipeline) fn apply<A: FlowFamily, S: PacketSink>(
         return adoption::adopt(tracker, recipient);
     }
     let mut found = tracker.peek(&recipient.key);
-    if found
-        .is_some_and(|Found { entry, .. }| entry.has_successor && !entry.is_same_flow(recipient))
+    // A flow that has lost its backend is not found, and may still have a successor.
+    if found.is_none_or(|Found { entry, .. }| entry.has_successor && !entry.is_same_flow(recipient))
     {
         std::hint::cold_path();
         found = tracker.peek(&recipient.key.successor());
