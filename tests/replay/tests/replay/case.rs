@@ -58,6 +58,11 @@ impl Case {
         self.inner == Family::V4
     }
 
+    /// For tests that go through all of a backend's NAT ports.
+    pub(crate) fn is_nat_in_v4(self) -> bool {
+        self.is_nat() && self.is_v4()
+    }
+
     /// For tests of many packets, where the tunnel's format plays no part.
     pub(crate) fn is_typical(self) -> bool {
         matches!(self.mode, "nat" | "gre") && self.inner == self.outer

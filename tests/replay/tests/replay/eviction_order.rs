@@ -1,6 +1,7 @@
 //! Which of a listener's own flows give way to a flood on it.
 
 use serde_json::json;
+use tenbin_forward::Shortage;
 
 use crate::{
     case::{Case, DRAINED, FOUR_BACKENDS, ONE_BACKEND, each_quickly},
@@ -65,5 +66,22 @@ fn a_new_connection_gets_an_entry_in_a_table_full_of_its_listeners_forged_flows(
         let connections: Vec<_> = (0..40).map(|client| rig.connect(client)).collect();
         rig.set_backends(&DRAINED);
         rig.assert_all_alive(&connections);
+    });
+}
+
+#[test]
+fn of_lasting_flows_those_that_have_been_idle_longest_go_first() {
+    each_quickly(Case::is_typical, |case, rig| {
+        rig.resize_in_all(1200 * case.entries());
+        rig.set_backends(&ONE_BACKEND);
+        rig.flood_twice(case, Flood::Udp, 0..900);
+        rig.wait(20_000);
+        rig.flood(case, Flood::Udp, (0..900).step_by(3));
+        rig.set_backends(&DRAINED);
+        for part in 0..6 {
+            rig.flood_twice(case, Flood::Udp, 1000 + 100 * part..1100 + 100 * part);
+        }
+        assert!(rig.label_usage(case).evictions(Shortage::Table) >= 300);
+        assert!((0..900).step_by(3).all(|client| rig.backend_for(&case.udp(client)) == 11));
     });
 }

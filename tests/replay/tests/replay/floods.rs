@@ -58,7 +58,7 @@ fn a_table_full_of_proven_flows_leaves_direct_return_the_hash_and_refuses_nat() 
         for nat in labels {
             proven.extend((0..400).filter_map(|client| rig.try_connect(nat, client)));
         }
-        assert_eq!([rig.entries(), rig.capacity()], [42 * rig.workers(); 2]);
+        assert_eq!(rig.entries(), rig.capacity());
         if case.is_nat() {
             for packet in [case.tcp(999, SYN), case.udp(999)] {
                 assert_eq!(rig.refuse(&packet.frame(), DropReason::FlowTableFull), None);

@@ -24,6 +24,7 @@ mod port_reuse;
 mod properties;
 mod proxy_tcp;
 mod proxy_udp;
+mod reports;
 mod resets;
 mod rig;
 mod routes;

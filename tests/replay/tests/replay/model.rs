@@ -147,12 +147,13 @@ impl World<'_> {
         let rig = &mut *self.rig;
         // A whole round of the sweep, which ends a flow's two entries one at a time.
         rig.wait(1000);
-        let by_label = [0, 2, 4].map(|index| rig.share_usage(self.listeners[index])[0]);
         let flows = self.listeners.map(|case| rig.flows_of(case));
         let entries = self.listeners.iter().zip(flows).map(|(case, flows)| flows * case.entries());
         assert_eq!((entries.sum(), flows.iter().sum()), (rig.entries(), rig.tally().flows));
         // A label is charged for its resting NAT ports too.
-        assert!((rig.entries()..=rig.capacity()).contains(&by_label.iter().sum()), "{by_label:?}");
+        let charged = rig.tables().label_usage().map(|l| l.ipv4.entries + l.ipv6.entries);
+        let charged = usize::try_from(charged.sum::<u64>()).unwrap();
+        assert!((rig.entries()..=rig.capacity()).contains(&charged), "{charged} are charged");
     }
 }
 

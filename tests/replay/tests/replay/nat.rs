@@ -3,11 +3,14 @@
 use std::collections::{BTreeSet, HashSet};
 
 use serde_json::json;
-use tenbin_forward::{DropReason, NAT_PORTS};
+use tenbin_forward::{DropReason, NAT_PORTS, Shortage};
 use tenbin_lab::plan::{NAT, VIP, VIPS};
 use tenbin_packets::{ACK, Packet, RST, SYN};
 
-use crate::case::{Case, PORT, each};
+use crate::{
+    case::{Case, PORT, each, each_quickly},
+    rig::Flood,
+};
 
 #[test]
 fn each_reply_carries_its_own_vip() {
@@ -27,53 +30,47 @@ fn each_reply_carries_its_own_vip() {
 
 #[test]
 fn one_address_carries_60_000_flows_to_each_backend() {
-    each(
-        |case| case.is_nat() && case.is_v4(),
-        |case, rig| {
-            rig.resize(280_000 / rig.workers());
-            let mut taken = HashSet::new();
-            for (backends, clients) in
-                [([(11, 1), (12, 0)], 0..60_000), ([(11, 0), (12, 1)], 60_000..120_000)]
-            {
-                rig.set_backends(&backends);
-                for client in clients {
-                    let sent = rig.forward(&case.udp(client)).ip;
-                    assert!(
-                        NAT_PORTS.contains(&sent.source().port())
-                            && taken.insert((sent.source(), sent.to))
-                    );
-                }
+    each(Case::is_nat_in_v4, |case, rig| {
+        rig.resize(280_000 / rig.workers());
+        let mut taken = HashSet::new();
+        for (backends, clients) in
+            [([(11, 1), (12, 0)], 0..60_000), ([(11, 0), (12, 1)], 60_000..120_000)]
+        {
+            rig.set_backends(&backends);
+            for client in clients {
+                let sent = rig.forward(&case.udp(client)).ip;
+                assert!(
+                    NAT_PORTS.contains(&sent.source().port())
+                        && taken.insert((sent.source(), sent.to))
+                );
             }
-            assert_eq!(rig.flows(), 120_000);
-        },
-    );
+        }
+        assert_eq!(rig.flows(), 120_000);
+    });
 }
 
 #[test]
 fn half_open_flows_give_up_their_ports_and_established_ones_exhaust_them() {
-    each(
-        |case| case.is_nat() && case.is_v4(),
-        |case, rig| {
-            rig.resize(170_000 / rig.workers());
-            rig.set_backends(&[(11, 1)]);
-            let open: Vec<_> = (0..100).map(|client| rig.connect(client)).collect();
-            (1000..80_000).for_each(|client| drop(rig.forward(&case.tcp(client, SYN))));
-            assert!((60_000..=NAT_PORTS.len()).contains(&rig.flows()));
-            let new: Vec<_> = (100..200).map(|client| rig.connect(client)).collect();
-            open.iter().chain(&new).for_each(|connection| rig.assert_alive(connection));
+    each(Case::is_nat_in_v4, |case, rig| {
+        rig.resize(170_000 / rig.workers());
+        rig.set_backends(&[(11, 1)]);
+        let open: Vec<_> = (0..100).map(|client| rig.connect(client)).collect();
+        (1000..80_000).for_each(|client| drop(rig.forward(&case.tcp(client, SYN))));
+        assert!((60_000..=NAT_PORTS.len()).contains(&rig.flows()));
+        let new: Vec<_> = (100..200).map(|client| rig.connect(client)).collect();
+        open.iter().chain(&new).for_each(|connection| rig.assert_alive(connection));
 
-            rig.wait(30_000);
-            let refused = (100_000..170_000).find(|&client| {
-                let refused = rig
-                    .send(&case.tcp(client, SYN).numbers(crate::rig::CLIENT_ISN, 0).frame())
-                    .is_empty();
-                refused || rig.connect(client).backend != 11
-            });
-            assert!(refused.is_some() && rig.flows() > 60_000);
-            assert_eq!(rig.tally().dropped, [(DropReason::NatPortsExhausted, 1)].into());
-            open.iter().for_each(|connection| rig.assert_alive(connection));
-        },
-    );
+        rig.wait(30_000);
+        let refused = (100_000..170_000).find(|&client| {
+            let refused = rig
+                .send(&case.tcp(client, SYN).numbers(crate::rig::CLIENT_ISN, 0).frame())
+                .is_empty();
+            refused || rig.connect(client).backend != 11
+        });
+        assert!(refused.is_some() && rig.flows() > 60_000);
+        assert_eq!(rig.tally().dropped, [(DropReason::NatPortsExhausted, 1)].into());
+        open.iter().for_each(|connection| rig.assert_alive(connection));
+    });
 }
 
 #[test]
@@ -139,5 +136,16 @@ fn only_the_flows_own_backend_can_reply() {
         for from in [(case.backend(99), PORT), (request.to, PORT + 1)] {
             rig.refuse(&Packet::udp(from.into(), request.source()).frame(), DropReason::NoFlow);
         }
+    });
+}
+
+#[test]
+fn with_no_port_free_a_udp_flow_takes_that_of_another() {
+    each_quickly(Case::is_nat_in_v4, |case, rig| {
+        rig.resize_in_all(170_000);
+        rig.set_backends(&[(11, 1)]);
+        rig.flood(case, Flood::Udp, 0..66_000);
+        let evictions = rig.label_usage(case).evictions(Shortage::NatPorts);
+        assert_eq!((rig.flows() as u64 + evictions, rig.tally().forwarded), (66_000, 66_000));
     });
 }

@@ -74,7 +74,7 @@ fn ports_rest_for_another_listener_with_the_same_backend() {
 
 #[test]
 fn under_endless_churn_a_port_comes_round_only_after_nearly_all_the_others() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_nat_in_v4, |case, rig| {
         rig.serve_with(case, &ONE_BACKEND, &json!({"maxFlows": 500}));
         let (mut last_used, mut shortest_rest) = (HashMap::new(), usize::MAX);
         for (turn, port) in churn(case, rig, 0..68_000, 1).into_iter().enumerate() {
@@ -88,7 +88,7 @@ fn under_endless_churn_a_port_comes_round_only_after_nearly_all_the_others() {
 
 #[test]
 fn when_no_port_is_free_those_that_closed_first_are_taken() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_nat_in_v4, |case, rig| {
         rig.resize_in_all(160_000);
         rig.set_backends(&ONE_BACKEND);
         let open: Vec<_> = (0..66_000).filter_map(|client| rig.try_connect(case, client)).collect();

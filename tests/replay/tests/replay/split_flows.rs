@@ -164,12 +164,16 @@ fn an_entry_that_has_lost_the_other_ends_when_it_next_speaks() {
 }
 
 #[test]
-fn a_flow_whose_reverse_entry_was_evicted_unheard_ends_at_its_next_packet() {
-    each_split(&json!({}), half_open, |case, rig, connections| {
+fn a_forward_entry_that_missed_the_flows_end_learns_of_it_from_its_next_packet() {
+    each_established(|_, rig, connections| {
         rig.lose_updates(true);
-        rig.flood(case, Flood::Syn, 1000..1400);
+        connections.iter().for_each(|each| drop(rig.forward(&each.backend_packet(RST))));
+        rig.wait(70_000);
+        let splits = rig.entries();
         rig.lose_updates(false);
-        connections.iter().for_each(|each| drop(rig.send(&each.client_packet(ACK).frame())));
-        assert!(rig.take_milestones().contains(&FlowChange::Ended(EndCause::HalfLost)));
+        rig.take_events();
+        connections.iter().for_each(|each| drop(rig.send(&each.client_packet(FIN | ACK).frame())));
+        assert!(splits > FLOWS / 2 && rig.flows() == 0);
+        assert_eq!(rig.take_milestones(), vec![FlowChange::Ended(EndCause::HalfLost); splits]);
     });
 }

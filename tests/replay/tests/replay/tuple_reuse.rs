@@ -64,6 +64,12 @@ fn it_may_give_up_and_try_again_with_other_numbers_or_lose_the_next_connection_t
         rig.complete_in_place_of(&lost, &second);
         rig.use_later(&[second]);
         rig.set_backends(&[(11, 0), (12, 0), (13, 1)]);
+        if case.is_direct() {
+            // A tuple has room for two flows and neither is proven, so this try is spent on
+            // finding that the second is over.
+            let spent = rig.open(case, 0, 0x9000_0000);
+            rig.forward(&spent.client_packet(ACK));
+        }
         let third = rig.open(case, 0, 0xb000_0000);
         rig.complete_in_place_of(&second, &third);
         assert_eq!([second.backend, third.backend], [12, 13]);
@@ -145,5 +151,61 @@ fn a_late_copy_of_the_first_syn_stays_with_its_backend() {
         let copy = rig.open(case, live.client, CLIENT_ISN);
         assert_eq!((copy.backend, copy.reply), (11, live.reply));
         rig.assert_alive(&live);
+    });
+}
+
+#[test]
+fn a_forged_connection_takes_nothing_by_guessing_one_of_the_live_ones_two_numbers() {
+    each_quickly(Case::is_typical_direct, |case, rig| {
+        rig.set_backends(&ONE_BACKEND);
+        let begun = rig.connect(1);
+        rig.use_later(&[begun]);
+        // On the fast path, so the entry's numbers fall behind.
+        let live = begun.after(20_000_000, 5000);
+        rig.assert_alive(&live);
+        rig.set_backends(&DRAINED);
+        let forged = rig.open(case, 1, live.client_next - 1_000_000);
+        rig.forward(&forged.after(0, 0x4000_0000).client_packet(ACK));
+        rig.assert_alive(&live);
+    });
+}
+
+#[test]
+fn a_backend_that_takes_new_flows_gets_the_syn_itself() {
+    each_quickly(Case::is_typical, |case, rig| {
+        rig.set_backends(&ONE_BACKEND);
+        let lost = rig.connect(1);
+        rig.set_backends(&[(11, 1), (12, 1_000_000)]);
+        let new = rig.open(case, 1, NEW_ISNS[0]);
+        assert_eq!((new.backend, new.reply, rig.flows()), (11, lost.reply, 1));
+        rig.complete(&new);
+        rig.close(&new);
+        assert_eq!((rig.wait(70_000), rig.flows()), (vec![], 0));
+    });
+}
+
+#[test]
+fn the_fin_of_a_lost_connection_does_not_help_to_close_the_next() {
+    each_quickly(Case::is_nat, |case, rig| {
+        let lost = rig.connect(1);
+        rig.forward(&lost.backend_packet(FIN | ACK));
+        let new = rig.open(case, 1, NEW_ISNS[0]);
+        rig.complete_in_place_of(&lost, &new);
+        rig.forward(&new.client_packet(FIN | ACK));
+        rig.wait(800_000);
+        rig.assert_alive(&new.after(1, 0));
+    });
+}
+
+#[test]
+fn the_second_flow_outlives_the_firsts_backend() {
+    each_quickly(Case::is_typical, |case, rig| {
+        let (lost, isn) = drained(rig)[0];
+        let new = rig.open(case, lost.client, isn);
+        rig.set_backends(&[(12, 0), (13, 1)]);
+        rig.complete(&new);
+        let sent = rig.run_for(25_000);
+        assert!(sent.iter().all(|seen| seen.ip.destination() != case.client(lost.client)));
+        rig.assert_alive(&new);
     });
 }
