@@ -87,6 +87,8 @@ impl Chassis {
 
     /// Lets everything expire, and returns how many packets were forwarded.
     pub(super) fn finish(mut self) -> usize {
+        // Resets wait for as long as flows are awaited.
+        self.share(Sharing { awaits_flows: false, ..self.simulator.builder.sharing });
         // The second time for the ports that the first put to rest.
         (0..2).for_each(|_| self.wait(LIFETIME_MILLIS));
         let simulator = self.simulator;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tenbin_lab::{
     HugePages, PATIENCE, listener,
     plan::{Family, NAT, RACK, VIP, VIPS},
+    wait_until,
 };
 
 use self::{
@@ -88,11 +89,17 @@ fn measure(cpus: Cpus, kind: Kind, mode: &str) -> Result<[String; 6]> {
     let Forwarder { link, program, .. } = &mut start(cpus, mode)?;
     let chassis = program.chassis()?;
     let (mut forger, api) = (Forger::new(kind), api_of(chassis)?);
-    let [mut established, mut new] = [0..ESTABLISHED, ESTABLISHED..ESTABLISHED + NEW]
-        .map(|clients| Bystanders::new(clients, MODES.map(|(port, _)| port)));
+    let [mut first, mut established, mut new] = [(0, 1), (1, ESTABLISHED), (1 + ESTABLISHED, NEW)]
+        .map(|(from, count)| Bystanders::new(from..from + count, MODES.map(|(port, _)| port)));
+    // It may connect before it forwards.
+    wait_until("tenbind to forward", || {
+        first.connect(link, BETWEEN_NEW, |_| {});
+        first.still_connected(link) == [1; 2]
+    });
 
     established.connect(link, BETWEEN_NEW / 10, |_| {});
-    ensure!(established.still_connected(link) == [ESTABLISHED; 2], "some failed with no flood");
+    let connected = established.still_connected(link);
+    ensure!(connected == [ESTABLISHED; 2], "only {connected:?} connected, with no flood");
     api.put(&quiet_slice(1));
 
     // On a thread of its own, so that no later `tenbind` inherits the one CPU.
