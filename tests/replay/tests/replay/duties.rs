@@ -103,3 +103,15 @@ fn one_that_saw_none_draws_the_numbers_from_both_ends() {
         });
     }
 }
+
+#[test]
+fn it_waits_to_ask_for_as_long_as_the_answers_would_be_dropped() {
+    each_with_spare(Case::is_nat, |_, active, spare| {
+        let connections = copied(active, spare);
+        spare.set_duty(Duty::Sole);
+        spare.await_flows(&["lab"]);
+        assert_eq!(remove_backend(spare), []);
+        spare.await_flows(&[]);
+        assert_eq!((spare.run_for(SWEEP_MILLIS).len(), spare.flows()), (2 * connections.len(), 0));
+    });
+}
