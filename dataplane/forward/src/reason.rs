@@ -79,7 +79,7 @@ pub enum DropReason {
     OtherMac,
     /// The TTL or hop limit ran out
     HopLimit,
-    /// A backend's reset of a packet that overtook the PROXY header
+    /// Could do harm before the backend has the PROXY header
     AwaitingProxyHeader,
 }
 

@@ -10,7 +10,7 @@ use tenbin_api::{
     ExplainQuery, Explanation, Flow, FlowQuery, Flows, ListenerQuery, ListenerStatus, Problem,
     Traffic,
 };
-use tenbin_forward::{Described, Millis, Service, Wanted, Witness};
+use tenbin_forward::{Described, Millis, SeenBy, Service, Wanted};
 use tenbin_server::{Refusal, body::large_json, unblocked};
 use tenbin_slice::Invalid;
 
@@ -96,7 +96,7 @@ fn live(Described { label, flow, expires_at }: &Described, now: Millis) -> Optio
         backend: flow.backend.into(),
         nat: flow.nat.map(Into::into),
         phase: <&str>::from(flow.state.phase).into(),
-        synced: flow.state.witness != Witness::Us,
+        synced: flow.state.witness != SeenBy::Us,
         expires_in_seconds: expires_at.since(now).div_ceil(1000),
     })
 }

@@ -21,7 +21,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use rpds::HashTrieMapSync;
 use tenbin_api::Family;
-use tenbin_forward::{Builder, Detour, Health, Service};
+use tenbin_forward::{Builder, Health, ProbeRoute, Service};
 use tenbin_server::Supervisor;
 use tenbin_slice::{Changes, Instance, Listener};
 
@@ -145,7 +145,7 @@ impl Checks {
             // Until a changed probe has an answer, its backend stays as it was.
             let earlier = old.and_then(|old| self.probes.verdicts.get(&old.probe_of(backend)?));
             let health = earlier.map_or(Health::Unprobed, |earlier| earlier.health);
-            let route = Detour::new(spec, service.address, backend.ip());
+            let route = ProbeRoute::new(spec, service.address, backend.ip());
             longest_gap = probe.longest_gap();
             (backend, self.probes.join(probe, (service, backend), (health, route), builder))
         };

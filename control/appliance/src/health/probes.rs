@@ -5,7 +5,7 @@ use std::{collections::hash_map::Entry, net::SocketAddr, ops::RangeInclusive, sy
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use rpds::HashTrieMapSync;
-use tenbin_forward::{Builder, Detour, Health, ProbeKey, Service};
+use tenbin_forward::{Builder, Health, ProbeKey, ProbeRoute, Service};
 use tenbin_server::Supervisor;
 use tracing::info;
 
@@ -59,7 +59,7 @@ impl Probes {
         &mut self,
         probe: Probe,
         user: User,
-        (health, route): (Health, Detour),
+        (health, route): (Health, ProbeRoute),
         builder: &mut Builder,
     ) -> ProbeId {
         let id = self
@@ -75,13 +75,13 @@ impl Probes {
         &mut self,
         probe: Probe,
         health: Health,
-        route: Detour,
+        route: ProbeRoute,
         builder: &mut Builder,
     ) -> ProbeId {
         let id = self.next_id;
         self.next_id += 1;
         let key = probe.via.and_then(|_| self.claim_source_port(probe.target));
-        key.inspect(|&key| builder.set_detour(key, Some(route)));
+        key.inspect(|&key| builder.set_probe_route(key, Some(route)));
         let verdict = if probe.via.is_some() && key.is_none() {
             let limit = SOURCE_PORTS.len();
             Verdict::given_up(format!(
@@ -117,7 +117,7 @@ impl Probes {
             self.verdicts.remove_mut(&id);
             if let Some(key) = key {
                 self.source_ports.remove(&key);
-                builder.set_detour(key, None);
+                builder.set_probe_route(key, None);
             }
             self.unsent.push(Command::Stop(id));
         }

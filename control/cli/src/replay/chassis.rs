@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use tenbin_forward::{
     BackendTraffic, Buffer, Builder, Capacity, DropReason, Handoff, HeapBuffer, HostKind, Label,
-    Mac, Network, Origin, Outlet, Pipeline, Port, PortId, Request, Route, Steering, Tables,
+    Mac, Network, Origin, PacketSink, Pipeline, Port, PortId, Request, Route, Steering, Tables,
 };
 
 use super::{Arguments, capture::Record, report::Report};
@@ -138,7 +138,7 @@ struct Recorder {
     request: Option<Request>,
 }
 
-impl Outlet for Recorder {
+impl PacketSink for Recorder {
     type Buffer = HeapBuffer;
 
     fn allocate(&mut self) -> Option<HeapBuffer> {

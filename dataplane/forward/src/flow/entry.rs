@@ -139,8 +139,8 @@ impl<A: FlowFamily> Entry<A> {
     pub(crate) fn is_routine(&self) -> bool {
         // Its first packet here makes this the chassis that must tell its ends when it is dropped.
         let is_copy = self.is_nat_tcp() && self.state.seen_by != SeenBy::Us;
-        !(is_copy || self.state.is_header_pending())
-            && !(self.has_ended() || self.has_successor || self.key.is_successor())
+        let is_contested = self.has_successor || self.key.is_successor();
+        !(is_copy || is_contested || self.has_ended() || self.state.is_header_pending())
     }
 }
 

@@ -173,7 +173,7 @@ impl<A: FlowFamily> FlowTable<A> {
     #[inline(always)]
     pub(crate) fn slot_of(&self, hot: &Hot<A>) -> Slot {
         let offset = std::ptr::from_ref(hot).addr().wrapping_sub(self.hot.as_ptr().addr());
-        Slot(((offset / size_of::<Hot<A>>()) & 0xffff_ffff) as u32)
+        Slot((offset / size_of::<Hot<A>>()).try_into().unwrap_or(u32::MAX))
     }
 
     /// Looks everywhere that the entry may be.

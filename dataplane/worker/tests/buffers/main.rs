@@ -200,14 +200,17 @@ fn do_housekeeping(bench: &mut Bench, builder: &mut Builder) {
 
     let (tables, mut flows) = (bench.control.view().tables(), vec![]);
     bench.scans.begin(Wanted::All);
-    while !bench.scans.collect(|pin| flows.extend(tables.describe(pin).map(|found| found.flow))) {
+    while !bench
+        .scans
+        .collect(|record| flows.extend(tables.describe(record).map(|found| found.flow)))
+    {
         bench.wait(1);
     }
     assert!(flows.len() > 10_000);
     scan_on_both_lanes(bench, flows.len());
     for flow in &flows {
-        let (worker, pin) = tables.place("a", flow, &bench.steering).unwrap();
-        while bench.adoptions.offer(worker, pin).is_none() {
+        let (worker, record) = tables.place("a", flow, &bench.steering).unwrap();
+        while bench.adoptions.offer(worker, record).is_none() {
             bench.wait(1);
         }
     }

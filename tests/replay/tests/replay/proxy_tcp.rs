@@ -224,6 +224,45 @@ fn nor_by_a_syn_in_fragments() {
 }
 
 #[test]
+fn nor_by_a_syn_on_a_connection_that_the_backend_has_given_up() {
+    each_quickly(Case::is_nat, |case, rig| {
+        // The first has no header, and the second has had its own.
+        rig.set_backends(&ONE_BACKEND);
+        rig.connect(1);
+        with_header(case, rig, &ONE_BACKEND);
+        rig.connect(2);
+        for client in [1, 2] {
+            let again = answered(case, rig, client, CLIENT_ISN);
+            assert_is_header(rig.send(&again.client_packet(ACK).frame()).last().unwrap(), &again);
+            assert_settles(rig, &again);
+        }
+
+        rig.serve_with(case, &ONE_BACKEND, &json!({"proxyProtocol": "v2", "maxFlows": 2}));
+        for initial in [CLIENT_ISN, 5] {
+            let syn = case.tcp(2, SYN).numbers(initial, 0).frame();
+            assert_eq!(rig.refuse(&syn, DropReason::MaxFlows), None);
+        }
+    });
+}
+
+/// Linux's cookie still holds when the same amount is added to both numbers.
+#[test]
+fn nor_by_moving_a_syn_cookie_past_the_gap() {
+    each_quickly(Case::is_nat, |case, rig| {
+        with_header(case, rig, &ONE_BACKEND);
+        let len = u32::try_from(header_len(case)).unwrap();
+        let moves = [(0, len), (0, len - 3), (0, len + 3), (9000, 9000 + len)];
+        for (client, (uploaded, downloaded)) in (0..).zip(moves) {
+            let connection = answered(case, rig, client, CLIENT_ISN);
+            let moved = connection.after(uploaded, downloaded).client_packet(ACK).sized(200);
+            let gap = before_header(case, connection.client_next);
+            assert!(rig.send(&moved.frame()).iter().all(|sent| sent.ip.tcp().1 == gap));
+        }
+        assert_eq!(rig.dropped(DropReason::AwaitingProxyHeader), moves.len());
+    });
+}
+
+#[test]
 fn a_first_segment_in_fragments_follows_the_header() {
     each(Case::is_nat, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);

@@ -189,7 +189,7 @@ fn an_error_about_a_reply_keeps_its_mtu() {
         let (_, mtu, quote) = error.icmp();
         assert_eq!(
             (error.to, mtu, Ip::parse(quote).data()),
-            (request.to, 1400, &Ip::parse(&reply[ETHERNET_LEN..][..300]).data()[..])
+            (request.to, 1400, Ip::parse(&reply[ETHERNET_LEN..][..300]).data())
         );
     });
 }

@@ -70,7 +70,7 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
                     tracker.end(slot, &entry, EndCause::Replaced, Notify::Opposite);
                     return Ok(None);
                 }
-                found = successor::for_syn(tracker, self.nat_ports, found, &segment, seen);
+                found = successor::for_syn(tracker, self.nat_ports, found, &segment, seen)?;
             } else if entry.has_successor {
                 found = successor::for_packet(tracker, found, &seen).ok_or(DropReason::NoFlow)?;
             }

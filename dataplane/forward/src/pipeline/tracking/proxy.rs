@@ -44,6 +44,17 @@ fn may_reach_gap(packet: &Observation, first: u32) -> bool {
     packet.sequence.is_some_and(|start| (1..REACH).contains(&(first.wrapping_sub(start) as usize)))
 }
 
+/// Linux's SYN cookie still holds when the same amount is added to both numbers, give or take its
+/// code for the MSS. Such a packet would open the backend's connection behind the gap.
+fn moves_cookie<A: Family>(packet: &Observation, state: &FlowState) -> bool {
+    const MSS_CODES: u32 = 4;
+    let cookie = lowered::<A>(state.client_initial).wrapping_sub(state.backend_initial);
+    packet.sequence.zip(packet.acknowledged).is_some_and(|(sequence, acknowledged)| {
+        sequence.wrapping_sub(acknowledged).wrapping_sub(cookie).cast_signed().unsigned_abs()
+            < MSS_CODES
+    })
+}
+
 fn set_number<A: Family>(
     packet: &mut impl Buffer,
     segment: &Segment<A>,
@@ -92,12 +103,15 @@ pub(super) fn adjust<A: FlowFamily, S: PacketSink>(
             return Err(DropReason::AwaitingProxyHeader);
         }
         (Side::Client, Some(_)) if is_pending && !seen.has(SYN | RST) => {
-            return send_header(tracker, timers, packet, segment, found, seen).ok_or(Malformed);
+            let sent =
+                send_header(tracker, timers, packet, segment, found, seen).ok_or(Malformed)?;
+            let is_harmful = sent == *segment && moves_cookie::<A>(seen, &state);
+            return if is_harmful { Err(DropReason::AwaitingProxyHeader) } else { Ok(sent) };
         }
-        (Side::Backend, Some(number)) if is_pending || seen.has(SYN) => {
-            if state.is_within_header(number) {
-                set_number(packet, segment, TcpNumber::Acknowledgement, first)?;
-            }
+        (Side::Backend, Some(number))
+            if (is_pending || seen.has(SYN)) && state.is_within_header(number) =>
+        {
+            set_number(packet, segment, TcpNumber::Acknowledgement, first)?;
         }
         // A backend that uses SYN cookies resets data that arrives without the header before it.
         (Side::Backend, None)

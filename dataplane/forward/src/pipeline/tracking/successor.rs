@@ -12,7 +12,7 @@ use super::{
     tracker::Notify,
 };
 use crate::{
-    EndCause, PacketSink, Phase, ProxyHeader,
+    DropReason, EndCause, PacketSink, Phase, ProxyHeader,
     flow::{Entry, FlowFamily, Key, Observation},
     wire::{Segment, tcp_flags::RST},
 };
@@ -25,17 +25,18 @@ pub(super) fn for_syn<'a, A: FlowFamily, S: PacketSink>(
     mut old: Found<'a, A>,
     segment: &Segment<A>,
     seen: Observation,
-) -> Found<'a, A> {
+) -> Result<Found<'a, A>, DropReason> {
     let (state, listener) = (&old.entry.state, &old.target.member.listener);
     // A backend that still has the connection challenges the SYN, and one that has lost it accepts.
-    // But then it would get no PROXY header, and a half-closed flow would close too early.
+    // But then the client could write its own PROXY header, and a half-closed flow would close early.
+    let needs_header = listener.sends_proxy_header || state.proxy_header != ProxyHeader::None;
     let old_can_take_it = old.target.member.takes_new_flows
-        && !listener.sends_proxy_header
-        && state.proxy_header == ProxyHeader::None
+        && !needs_header
         && !(old.entry.is_nat() && state.phase != Phase::Established);
-    let is_repeat = seen.sequence == Some(state.client_initial);
+    let is_repeat = seen.sequence == Some(state.client_initial)
+        && (!needs_header || state.phase.is_half_open() || state.is_header_pending());
     if is_repeat || (old_can_take_it && !old.entry.has_successor) {
-        return old;
+        return Ok(old);
     }
 
     let key = old.entry.key.successor();
@@ -44,17 +45,17 @@ pub(super) fn for_syn<'a, A: FlowFamily, S: PacketSink>(
         Some(Found { slot, entry, .. }) if entry.state.yields_to(&seen) => {
             tracker.end(slot, &entry, EndCause::Replaced, Notify::Opposite);
         }
-        Some(successor) => return successor,
+        Some(successor) => return Ok(successor),
         None => {}
     }
     let first = FirstPacket { key, hash, segment, seen };
-    let is_admitted = listener.admits(segment.tuple.source.address.into()).is_ok()
-        && admission::open(tracker, nat_ports, listener, &first).is_ok();
+    let admitted = listener.admits(segment.tuple.source.address.into());
+    let admitted = admitted.and_then(|()| admission::open(tracker, nat_ports, listener, &first));
     // A SYN evicts none of its listener's open flows, so the old one is still in its slot.
-    let successor = tracker.peek(&key).filter(|_| is_admitted);
-    old.entry.has_successor = successor.is_some();
+    let successor = admitted.and_then(|_| tracker.peek(&key).ok_or(DropReason::FlowTableFull));
+    old.entry.has_successor = successor.is_ok();
     tracker.save(&old);
-    successor.unwrap_or(old)
+    if needs_header { successor } else { successor.or(Ok(old)) }
 }
 
 /// The flow that any other packet of the client's belongs to.
