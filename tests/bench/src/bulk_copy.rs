@@ -39,7 +39,7 @@ const LOOPED_FLOWS: u32 = 1024;
 const MAC: [u8; 6] = [2, b'p', b'c', b'a', b'p', 0];
 /// For the rate with no copy, before it and again after it.
 const CALM: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(10);
+const POLL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Busy {
@@ -125,7 +125,8 @@ fn rate_during(chassis: &Chassis, work: impl FnOnce()) -> f64 {
 fn copy(receiver: &Chassis) -> Duration {
     let (peer, start) = (Site::address(1), Instant::now());
     receiver.edit("[api]", &format!("[sync]\npeers = ['{peer}']\nca = '../ca.pem'\n[api]"));
-    while receiver.metrics().total("sync_bulk_copies_total") == 0 {
+    // Scrapes would take much of the CPU that the copy needs.
+    while !receiver.process.log().contains("the bulk copy is complete") {
         assert!(start.elapsed() < PATIENCE, "the bulk copy never ended");
         sleep(POLL);
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::OnceLock};
 use bytes::Bytes;
 use foldhash::HashMap;
 use strum::EnumCount;
-use tenbin_forward::{Described, Flow, FlowDetail};
+use tenbin_forward::{Described, Flow, FlowDetail, Phase};
 use tenbin_sync::Format;
 
 /// Each label's flows are encoded once in each format that a reader has, and readers share the bytes.
@@ -47,5 +47,53 @@ impl Frames {
             };
             (encoded[format as usize].get_or_init(encode), flows.len() as u64)
         })
+    }
+}
+
+/// A flush doesn't wait for its readers, so a flooded label's entries must not fill their queues.
+/// Each label may send this many closed flows, and as many others.
+const MOST_FLUSHED: usize = 65_536;
+
+#[derive(Default)]
+pub(super) struct FlushAllowance(HashMap<String, [usize; 2]>);
+
+impl FlushAllowance {
+    pub(super) fn admits(&mut self, Described { label, flow, .. }: &Described) -> bool {
+        let sent = match self.0.get_mut(*label) {
+            Some(sent) => sent,
+            None => self.0.entry(label.to_string()).or_default(),
+        };
+        let sent = &mut sent[usize::from(matches!(flow.state.phase, Phase::Closed | Phase::Reset))];
+        *sent += 1;
+        *sent <= MOST_FLUSHED
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tenbin_forward::{Millis, SeenBy, Service, State};
+    use tenbin_slice::Protocol;
+
+    use super::*;
+
+    #[test]
+    fn a_flush_of_a_flood_leaves_room_for_other_labels_and_other_phases() {
+        let (mut allowance, end) = (FlushAllowance::default(), ([192, 0, 2, 1], 80).into());
+        let mut admitted = |label, phase| {
+            let (renew_at, witness) = (Millis(0), SeenBy::Us);
+            let state = State { phase, sequence: 0, renew_at, witness, guessed: false };
+            let service =
+                Service { address: [192, 0, 2, 2].into(), protocol: Protocol::Tcp, port: 80 };
+            let flow = Flow { service, client: end, backend: end, nat: None, state };
+            let flow = Described { label, flow, expires_at: renew_at };
+            (0..100_000).filter(|_| allowance.admits(&flow)).count()
+        };
+        let kinds = [
+            ("a", Phase::Closed),
+            ("a", Phase::Opening),
+            ("b", Phase::Opening),
+            ("a", Phase::Young),
+        ];
+        assert_eq!(kinds.map(|(label, phase)| admitted(label, phase)), [65_536, 65_536, 65_536, 0]);
     }
 }

@@ -14,7 +14,7 @@ use tenbin_worker::Watermark;
 
 use super::{
     adopter::Adopter,
-    losses::{self, Counts, Losses},
+    losses::{self, Backoff, Counts, Losses},
     peers::{CURRENT, Gap},
 };
 use crate::labels;
@@ -34,9 +34,9 @@ pub(super) struct Gaps {
 }
 
 impl Gaps {
-    pub(super) fn new(adopter: &Adopter) -> Self {
+    pub(super) fn new(adopter: &Adopter, backoff: Backoff) -> Self {
         let ((parked, overflowed, lost), now) = (Default::default(), Instant::now());
-        let losses = Losses::new(Counts::of(&adopter.view), now);
+        let losses = Losses::new(Counts::of(&adopter.view), now, backoff);
         let offered = (adopter.watermark(), now + CURRENT);
         Self { parked, overflowed, lost, tables_tried: 0, losses, offered }
     }
@@ -93,6 +93,10 @@ impl Gaps {
         self.losses.observe(Counts::of(&adopter.view));
         let has_room = |label: &str| losses::has_room(&adopter.view, label);
         needs_copy || self.losses.calls_for_copy(Instant::now(), has_room)
+    }
+
+    pub(super) fn next_backoff(&self) -> Backoff {
+        self.losses.next_backoff(Instant::now())
     }
 
     /// Of several gaps in a label, the last here.

@@ -21,6 +21,7 @@ use tracing::info;
 use super::{
     adopter::Adopter,
     gaps::Gaps,
+    losses::Backoff,
     moves::Moves,
     peers::{Link, Live, Peer, Peers},
     skew::Skew,
@@ -33,7 +34,7 @@ const RETRY: Duration = Duration::from_millis(250);
 
 enum Ending {
     /// We have other labels or credentials now, or lack some of the flows.
-    Resubscribe,
+    Resubscribe(Backoff),
     Itself,
 }
 
@@ -98,10 +99,10 @@ impl Inbound {
     }
 
     async fn follow(self: Arc<Self>, url: String) -> Result<()> {
-        let mut log = WarnOnce::default();
+        let (mut log, mut backoff) = (WarnOnce::default(), Backoff::default());
         loop {
-            match self.read_stream(&url, &mut log).await {
-                Ok(Ending::Resubscribe) => {}
+            match self.read_stream(&url, backoff, &mut log).await {
+                Ok(Ending::Resubscribe(next)) => backoff = next,
                 Ok(Ending::Itself) => break,
                 Err(error) => {
                     let why = format!("{error:#}");
@@ -132,7 +133,7 @@ impl Inbound {
             .filter(|labels| self.tables.current().revision >= labels.revision)
     }
 
-    async fn read_stream(&self, url: &str, log: &mut WarnOnce) -> Result<Ending> {
+    async fn read_stream(&self, url: &str, backoff: Backoff, log: &mut WarnOnce) -> Result<Ending> {
         let chassis = self.labels.borrow().chassis.clone();
         let (client, followed) =
             (client_for(chassis.clone(), url.into()).await?, Arc::new(self.labels_to_follow()));
@@ -141,7 +142,7 @@ impl Inbound {
             .await
             .ok()
             .context("no answer")??;
-        let (mut reader, mut gaps) = (Reader::default(), Gaps::new(&self.adopter));
+        let (mut reader, mut gaps) = (Reader::default(), Gaps::new(&self.adopter, backoff));
         let (mut skew, mut is_copying) = (None, true);
         loop {
             let Some(message) = reader.next_message()? else {
@@ -168,24 +169,28 @@ impl Inbound {
                         || self.labels_to_follow() != *followed
                         || !self.labels.borrow().chassis.has_sync_credentials_of(&chassis);
                     beat.asks.inspect(|&id| self.moves.hear_ask(id));
-                    let (followed, gaps, is_copying) =
-                        (followed.clone(), gaps.by_label(), is_copying || needs_copy);
+                    let (followed, is_copying) = (followed.clone(), is_copying || needs_copy);
                     self.update(url, |peer| {
                         peer.counters.version = reader.version().unwrap_or(0);
                         peer.name = Some(beat.chassis.clone());
-                        peer.link =
-                            Link::Up(Live { beat, sent, is_copying, followed, gaps }.into());
+                        peer.link = Link::Up(
+                            Live { beat, sent, is_copying, followed, gaps: gaps.by_label() }.into(),
+                        );
                     });
                     if needs_copy {
-                        return Ok(Ending::Resubscribe);
+                        return Ok(Ending::Resubscribe(gaps.next_backoff()));
                     }
                 }
                 (Message::Flows(mut batch), Some(skew)) if followed.contains(&batch.label) => {
                     skew.apply(&mut batch.records);
                     gaps.adopt(&self.adopter, &batch).await;
-                    self.update(url, |Peer { counters, .. }| {
-                        counters.flows_received += batch.records.len() as u64;
-                        counters.flows_skipped += batch.skipped as u64;
+                    // The next beat tells the watchers, who would else be woken for each batch.
+                    self.peers.send_if_modified(|peers| {
+                        if let Some(Peer { counters, .. }) = peers.get_mut(url) {
+                            counters.flows_received += batch.records.len() as u64;
+                            counters.flows_skipped += batch.skipped as u64;
+                        }
+                        false
                     });
                     // A bulk copy must not keep the beats to our own peers waiting.
                     tokio::task::yield_now().await;

@@ -12,6 +12,7 @@ use super::peers::Gap;
 
 /// Between bulk copies that make up for losses.
 const RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(320);
 /// A copy can't mend this, only show that such flows have ended.
 const UNREADABLE_RETRY: Duration = Duration::from_secs(60);
 
@@ -47,6 +48,17 @@ pub(super) fn has_room(view: &View, label: &str) -> bool {
         || view.tables().label_usage().any(has_share)
 }
 
+/// How old a stream must be before a lack of room calls for a new one. A bulk copy puts every label
+/// out of sync for a moment, so one that doesn't help is repeated less and less often.
+#[derive(Clone, Copy)]
+pub(super) struct Backoff(Duration);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self(RETRY)
+    }
+}
+
 pub(super) struct Losses {
     /// The labels of which the stream has had flows.
     pub(super) labels: HashSet<String>,
@@ -54,11 +66,12 @@ pub(super) struct Losses {
     pub(super) gaps: HashMap<String, Gap>,
     counts: Counts,
     began: Instant,
+    backoff: Backoff,
 }
 
 impl Losses {
-    pub(super) fn new(counts: Counts, began: Instant) -> Self {
-        Self { labels: HashSet::new(), gaps: HashMap::new(), counts, began }
+    pub(super) fn new(counts: Counts, began: Instant, backoff: Backoff) -> Self {
+        Self { labels: HashSet::new(), gaps: HashMap::new(), counts, began, backoff }
     }
 
     pub(super) fn note(&mut self, label: &str, gap: Gap) {
@@ -77,12 +90,23 @@ impl Losses {
         }
     }
 
+    /// For the stream that follows this one.
+    pub(super) fn next_backoff(&self, now: Instant) -> Backoff {
+        let lacked_room = self.gaps.values().any(|gap| *gap == Gap::NoRoom);
+        let Backoff(wait) = self.backoff;
+        if lacked_room && now - self.began < 2 * wait {
+            Backoff(LONGEST_RETRY.min(2 * wait))
+        } else {
+            Backoff::default()
+        }
+    }
+
     /// Whether it is time for a fresh bulk copy.
     pub(super) fn calls_for_copy(&self, now: Instant, has_room: impl Fn(&str) -> bool) -> bool {
         let age = now - self.began;
         self.gaps.iter().any(|(label, gap)| match gap {
             Gap::Unreadable => age > UNREADABLE_RETRY,
-            Gap::NoRoom => age > RETRY && has_room(label),
+            Gap::NoRoom => age > self.backoff.0 && has_room(label),
             _ => age > RETRY,
         })
     }
@@ -98,7 +122,7 @@ mod tests {
 
     /// Of a stream with flows of `a` and `b`, which began after some losses.
     fn after(later: Counts) -> Losses {
-        let mut losses = Losses::new(counts(&[("a", 5)], 7), Instant::now());
+        let mut losses = Losses::new(counts(&[("a", 5)], 7), Instant::now(), Backoff::default());
         losses.labels.extend(["a", "b"].map(String::from));
         losses.observe(later.clone());
         losses.observe(later);
@@ -119,6 +143,20 @@ mod tests {
             [false, true].map(|room| retries(&losses, room)),
             [[false; 3], [false, true, true]]
         );
+    }
+
+    #[test]
+    fn a_copy_that_finds_no_room_again_is_repeated_later_each_time() {
+        let mut losses = after(counts(&[("a", 6)], 7));
+        let waits = [(); 8].map(|()| {
+            let at = |seconds| losses.began + Duration::from_secs(seconds);
+            let wait = (1..).find(|&seconds| losses.calls_for_copy(at(seconds), |_| true)).unwrap();
+            losses.backoff = losses.next_backoff(at(wait));
+            wait - 1
+        });
+        assert_eq!(waits, [5, 10, 20, 40, 80, 160, 320, 320]);
+        losses.gaps.clear();
+        assert_eq!(losses.next_backoff(losses.began).0, RETRY);
     }
 
     #[test]

@@ -19,7 +19,7 @@ use tokio::{
 use tracing::warn;
 
 use super::{
-    frames::Frames,
+    frames::{FlushAllowance, Frames},
     moves::Moves,
     sharing::Policy,
     subscribers::{Recipient, Subscribers},
@@ -76,9 +76,11 @@ impl Outbound {
             let asks = moves.next_flush().await;
             self.policy.await_workers().await;
             let mut scan = scanner.begin(Wanted::Unproven).await;
+            let mut allowance = FlushAllowance::default();
             // With a stuck worker there is nothing more to give.
             while let Ok(Some(batch)) = scan.next().await {
-                self.subscribers.send_flows(&Frames::new(batch.detailed_flows()));
+                let flows = batch.detailed_flows().filter(|(flow, _)| allowance.admits(flow));
+                self.subscribers.send_flows(&Frames::new(flows));
             }
             self.pass_on_reports();
             moves.finish_flush(asks);

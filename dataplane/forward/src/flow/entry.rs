@@ -30,6 +30,20 @@ pub(crate) enum Role {
     RestingPort,
 }
 
+/// For an entry whose flow has ended, and which stays only to reset the side that it matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
+pub(crate) enum PendingReset {
+    #[default]
+    None,
+    /// It waits for the budget.
+    Due,
+    /// The host was asked at `renew_at` which number it expects.
+    Probed,
+    /// The host has said so since the flow ended.
+    Exact,
+}
+
 /// Both halves, put together.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry<A: FlowFamily> {
@@ -42,8 +56,7 @@ pub(crate) struct Entry<A: FlowFamily> {
     pub(crate) state: FlowState,
     /// Another connection on this tuple may be under the [successor](Key::successor) key.
     pub(crate) has_successor: bool,
-    /// The flow has ended, and only waits for the budget to tell this side.
-    pub(crate) awaits_reset: bool,
+    pub(crate) reset: PendingReset,
     /// How often a timer has been started or the client asked, to get the PROXY header through.
     pub(crate) header_attempts: u8,
 }
@@ -64,7 +77,7 @@ impl<A: FlowFamily> Entry<A> {
             mapped,
             state,
             has_successor: false,
-            awaits_reset: false,
+            reset: PendingReset::None,
             header_attempts: 0,
         }
     }
@@ -131,7 +144,7 @@ impl<A: FlowFamily> Entry<A> {
     /// Whether it stays only to hold a port or to send a reset.
     #[inline(always)]
     pub(crate) fn has_ended(&self) -> bool {
-        self.role == Role::RestingPort || self.awaits_reset
+        self.role == Role::RestingPort || self.reset != PendingReset::None
     }
 
     /// Whether packets without SYN, FIN or RST can pass unexamined until the flow is due.
@@ -226,7 +239,7 @@ impl<A: FlowFamily> Hot<A> {
 
 const GUESSED: u8 = 1;
 const HAS_SUCCESSOR: u8 = 2;
-const AWAITS_RESET: u8 = 4;
+const RESET_AT: u8 = 2;
 const SEEN_BY_AT: u8 = 4;
 const PROXY_HEADER_AT: u8 = 6;
 
@@ -280,6 +293,12 @@ impl Cold {
         self.account_and_class = account << u8::BITS | class as u32;
     }
 
+    /// See [`Entry::has_ended`].
+    #[inline(always)]
+    pub(super) fn has_ended(&self) -> bool {
+        self.role == Role::RestingPort || self.flags >> RESET_AT & 3 != 0
+    }
+
     /// Leaves its place in its account alone.
     #[inline(always)]
     pub(super) fn set<A: FlowFamily>(&mut self, entry: &Entry<A>) {
@@ -288,7 +307,7 @@ impl Cold {
         self.header_attempts = entry.header_attempts;
         self.flags = (GUESSED * u8::from(state.guessed))
             | (HAS_SUCCESSOR * u8::from(entry.has_successor))
-            | (AWAITS_RESET * u8::from(entry.awaits_reset))
+            | (entry.reset as u8) << RESET_AT
             | (state.seen_by as u8) << SEEN_BY_AT
             | (state.proxy_header as u8) << PROXY_HEADER_AT;
         (self.started_at, self.client_initial) = (state.started_at, state.client_initial);
@@ -320,7 +339,7 @@ impl Cold {
                 acknowledged,
             },
             has_successor: self.flags & HAS_SUCCESSOR != 0,
-            awaits_reset: self.flags & AWAITS_RESET != 0,
+            reset: PendingReset::from_repr(self.flags >> RESET_AT & 3).unwrap_or_default(),
             header_attempts: self.header_attempts,
         }
     }

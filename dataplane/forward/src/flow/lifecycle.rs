@@ -92,7 +92,7 @@ impl FlowState {
 
     /// In `nat`, whether a client's packet shows that it has seen the backend's SYN-ACK.
     pub(crate) fn is_answered_by(&self, packet: &Observation) -> bool {
-        self.phase != Phase::Opening
+        (self.phase == Phase::Answered || self.phase.is_established())
             && !packet.has(SYN | RST)
             && packet.acknowledged == Some(self.backend_initial.wrapping_add(1))
     }

@@ -13,7 +13,7 @@ mod state;
 mod store;
 mod table;
 
-pub(crate) use entry::{Entry, Hot, Mode, Role};
+pub(crate) use entry::{Entry, Hot, Mode, PendingReset, Role};
 pub use event::{EndCause, FlowChange, FlowEvent, Shortage};
 pub(crate) use key::{FlowFamily, Hash, Key, mix};
 pub(crate) use lifecycle::{Observation, Side};

@@ -12,7 +12,8 @@ const OVERRUN_MILLIS: u32 = 1000;
 pub(crate) struct Flows<A: FlowFamily> {
     pub(crate) table: FlowTable<A>,
     shares: Shares,
-    resting_ports: usize,
+    /// Entries that have outlived their flows.
+    ended: usize,
     prefetcher: VictimPrefetcher,
     evictions: u64,
     pub(crate) unpinned: u64,
@@ -26,7 +27,7 @@ impl<A: FlowFamily> Flows<A> {
         Self {
             table,
             shares,
-            resting_ports: 0,
+            ended: 0,
             prefetcher: VictimPrefetcher::new(),
             evictions: 0,
             unpinned: 0,
@@ -36,7 +37,7 @@ impl<A: FlowFamily> Flows<A> {
 
     pub(crate) fn usage(&self) -> TableUsage {
         let Self { ref table, evictions, unpinned, .. } = *self;
-        let entries = table.len() - self.resting_ports;
+        let entries = table.len() - self.ended;
         TableUsage { entries, capacity: table.capacity(), evictions, unpinned }
     }
 
@@ -61,7 +62,7 @@ impl<A: FlowFamily> Flows<A> {
         self.shares.admits_proven(owner, entries)
     }
 
-    /// Returns `None` if there is no room.
+    /// For a flow that has not ended. Returns `None` if there is no room.
     #[inline(always)]
     pub(crate) fn insert(&mut self, hash: Hash, entry: &Entry<A>, owner: Owner) -> Option<Slot> {
         let account = self.has_room_for(1).then(|| self.shares.open(owner))??;
@@ -81,6 +82,7 @@ impl<A: FlowFamily> Flows<A> {
     ) -> Option<()> {
         let (cold, renew_at) = (self.table.cold(slot)?, self.table.hot(slot)?.renew_at);
         let (account, old_class) = (cold.account(), cold.class());
+        self.ended = self.ended + usize::from(new.has_ended()) - usize::from(cold.has_ended());
         let class = Class::of(new, || {
             old_class == Class::Proven || owner.is_some_and(|owner| self.admits_proven(owner, 1))
         });
@@ -96,6 +98,7 @@ impl<A: FlowFamily> Flows<A> {
     pub(crate) fn remove(&mut self, slot: Slot) -> Option<()> {
         let cold = self.table.cold(slot)?;
         let (account, class) = (cold.account(), cold.class());
+        self.ended -= usize::from(cold.has_ended());
         self.prefetcher.want(cold.follower, &self.table);
         self.delist(slot, account, class);
         self.shares.close_if_empty(account);
@@ -106,7 +109,6 @@ impl<A: FlowFamily> Flows<A> {
     fn enlist(&mut self, slot: Slot, account: u32, class: Class) -> Option<()> {
         let cold = self.table.cold_mut(slot)?;
         cold.set_account(account, class);
-        self.resting_ports += usize::from(class == Class::RestingPort);
         self.shares.add(account, class, slot, &mut self.table);
         self.prefetcher.note_listed(slot, &mut self.table);
         Some(())
@@ -114,7 +116,6 @@ impl<A: FlowFamily> Flows<A> {
 
     #[inline(always)]
     fn delist(&mut self, slot: Slot, account: u32, class: Class) {
-        self.resting_ports -= usize::from(class == Class::RestingPort);
         self.shares.remove(account, class, slot, &mut self.table);
     }
 

@@ -4,7 +4,7 @@
 //! arrays. Each hash has two favourite slots, side by side, and takes one if it can, so most lookups
 //! touch only the line with those two. The rest read the tags and then the entry, and a miss needs
 //! only the tags. A full bucket overflows into the next, and counts how many did, so an insertion
-//! never fails and an entry never moves.
+//! never fails and moves no other entry.
 
 use super::{
     Entry, FlowFamily, Hash, Hot, Key,

@@ -24,7 +24,8 @@ pub enum Wanted {
     },
 }
 
-/// Entries stay in their slots, so a flow that lasts from start to end is listed once.
+/// Entries stay in their slots, so a flow that lasts from start to end is listed once. The
+/// exception is a second connection that takes over its tuple, which is reported instead.
 #[derive(Clone, Copy, Debug)]
 pub struct FlowScan {
     wanted: Wanted,
@@ -102,6 +103,11 @@ fn record_of<A: FlowFamily>(
 ) -> Option<FlowRecord> {
     let (source, destination) = (Endpoint::of(client)?, Endpoint::of(to.endpoint())?);
     let key = Key::new(&Tuple { source, destination, protocol: to.protocol });
-    let entry = table.entry(table.find(&key, table.hash(&key))?);
+    let find = |key| table.entry(table.find(&key, table.hash(&key))?);
+    let entry = find(key).map(|first| {
+        // Any packet of the first would have ended the second.
+        let is_succeeded = first.has_successor && !first.is_nat();
+        is_succeeded.then(|| find(key.successor())).flatten().unwrap_or(first)
+    });
     entry.filter(|entry| !entry.has_ended()).map(FlowRecord::new)
 }

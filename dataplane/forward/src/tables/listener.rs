@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+use foldhash::HashMap;
 use tenbin_slice::{Affinity, Forwarding, Protocol};
 
 use super::{
@@ -104,8 +105,8 @@ pub(crate) struct Listener {
     contenders: Box<[Option<Handle>]>,
     pub(super) label: Arc<str>,
     pub(crate) label_id: LabelId,
-    /// The backends that may have flows, in order.
-    handles: Box<[(SocketAddr, Handle)]>,
+    /// The backends that may have flows.
+    handles: HashMap<SocketAddr, Handle>,
 }
 
 impl Listener {
@@ -115,7 +116,7 @@ impl Listener {
         spec: &tenbin_slice::Listener,
         flow_count: Arc<FlowCount>,
         (table, contenders): (Arc<maglev::Table>, Box<[Option<Handle>]>),
-        handles: Box<[(SocketAddr, Handle)]>,
+        handles: HashMap<SocketAddr, Handle>,
     ) -> Self {
         Self {
             service,
@@ -136,9 +137,9 @@ impl Listener {
         }
     }
 
+    #[inline]
     pub(super) fn handle_of(&self, backend: SocketAddr) -> Option<Handle> {
-        let index = self.handles.binary_search_by_key(&backend, |&(endpoint, _)| endpoint).ok()?;
-        self.handles.get(index).map(|&(_, handle)| handle)
+        self.handles.get(&backend).copied()
     }
 
     #[inline(always)]

@@ -115,3 +115,23 @@ fn it_waits_to_ask_for_as_long_as_the_answers_would_be_dropped() {
         assert_eq!((spare.run_for(SWEEP_MILLIS).len(), spare.flows()), (2 * connections.len(), 0));
     });
 }
+
+#[test]
+fn each_answer_is_reset_though_there_are_thousands_and_their_listener_has_gone() {
+    each_with_spare(Case::is_nat, |case, active, spare| {
+        [&mut *active, spare].into_iter().for_each(|rig| rig.set_backends(&ONE_BACKEND));
+        let connections: Vec<_> = (0..1000).map(|client| active.connect(client)).collect();
+        spare.copy_flows_of(active);
+        spare.set_duty(Duty::Sole);
+        spare
+            .set_listeners(case.on_port(80, "nat").listeners(&ONE_BACKEND, &serde_json::json!({})));
+        assert_eq!(spare.wait(1000).len(), 2 * connections.len());
+
+        let answers =
+            connections.iter().flat_map(|c| [c.client_packet(ACK), c.backend_packet(ACK)]);
+        let mut resets: Vec<_> = answers.flat_map(|answer| spare.send(&answer.frame())).collect();
+        resets.extend(spare.run_for(SWEEP_MILLIS));
+        assert_resets(&resets, &connections);
+        assert_eq!(spare.share_usage(case)[0], 0);
+    });
+}

@@ -107,3 +107,17 @@ fn when_no_port_is_free_those_that_closed_first_are_taken() {
         assert!(of_later == 0 && of_earlier + unused >= 500, "{of_earlier} and {of_later}");
     });
 }
+
+#[test]
+fn a_udp_flood_takes_no_port_from_another_listeners_open_flow() {
+    each_quickly(Case::is_nat_in_v4, |case, rig| {
+        rig.resize_in_all(160_000);
+        let (flooded, backend) = (case.on_port(80, "nat"), case.backend(11));
+        let options = json!({"backends": [{"address": backend, "port": PORT}]});
+        [case, flooded].into_iter().for_each(|listener| rig.serve_with(listener, &[], &options));
+        (0..2000).for_each(|client| drop(rig.forward(&case.udp(client))));
+        rig.wait(10);
+        (0..68_000).for_each(|client| drop(rig.send(&flooded.udp(client).frame())));
+        assert_eq!(rig.flows_of(case), 2000);
+    });
+}

@@ -170,3 +170,20 @@ fn resets_keep_to_their_labels_budget_and_all_come_in_the_end() {
         assert_eq!([sent.len(), told.len(), rig.entries()], [24_000 * workers, sent.len(), 0]);
     });
 }
+
+/// A client that is downloading sends a last acknowledgement, and then nothing more.
+#[test]
+fn so_do_they_for_more_clients_that_speak_at_once_than_any_budget_allows() {
+    each_quickly(Case::is_nat, |case, rig| {
+        rig.set_backends(&ONE_BACKEND);
+        let count = u32::try_from(3000 * rig.workers()).unwrap();
+        let connections: Vec<_> =
+            (0..count).map(|client| rig.connect(client).after(0, 9)).collect();
+        rig.set_backends(&[(12, 1)]);
+        let last_words = connections.iter().flat_map(|c| rig.send(&c.client_packet(ACK).frame()));
+        let mut sent: Vec<_> = last_words.collect();
+        sent.extend(rig.run_for(SWEEP_MILLIS));
+        assert_resets(&sent, &connections);
+        assert_eq!((rig.flows(), rig.share_usage(case)[0]), (0, 0));
+    });
+}

@@ -186,3 +186,19 @@ fn each_copy_that_finds_no_room_is_counted_for_its_label_and_harms_no_other() {
         spare.assert_all_alive(&own);
     });
 }
+
+/// A lost copy calls for a bulk copy of every label, and would be evicted again.
+#[test]
+fn a_copy_that_gives_way_at_max_flows_is_not_lost_for_want_of_room() {
+    each_with_spare(Case::is_typical, |case, active, spare| {
+        for rig in [&mut *active, &mut *spare] {
+            rig.serve_with(case, &ONE_BACKEND, &serde_json::json!({"maxFlows": 50}));
+        }
+        active.flood(case, Flood::Udp, 0..50);
+        spare.copy_flows_of(active);
+        spare.flood(case, Flood::Udp, 50..500);
+        let usage = spare.label_usage(case);
+        assert!(usage.evictions(Shortage::MaxFlows) > 400);
+        assert_eq!(usage.lost_copies, 0);
+    });
+}

@@ -91,7 +91,10 @@ fn a_removed_backends_flows_never_reach_its_successor() {
         let stray = connection.client_packet(ACK);
         if case.is_nat() {
             assert_eq!(rig.refuse(&stray.frame(), DropReason::NoFlow).unwrap().ip.tcp().0, RST);
-            rig.refuse(&connection.backend_packet(ACK).frame(), DropReason::NoFlow);
+            let [reset] = &rig.send(&connection.backend_packet(ACK).frame())[..] else {
+                panic!("not one packet")
+            };
+            assert_eq!((reset.ip.tcp().0, reset.ip.destination()), (RST, connection.reply.0));
         } else {
             assert_eq!(rig.backend_for(&stray), 12);
         }

@@ -1,11 +1,11 @@
 //! A SYN on the tuple of an open flow: from a client that lost its connection, or forged.
 
 use serde_json::json;
-use tenbin_forward::Health;
+use tenbin_forward::{Health, Reports, Sharing};
 use tenbin_packets::{ACK, FIN, RST, SYN};
 
 use crate::{
-    case::{Case, DRAINED, ONE_BACKEND, each, each_quickly},
+    case::{Case, DRAINED, ONE_BACKEND, each, each_quickly, each_with_spare},
     rig::{CLIENT_ISN, Connection, Rig},
 };
 
@@ -207,5 +207,33 @@ fn the_second_flow_outlives_the_firsts_backend() {
         let sent = rig.run_for(25_000);
         assert!(sent.iter().all(|seen| seen.ip.destination() != case.client(lost.client)));
         rig.assert_alive(&new);
+    });
+}
+
+#[test]
+fn a_forged_syn_that_a_backend_refuses_proves_nothing() {
+    each_quickly(Case::is_nat, |case, rig| {
+        let (live, isn) = drained(rig)[0];
+        let forged = rig.open(case, live.client, isn);
+        rig.forward(&forged.backend_packet(RST | ACK).numbers(0, forged.client_next));
+        rig.forward(&forged.client_packet(ACK).numbers(forged.client_next, 1));
+        rig.assert_alive(&live);
+    });
+}
+
+#[test]
+fn a_spare_learns_that_a_second_connection_was_forged() {
+    each_with_spare(Case::is_typical, |case, active, spare| {
+        active.share(Sharing { reports: Reports::Established, ..Sharing::default() });
+        spare.set_backends(&DRAINED);
+        let (live, isn) = drained(active)[0];
+        spare.wait(5000);
+        active.assert_alive(&live);
+        [&mut *active, spare].into_iter().for_each(|rig| drop(rig.wait(5000)));
+        let forged = active.open(case, live.client, isn);
+        active.forward(&forged.client_packet(ACK));
+        active.assert_alive(&live);
+        spare.adopt(&active.take_reports());
+        spare.assert_alive(&live);
     });
 }

@@ -35,7 +35,7 @@ impl Class {
     ) -> Self {
         match entry.state.phase {
             _ if entry.role == Role::RestingPort => Self::RestingPort,
-            _ if entry.awaits_reset => Self::Closed,
+            _ if entry.has_ended() => Self::Closed,
             Phase::Reset | Phase::Closed => Self::Closed,
             Phase::Opening | Phase::Answered => Self::HalfOpen,
             Phase::Young => Self::Young,

@@ -130,7 +130,8 @@ impl Holder {
     ) -> Option<Self> {
         let class = tracker.flows.class(slot).filter(|&class| class != Class::Proven)?;
         let renew_at = tracker.flows.table.hot(slot)?.renew_at;
-        (newcomer.is_open || class.is_transient()).then_some(Self { slot, class, renew_at })
+        let is_own = || newcomer.is_open && tracker.flows.is_open_flow_of(slot, newcomer.owner);
+        (class.is_transient() || is_own()).then_some(Self { slot, class, renew_at })
     }
 
     fn less_valued(self, other: Self) -> Self {

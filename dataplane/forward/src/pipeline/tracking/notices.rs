@@ -2,43 +2,66 @@
 //!
 //! A host accepts a reset only with the exact number that it expects next (RFC 5961), which is the
 //! one that it last acknowledged. Where that may be out of date, the host gets what looks like a
-//! keepalive probe instead. Its answer has the number, and is reset as a stray.
+//! keepalive probe instead. Its answer has the number.
 
 use etherparse::TcpHeader;
 
 use crate::{
     Duty, PacketSink, SeenBy,
-    flow::{Entry, FlowFamily, FlowState},
+    flow::{Entry, FlowFamily, FlowState, PendingReset},
     pipeline::{Context, Egress, budgets::Output},
     tables::LabelId,
     wire::{Tuple, compose},
 };
 
-/// Tells the side whose packets the entry matches. Returns `false` if that must wait.
+/// How long an entry waits for the answer to its probe, at least.
+const ANSWER_MILLIS: u32 = 500;
+
+/// Tells the side whose packets the entry matches. Returns the entry if it must stay for that.
 pub(super) fn flow_ended<A: FlowFamily, S: PacketSink>(
     egress: &mut Egress<S>,
-    Entry { key, state, .. }: &Entry<A>,
+    entry @ Entry { key, state, reset, .. }: &Entry<A>,
     label: LabelId,
-) -> bool {
-    if !state.phase.is_established() || !is_carried_here(&egress.cx, state, label) {
-        return true;
+) -> Option<Entry<A>> {
+    let (cx, is_exact) = (egress.cx, *reset == PendingReset::Exact);
+    if *reset == PendingReset::Probed {
+        return (cx.now.since(state.renew_at) < ANSWER_MILLIS).then_some(*entry);
+    }
+    if !state.phase.is_established() || !(is_exact || is_carried_here(&cx, state, label)) {
+        return None;
     }
     let (tuple, expected) = (key.tuple().reversed(), state.acknowledged);
-    let is_known = state.seen_by == SeenBy::Us && expected != 0;
-    let needs_probe = !is_known || has_lost_peer(&egress.cx, state);
+    let is_known = is_exact || (state.seen_by == SeenBy::Us && expected != 0);
+    let needs_probe = !is_exact && (!is_known || has_lost_peer(&cx, state));
     // While flows are awaited, the answer to a probe would be dropped and not reset.
-    if (needs_probe && egress.cx.tables.awaits_flows_of(label))
-        || !egress.state.budgets.spend(label, Output::Notice, egress.cx.now)
+    if (needs_probe && cx.tables.awaits_flows_of(label))
+        || !egress.state.budgets.spend(label, Output::Notice, cx.now)
     {
-        return false;
+        return Some(Entry { reset: if is_exact { *reset } else { PendingReset::Due }, ..*entry });
     }
     if is_known {
         send(egress, &tuple, TcpHeader { rst: true, sequence_number: expected, ..<_>::default() });
     }
-    if needs_probe {
+    needs_probe.then(|| {
         send(egress, &tuple, keepalive(expected, 0));
-    }
-    true
+        let state = FlowState { renew_at: cx.now, ..*state };
+        Entry { reset: PendingReset::Probed, state, ..*entry }
+    })
+}
+
+/// The entry of a flow that has to end, once its host has sent this acknowledgement. That may be the
+/// host's last word, so its reset must not be left to the budget for strays.
+pub(super) fn after_acknowledgement<A: FlowFamily>(
+    cx: &Context,
+    entry: &Entry<A>,
+    label: LabelId,
+    acknowledged: u32,
+) -> Option<Entry<A>> {
+    let is_owed = entry.is_nat_tcp() && entry.state.phase.is_established() && !entry.has_successor;
+    // A peer may yet send a later record of the flow, or carry on with a label that we have lost.
+    let is_final = cx.tables.labels.get(label).is_some() && !cx.tables.awaits_flows_of(label);
+    let state = FlowState { acknowledged, ..entry.state };
+    (is_owed && is_final).then_some(Entry { reset: PendingReset::Exact, state, ..*entry })
 }
 
 /// Makes a client that has only shaken hands send an acknowledgement. Returns whether it did.

@@ -18,7 +18,10 @@ use crate::{
         host,
     },
     tables::{Role, Target},
-    wire::{Segment, ip_of, ip_of_mut, rewrite, tcp_flags::SYN},
+    wire::{
+        Segment, ip_of, ip_of_mut, rewrite,
+        tcp_flags::{ACK, RST, SYN},
+    },
 };
 
 /// For one packet.
@@ -38,7 +41,12 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
         key: Key<A>,
         hash: Hash,
     ) -> Outcome {
-        while let Some(found) = self.tracker.find(&key, hash) {
+        let acknowledged = |packet: &S::Buffer| {
+            segment
+                .acknowledgement(ip_of(packet.data()))
+                .filter(|_| segment.flags & (SYN | RST) == 0)
+        };
+        while let Some(found) = self.tracker.find_for_sender(&key, hash, || acknowledged(packet))? {
             if let Some(outcome) = self.take_known(packet, *segment, found).transpose() {
                 return outcome;
             }
@@ -98,7 +106,11 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
         if listener.is_none() {
             match tables.directory.role(address) {
                 Some(Role::Nat) => {}
-                Some(Role::Vip | Role::UnusedVip) => return Err(DropReason::NoListener),
+                Some(Role::Vip | Role::UnusedVip) => {
+                    // It may be of a removed listener's flow, whose owner has yet to reset it.
+                    let owner = (segment.flags & ACK != 0).then(|| tracker.cx().other_owner(tuple));
+                    return owner.flatten().map(Verdict::HandOff).ok_or(DropReason::NoListener);
+                }
                 None => return Ok(host::by_tuple(tables, *tuple)),
             }
         }

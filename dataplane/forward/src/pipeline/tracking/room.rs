@@ -3,7 +3,7 @@
 use super::{Tracker, tracker::Notify};
 use crate::{
     EndCause, PacketSink, SeenBy, Shortage,
-    flow::{Entry, FlowFamily, Mode, Owner, Role, Slot},
+    flow::{Entry, FlowFamily, Mode, Owner, PendingReset, Role, Slot},
     tables::{LabelId, Listener},
 };
 
@@ -88,7 +88,7 @@ fn evict_direct<A: FlowFamily, S: PacketSink>(
     shortage: Shortage,
 ) -> Option<bool> {
     let (role, entry) = (Role::Flow(Mode::DirectReturn), tracker.flows.table.entry(slot)?);
-    let entry = Entry { role, has_successor: false, awaits_reset: false, ..entry };
+    let entry = Entry { role, has_successor: false, reset: PendingReset::None, ..entry };
     evict_entry(tracker, slot, &entry, shortage)
 }
 
@@ -118,7 +118,8 @@ fn evict_entry<A: FlowFamily, S: PacketSink>(
         evictions.add(1);
     }
     let state = &entry.state;
-    if state.seen_by != SeenBy::Us && !state.phase.is_over() && !state.phase.is_half_open() {
+    let is_open = !state.phase.is_over() && !state.phase.is_half_open();
+    if shortage == Shortage::Table && state.seen_by != SeenBy::Us && is_open {
         count_lost_copy(tracker, label);
     }
     tracker.end_inline(slot, entry, EndCause::Evicted(shortage), Notify::Both);

@@ -87,10 +87,13 @@ pub(super) fn for_packet<'a, A: FlowFamily, S: PacketSink>(
         tracker.end(successor.slot, &successor.entry, EndCause::Replaced, Notify::Opposite);
     }
     old.entry.has_successor = false;
-    tracker.save(&old);
-    if !old.entry.is_nat() {
-        // Peers may have taken the successor for the tuple's flow.
-        events::changed(tracker, &old, &old.entry.state);
+    if old.entry.is_nat() {
+        tracker.save(&old);
+    } else {
+        // Peers may have taken the successor for the tuple's flow, and believe only a newer record.
+        let (state, idle_millis) = (old.entry.state, old.target.member.listener.idle_millis);
+        tracker.set_state(&mut old, state.enter(state.phase, tracker.cx().now, idle_millis));
+        events::changed(tracker, &old, &state);
     }
     Some(old)
 }
@@ -102,6 +105,11 @@ pub(super) fn promote<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>,
         && let Some(owner) = target.member.listener.owner(tracker.cx().worker)
     {
         tracker.flows.remove(slot);
-        tracker.flows.insert(tracker.flows.table.hash(&key), &Entry { key, ..entry }, owner);
+        let entry = Entry { key, ..entry };
+        let slot = tracker.flows.insert(tracker.flows.table.hash(&key), &entry, owner);
+        // A scan that is under way may miss it in its new slot.
+        if let Some(slot) = slot.filter(|_| entry.leads()) {
+            events::changed(tracker, &Found { slot, entry, target }, &entry.state);
+        }
     }
 }

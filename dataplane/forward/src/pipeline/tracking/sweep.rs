@@ -1,6 +1,6 @@
 //! Goes round a flow table a little at a time, and ends the flows whose time has come.
 
-use super::{Tracker, notices, proxy, tracker::Notify};
+use super::{Tracker, proxy, tracker::Notify};
 use crate::{
     Millis, PacketSink,
     flow::{FlowFamily, Mode, Role, Slot},
@@ -85,13 +85,12 @@ impl Sweep {
 
 fn visit<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>, slot: Slot) -> Option<()> {
     let entry = tracker.flows.table.entry(slot)?;
+    if entry.role == Role::RestingPort {
+        return (!entry.state.holds_port(tracker.cx().now)).then(|| tracker.flows.remove(slot))?;
+    }
     if entry.has_ended() {
-        let is_done = if entry.role == Role::RestingPort {
-            !entry.state.holds_port(tracker.cx().now)
-        } else {
-            notices::flow_ended(tracker.egress, &entry, tracker.flows.label(slot)?)
-        };
-        return is_done.then(|| tracker.flows.remove(slot))?;
+        tracker.go_on_resetting(slot, &entry);
+        return Some(());
     }
     match tracker.review(slot, entry) {
         Ok(found) if entry.leads() && entry.state.is_header_pending() => {

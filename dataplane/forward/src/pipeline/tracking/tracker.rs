@@ -5,7 +5,7 @@ use super::{
     transitions::{self, Update},
 };
 use crate::{
-    EndCause, FlowChange, PacketSink, Shortage,
+    DropReason, EndCause, FlowChange, PacketSink, Shortage,
     flow::{Entry, FlowFamily, FlowState, Flows, Hash, Key, Mode, Role, Side, Slot},
     pipeline::{Context, Egress},
     tables::Target,
@@ -57,23 +57,60 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
     /// `None` only a resting port can have the key.
     #[inline(always)]
     pub(super) fn find(&mut self, key: &Key<A>, hash: Hash) -> Option<Found<'a, A>> {
-        self.flows.table.find(key, hash).and_then(|slot| self.found_in(slot, *key, hash))
+        self.find_for_sender(key, hash, || None).unwrap_or_default()
+    }
+
+    /// The same for a packet. Fails if its flow has ended, and its sender is being reset for that.
+    #[inline(always)]
+    pub(super) fn find_for_sender(
+        &mut self,
+        key: &Key<A>,
+        hash: Hash,
+        acknowledged: impl FnOnce() -> Option<u32>,
+    ) -> Result<Option<Found<'a, A>>, DropReason> {
+        match self.flows.table.find(key, hash) {
+            Some(slot) => self.found_in(slot, (*key, hash), acknowledged()),
+            None => Ok(None),
+        }
     }
 
     #[inline(never)]
-    fn found_in(&mut self, mut slot: Slot, key: Key<A>, hash: Hash) -> Option<Found<'a, A>> {
-        loop {
-            let entry = self.flows.table.entry(slot).filter(|e| e.role != Role::RestingPort)?;
-            if entry.awaits_reset {
-                self.flows.remove(slot);
-                return None;
-            }
-            match self.review(slot, entry) {
-                Ok(found) => return Some(found),
-                Err(cause) => self.end(slot, &entry, cause, Notify::Opposite),
-            }
-            slot = self.flows.table.find(&key, hash)?;
+    fn found_in(
+        &mut self,
+        slot: Slot,
+        (key, hash): (Key<A>, Hash),
+        acknowledged: Option<u32>,
+    ) -> Result<Option<Found<'a, A>>, DropReason> {
+        let entry = self.flows.table.entry(slot).filter(|entry| entry.role != Role::RestingPort);
+        let Some(entry) = entry else { return Ok(None) };
+        let cause = match (!entry.has_ended()).then(|| self.review(slot, entry)) {
+            Some(Ok(found)) => return Ok(Some(found)),
+            Some(Err(cause)) => Some(cause),
+            None => None,
+        };
+        let to_reset = acknowledged.zip(self.flows.label(slot)).and_then(|(number, label)| {
+            notices::after_acknowledgement(self.cx(), &entry, label, number)
+        });
+        match (cause, &to_reset) {
+            (Some(cause), Some(entry)) => self.end(slot, entry, cause, Notify::Both),
+            (Some(cause), None) => self.end(slot, &entry, cause, Notify::Opposite),
+            (None, Some(entry)) => self.go_on_resetting(slot, entry),
+            (None, None) => _ = self.flows.remove(slot),
         }
+        if to_reset.is_some() {
+            return Err(DropReason::NoFlow);
+        }
+        // Its successor may have the key now.
+        self.find_for_sender(&key, hash, || acknowledged)
+    }
+
+    /// For an entry with a pending reset, which is removed once that is done.
+    pub(super) fn go_on_resetting(&mut self, slot: Slot, entry: &Entry<A>) {
+        let label = self.flows.label(slot);
+        match label.and_then(|label| notices::flow_ended(self.egress, entry, label)) {
+            Some(entry) => self.flows.update(slot, &entry, None),
+            None => self.flows.remove(slot),
+        };
     }
 
     /// The flow that an ICMP error is about. Of two direct-return connections on a tuple, that is
@@ -159,11 +196,10 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
         // The client of a replaced flow is on its next connection.
         let is_told = notify != Notify::Opposite && (is_reverse || cause != EndCause::Replaced);
         let label = self.flows.label(slot).filter(|_| is_told);
-        let rest = if label.is_some_and(|label| !notices::flow_ended(self.egress, &entry, label)) {
-            Entry { awaits_reset: true, ..entry }
-        } else if is_reverse && entry.state.holds_port(self.cx().now) {
-            Entry { role: Role::RestingPort, ..entry }
-        } else {
+        let rests = is_reverse && entry.state.holds_port(self.cx().now);
+        let rest = label.and_then(|label| notices::flow_ended(self.egress, &entry, label));
+        let Some(rest) = rest.or(rests.then_some(Entry { role: Role::RestingPort, ..entry }))
+        else {
             return false;
         };
         !needs_slot && !entry.has_successor && self.flows.update(slot, &rest, None).is_some()
