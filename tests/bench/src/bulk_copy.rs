@@ -93,6 +93,9 @@ fn start(site: &Site, number: u8, traffic: &Traffic, is_busy: bool, cpu: usize) 
     (settings.cpus, settings.flows) = (vec![cpu], [2_500_000, 1000]);
     let host = Chassis::host_with_known_gateways(&MAC.map(|byte| format!("{byte:02x}")).join(":"));
     site.connect(&host, number);
+    // As on a real NIC. Else the kernel's work on each small segment would be half of the copy.
+    host.sh("ethtool -K management tx on");
+    site.operator.sh(&format!("ethtool -K lb{number:02} tx on"));
     let chassis = Chassis::start(host, settings.write(&folder, &traffic.slice()));
     chassis.wait_until_ready();
     chassis

@@ -11,6 +11,7 @@ use tenbin_sync::Format;
 /// Each label's flows are encoded once in each format that a reader has, and readers share the bytes.
 pub(super) struct Frames(Vec<Group>);
 
+#[derive(Default)]
 struct Group {
     label: String,
     flows: Vec<(Flow, FlowDetail)>,
@@ -19,16 +20,21 @@ struct Group {
 
 impl Frames {
     pub(super) fn new<'a>(flows: impl Iterator<Item = (Described<'a>, FlowDetail)>) -> Self {
-        let mut by_label = HashMap::<_, Vec<_>>::default();
+        let (mut groups, mut indexes) = (Vec::<Group>::new(), HashMap::default());
+        // A label's flows mostly come together, and name it by the same address.
+        let mut last = None::<(&str, usize)>;
         for (Described { label, flow, .. }, detail) in flows {
-            by_label.entry(label).or_default().push((flow, detail));
+            let index = match last {
+                Some((name, index)) if std::ptr::eq(name, label) => index,
+                _ => *indexes.entry(label).or_insert_with(|| {
+                    groups.push(Group { label: label.into(), ..Group::default() });
+                    groups.len() - 1
+                }),
+            };
+            groups[index].flows.push((flow, detail));
+            last = Some((label, index));
         }
-        let group = |(label, flows): (&str, _)| Group {
-            label: label.into(),
-            flows,
-            encoded: Default::default(),
-        };
-        Self(by_label.into_iter().map(group).collect())
+        Self(groups)
     }
 
     /// With how many flows each piece holds.
