@@ -85,7 +85,7 @@ impl Ip {
         }
     }
 
-    fn checked(bytes: &[u8]) -> Self {
+    pub fn checked(bytes: &[u8]) -> Self {
         let ip = Self::parse(bytes);
         assert_eq!(ip.len, bytes.len(), "IP length");
         if ip.fragment.is_none() && matches!(ip.protocol, 1 | 58 | TCP | UDP) {

@@ -92,7 +92,7 @@ impl<A: FlowFamily> FastPath<'_, A> {
         progress: &mut Progress,
         acknowledgements: &mut ArrayVec<(Slot, u32), BURST>,
     ) {
-        let routes = A::routes(&self.cx.tables.router);
+        let (routes, mut last_route) = (A::routes(&self.cx.tables.router), 0);
         for &Match { hot, template, counters, index } in matches {
             let Some(mode @ (Mode::NatForward | Mode::NatReverse)) = hot.mode else { continue };
             let mut forward = || {
@@ -116,7 +116,7 @@ impl<A: FlowFamily> FastPath<'_, A> {
 
                 let entropy = progress.hashes[index].entropy();
                 let (ethernet, port, room, volume) = if mode == Mode::NatReverse {
-                    let path = routes.path_to(tuple.destination.address);
+                    let path = routes.path_near(tuple.destination.address, &mut last_route);
                     let hop = routes.hop(path, entropy).ok().filter(|hop| hop.resolved)?;
                     (&hop.ethernet, hop.port, path.mtu_over(hop), &counters.outbound)
                 } else if template.has_several_hops {

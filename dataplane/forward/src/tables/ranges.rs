@@ -49,9 +49,24 @@ impl<A: Family, V: Copy> Ranges<A, V> {
 
     #[inline(always)]
     pub(crate) fn get(&self, address: A) -> Option<V> {
+        *self.values.get(self.index_of(address)?)?
+    }
+
+    /// The same for a series of addresses, most of which are in the range of the one before. That
+    /// spares them a search, each step of which must wait for the last.
+    #[inline(always)]
+    pub(crate) fn get_near(&self, address: A, last_index: &mut usize) -> Option<V> {
+        let is_from = |index| self.starts.get(index).map(|s: &A| s.to_u128() <= address.to_u128());
+        if is_from(*last_index) != Some(true) || is_from(*last_index + 1) == Some(true) {
+            *last_index = self.index_of(address)?;
+        }
+        *self.values.get(*last_index)?
+    }
+
+    #[inline(always)]
+    fn index_of(&self, address: A) -> Option<usize> {
         let address = address.to_u128();
-        let after = self.starts.partition_point(move |start| start.to_u128() <= address);
-        *self.values.get(after.checked_sub(1)?)?
+        self.starts.partition_point(move |start| start.to_u128() <= address).checked_sub(1)
     }
 }
 
@@ -99,7 +114,11 @@ mod tests {
                 })
                 .collect();
             let map = PrefixMap::new(prefixes.iter().copied());
+            let mut last_index = 0;
             for probe in (0..50).map(|_| address(&mut random)) {
+                if let IpAddr::V4(v4) = probe {
+                    assert_eq!(map.0.get_near(v4, &mut last_index), map.get(probe));
+                }
                 let matching = prefixes.iter().filter(|(net, _)| net.contains(&probe));
                 let longest = matching.max_by_key(|(net, _)| net.prefix_len());
                 assert_eq!(

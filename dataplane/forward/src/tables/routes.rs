@@ -70,6 +70,12 @@ impl<A: Family> Routes<A> {
         self.paths.get(destination).unwrap_or(Path::NONE)
     }
 
+    /// See [`Ranges::get_near`].
+    #[inline(always)]
+    pub(crate) fn path_near(&self, destination: A, last_index: &mut usize) -> Path {
+        self.paths.get_near(destination, last_index).unwrap_or(Path::NONE)
+    }
+
     pub(super) fn hops(&self, path: Path) -> Option<&[Hop<A>]> {
         self.hops.get(path.first as usize..)?.get(..path.count.into())
     }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, net::SocketAddr};
 
 use tenbin_lab::plan::NAT;
-use tenbin_packets::{ETHERNET_LEN, PORT_MAC, ROUTER_MAC, Seen};
+use tenbin_packets::{ETHERNET_LEN, Ip, PORT_MAC, ROUTER_MAC, Seen};
 
 use crate::{
     template::Template,
@@ -23,7 +23,13 @@ impl Sink {
 
     pub(super) fn verify(&mut self, frame: &[u8]) {
         // This checks every length and checksum, and the tunnel's header.
-        let (seen, traffic) = (Seen::new(frame), self.traffic);
+        let traffic = self.traffic;
+        let seen = if traffic.pattern == Pattern::Replies {
+            // A client's port may happen to be a tunnel's.
+            Seen { frame: frame.into(), tunnel: None, ip: Ip::checked(&frame[ETHERNET_LEN..]) }
+        } else {
+            Seen::new(frame)
+        };
         assert_eq!(frame[..12], [ROUTER_MAC, PORT_MAC].concat(), "MAC addresses");
         let tunnel = seen.tunnel.as_ref().map(|tunnel| tunnel.mode);
         assert_eq!(tunnel, (traffic.mode == Mode::Gre).then_some("gre"));
