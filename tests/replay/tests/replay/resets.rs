@@ -90,6 +90,45 @@ fn when_the_listener_or_the_nat_address_is_removed_or_the_mode_changes() {
     });
 }
 
+/// The sweep comes to a flow's two entries at different times.
+#[test]
+fn both_or_neither_if_the_change_is_undone_while_the_sweep_is_under_way() {
+    each_quickly(Case::is_nat, |case, rig| {
+        let serve = |rig: &mut Rig, seconds: u32| {
+            rig.serve_with(case, &ONE_BACKEND, &json!({"idleTimeoutSeconds": seconds}));
+        };
+        let shorten_timeout: &dyn Fn(&mut Rig) = &|rig| serve(rig, 5);
+        let change_nat_address = &|rig: &mut Rig| {
+            rig.label.nat_addresses = NAT.hosts(2).into();
+            rig.publish();
+        };
+        let remove_backend = &|rig: &mut Rig| rig.set_backends(&[(12, 1)]);
+        for (change, ends_all) in
+            [(shorten_timeout, false), (change_nat_address, false), (remove_backend, true)]
+        {
+            serve(rig, 900);
+            let connections: Vec<_> = (0..60).map(|client| rig.connect(client)).collect();
+            rig.wait(200_000);
+            let nat_addresses = rig.label.nat_addresses.clone();
+            change(rig);
+            let mut sent = rig.run_for(300);
+            rig.label.nat_addresses = nat_addresses;
+            serve(rig, 900);
+            sent.extend(rig.run_for(SWEEP_MILLIS));
+
+            let is_told = |c: &Connection| {
+                sent.iter().any(|seen| seen.ip.destination() == case.client(c.client))
+            };
+            let (ended, open): (Vec<_>, Vec<_>) = connections.into_iter().partition(is_told);
+            assert!(!ended.is_empty() && open.is_empty() == ends_all);
+            assert_resets(&sent, &ended);
+            assert_eq!(rig.flows(), open.len());
+            rig.assert_all_alive(&open);
+            rig.wait(2_000_000);
+        }
+    });
+}
+
 #[test]
 fn though_many_more_changes_follow_before_the_sweep_comes() {
     each_quickly(Case::is_nat, |case, rig| {

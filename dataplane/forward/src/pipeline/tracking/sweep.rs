@@ -97,8 +97,8 @@ fn visit<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>, slot: Slot) 
             proxy::ask_client(tracker, found);
         }
         Ok(_) => {}
-        // A NAT flow's entries end at the same moment, so neither needs to tell the other.
-        Err(cause) => tracker.end(slot, &entry, cause, Notify::Host),
+        // The cause may be gone by the time the sweep comes to a NAT flow's other entry.
+        Err(cause) => tracker.end(slot, &entry, cause, Notify::Both),
     }
     Some(())
 }

@@ -21,7 +21,7 @@ pub(in crate::pipeline) struct Found<'a, A: FlowFamily> {
 /// Who is told that an entry of a NAT flow has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Notify {
-    /// The host whose packets it matches. The other entry knows, or will find out by itself.
+    /// The host whose packets it matches. The other entry knows.
     Host,
     /// The other entry. This side has just spoken, and needs no telling.
     Opposite,
