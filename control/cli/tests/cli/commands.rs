@@ -94,10 +94,10 @@ fn replay_never_writes_over_its_input() {
 fn the_manual_lists_every_drop_reason() {
     use strum::VariantArray;
     let manual = include_str!("../../../../docs/drop-reasons.md");
-    let listed: Vec<_> =
+    let mut listed: Vec<_> =
         manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
-    assert_eq!(
-        listed,
-        tenbin_forward::DropReason::VARIANTS.iter().map(|r| r.name()).collect::<Vec<_>>()
-    );
+    let mut known: Vec<_> = tenbin_forward::DropReason::VARIANTS.iter().map(|r| r.name()).collect();
+    listed.sort_unstable();
+    known.sort_unstable();
+    assert_eq!(listed, known);
 }

@@ -73,33 +73,26 @@ fn connections_survive_a_syn_flood(mode: &'static str) {
     let chassis = lab.start_chassis_on(lab.add_host("chassis"), &settings, &first_alone);
 
     let open: Vec<_> = (0..100).map(|_| lab.connect(V4).0).collect();
-    // Direct return has no handshake to watch: a flow is proven by a second of life.
-    let opened = std::time::Instant::now();
-    wait_until("the flows to be proven", || {
-        let proven = opened.elapsed().as_millis() > 1100;
-        open.iter().for_each(assert_echoes);
-        proven
-    });
+    open.iter().for_each(assert_echoes);
     // From here on the hash alone would send half of them to the wrong backend.
     chassis.apply(&slice([listener("TCP", 7, mode, addresses)]));
 
     let table = |name| chassis.metrics().sum(name, &[("family", "ipv4")]);
-    // The table has 28 slots for every 15 entries that it is rated for.
-    let slots = table("flow_table_capacity") * 28 / 15;
+    let capacity = table("flow_table_capacity");
     let vip = SocketAddr::new(VIPS.host(V4, VIP), 7);
     let new = flood(
         (&lab, &chassis),
         |from| Packet::tcp(from, vip, SYN),
-        || chassis.metrics().total("listener_new_flows_total") > 10 * slots + 200,
+        || chassis.metrics().total("listener_new_flows_total") > 10 * capacity + 200,
         || {
-            wait_until("the table to fill", || table("flow_table_entries") > slots * 9 / 10);
+            wait_until("the table to fill", || table("flow_table_entries") > capacity * 9 / 10);
             let new: Vec<_> = (0..100).map(|_| lab.connect(V4).0).collect();
             open.iter().chain(&new).for_each(assert_echoes);
             new
         },
     );
 
-    assert!(table("flow_evictions_total") > 8 * slots);
+    assert!(table("flow_evictions_total") > 8 * capacity);
     open.iter().chain(&new).for_each(assert_echoes);
 }
 

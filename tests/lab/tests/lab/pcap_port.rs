@@ -11,6 +11,9 @@ use tenbin_lab::{
 };
 use tenbin_packets::{Packet, SYN, Seen, pcap};
 
+/// The driver gives it to its first port.
+const PORT_MAC: [u8; 6] = *b"\x02pcap\0";
+
 fn write_capture(folder: &Folder, frames: &[Vec<u8>]) -> std::path::PathBuf {
     let path = folder.path().join("in.pcap");
     pcap::write(&path, frames.iter().map(|frame| (Duration::ZERO, &frame[..])));
@@ -26,7 +29,12 @@ pub(crate) fn run(
 ) -> (Metrics, Vec<Vec<u8>>) {
     let (folder, host) =
         (Folder::default(), Chassis::host_with_known_gateways("02:70:63:61:70:00"));
-    let (from, to) = (write_capture(&folder, input), folder.path().join("out.pcap"));
+    let for_port = |frame: &Vec<u8>| match frame.strip_prefix(&tenbin_packets::PORT_MAC) {
+        Some(rest) => [&PORT_MAC, rest].concat(),
+        None => frame.clone(),
+    };
+    let input: Vec<_> = input.iter().map(for_port).collect();
+    let (from, to) = (write_capture(&folder, &input), folder.path().join("out.pcap"));
     let device = format!("net_pcap0,rx_pcap={},tx_pcap={}", from.display(), to.display());
     let settings = Settings { extra_port: extra_port.into(), ..Settings::new(1, &device) };
     let chassis = Chassis::start(host, settings.write(folder.path(), slice));
