@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tenbin_forward::{Service, share_moved};
-use tenbin_slice::{Forwarding, Listener, Slice};
+use tenbin_slice::{Forwarding, Listener, Protocol, Slice};
 
 use crate::{
     fleet::Fleet,
@@ -78,7 +78,18 @@ fn details(service: Service, [old, new]: [&Listener; 2]) -> Vec<String> {
             format!("~ {field}: {was} -> {is}")
         });
     let ends_flows = (old.forwarding == Forwarding::Nat) != (new.forwarding == Forwarding::Nat);
-    backends.chain(options).chain(ends_flows.then(|| "! all its open flows end".into())).collect()
+    // A drained backend's TCP connections keep the setting that they opened with.
+    let is_affected = |(backend, &weight)| {
+        was.contains_key(backend) && (weight > 0 || new.protocol == Protocol::Udp)
+    };
+    let needs_backend_change =
+        old.proxy_protocol != new.proxy_protocol && is.iter().any(is_affected);
+    let warnings = [
+        ends_flows.then_some("! all its open flows end"),
+        needs_backend_change
+            .then_some("! backends that stay must change whether they expect a PROXY header"),
+    ];
+    backends.chain(options).chain(warnings.into_iter().flatten().map(String::from)).collect()
 }
 
 fn changes(old: &Slice, new: &Slice) -> Vec<Change> {
@@ -164,5 +175,36 @@ impl Arguments {
             }
         }
         answers.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_of_proxy_protocol_is_a_warning_only_for_backends_that_see_it() {
+        let (kept, drained) = ("{address: 198.51.100.1}", "{address: 198.51.100.1, weight: 0}");
+        let moved = "{address: 198.51.100.1, port: 81}";
+        for (protocol, backends, expected) in [
+            ("TCP", kept.to_owned(), true),
+            ("TCP", format!("{drained}, {moved}"), false),
+            ("UDP", format!("{drained}, {moved}"), true),
+            ("UDP", moved.to_owned(), false),
+        ] {
+            let slice = |backends: &str, header: &str| {
+                let text = format!(
+                    "{{label: a, instances: [{{name: a, addresses: [192.0.2.1], listeners: \
+                     [{{protocol: {protocol}, port: 80, backends: [{backends}]{header}}}]}}]}}"
+                );
+                Slice::parse(&text).unwrap()
+            };
+            let warns = |old, new| {
+                changes(&old, &new)[0].details.iter().any(|line| line.contains("PROXY header"))
+            };
+            let on = ", proxyProtocol: v2";
+            assert_eq!(warns(slice(kept, ""), slice(&backends, on)), expected, "{backends}");
+            assert_eq!(warns(slice(kept, on), slice(&backends, "")), expected, "{backends}");
+        }
     }
 }
