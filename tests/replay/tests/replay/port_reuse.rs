@@ -109,7 +109,7 @@ fn when_no_port_is_free_those_that_closed_first_are_taken() {
 }
 
 #[test]
-fn a_udp_flood_takes_no_port_from_another_listeners_open_flow() {
+fn a_udp_flood_takes_no_port_from_another_listeners_flows_and_keeps_no_new_one_out() {
     each_quickly(Case::is_nat_in_v4, |case, rig| {
         rig.resize_in_all(160_000);
         let (flooded, backend) = (case.on_port(80, "nat"), case.backend(11));
@@ -119,5 +119,7 @@ fn a_udp_flood_takes_no_port_from_another_listeners_open_flow() {
         rig.wait(10);
         (0..68_000).for_each(|client| drop(rig.send(&flooded.udp(client).frame())));
         assert_eq!(rig.flows_of(case), 2000);
+        (2000..4000).for_each(|client| drop(rig.forward(&case.udp(client))));
+        assert_eq!(rig.flows_of(case), 4000);
     });
 }

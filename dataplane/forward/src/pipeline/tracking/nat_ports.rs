@@ -5,6 +5,8 @@
 //! port need only be unique for its backend. Each member goes round the ports in a secret order, so
 //! a port is the last to be used again even if its entry has been evicted.
 
+use std::cmp::Reverse;
+
 use rand_chacha::{ChaCha8Rng, rand_core::Rng};
 
 use super::{
@@ -13,7 +15,7 @@ use super::{
 };
 use crate::{
     DropReason, Millis, NAT_PORTS, PacketSink, Shortage,
-    flow::{Class, FlowFamily, Hash, Key, Mode, Slot, mix},
+    flow::{Class, FlowFamily, Hash, Hot, Key, Mode, Slot, mix},
     tables::Target,
     wire::{Endpoint, Tuple},
 };
@@ -78,7 +80,7 @@ impl NatPorts {
             let key = Key::new(&replies.reversed());
             let hash = tracker.flows.table.hash(&key);
             let Some(slot) = tracker.flows.table.find(&key, hash) else { return Ok((key, hash)) };
-            let holder = Holder::of(tracker, slot, newcomer);
+            let holder = Holder::of(tracker, slot, newcomer, counters.flows.get());
             victim = victim.into_iter().chain(holder).reduce(Holder::less_valued);
         }
 
@@ -119,24 +121,33 @@ impl NatPorts {
 struct Holder {
     slot: Slot,
     class: Class,
+    /// If it is open, how many flows its listener has on this backend.
+    flows: u64,
     renew_at: Millis,
 }
 
 impl Holder {
+    /// Listeners that share a backend share its ports, and none takes from one that has fewer.
     fn of<A: FlowFamily, S: PacketSink>(
         tracker: &Tracker<A, S>,
         slot: Slot,
         newcomer: Newcomer,
+        own_flows: u64,
     ) -> Option<Self> {
         let class = tracker.flows.class(slot).filter(|&class| class != Class::Proven)?;
-        let renew_at = tracker.flows.table.hot(slot)?.renew_at;
-        let is_own = || newcomer.is_open && tracker.flows.is_open_flow_of(slot, newcomer.owner);
-        (class.is_transient() || is_own()).then_some(Self { slot, class, renew_at })
+        let &Hot { member, renew_at, .. } = tracker.flows.table.hot(slot)?;
+        if class.is_transient() {
+            return Some(Self { slot, class, flows: 0, renew_at });
+        }
+        let flows = tracker.cx().target(member).map_or(u64::MAX, |of| of.counters.flows.get());
+        (newcomer.is_open && flows >= own_flows).then_some(Self { slot, class, flows, renew_at })
     }
 
     fn less_valued(self, other: Self) -> Self {
-        let is_older = self.class == other.class && self.renew_at.is_before(other.renew_at);
-        if self.class < other.class || is_older { self } else { other }
+        let [value, other_value] =
+            [self, other].map(|of| (!of.class.is_transient(), Reverse(of.flows), of.class));
+        let is_older = value == other_value && self.renew_at.is_before(other.renew_at);
+        if value < other_value || is_older { self } else { other }
     }
 }
 
@@ -155,6 +166,7 @@ fn longest_closed<A: FlowFamily, S: PacketSink>(
             is_of_use.then_some(Holder {
                 slot,
                 class: Class::Closed,
+                flows: 0,
                 renew_at: entry.state.renew_at,
             })
         })
