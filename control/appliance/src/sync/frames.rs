@@ -57,11 +57,11 @@ impl Frames {
 }
 
 /// A flush doesn't wait for its readers, so a flooded label's entries must not fill their queues.
-/// Each label may send this many closed flows, and as many others.
+/// Each label may send this many half-open flows, and as many closed ones, and as many others.
 const MOST_FLUSHED: usize = 65_536;
 
 #[derive(Default)]
-pub(super) struct FlushAllowance(HashMap<String, [usize; 2]>);
+pub(super) struct FlushAllowance(HashMap<String, [usize; 3]>);
 
 impl FlushAllowance {
     pub(super) fn admits(&mut self, Described { label, flow, .. }: &Described) -> bool {
@@ -69,9 +69,20 @@ impl FlushAllowance {
             Some(sent) => sent,
             None => self.0.entry(label.to_string()).or_default(),
         };
-        let sent = &mut sent[usize::from(matches!(flow.state.phase, Phase::Closed | Phase::Reset))];
+        let sent = &mut sent[match flow.state.phase {
+            Phase::Opening | Phase::Answered => 0,
+            Phase::Closed | Phase::Reset => 1,
+            _ => 2,
+        }];
         *sent += 1;
         *sent <= MOST_FLUSHED
+    }
+
+    /// How many flows it has refused, of each label that had too many.
+    pub(super) fn excess(&self) -> impl Iterator<Item = (&str, usize)> {
+        let excess = |counts: &[usize]| counts.iter().map(|n| n.saturating_sub(MOST_FLUSHED)).sum();
+        let labels = self.0.iter().map(move |(label, counts)| (label.as_str(), excess(counts)));
+        labels.filter(|&(_, excess)| excess > 0)
     }
 }
 
@@ -99,7 +110,13 @@ mod tests {
             ("a", Phase::Opening),
             ("b", Phase::Opening),
             ("a", Phase::Young),
+            ("a", Phase::Answered),
         ];
-        assert_eq!(kinds.map(|(label, phase)| admitted(label, phase)), [65_536, 65_536, 65_536, 0]);
+        assert_eq!(
+            kinds.map(|(label, phase)| admitted(label, phase)),
+            [65_536, 65_536, 65_536, 65_536, 0]
+        );
+        let excess: BTreeSet<_> = allowance.excess().collect();
+        assert_eq!(excess, [("a", 400_000 - 3 * 65_536), ("b", 100_000 - 65_536)].into());
     }
 }

@@ -101,7 +101,7 @@ impl Inbound {
     async fn follow(self: Arc<Self>, url: String) -> Result<()> {
         let (mut log, mut backoff) = (WarnOnce::default(), Backoff::default());
         loop {
-            match self.read_stream(&url, backoff, &mut log).await {
+            match self.read_stream(&url, backoff.clone(), &mut log).await {
                 Ok(Ending::Resubscribe(next)) => backoff = next,
                 Ok(Ending::Itself) => break,
                 Err(error) => {

@@ -48,14 +48,14 @@ pub(super) fn has_room(view: &View, label: &str) -> bool {
         || view.tables().label_usage().any(has_share)
 }
 
-/// How old a stream must be before a lack of room calls for a new one. A bulk copy puts every label
-/// out of sync for a moment, so one that doesn't help is repeated less and less often.
-#[derive(Clone, Copy)]
-pub(super) struct Backoff(Duration);
+/// How old a stream must be before a label's lack of room calls for a new one. A bulk copy puts every
+/// label out of sync for a moment, so one that doesn't help is repeated less and less often.
+#[derive(Clone, Default)]
+pub(super) struct Backoff(HashMap<String, Duration>);
 
-impl Default for Backoff {
-    fn default() -> Self {
-        Self(RETRY)
+impl Backoff {
+    fn of(&self, label: &str) -> Duration {
+        self.0.get(label).copied().unwrap_or(RETRY)
     }
 }
 
@@ -92,13 +92,12 @@ impl Losses {
 
     /// For the stream that follows this one.
     pub(super) fn next_backoff(&self, now: Instant) -> Backoff {
-        let lacked_room = self.gaps.values().any(|gap| *gap == Gap::NoRoom);
-        let Backoff(wait) = self.backoff;
-        if lacked_room && now - self.began < 2 * wait {
-            Backoff(LONGEST_RETRY.min(2 * wait))
-        } else {
-            Backoff::default()
-        }
+        let waits = self.gaps.iter().filter_map(|(label, gap)| {
+            let longer = 2 * self.backoff.of(label);
+            (*gap == Gap::NoRoom && now - self.began < longer)
+                .then(|| (label.clone(), longer.min(LONGEST_RETRY)))
+        });
+        Backoff(waits.collect())
     }
 
     /// Whether it is time for a fresh bulk copy.
@@ -106,7 +105,7 @@ impl Losses {
         let age = now - self.began;
         self.gaps.iter().any(|(label, gap)| match gap {
             Gap::Unreadable => age > UNREADABLE_RETRY,
-            Gap::NoRoom => age > self.backoff.0 && has_room(label),
+            Gap::NoRoom => age > self.backoff.of(label) && has_room(label),
             _ => age > RETRY,
         })
     }
@@ -156,7 +155,16 @@ mod tests {
         });
         assert_eq!(waits, [5, 10, 20, 40, 80, 160, 320, 320]);
         losses.gaps.clear();
-        assert_eq!(losses.next_backoff(losses.began).0, RETRY);
+        assert_eq!(losses.next_backoff(losses.began).of("a"), RETRY);
+    }
+
+    #[test]
+    fn another_label_does_not_wait_the_longer_for_it() {
+        let mut losses = after(counts(&[("a", 6)], 7));
+        losses.backoff = losses.next_backoff(losses.began);
+        assert_eq!(retries(&losses, true), [false, false, true]);
+        losses.note("b", Gap::NoRoom);
+        assert_eq!(retries(&losses, true), [false, true, true]);
     }
 
     #[test]

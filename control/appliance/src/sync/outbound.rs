@@ -82,6 +82,9 @@ impl Outbound {
                 let flows = batch.detailed_flows().filter(|(flow, _)| allowance.admits(flow));
                 self.subscribers.send_flows(&Frames::new(flows));
             }
+            for (label, flows) in allowance.excess() {
+                warn!(label, flows, "too many unproven flows to send before the move");
+            }
             self.pass_on_reports();
             moves.finish_flush(asks);
             beat_wanted.notify_one();
