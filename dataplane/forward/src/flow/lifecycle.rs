@@ -166,7 +166,7 @@ impl FlowState {
                 // Only the backend's FIN.
                 1 => false,
                 2.. => true,
-                _ => now.since(self.renew_at) >= SETTLE_MILLIS,
+                _ => !now.is_before(self.renew_at + SETTLE_MILLIS),
             };
         is_downloading.then_some(Phase::ClientFinished)
     }

@@ -44,6 +44,19 @@ fn a_client_that_lost_its_connection_leaves_a_drained_backend_and_stays_with_the
 }
 
 #[test]
+fn a_reset_flow_with_a_successor_is_not_revived_by_a_packet_that_was_under_way() {
+    each_quickly(Case::is_typical_direct, |case, rig| {
+        let (old, isn) = drained(rig)[0];
+        let others = rig.flows() - 1;
+        rig.open(case, old.client, isn);
+        rig.forward(&old.client_packet(ACK | RST));
+        (0..2).for_each(|_| drop(rig.forward(&old.client_packet(ACK))));
+        rig.wait(70_000);
+        assert_eq!(rig.flows(), others);
+    });
+}
+
+#[test]
 fn it_leaves_a_backend_that_is_down_too() {
     each_quickly(Case::is_typical, |case, rig| {
         rig.set_options(&json!({"healthCheck": {}}));
