@@ -33,6 +33,11 @@ pub trait PacketSink {
     /// For [`Pipeline::accept`](crate::Pipeline::accept) on that worker.
     fn hand_off(&mut self, worker: usize, handoff: Handoff<Self::Buffer>);
 
+    /// Whether that worker's queue should be spared all that can do without it.
+    fn is_backed_up(&self, _worker: usize) -> bool {
+        false
+    }
+
     /// May be ignored under load: the next packet asks again.
     fn request(&mut self, request: Request);
 

@@ -3,9 +3,9 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use rtrb::{Consumer, Producer};
-use tenbin_forward::{FlowRecord, Pipeline, Tables};
+use tenbin_forward::{FlowRecord, PacketSink, Pipeline, Tables};
 
-use crate::{INBOX_LEN, Shared, link::Packet, rings, sink::WorkerSink};
+use crate::{Shared, link::Packet, rings, sink::WorkerSink};
 
 const RING_LEN: usize = 16_384;
 const BATCH: usize = 16;
@@ -78,7 +78,7 @@ impl Adopter {
             return false;
         }
         // An update to a flow's other entry must not be lost, nor crowd out packets.
-        if self.shared.inboxes.iter().any(|inbox| inbox.len() > INBOX_LEN / 4) {
+        if (0..sink.inboxes.len()).any(|worker| sink.is_backed_up(worker)) {
             return false;
         }
         let Ok(step) = self.offers.read_chunk(offered) else { return false };

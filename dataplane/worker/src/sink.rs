@@ -7,7 +7,7 @@ use tenbin_forward::{
     Request,
 };
 
-use crate::{Link, Stats, capture::CaptureWriter, host::ToHost, link::Packet};
+use crate::{INBOX_LEN, Link, Stats, capture::CaptureWriter, host::ToHost, link::Packet};
 
 pub(crate) struct WorkerSink<'a> {
     pub(crate) links: &'a mut [Link],
@@ -75,6 +75,10 @@ impl PacketSink for WorkerSink<'_> {
             Err(Some(packet)) => self.discard(packet, DropReason::HandOffFull),
             Err(None) => self.stats.lost_updates.add(1),
         }
+    }
+
+    fn is_backed_up(&self, worker: usize) -> bool {
+        self.inboxes.get(worker).is_some_and(|inbox| inbox.len() > INBOX_LEN / 4)
     }
 
     fn request(&mut self, request: Request) {

@@ -19,6 +19,8 @@ pub struct Tally {
     pub events: Vec<FlowEvent>,
     /// Those that have begun and not ended, by the events.
     pub flows: usize,
+    pub handed_off: usize,
+    pub workers_are_backed_up: bool,
     pub(crate) frames: Vec<(Origin, Vec<u8>)>,
     pub(crate) handoffs: VecDeque<(usize, Handoff<HeapBuffer>)>,
 }
@@ -46,7 +48,12 @@ impl PacketSink for Tally {
     }
 
     fn hand_off(&mut self, worker: usize, handoff: Handoff<HeapBuffer>) {
+        self.handed_off += 1;
         self.handoffs.push_back((worker, handoff));
+    }
+
+    fn is_backed_up(&self, _worker: usize) -> bool {
+        self.workers_are_backed_up
     }
 
     fn request(&mut self, request: Request) {

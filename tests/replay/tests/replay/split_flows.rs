@@ -120,6 +120,17 @@ fn each_end_is_reset_once() {
 }
 
 #[test]
+fn they_expire_without_adding_to_a_backed_up_workers_queue() {
+    each_established(|_, rig, connections| {
+        rig.assert_all_alive(connections);
+        let handed_off = rig.tally().handed_off;
+        rig.back_up_workers();
+        assert_resets(&rig.wait(1_100_000), connections);
+        assert_eq!((rig.flows(), rig.tally().handed_off), (0, handed_off));
+    });
+}
+
+#[test]
 fn an_eviction_takes_both() {
     each_split(&json!({}), half_open, |case, rig, connections| {
         rig.flood(case, Flood::Syn, 1000..4000);

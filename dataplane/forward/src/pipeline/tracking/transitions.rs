@@ -67,6 +67,10 @@ pub(super) fn tell_opposite<A: FlowFamily, S: PacketSink>(
     let Some(translation) = target.template.translation() else { return };
     let recipient = from.opposite(translation);
     match tracker.cx().other_owner(&recipient.key.tuple()) {
+        // Its own sweep will find the same, and a great many flows may be ending at once.
+        Some(worker)
+            if matches!(update, Update::Ended(EndCause::Expired | EndCause::NatAddressRemoved))
+                && tracker.egress.sink.is_backed_up(worker.into()) => {}
         Some(worker) => {
             let message = Message::Update(A::wrap(recipient), update);
             tracker.egress.sink.hand_off(worker.into(), Handoff(message));

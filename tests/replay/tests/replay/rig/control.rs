@@ -66,6 +66,10 @@ impl Rig {
         self.chassis.loses_updates = loses;
     }
 
+    pub(crate) fn back_up_workers(&mut self) {
+        self.chassis.tally.workers_are_backed_up = true;
+    }
+
     pub(crate) fn refused_adoptions(&self) -> usize {
         self.chassis.refused_adoptions().try_into().unwrap()
     }
