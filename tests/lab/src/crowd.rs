@@ -8,6 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use socket2::{SockRef, TcpKeepalive};
+
 use crate::{Host, PATIENCE, wait_until};
 
 /// Between one connection's messages.
@@ -111,6 +113,16 @@ impl Crowd {
             reports.push(std::mem::take(&mut crowd.state().report));
         }
         reports
+    }
+
+    /// Turns on TCP keepalive. Without it, a connection that broke between a message's ACK and its
+    /// echo has nothing to send, and waits for ever.
+    pub fn keep_alive(&self) {
+        let pause = Duration::from_secs(5);
+        let probes = TcpKeepalive::new().with_time(pause).with_interval(pause);
+        for connection in &self.state().connections {
+            SockRef::from(&connection.stream).set_tcp_keepalive(&probes).expect("a socket");
+        }
     }
 
     /// Closes the connections to a backend.

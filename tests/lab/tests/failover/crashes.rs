@@ -50,6 +50,8 @@ fn no_connection_is_lost_when_active_chassis_die_and_return(daemon: RoutingDaemo
 fn without_flow_sync_the_same_crash_breaks_connections() {
     let mut fleet = Fleet::with_spare(Layout { has_sync: false, ..Layout::n_plus_one() });
     let crowds = pinned_crowds(&fleet, 0, &[1, 3], 1000);
+    // The spare knows no client, so it can reset only those that send.
+    crowds.iter().for_each(Crowd::keep_alive);
     fleet.stop(1, SIGKILL);
     fleet.await_routes(0, &[3]);
     let [gre, nat] = [0, 1].map(|mode| crowds[mode].roll_call().lost);
