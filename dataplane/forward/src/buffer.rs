@@ -1,17 +1,11 @@
 //! What the pipeline needs from a packet buffer.
 
-/// More than the largest tunnel's headers.
+/// How far a [`Window`] reaches in front of its frame.
 pub const WINDOW_FRONT: usize = 80;
-/// Reaches past the fixed part of TCP's header in IPv6.
 const WINDOW_BACK: usize = 80;
 
 /// The bytes around a frame's start. Those past the frame's end mean nothing.
 pub type Window = [u8; WINDOW_FRONT + WINDOW_BACK];
-
-#[inline(always)]
-pub(crate) fn frame_in(window: &Window) -> &[u8] {
-    window.get(WINDOW_FRONT..).unwrap_or_default()
-}
 
 /// One Ethernet frame, with room in front for the largest tunnel's headers.
 pub trait Buffer {
@@ -23,8 +17,10 @@ pub trait Buffer {
     /// Returns `None`, with nothing changed, if there is no room.
     fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]>;
 
-    /// From [`WINDOW_FRONT`] bytes before the frame. Without one, the packet takes the slow path.
-    fn window(&mut self) -> Option<&mut Window>;
+    /// From [`WINDOW_FRONT`] bytes before the frame. The pipeline has no use for it.
+    fn window(&mut self) -> Option<&mut Window> {
+        None
+    }
 }
 
 /// A buffer for running the pipeline without DPDK.

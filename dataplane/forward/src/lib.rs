@@ -23,12 +23,12 @@ mod wire;
 
 pub use budget::Budget;
 pub use buffer::{Buffer, HeapBuffer, WINDOW_FRONT, Window};
-pub use cpu::prefetch_for_writing;
+pub use cpu::{InstructionSet, prefetch_for_writing};
 pub use flow::{
     EndCause, FlowChange, FlowDetail, FlowEvent, FlowRecord, Phase, ProxyHeader, SeenBy, Shortage,
     State,
 };
-pub use pipeline::{BURST, Capacity, FlowScan, Pipeline, TableUsage, Usage, Wanted};
+pub use pipeline::{BURST, Burst, Capacity, FlowScan, Pipeline, TableUsage, Usage, Wanted};
 pub use reason::DropReason;
 pub use sink::{Handoff, HostKind, Origin, PacketSink, Request};
 pub use steering::Steering;

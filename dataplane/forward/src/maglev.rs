@@ -68,15 +68,50 @@ impl Table {
     /// The winner of a slot; `None` past the end, and in a table with no contenders.
     #[inline]
     pub fn winner(&self, slot: usize) -> Option<usize> {
+        self.slots().winner(slot)
+    }
+
+    #[inline]
+    pub fn slot_of(&self, hash: u64) -> usize {
+        self.slots().of(hash)
+    }
+
+    #[inline(always)]
+    pub(crate) fn slots(&self) -> Slots<'_> {
+        match self {
+            Self::Narrow(slots) => Slots::Narrow(slots),
+            Self::Wide(slots) => Slots::Wide(slots),
+        }
+    }
+}
+
+/// A borrowed [`Table`].
+#[derive(Clone, Copy)]
+pub(crate) enum Slots<'a> {
+    Narrow(&'a [u8]),
+    Wide(&'a [u16]),
+}
+
+impl Slots<'_> {
+    #[inline(always)]
+    pub(crate) fn winner(self, slot: usize) -> Option<usize> {
         match self {
             Self::Narrow(slots) => slots.get(slot).map(|&index| index.into()),
             Self::Wide(slots) => slots.get(slot).map(|&index| index.into()),
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn prefetch(self, slot: usize) {
+        match self {
+            Self::Narrow(slots) => crate::cpu::prefetch(slots.as_ptr().wrapping_add(slot)),
+            Self::Wide(slots) => crate::cpu::prefetch(slots.as_ptr().wrapping_add(slot)),
+        }
+    }
+
+    #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "the result is below `size`")]
-    pub fn slot_of(&self, hash: u64) -> usize {
+    pub(crate) fn of(self, hash: u64) -> usize {
         let size = match self {
             Self::Narrow(slots) => slots.len(),
             Self::Wide(slots) => slots.len(),
@@ -151,14 +186,17 @@ fn populate(size: u32, contenders: &[Contender]) -> Vec<u16> {
 /// XXH3 of both addresses, both ports and the protocol, as on the wire; or of the client alone.
 #[inline(always)]
 pub fn flow_hash(affinity: Affinity, protocol: Protocol, from: SocketAddr, to: SocketAddr) -> u64 {
-    let ([a, b], [c, d]) = (from.port().to_be_bytes(), to.port().to_be_bytes());
+    let (from_port, to_port) = (from.port(), to.port());
+    let ([a, b], [c, d]) = (from_port.to_be_bytes(), to_port.to_be_bytes());
     let rest = [a, b, c, d, protocol as u8];
     // Lengths that are known when compiling let the hash be inlined for each.
     match (affinity, from.ip(), to.ip()) {
         (Affinity::Flow, IpAddr::V4(from), IpAddr::V4(to)) => {
             // Joined in a register: the hash's wide loads would wait for narrow stores.
             let word = |bytes| u128::from(u32::from_le_bytes(bytes));
-            let ends = word(from.octets()) | word(to.octets()) << 32 | word([a, b, c, d]) << 64;
+            let ports = u32::from(from_port) << 16 | u32::from(to_port);
+            let ends =
+                word(from.octets()) | word(to.octets()) << 32 | word(ports.to_be_bytes()) << 64;
             let bytes = (ends | (protocol as u128) << 96).to_le_bytes();
             xxh3_64(bytes.get(..13).unwrap_or_default())
         }

@@ -8,15 +8,17 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use arrayvec::ArrayVec;
 use strum::VariantArray;
 use tenbin_forward::{
-    DropReason, PortId, vlan,
+    BURST, Buffer, DropReason, Pipeline, PortId, Tables, vlan,
     watch::{Watch, mentions},
 };
 
 use crate::{
     Stats,
     frames::{self, FrameReader, FrameWriter},
+    link::Packet,
     sink::WorkerSink,
 };
 
@@ -185,5 +187,31 @@ impl WorkerSink<'_> {
             }
         }
         self.capture.is_following = false;
+    }
+}
+
+/// During a capture, everyone else's packets still go through together.
+#[cold]
+#[inline(never)]
+pub(crate) fn process_captured(
+    pipeline: &mut Pipeline<Packet>,
+    tables: &Tables,
+    (port, burst): (PortId, impl Iterator<Item = Packet>),
+    before: &mut Vec<u8>,
+    sink: &mut WorkerSink,
+) {
+    let (now, watch) = (sink.now, sink.capture.watch);
+    let mut process = |packets: ArrayVec<Packet, BURST>, sink: &mut WorkerSink| {
+        pipeline.process(tables, now, port, packets, sink);
+    };
+    let (watched, others): (ArrayVec<_, BURST>, _) = burst.partition(|packet| {
+        watch.is_some_and(|watch| tables.may_concern(packet.data(), watch.vip))
+    });
+    process(others, sink);
+    for packet in watched {
+        remember(before, packet.data());
+        sink.record(before, Ingress::Port(port), |sink| {
+            process(ArrayVec::from_iter([packet]), sink)
+        });
     }
 }

@@ -10,6 +10,7 @@ mod control;
 mod frames;
 mod host;
 mod housekeeping;
+mod intake;
 mod link;
 mod pacer;
 mod rings;

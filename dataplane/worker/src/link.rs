@@ -1,15 +1,16 @@
 //! One worker's share of one port.
 
 use arrayvec::ArrayVec;
+use bytemuck::TransparentWrapper;
 use dpdk::{Mbuf, Pool, Queue};
-use tenbin_forward::{
-    BURST, Buffer, DropReason, Origin, WINDOW_FRONT, Window, prefetch_for_writing, vlan,
-};
+use tenbin_forward::{BURST, Buffer, DropReason, Origin, prefetch_for_writing, vlan};
 
 use crate::Stats;
 
 const ETHERNET_LEN: u8 = 14;
 
+#[derive(TransparentWrapper)]
+#[repr(transparent)]
 pub(crate) struct Packet(pub(crate) Mbuf);
 
 impl Buffer for Packet {
@@ -26,11 +27,6 @@ impl Buffer for Packet {
     #[inline(always)]
     fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]> {
         self.0.reframe(shift, len)
-    }
-
-    #[inline(always)]
-    fn window(&mut self) -> Option<&mut Window> {
-        self.0.window(WINDOW_FRONT)
     }
 }
 
@@ -51,20 +47,16 @@ impl Link {
         Self { queue, pool, vlan, offloads_udp_checksum, outgoing: ArrayVec::new(), generated: 0 }
     }
 
-    /// Fills `burst` with untagged packets, and returns how many arrived, with any that it dropped.
+    /// Fills an empty `burst` with untagged packets, and returns how many arrived, with any that it dropped.
     #[inline(always)]
     pub(crate) fn receive(&mut self, burst: &mut ArrayVec<Packet, BURST>, stats: &Stats) -> usize {
-        let mut received = ArrayVec::<Mbuf, BURST>::new();
-        self.queue.receive(&mut received);
-        let (count, mut has_chains) = (received.len(), false);
+        self.queue.receive_wrapped(burst);
+        let (count, mut has_chains) = (burst.len(), false);
         stats.received.add(count as u64);
-        burst.extend(received.drain(..).map(|packet| {
+        for Packet(packet) in &*burst {
             prefetch_for_writing(packet.data().as_ptr());
             has_chains |= packet.is_chained();
-            Packet(packet)
-        }));
-        // The driver sends the burst before while this one's headers come into the cache.
-        self.flush(stats);
+        }
         if has_chains || self.vlan.is_some() {
             burst.retain(|packet| {
                 self.untag(packet).inspect_err(|&reason| stats.count_drops(reason, 1)).is_ok()
@@ -94,13 +86,22 @@ impl Link {
         self.outgoing.push(packet.0);
     }
 
+    /// Offers received packets at once, from where they are, after any that wait.
     #[inline(always)]
     pub(crate) fn send_burst(&mut self, packets: &mut ArrayVec<Packet, BURST>, stats: &Stats) {
-        if self.vlan.is_none() && packets.len() <= self.outgoing.remaining_capacity() {
-            self.outgoing.extend(packets.drain(..).map(|packet| packet.0));
-        } else {
-            packets.drain(..).for_each(|packet| self.send(packet, Origin::Forwarded, stats));
+        if self.vlan.is_some() {
+            packets.retain(|packet| {
+                let tagged = self.vlan.and_then(|id| vlan::insert(packet, id));
+                stats.count_drops(DropReason::NoBuffer, tagged.is_none().into());
+                tagged.is_some()
+            });
         }
+        self.flush(stats);
+        let offered = packets.len() as u64;
+        self.queue.transmit_wrapped(packets);
+        stats.forwarded.add(offered - packets.len() as u64);
+        stats.count_drops(DropReason::TransmitFull, packets.len() as u64);
+        packets.clear();
     }
 
     pub(crate) fn outgoing(&self) -> impl Iterator<Item = &[u8]> {

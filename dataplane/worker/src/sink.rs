@@ -44,9 +44,12 @@ impl PacketSink for WorkerSink<'_> {
 
     #[inline(always)]
     fn transmit_burst(&mut self, port: PortId, packets: &mut ArrayVec<Packet, BURST>) {
-        match self.links.get_mut(usize::from(port)) {
+        // A capture reads what waits to be sent.
+        match self.links.get_mut(usize::from(port)).filter(|_| self.capture.watch.is_none()) {
             Some(link) => link.send_burst(packets, self.stats),
-            None => packets.drain(..).for_each(|packet| self.discard(packet, DropReason::NoRoute)),
+            None => {
+                packets.drain(..).for_each(|packet| self.transmit(port, packet, Origin::Forwarded))
+            }
         }
     }
 

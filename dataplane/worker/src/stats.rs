@@ -3,8 +3,8 @@
 use strum::EnumCount;
 use tenbin_forward::{Counter, DropReason, HostKind, TableUsage};
 
-/// Over all workers, `received` is `forwarded`, `to_host` and `dropped`, plus what is `held` or
-/// on its way between two workers.
+/// Over all workers, `received` is `forwarded`, `to_host` and `dropped`, plus what is `held`, in
+/// a burst that is under way, or between two workers.
 #[derive(Debug, Default)]
 pub struct Stats {
     pub received: Counter,

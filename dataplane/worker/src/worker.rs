@@ -5,7 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use arrayvec::ArrayVec;
 use tenbin_forward::{
     BURST, Buffer, Capacity, FlowRecord, Millis, PROBE_MAC, Pipeline, PortId, Request, Steering,
     Tables,
@@ -17,12 +16,12 @@ use crate::{
     frames::FrameReader,
     host::ToHost,
     housekeeping::Housekeeping,
+    intake::Intake,
     link::Packet,
     sink::WorkerSink,
 };
 
-/// From each port, while they come full. So the clock and the rings cost a busy worker less.
-const BURSTS_PER_TURN: usize = 4;
+const HANDOFFS_PER_TURN: usize = 4 * BURST;
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
@@ -49,6 +48,8 @@ pub struct WorkerRings {
 pub struct Worker {
     rings: WorkerRings,
     links: Box<[Link]>,
+    /// One for each link.
+    intakes: Box<[Intake]>,
     pipeline: Pipeline<Packet>,
     tables: Arc<Tables>,
     maintained: Millis,
@@ -66,7 +67,8 @@ impl Worker {
     ) -> Self {
         let pipeline = Pipeline::new(rings.index, steering, capacity, seed);
         let tables = rings.shared.tables.load_full();
-        Self { rings, links: links.into(), pipeline, tables, maintained: Millis(u32::MAX) }
+        let intakes = links.iter().map(|_| Intake::default()).collect();
+        Self { rings, links: links.into(), intakes, pipeline, tables, maintained: Millis(u32::MAX) }
     }
 
     /// Polls until told to stop. All workers must count time from the same `epoch`.
@@ -132,23 +134,10 @@ impl Worker {
             stats.tables_version.set(tables.version());
         }
 
-        for port in (0..=PortId::MAX).take(sink.links.len()) {
-            for _ in 0..BURSTS_PER_TURN {
-                let Some(link) = sink.links.get_mut(usize::from(port)) else { break };
-                let mut burst = ArrayVec::new();
-                let count = link.receive(&mut burst, stats);
-                work += count;
-                if sink.capture.watch.is_some() {
-                    process_captured(pipeline, tables, (port, burst.drain(..)), before, sink);
-                } else if count > 0 {
-                    pipeline.process_burst(tables, now, port, &mut burst, sink);
-                }
-                if count < BURST {
-                    break;
-                }
-            }
+        for (port, intake) in (0..=PortId::MAX).zip(&mut self.intakes) {
+            work += intake.poll(port, pipeline, tables, before, sink);
         }
-        for handoff in (0..BURSTS_PER_TURN * BURST).map_while(|_| inbox.pop()) {
+        for handoff in (0..HANDOFFS_PER_TURN).map_while(|_| inbox.pop()) {
             work += 1;
             if let Some(watch) = sink.capture.watch
                 && let Some((packet, port)) = handoff.packet()
@@ -180,31 +169,5 @@ impl Worker {
             sink.flush();
         }
         work > 0 || has_kept_house
-    }
-}
-
-/// During a capture, everyone else's packets still go through together.
-#[cold]
-#[inline(never)]
-fn process_captured(
-    pipeline: &mut Pipeline<Packet>,
-    tables: &Tables,
-    (port, burst): (PortId, impl Iterator<Item = Packet>),
-    before: &mut Vec<u8>,
-    sink: &mut WorkerSink,
-) {
-    let (now, watch) = (sink.now, sink.capture.watch);
-    let mut process = |packets: ArrayVec<Packet, BURST>, sink: &mut WorkerSink| {
-        pipeline.process(tables, now, port, packets, sink);
-    };
-    let (watched, others): (ArrayVec<_, BURST>, _) = burst.partition(|packet| {
-        watch.is_some_and(|watch| tables.may_concern(packet.data(), watch.vip))
-    });
-    process(others, sink);
-    for packet in watched {
-        remember(before, packet.data());
-        sink.record(before, Ingress::Port(port), |sink| {
-            process(ArrayVec::from_iter([packet]), sink)
-        });
     }
 }

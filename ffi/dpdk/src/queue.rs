@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
+use bytemuck::TransparentWrapper;
 
 use crate::{Mbuf, port::Started};
 
@@ -14,6 +15,9 @@ pub struct Queue {
     pub(crate) _started: Arc<Started>,
 }
 
+// SAFETY: a type is laid out as itself.
+unsafe impl TransparentWrapper<Mbuf> for Mbuf {}
+
 fn burst_len(len: usize) -> u16 {
     u16::try_from(len).unwrap_or(u16::MAX)
 }
@@ -22,9 +26,18 @@ impl Queue {
     /// Appends what has arrived, as far as there is room.
     #[inline]
     pub fn receive<const N: usize>(&mut self, burst: &mut ArrayVec<Mbuf, N>) {
+        self.receive_wrapped(burst);
+    }
+
+    /// The same for a caller's own type, which spares it a copy.
+    #[inline]
+    pub fn receive_wrapped<T: TransparentWrapper<Mbuf>, const N: usize>(
+        &mut self,
+        burst: &mut ArrayVec<T, N>,
+    ) {
         let (len, room) = (burst.len(), burst_len(burst.remaining_capacity()));
         // SAFETY: the queue is started and ours alone. The driver writes at most `room` owned,
-        // non-null pointers into the spare capacity, and `Mbuf` is such a pointer.
+        // non-null pointers into the spare capacity, and an `Mbuf` or its wrapper is such a pointer.
         unsafe {
             let spare = burst.as_mut_ptr().add(len).cast();
             let received = dpdk_sys::tenbin_receive(self.port, self.index, spare, room);
@@ -35,6 +48,15 @@ impl Queue {
     /// Offers the packets once. Those that the device did not take stay in `burst`, in order.
     #[inline]
     pub fn transmit<const N: usize>(&mut self, burst: &mut ArrayVec<Mbuf, N>) {
+        self.transmit_wrapped(burst);
+    }
+
+    /// The same for a caller's own type.
+    #[inline]
+    pub fn transmit_wrapped<T: TransparentWrapper<Mbuf>, const N: usize>(
+        &mut self,
+        burst: &mut ArrayVec<T, N>,
+    ) {
         let (len, packets) = (burst.len(), burst.as_mut_ptr());
         // SAFETY: the queue is started and ours alone. The driver owns the prefix that it took,
         // so those handles are overwritten without being dropped.

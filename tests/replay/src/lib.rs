@@ -6,8 +6,8 @@ mod tally;
 use std::sync::Arc;
 
 use tenbin_forward::{
-    Builder, Capacity, Flow, FlowDetail, FlowRecord, FlowScan, HeapBuffer, Millis, Origin,
-    Pipeline, Steering, Tables, Usage, Wanted,
+    BURST, Builder, Burst, Capacity, Flow, FlowDetail, FlowRecord, FlowScan, HeapBuffer,
+    InstructionSet, Millis, Origin, Pipeline, Steering, Tables, Usage, Wanted,
 };
 
 pub use self::tally::Tally;
@@ -97,6 +97,25 @@ impl Simulator {
             (queue % self.pipelines.len(), frames.iter().map(|f| HeapBuffer::new(f)));
         self.pipelines[queue].process(&self.tables, self.now, 0, burst, &mut self.tally);
         self.settle()
+    }
+
+    /// The same as a busy worker would: each burst is prepared before the one before it is completed.
+    pub fn receive_overlapped(&mut self, queue: usize, frames: &[Vec<u8>]) -> Sent {
+        self.received += frames.len();
+        let (queue, mut waiting) = (queue % self.pipelines.len(), Burst::default());
+        let pipeline = &mut self.pipelines[queue];
+        for frames in frames.chunks(BURST).chain([&[][..]]) {
+            let mut burst = Burst::default();
+            burst.packets_mut().extend(frames.iter().map(|frame| HeapBuffer::new(frame)));
+            pipeline.prepare(&self.tables, 0, &mut burst);
+            pipeline.complete(&self.tables, self.now, &mut waiting, &mut self.tally);
+            waiting = burst;
+        }
+        self.settle()
+    }
+
+    pub fn set_instruction_set(&mut self, set: InstructionSet) {
+        self.pipelines.iter_mut().for_each(|pipeline| pipeline.set_instruction_set(set));
     }
 
     pub fn probe(&mut self, frame: &[u8]) -> Sent {

@@ -16,8 +16,9 @@ use nix::{
     sched::{CpuSet, sched_getaffinity, sched_setaffinity},
     unistd::Pid,
 };
-use tenbin_forward::{Capacity, Millis, Steering, Tables};
+use tenbin_forward::{Capacity, InstructionSet, Millis, Steering, Tables};
 use tenbin_worker::{Adoptions, Assembly, Captures, Control, Idle, Link, Reports, View, Worker};
+use tracing::info;
 
 pub(crate) use self::{
     monitor::{Vitals, monitor},
@@ -106,6 +107,7 @@ impl Workers {
         let capacity =
             Capacity { ipv4: ipv4.div_ceil(cpus.len()), ipv6: ipv6.div_ceil(cpus.len()) };
         let idle = if chassis.dpdk.idle == config::Idle::Sleep { Idle::Sleep } else { Idle::Poll };
+        info!(workers = cpus.len(), instruction_set = %InstructionSet::best(), "starting");
         let (report, failures) = mpsc::channel();
         for (index, ((rings, links), &cpu)) in seats.into_iter().zip(links).zip(cpus).enumerate() {
             let (steering, report) = (steering.clone(), report.clone());

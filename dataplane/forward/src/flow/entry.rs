@@ -16,9 +16,10 @@ use crate::{
 };
 
 /// What is done to the packets that match an entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
 pub(crate) enum Mode {
-    DirectReturn,
+    DirectReturn = 1,
     NatForward,
     NatReverse,
 }
@@ -126,7 +127,7 @@ impl<A: FlowFamily> Entry<A> {
 
     /// The NAT flow's other entry, with this one's state.
     #[inline(always)]
-    pub(crate) fn opposite(&self, translation: &Translation) -> Self {
+    pub(crate) fn opposite(&self, translation: Translation) -> Self {
         let tuple = self.key.tuple();
         let key = Key::new(&translation.of(&tuple, self.mode(), self.mapped).reversed());
         let (mode, mapped) = match self.side() {
@@ -157,16 +158,12 @@ impl<A: FlowFamily> Entry<A> {
     }
 }
 
-/// All that a routine packet needs. In IPv4 the first 16 bytes line up with the packet's from its
-/// TTL to its ports.
+/// All that a routine packet needs.
 #[derive(Clone, Copy)]
 #[repr(C, align(32))]
 pub(crate) struct Hot<A: FlowFamily> {
-    /// `None` while every packet must take the slow path.
-    pub(crate) mode: Option<Mode>,
-    protocol: u8,
-    mapped_port: u16,
-    ends: A::Ends,
+    /// Its gaps hold the [mode](Self::mode) and the mapped port.
+    pub(super) key: Key<A>,
     pub(crate) member: Handle,
     pub(crate) renew_at: Millis,
     mapped_address: A,
@@ -176,12 +173,11 @@ pub(crate) struct Hot<A: FlowFamily> {
 const _: () = assert!(size_of::<Hot<Ipv4Addr>>() == 32 && size_of::<Hot<Ipv6Addr>>() == 64);
 
 impl<A: FlowFamily> Hot<A> {
+    pub(super) const ACKNOWLEDGED_IS_APART: bool = size_of::<A::SpareWord>() == 0;
+
     pub(super) fn vacant() -> Self {
         Self {
-            mode: None,
-            protocol: 0,
-            mapped_port: 0,
-            ends: A::NO_ENDS,
+            key: Key::NONE,
             member: Handle::NONE,
             renew_at: Millis(0),
             mapped_address: A::UNSPECIFIED,
@@ -189,51 +185,44 @@ impl<A: FlowFamily> Hot<A> {
         }
     }
 
+    /// All but the acknowledgement.
     #[inline(always)]
-    pub(super) fn new(entry: &Entry<A>) -> Self {
-        Self {
-            mode: entry.is_routine().then_some(entry.mode()),
-            protocol: entry.key.protocol,
-            mapped_port: entry.mapped.port,
-            ends: entry.key.ends,
-            member: entry.member,
-            renew_at: entry.state.renew_at,
-            mapped_address: entry.mapped.address,
-            acknowledged: Default::default(),
-        }
+    pub(super) fn set(&mut self, entry: &Entry<A>) {
+        let mode = if entry.is_routine() { entry.mode() as u8 } else { 0 };
+        self.key = entry.key;
+        self.key.set_gaps(mode, entry.mapped.port);
+        (self.member, self.renew_at) = (entry.member, entry.state.renew_at);
+        self.mapped_address = entry.mapped.address;
     }
 
+    /// `None` while every packet must take the slow path.
     #[inline(always)]
-    pub(super) fn key(&self) -> Key<A> {
-        Key { ends: self.ends, protocol: self.protocol }
+    pub(crate) fn mode(&self) -> Option<Mode> {
+        Mode::from_repr(self.key.gaps().0)
+    }
+
+    /// The same as a number, with 0 for `None`.
+    #[inline(always)]
+    pub(crate) fn mode_number(&self) -> u8 {
+        self.key.gaps().0
     }
 
     #[inline(always)]
     pub(super) fn is_vacant(&self) -> bool {
-        self.protocol == 0
+        self.key.protocol() == 0
     }
 
-    /// Returns the key that it had.
+    /// `apart` is its place if there is none here.
     #[inline(always)]
-    pub(super) fn vacate(&mut self) -> Key<A> {
-        let key = self.key();
-        (self.mode, self.protocol, self.ends) = (None, 0, A::NO_ENDS);
-        key
-    }
-
-    #[inline(always)]
-    pub(super) fn resembles(&self, key: &Key<A>) -> bool {
-        key.resembles(&self.key())
-    }
-
-    #[inline(always)]
-    pub(super) fn matches(&self, key: &Key<A>) -> bool {
-        key.equals(&self.key())
+    pub(crate) fn note_acknowledged(&mut self, apart: Option<&mut u32>, number: u32) {
+        if let Some(word) = self.acknowledged.as_mut().first_mut().or(apart) {
+            *word = number;
+        }
     }
 
     #[inline(always)]
     pub(crate) fn mapped(&self) -> Endpoint<A> {
-        Endpoint { address: self.mapped_address, port: self.mapped_port }
+        Endpoint { address: self.mapped_address, port: self.key.gaps().1 }
     }
 }
 
@@ -321,14 +310,15 @@ impl Cold {
         let is_direct = self.role == Role::Flow(Mode::DirectReturn);
         let (backend_initial, client_next) = if is_direct { (0, number) } else { (number, 0) };
         Entry {
-            key: hot.key(),
+            key: hot.key,
             role: self.role,
             member: hot.member,
             mapped: hot.mapped(),
             state: FlowState {
                 phase: self.phase,
                 renew_at: hot.renew_at,
-                seen_by: SeenBy::from_repr(self.flags >> SEEN_BY_AT & 3).unwrap_or(SeenBy::Us),
+                seen_by: SeenBy::from_repr(self.flags >> SEEN_BY_AT & 3)
+                    .unwrap_or(SeenBy::Presumed),
                 guessed: self.flags & GUESSED != 0,
                 started_at: self.started_at,
                 proxy_header: ProxyHeader::from_repr(self.flags >> PROXY_HEADER_AT)

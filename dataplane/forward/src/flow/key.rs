@@ -1,4 +1,4 @@
-//! What a packet is matched by, and the flow table's own hash of that.
+//! What a packet is matched by.
 
 use std::{
     fmt::Debug,
@@ -9,31 +9,34 @@ use tenbin_slice::Protocol;
 
 use super::{EitherEntry, Entry};
 use crate::{
+    InstructionSet,
+    cpu::Block,
     tables::Routed,
-    wire::{Tuple, read, write},
+    wire::{Tuple, ports_on_wire, read, write},
 };
 
 /// In place of TCP's number. It is reserved, so no packet that is forwarded has it.
 const SUCCESSOR: u8 = 255;
+/// In a key: where the addresses start.
+const ENDS_AT: usize = 4;
 
 /// What differs between the two families' entries.
 pub(crate) trait FlowFamily: Routed {
-    /// Both addresses and both ports, as they lie in a packet without options.
-    type Ends: AsRef<[u8]> + AsMut<[u8]> + Copy + Debug + for<'a> TryFrom<&'a [u8]>;
+    type KeyBytes: AsRef<[u8]> + AsMut<[u8]> + Copy + Debug + for<'a> TryFrom<&'a [u8]>;
     /// One word, or none where the hot half has no room for it.
     type SpareWord: AsRef<[u32]> + AsMut<[u32]> + Copy + Default;
-    const NO_ENDS: Self::Ends;
+    const NO_KEY: Self::KeyBytes;
 
     fn wrap(entry: Entry<Self>) -> EitherEntry;
     fn unwrap(entry: &EitherEntry) -> Option<&Entry<Self>>;
 }
 
 macro_rules! flow_family {
-    ($address:ty, $variant:ident, $ends_len:literal, $spare_words:literal) => {
+    ($address:ty, $variant:ident, $key_len:literal, $spare_words:literal) => {
         impl FlowFamily for $address {
-            type Ends = [u8; $ends_len];
+            type KeyBytes = [u8; $key_len];
             type SpareWord = [u32; $spare_words];
-            const NO_ENDS: Self::Ends = [0; $ends_len];
+            const NO_KEY: Self::KeyBytes = [0; $key_len];
 
             #[inline(always)]
             fn wrap(entry: Entry<Self>) -> EitherEntry {
@@ -48,142 +51,127 @@ macro_rules! flow_family {
     };
 }
 
-flow_family!(Ipv4Addr, V4, 12, 1);
-flow_family!(Ipv6Addr, V6, 36, 0);
+flow_family!(Ipv4Addr, V4, 16, 1);
+flow_family!(Ipv6Addr, V6, 40, 0);
 
-/// A tuple in the packet's own bytes, so that nothing is swapped or shifted to compare it.
+/// A tuple as it lies in a packet without options: the bytes from 4 before its addresses to the end
+/// of its ports. Of those 4 only the protocol counts. The other three are *gaps*, which hold
+/// anything, so that a key is one load from a packet and one compare with an entry.
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(8))]
-pub(crate) struct Key<A: FlowFamily> {
-    pub(super) ends: A::Ends,
-    pub(super) protocol: u8,
-}
+pub(crate) struct Key<A: FlowFamily>(A::KeyBytes);
 
 impl<A: FlowFamily> Key<A> {
-    pub(crate) const NONE: Self = Self { ends: A::NO_ENDS, protocol: 0 };
+    pub(crate) const NONE: Self = Self(A::NO_KEY);
+    const PACKET_AT: usize = A::SOURCE_AT - ENDS_AT;
+    const PROTOCOL_AT: usize = A::PROTOCOL_AT - Self::PACKET_AT;
+    const PORTS_AT: usize = ENDS_AT + 2 * A::LEN;
+    const BYTE_GAP_AT: usize = A::HOP_LIMIT_AT - Self::PACKET_AT;
+    const WORD_GAP_AT: usize = if A::IS_V6 { 0 } else { 2 };
+    /// For the first block.
+    const WITHOUT_GAPS: Block =
+        Block::new((u128::MAX << (8 * ENDS_AT) | 0xff << (8 * Self::PROTOCOL_AT)).to_le_bytes());
 
     #[inline(always)]
     pub(crate) fn new(Tuple { source, destination, protocol }: &Tuple<A>) -> Self {
-        let mut key = Self { protocol: *protocol as u8, ..Self::NONE };
-        let ends = key.ends.as_mut();
-        write(ends, 0, source.address.bytes());
-        write(ends, A::LEN, destination.address.bytes());
-        write(
-            ends,
-            2 * A::LEN,
-            [source.port, destination.port].map(u16::to_be_bytes).as_flattened(),
-        );
+        let mut key = Self::NONE.with_protocol(*protocol as u8);
+
+        write(key.0.as_mut(), ENDS_AT, source.address.bytes());
+        write(key.0.as_mut(), ENDS_AT + A::LEN, destination.address.bytes());
+        write(key.0.as_mut(), Self::PORTS_AT, ports_on_wire(source.port, destination.port));
         key
     }
 
-    /// For a frame of this family: its key if it is plain TCP or UDP, or else any.
+    /// For a TCP or UDP packet without options.
     #[inline(always)]
-    pub(crate) fn of_plain(frame: &[u8]) -> Option<Self> {
-        let packet = A::packet_in(frame)?;
-        let ends = packet.get(A::SOURCE_AT..A::HEADER_LEN + 4)?.try_into().ok()?;
-        Some(Self { ends, protocol: *packet.get(A::PROTOCOL_AT)? })
+    pub(crate) fn of_plain(packet: &[u8]) -> Option<Self> {
+        packet.get(Self::PACKET_AT..A::HEADER_LEN + 4)?.try_into().ok().map(Self)
     }
 
     #[inline(always)]
     pub(crate) fn tuple(&self) -> Tuple<A> {
-        let ends = self.ends.as_ref();
-        let address = |at| A::read(ends, at).unwrap_or(A::UNSPECIFIED);
+        let bytes = self.0.as_ref();
+        let address = |at| A::read(bytes, ENDS_AT + at).unwrap_or(A::UNSPECIFIED);
         let protocol = if self.is_tcp() { Protocol::Tcp } else { Protocol::Udp };
-        Tuple::new(address(0), address(A::LEN), protocol, self.ports())
+        let ports = read(bytes, Self::PORTS_AT).unwrap_or_default();
+        Tuple::new(address(0), address(A::LEN), protocol, ports)
+    }
+
+    #[inline(always)]
+    pub(super) fn protocol(&self) -> u8 {
+        self.0.as_ref().get(Self::PROTOCOL_AT).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub(super) fn with_protocol(mut self, protocol: u8) -> Self {
+        write(self.0.as_mut(), Self::PROTOCOL_AT, [protocol]);
+        self
+    }
+
+    /// For a key that has this protocol already. Saying so spares a loop its branches.
+    #[inline(always)]
+    pub(crate) fn of_protocol(self, is_tcp: bool) -> Self {
+        self.with_protocol(if is_tcp { Protocol::Tcp } else { Protocol::Udp } as u8)
     }
 
     #[inline(always)]
     pub(crate) fn is_tcp(&self) -> bool {
-        self.protocol != Protocol::Udp as u8
+        self.protocol() != Protocol::Udp as u8
     }
 
     /// Where a second connection on this tuple waits, until it is known which of the two is real.
     pub(crate) fn successor(self) -> Self {
-        Self { protocol: SUCCESSOR, ..self }
+        self.with_protocol(SUCCESSOR)
     }
 
     #[inline(always)]
     pub(crate) fn is_successor(&self) -> bool {
-        self.protocol == SUCCESSOR
+        self.protocol() == SUCCESSOR
     }
 
     #[inline(always)]
-    pub(super) fn equals(&self, other: &Self) -> bool {
-        (0..A::LEN / 4).all(|number| self.word(number) == other.word(number))
-            && self.ports() == other.ports()
-            && self.protocol == other.protocol
-    }
-
-    /// A quick guess at [`equals`](Self::equals), by the parts that differ most between flows. It
-    /// has no branch, since which of two neighbouring entries matches can't be predicted.
-    #[inline(always)]
-    pub(super) fn resembles(&self, other: &Self) -> bool {
-        let ports = u32::from_ne_bytes(self.ports()) ^ u32::from_ne_bytes(other.ports());
-        let with_source_host = usize::from(A::IS_V6);
-        (u64::from(ports) | (self.word(with_source_host) ^ other.word(with_source_host))) == 0
+    pub(super) fn gaps(&self) -> (u8, u16) {
+        let [byte] = read(self.0.as_ref(), Self::BYTE_GAP_AT).unwrap_or_default();
+        (byte, read(self.0.as_ref(), Self::WORD_GAP_AT).map_or(0, u16::from_be_bytes))
     }
 
     #[inline(always)]
-    fn word(&self, number: usize) -> u64 {
-        read(self.ends.as_ref(), 8 * number).map_or(0, u64::from_le_bytes)
+    pub(super) fn set_gaps(&mut self, byte: u8, word: u16) {
+        write(self.0.as_mut(), Self::BYTE_GAP_AT, [byte]);
+        write(self.0.as_mut(), Self::WORD_GAP_AT, word.to_be_bytes());
     }
 
     #[inline(always)]
-    fn ports(&self) -> [u8; 4] {
-        read(self.ends.as_ref(), 2 * A::LEN).unwrap_or_default()
-    }
-}
-
-/// A key's hash, for one table.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Hash {
-    /// Of slots, which are its favourites.
-    pub(super) pair: u32,
-    entropy: u32,
-}
-
-impl Hash {
-    pub(crate) const BLANK: Self = Self { pair: 0, entropy: 0 };
-
-    /// Never 0, which marks a free lane.
-    #[inline(always)]
-    pub(super) fn tag(self) -> u16 {
-        ((self.entropy & 0xffff) as u16).max(1)
+    pub(super) fn equals(&self, other: &Self, set: InstructionSet) -> bool {
+        let differs = |at| self.block(at) ^ other.block(at);
+        if !A::IS_V6 {
+            return differs(0).is_zero_in(Self::WITHOUT_GAPS, set);
+        }
+        let any = differs(0) & Self::WITHOUT_GAPS | differs(16) | differs(24);
+        any.is_zero_in(any, set)
     }
 
-    /// The same for all of a flow's packets.
+    /// The destination's address, its port and the protocol are the same.
     #[inline(always)]
-    pub(crate) fn entropy(self) -> u32 {
-        self.entropy
+    pub(crate) fn has_service_of(&self, other: &Self, set: InstructionSet) -> bool {
+        let differs = |at| self.block(at) ^ other.block(at);
+        if !A::IS_V6 {
+            const SERVICE: u128 = 0xffff << 112 | 0xffff_ffff << 64 | 0xff << 8;
+            return differs(0).is_zero_in(Block::new(SERVICE.to_le_bytes()), set);
+        }
+        let rest = |key: &Self| (key.protocol(), read::<2>(key.0.as_ref(), Self::PORTS_AT + 2));
+        let address = differs(ENDS_AT + A::LEN);
+        address.is_zero_in(address, set) && rest(self) == rest(other)
     }
-}
 
-#[inline(always)]
-#[expect(clippy::cast_possible_truncation, reason = "each half is taken in turn")]
-pub(crate) fn mix(a: u64, b: u64) -> u64 {
-    let product = u128::from(a) * u128::from(b);
-    (product >> 64) as u64 ^ product as u64
-}
-
-/// Keyed, so that nobody can aim flows at one bucket.
-pub(super) struct Hasher {
-    pub(super) secrets: [u64; 6],
-    pub(super) pairs: u32,
-}
-
-impl Hasher {
+    /// All that counts. In IPv4 the first block has it.
     #[inline(always)]
-    pub(super) fn hash<A: FlowFamily>(&self, key: &Key<A>) -> Hash {
-        let [s0, s1, s2, s3, s4, s5] = self.secrets;
-        let addresses = if A::IS_V6 {
-            mix(key.word(0) ^ s2, key.word(1) ^ s3) ^ mix(key.word(2) ^ s4, key.word(3) ^ s5)
-        } else {
-            key.word(0)
-        };
-        let rest = u64::from(u32::from_le_bytes(key.ports())) | u64::from(key.protocol) << 32;
-        // The second round evens out keys that differ in only a few bits.
-        let bits = mix(mix(addresses ^ s0, rest ^ s1), 0x9e37_79b9_7f4a_7c15);
-        let pair = (((bits >> 32) * u64::from(self.pairs)) >> 32) as u32;
-        Hash { pair, entropy: (bits & 0xffff_ffff) as u32 }
+    pub(super) fn blocks(&self) -> [Block; 3] {
+        [self.block(0) & Self::WITHOUT_GAPS, self.block(16), self.block(24)]
+    }
+
+    #[inline(always)]
+    fn block(&self, at: usize) -> Block {
+        Block::new(read(self.0.as_ref(), at).unwrap_or_default())
     }
 }

@@ -39,17 +39,37 @@ impl List {
 
     #[inline(always)]
     pub(super) fn push_back(&mut self, node: u32, nodes: &mut impl Nodes) -> Option<()> {
+        *nodes.links(node)? = self.links_of_next();
+        self.append(node, nodes)
+    }
+
+    #[inline(always)]
+    pub(super) fn links_of_next(self) -> Links {
+        Links { previous: self.last, next: NONE }
+    }
+
+    /// For a node that has been given [its links](Self::links_of_next).
+    #[inline(always)]
+    pub(super) fn append(&mut self, node: u32, nodes: &mut impl Nodes) -> Option<()> {
         let previous = std::mem::replace(&mut self.last, node);
-        *nodes.links(node)? = Links { previous, next: NONE };
-        *if self.first == NONE { &mut self.first } else { &mut nodes.links(previous)?.next } = node;
-        Some(())
+        if self.first == NONE {
+            self.first = node;
+            return Some(());
+        }
+        nodes.links(previous).map(|links| links.next = node)
+    }
+
+    /// `links` are the first member's.
+    #[inline(always)]
+    pub(super) fn remove_first(&mut self, links: Links) {
+        self.first = links.next;
     }
 
     #[inline(always)]
     pub(super) fn remove(&mut self, node: u32, nodes: &mut impl Nodes) -> Option<()> {
-        let Links { previous, next } = *nodes.links(node)?;
+        let links @ Links { previous, next } = *nodes.links(node)?;
         if self.first == node {
-            self.first = next;
+            self.remove_first(links);
             return Some(());
         }
         nodes.links(previous)?.next = next;

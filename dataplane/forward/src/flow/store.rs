@@ -1,28 +1,30 @@
 //! A flow table and its shares, kept in step.
 
+use rand_chacha::rand_core::Rng;
+
 use super::{
     Class, Entry, FlowFamily, FlowTable, Hash, Owner, Slot, prefetch::VictimPrefetcher,
     shares::Shares,
 };
-use crate::{Millis, TableUsage, Tables, tables::LabelId};
+use crate::{InstructionSet, Millis, TableUsage, Tables, tables::LabelId};
 
 /// For how long after an eviction its listener counts as overrun.
 const OVERRUN_MILLIS: u32 = 1000;
 
 pub(crate) struct Flows<A: FlowFamily> {
     pub(crate) table: FlowTable<A>,
-    shares: Shares,
+    pub(super) shares: Shares,
     /// Entries that have outlived their flows.
     ended: usize,
-    prefetcher: VictimPrefetcher,
-    evictions: u64,
+    pub(super) prefetcher: VictimPrefetcher,
+    pub(super) evictions: u64,
     pub(crate) unpinned: u64,
     pub(crate) refused_adoptions: u64,
 }
 
 impl<A: FlowFamily> Flows<A> {
-    pub(crate) fn new(entries: usize, secrets: [u64; 6]) -> Self {
-        let table = FlowTable::new(entries, secrets);
+    pub(crate) fn new(entries: usize, random: &mut impl Rng) -> Self {
+        let table = FlowTable::new(entries, random);
         let shares = Shares::new(table.capacity());
         Self {
             table,
@@ -67,8 +69,7 @@ impl<A: FlowFamily> Flows<A> {
     pub(crate) fn insert(&mut self, hash: Hash, entry: &Entry<A>, owner: Owner) -> Option<Slot> {
         let account = self.has_room_for(1).then(|| self.shares.open(owner))??;
         let class = Class::of(entry, || self.admits_proven(owner, 1));
-        let slot = self.table.reserve(hash)?;
-        self.table.write(slot, entry);
+        let (slot, _) = self.table.insert(InstructionSet::PORTABLE, hash, entry)?;
         self.enlist(slot, account, class).map(|()| slot)
     }
 

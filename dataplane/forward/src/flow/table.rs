@@ -6,119 +6,51 @@
 //! only the tags. A full bucket overflows into the next, and counts how many did, so an insertion
 //! never fails and moves no other entry.
 
+use rand_chacha::rand_core::Rng;
+
 use super::{
-    Entry, FlowFamily, Hash, Hot, Key,
+    Entry, FlowFamily, Hash, Hasher, Hot, HotHalves, Key, Pairs, Slot,
+    bucket::{Bucket, LANES, Tag},
     entry::Cold,
-    key::Hasher,
     list::{Links, Nodes},
 };
-use crate::cpu;
+use crate::{
+    InstructionSet,
+    cpu::{self, Pair},
+};
 
-const LANES: u32 = 28;
-const ALL_LANES: u32 = (1 << LANES) - 1;
 /// With its part of the slack, an IPv4 entry then costs 93 bytes.
 const ENTRIES_PER_BUCKET: usize = 20;
-const FREE: u16 = 0;
-
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-struct Bucket {
-    tags: [u16; LANES as usize],
-    /// A bit for each lane, so that a scan for the other flows needn't read them all.
-    established: u32,
-    /// The entries that are further on because this bucket was full.
-    overflowed: u32,
-}
-
-impl Bucket {
-    #[inline(always)]
-    fn lanes(&self, tag: u16) -> u32 {
-        cpu::matching_lanes(&self.tags, tag)
-    }
-
-    #[inline(always)]
-    fn free_lane(&self, hash: Hash) -> Option<u32> {
-        let free = self.lanes(FREE);
-        let favourites = free & 0b11 << Slot::favourite(hash).lane();
-        (free != 0).then(|| if favourites == 0 { free } else { favourites }.trailing_zeros())
-    }
-}
-
-/// In IPv4, one cache line.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Pair<A: FlowFamily>([Hot<A>; 2]);
-
-/// An index into the parallel arrays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Slot(pub(super) u32);
-
-impl Slot {
-    #[inline(always)]
-    fn new(bucket: u32, lane: u32) -> Self {
-        Self(bucket * LANES + lane)
-    }
-
-    /// The first of the two.
-    #[inline(always)]
-    fn favourite(hash: Hash) -> Self {
-        Self(2 * hash.pair)
-    }
-
-    #[inline(always)]
-    fn bucket(self) -> u32 {
-        self.0 / LANES
-    }
-
-    #[inline(always)]
-    fn lane(self) -> u32 {
-        self.0 % LANES
-    }
-
-    #[inline(always)]
-    fn index(self) -> usize {
-        self.0 as usize
-    }
-}
 
 #[inline(always)]
 fn home(hash: Hash) -> u32 {
     Slot::favourite(hash).bucket()
 }
 
-#[inline(always)]
-fn slots(bucket: u32, mut lanes: u32) -> impl Iterator<Item = Slot> {
-    std::iter::from_fn(move || {
-        let lane = (lanes != 0).then(|| lanes.trailing_zeros())?;
-        lanes &= lanes - 1;
-        Some(Slot::new(bucket, lane))
-    })
-}
-
 pub(crate) struct FlowTable<A: FlowFamily> {
     buckets: Box<[Bucket]>,
-    hot: Box<[Pair<A>]>,
+    hot: Box<[Pair<Hot<A>>]>,
     cold: Box<[Cold]>,
     /// Empty where the hot half has room for them.
     acknowledged: Box<[u32]>,
-    hasher: Hasher,
+    pub(crate) hasher: Hasher,
     len: usize,
     capacity: usize,
 }
 
 impl<A: FlowFamily> FlowTable<A> {
-    const ACKNOWLEDGED_IS_APART: bool = size_of::<A::SpareWord>() == 0;
-
-    pub(super) fn new(entries: usize, secrets: [u64; 6]) -> Self {
+    pub(super) fn new(entries: usize, random: &mut impl Rng) -> Self {
         let buckets = entries.div_ceil(ENTRIES_PER_BUCKET).clamp(2, 1 << 26);
         let slots = buckets * LANES as usize;
-        let empty = Bucket { tags: [FREE; _], established: 0, overflowed: 0 };
         Self {
-            buckets: cpu::huge_table(buckets, empty),
+            buckets: cpu::huge_table(buckets, Bucket::EMPTY),
             hot: cpu::huge_table(slots / 2, Pair([Hot::vacant(); 2])),
             cold: cpu::huge_table(slots, Cold::VACANT),
-            acknowledged: cpu::huge_table(if Self::ACKNOWLEDGED_IS_APART { slots } else { 0 }, 0),
-            hasher: Hasher { secrets, pairs: (slots / 2).try_into().unwrap_or(0) },
+            acknowledged: cpu::huge_table(
+                if Hot::<A>::ACKNOWLEDGED_IS_APART { slots } else { 0 },
+                0,
+            ),
+            hasher: Hasher::new((slots / 2).try_into().unwrap_or(0), random),
             len: 0,
             capacity: buckets * ENTRIES_PER_BUCKET,
         }
@@ -150,47 +82,45 @@ impl<A: FlowFamily> FlowTable<A> {
         if bucket as usize + 1 == self.buckets.len() { 0 } else { bucket + 1 }
     }
 
-    /// The key's entry, if it is in one of its favourite slots.
     #[inline(always)]
-    pub(crate) fn in_favourite(&self, key: &Key<A>, hash: Hash) -> Option<&Hot<A>> {
-        let Pair(both @ [_, second]) = self.hot.get(hash.pair as usize)?;
-        both.get(usize::from(second.resembles(key))).filter(|hot| hot.matches(key))
+    pub(crate) fn pairs(&self) -> Pairs<'_, A> {
+        Pairs(&self.hot)
     }
 
-    /// The first slot in the hash's own bucket that has its tag.
     #[inline(always)]
-    pub(crate) fn tagged(&self, hash: Hash) -> Option<Slot> {
-        slots(home(hash), self.buckets.get(home(hash) as usize)?.lanes(hash.tag())).next()
+    pub(crate) fn hot_halves(&mut self) -> HotHalves<'_, A> {
+        HotHalves { pairs: &mut self.hot, acknowledged: &mut self.acknowledged }
     }
 
-    /// The key's entry, if it is in [that slot](Self::tagged).
+    /// The first slot with the hash's tag. Without one, no entry has the key.
     #[inline(always)]
-    pub(crate) fn in_tagged(&self, key: &Key<A>, hash: Hash) -> Option<&Hot<A>> {
-        self.hot(self.tagged(hash)?).filter(|hot| hot.matches(key))
+    pub(crate) fn tagged(&self, set: InstructionSet, hash: Hash) -> Option<Slot> {
+        self.probe(set, hash, |_| true)
     }
 
-    /// For a hot half that is in this table.
-    #[inline(always)]
-    pub(crate) fn slot_of(&self, hot: &Hot<A>) -> Slot {
-        let offset = std::ptr::from_ref(hot).addr().wrapping_sub(self.hot.as_ptr().addr());
-        Slot((offset / size_of::<Hot<A>>()).try_into().unwrap_or(u32::MAX))
-    }
-
-    /// Looks everywhere that the entry may be.
     #[inline(always)]
     pub(crate) fn find(&self, key: &Key<A>, hash: Hash) -> Option<Slot> {
-        let mut number = home(hash);
+        let set = InstructionSet::PORTABLE;
+        self.probe(set, hash, |slot| self.hot(slot).is_some_and(|hot| hot.key.equals(key, set)))
+    }
+
+    /// Looks everywhere that an entry with this hash may be.
+    #[inline(always)]
+    fn probe(&self, set: InstructionSet, hash: Hash, is_it: impl Fn(Slot) -> bool) -> Option<Slot> {
+        let (mut number, mut tag) = (home(hash), Tag::at_home(hash));
         loop {
             let bucket = self.buckets.get(number as usize)?;
-            for slot in slots(number, bucket.lanes(hash.tag())) {
-                if self.hot(slot)?.matches(key) {
+            for slot in Slot::each(number, bucket.lanes(set, tag)) {
+                if is_it(slot) {
                     return Some(slot);
                 }
             }
-            if bucket.overflowed == 0 {
+            if !bucket.has_overflowed() {
                 return None;
             }
+            std::hint::cold_path();
             number = Some(self.after(number)).filter(|&next| next != home(hash))?;
+            tag = tag.overflowed();
         }
     }
 
@@ -200,20 +130,18 @@ impl<A: FlowFamily> FlowTable<A> {
         number: u32,
         skip_established: bool,
     ) -> impl Iterator<Item = Slot> + use<A> {
-        let lanes = self.buckets.get(number as usize).map_or(0, |bucket| {
-            !(bucket.lanes(FREE) | if skip_established { bucket.established } else { 0 })
-        });
-        slots(number, lanes & ALL_LANES)
+        let bucket = self.buckets.get(number as usize);
+        Slot::each(number, bucket.map_or(0, |bucket| bucket.occupied(skip_established)))
     }
 
     #[inline(always)]
     pub(crate) fn hot(&self, slot: Slot) -> Option<&Hot<A>> {
-        self.hot.get(slot.index() / 2)?.0.get(slot.index() % 2)
+        Pair::flatten(&self.hot).get(slot.index())
     }
 
     #[inline(always)]
     fn hot_mut(&mut self, slot: Slot) -> Option<&mut Hot<A>> {
-        self.hot.get_mut(slot.index() / 2)?.0.get_mut(slot.index() % 2)
+        Pair::flatten_mut(&mut self.hot).get_mut(slot.index())
     }
 
     #[inline(always)]
@@ -229,14 +157,21 @@ impl<A: FlowFamily> FlowTable<A> {
     /// `None` for a free slot.
     #[inline(always)]
     pub(crate) fn entry(&self, slot: Slot) -> Option<Entry<A>> {
-        let hot = self.hot(slot).filter(|hot| !hot.is_vacant())?;
+        self.hot(slot).filter(|hot| !hot.is_vacant())?;
+        self.entry_of_flow(slot)
+    }
+
+    /// For a slot that is not free.
+    #[inline(always)]
+    pub(super) fn entry_of_flow(&self, slot: Slot) -> Option<Entry<A>> {
+        let hot = self.hot(slot)?;
         let apart = || self.acknowledged.get(slot.index());
         Some(self.cold(slot)?.join(hot, *hot.acknowledged.as_ref().first().or_else(apart)?))
     }
 
     #[inline(always)]
     pub(crate) fn note_acknowledged(&mut self, slot: Slot, number: u32) -> Option<()> {
-        if Self::ACKNOWLEDGED_IS_APART {
+        if Hot::<A>::ACKNOWLEDGED_IS_APART {
             *self.acknowledged.get_mut(slot.index())? = number;
         } else {
             *self.hot_mut(slot)?.acknowledged.as_mut().first_mut()? = number;
@@ -244,52 +179,67 @@ impl<A: FlowFamily> FlowTable<A> {
         Some(())
     }
 
-    /// Takes a slot for [`write`](Self::write). The table must be under its capacity.
+    /// The table must be under its capacity.
     #[inline(always)]
-    pub(super) fn reserve(&mut self, hash: Hash) -> Option<Slot> {
-        let mut number = home(hash);
-        loop {
+    pub(super) fn insert(
+        &mut self,
+        set: InstructionSet,
+        hash: Hash,
+        entry: &Entry<A>,
+    ) -> Option<(Slot, &mut Cold)> {
+        let (mut number, mut tag) = (home(hash), Tag::at_home(hash));
+        let favourite = Slot::favourite(hash).lane();
+        let slot = loop {
             let bucket = self.buckets.get_mut(number as usize)?;
-            if let Some(lane) = bucket.free_lane(hash) {
-                *bucket.tags.get_mut(lane as usize)? = hash.tag();
-                self.len += 1;
-                return Some(Slot::new(number, lane));
+            if let Some(lane) = bucket.free_lane(set, favourite) {
+                bucket.occupy(lane, tag)?;
+                bucket.set_established(lane, entry.state.phase.is_established());
+                break Slot::new(number, lane);
             }
-            bucket.overflowed += 1;
-            number = self.after(number);
-        }
+            std::hint::cold_path();
+            bucket.count_overflow(1);
+            (number, tag) = (self.after(number), tag.overflowed());
+        };
+        self.len += 1;
+        Some((slot, self.write_halves(slot, entry)?))
     }
 
     #[inline(always)]
     pub(super) fn write(&mut self, slot: Slot, entry: &Entry<A>) -> Option<()> {
         let bucket = self.buckets.get_mut(slot.bucket() as usize)?;
-        bucket.established &= !(1 << slot.lane());
-        bucket.established |= u32::from(entry.state.phase.is_established()) << slot.lane();
-        *self.hot_mut(slot)? = Hot::new(entry);
-        self.note_acknowledged(slot, entry.state.acknowledged)?;
-        self.cold_mut(slot).map(|cold| cold.set(entry))
+        bucket.set_established(slot.lane(), entry.state.phase.is_established());
+        self.write_halves(slot, entry).map(drop)
+    }
+
+    #[inline(always)]
+    fn write_halves(&mut self, slot: Slot, entry: &Entry<A>) -> Option<&mut Cold> {
+        let hot = Pair::flatten_mut(&mut self.hot).get_mut(slot.index())?;
+        let apart = self.acknowledged.get_mut(slot.index());
+        hot.set(entry);
+        hot.note_acknowledged(apart, entry.state.acknowledged);
+        let cold = self.cold.get_mut(slot.index())?;
+        cold.set(entry);
+        Some(cold)
     }
 
     #[inline(always)]
     pub(super) fn clear(&mut self, slot: Slot) -> Option<()> {
-        let key = self.hot_mut(slot)?.vacate();
-        *self.buckets.get_mut(slot.bucket() as usize)?.tags.get_mut(slot.lane() as usize)? = FREE;
-        self.len -= 1;
-        let mut number = home(self.hash(&key));
-        while number != slot.bucket() {
-            self.buckets.get_mut(number as usize)?.overflowed -= 1;
-            number = self.after(number);
+        if self.buckets.get_mut(slot.bucket() as usize)?.free(slot.lane())?.has_overflowed() {
+            self.uncount_overflow(slot);
         }
+        self.hot_mut(slot)?.key = Key::NONE;
+        self.len -= 1;
         Some(())
     }
 
-    #[inline(always)]
-    pub(crate) fn prefetch_favourites(&self, hash: Hash) {
-        let pair = self.hot.as_ptr().wrapping_add(hash.pair as usize);
-        cpu::prefetch(pair);
-        if A::IS_V6 {
-            cpu::prefetch(pair.cast::<Hot<A>>().wrapping_add(1));
+    #[cold]
+    fn uncount_overflow(&mut self, slot: Slot) -> Option<()> {
+        let mut number = home(self.hash(&self.hot(slot)?.key));
+        while number != slot.bucket() {
+            self.buckets.get_mut(number as usize)?.count_overflow(-1);
+            number = self.after(number);
         }
+        Some(())
     }
 
     #[inline(always)]
@@ -311,7 +261,7 @@ impl<A: FlowFamily> FlowTable<A> {
     pub(crate) fn prefetch_entry(&self, slot: Slot) {
         self.prefetch_hot(slot);
         cpu::prefetch(self.cold.as_ptr().wrapping_add(slot.index()));
-        if Self::ACKNOWLEDGED_IS_APART {
+        if Hot::<A>::ACKNOWLEDGED_IS_APART {
             cpu::prefetch(self.acknowledged.as_ptr().wrapping_add(slot.index()));
         }
     }
@@ -325,14 +275,12 @@ impl<A: FlowFamily> FlowTable<A> {
 
     /// Starts loading the slot that a new entry would get, once its bucket's tags are here.
     #[inline(always)]
-    pub(crate) fn prefetch_room(&self, hash: Hash) {
+    pub(crate) fn prefetch_room(&self, set: InstructionSet, hash: Hash) {
         let Some(bucket) = self.buckets.get(home(hash) as usize) else { return };
-        let lane = bucket.free_lane(hash);
-        if let Some(lane) = lane {
-            self.prefetch_entry(Slot::new(home(hash), lane));
-        }
-        if lane.is_none() || bucket.overflowed > 0 {
-            self.prefetch_tags(home(hash) + 1);
+        let lane = bucket.free_lane(set, Slot::favourite(hash).lane());
+        match lane {
+            Some(lane) => self.prefetch_entry(Slot::new(home(hash), lane)),
+            None => self.prefetch_tags(home(hash) + 1),
         }
     }
 }

@@ -1,143 +1,130 @@
 //! A burst goes through the stages together, each a short loop, so that its cache misses overlap:
 //!
-//! 1. hash;
-//! 2. prefetch each flow's favourite line of the table, in a loop tight enough for page walks to
-//!    overlap too;
-//! 3. rewrite on the [fast path](fast_path) the packets whose entries are there;
-//! 4. for the rest, match their buckets' tags, prefetch, and try the fast path again;
-//! 5. in order of arrival, send what is ready, and give the others to the slow path.
-//!
-//! The loops are functions of their own. With what each reads as its arguments, the compiler knows
-//! that writing a packet changes none of it, and keeps it in registers.
+//! 1. [parse](super::parse) and hash, and prefetch each flow's favourite line of the table;
+//! 2. rewrite on the [fast path](super::fast_path) the packets whose entries are there;
+//! 3. for the rest, match their buckets' tags, prefetch, and try the fast path again;
+//! 4. open flows for the packets that have none, and rewrite those on the fast path too;
+//! 5. in order of arrival, send what is ready and give the others to the slow path.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use arrayvec::ArrayVec;
 
 use super::{
-    Arrival, BURST, Context, SlowPath,
-    fast_path::{FastPath, Progress},
-    indexes::{PacketIndex, PacketSet, PerPacket},
+    Arrival, BURST, Egress, SlowPath,
+    families::PerFamily,
+    fast_path::FastPath,
+    indexes::{PacketIndex, PacketSet},
+    lookup,
+    metadata::Metadata,
     tracking::FamilyState,
 };
-use crate::{
-    Buffer, Mac, Origin, PacketSink, PortId,
-    buffer::frame_in,
-    flow::{FlowFamily, FlowTable, Hash, Key},
-    wire::read,
-};
+use crate::{Origin, PacketSink, PortId, flow::Mode};
 
-/// Leaves `packets` empty.
+/// Frames from one port, on their way through [`prepare`](super::Pipeline::prepare) and
+/// [`complete`](super::Pipeline::complete). It is made once, and filled again and again.
+pub struct Burst<B> {
+    pub(super) packets: ArrayVec<B, BURST>,
+    pub(super) metadata: Box<Metadata>,
+    /// Where the packets came from, once `metadata` is theirs.
+    pub(super) prepared: Option<PortId>,
+}
+
+impl<B> Default for Burst<B> {
+    fn default() -> Self {
+        Self { packets: ArrayVec::new(), metadata: Metadata::new(), prepared: None }
+    }
+}
+
+impl<B> Burst<B> {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.packets.is_empty()
+    }
+
+    /// It undoes any preparation.
+    #[inline(always)]
+    pub fn packets_mut(&mut self) -> &mut ArrayVec<B, BURST> {
+        self.prepared = None;
+        &mut self.packets
+    }
+}
+
+/// Stages 2 to 5. Leaves `packets` empty.
 #[inline(always)]
-pub(super) fn process<S: PacketSink>(
+pub(super) fn complete<S: PacketSink>(
     slow_path: &mut SlowPath<S>,
     port: PortId,
     packets: &mut ArrayVec<S::Buffer, BURST>,
+    burst: &mut Metadata,
 ) {
     let SlowPath { families, egress, .. } = slow_path;
-    let all = PacketSet::first(packets.len());
-    let progress = &mut Progress {
-        hashes: PerPacket([Hash::BLANK; BURST]),
-        exits: PerPacket([port; BURST]),
-        ready: PacketSet::NONE,
-        lack_checksums: PacketSet::NONE,
-        first_id: egress.state.take_ids(packets.len().try_into().unwrap_or(0)),
-    };
-    let mac = egress.cx.tables.router.mac_of(port).unwrap_or_default();
-    let mut hashed = speed_up::<Ipv4Addr>(&egress.cx, &mut families.v4, mac, packets, progress);
-    if hashed != all {
-        let ipv6 = speed_up::<Ipv6Addr>(&egress.cx, &mut families.v6, mac, packets, progress);
-        hashed = hashed.with(ipv6);
-    }
-    for index in progress.lack_checksums {
+    let first_id = egress.state.take_ids(packets.len().try_into().unwrap_or(0));
+    (burst.ready, burst.lack_checksums) = (PacketSet::NONE, PacketSet::NONE);
+    speed_up(egress, &mut families.v4, first_id, packets, burst);
+    speed_up(egress, &mut families.v6, first_id, packets, burst);
+    for index in burst.lack_checksums {
         if let Some(packet) = packets.get_mut(index.get()) {
-            egress.finish_udp6_checksum(progress.exits[index], packet);
+            egress.finish_udp6_checksum(burst.exits[index], packet);
         }
     }
-
-    if progress.ready == all && progress.exits == PerPacket([port; BURST]) {
-        return egress.sink.transmit_burst(port, packets);
+    let [exit, ..] = burst.exits.0;
+    if burst.ready.within(burst.exits.having(exit)) == PacketSet::first(packets.len()) {
+        return egress.sink.transmit_burst(exit, packets);
     }
-    let arrival = Arrival { port, datagram: None };
+    finish_in_order(slow_path, port, packets, burst);
+}
+
+/// Stages 2 to 4, for one family.
+#[inline(always)]
+fn speed_up<A: PerFamily, S: PacketSink>(
+    egress: &mut Egress<S>,
+    state: &mut FamilyState<A>,
+    first_id: u16,
+    packets: &mut [S::Buffer],
+    burst: &mut Metadata,
+) {
+    let cx = &egress.cx;
+    let Some(templates) = cx.templates().filter(|_| burst.plain::<A>() != PacketSet::NONE) else {
+        return;
+    };
+    let table = &state.flows.table;
+    let (mut found, instruction_set) =
+        (lookup::look_up(cx, table, burst), table.hasher.instruction_set);
+    if state.may_have_removed_nat_addresses(cx.tables) {
+        found.drop_removed_nat_addresses(cx, table, burst);
+    }
+    let (router, entries) = (&cx.tables.router, &mut state.flows.table.hot_halves());
+    let mut fast_path = FastPath { router, templates, instruction_set, first_id, packets, burst };
+    fast_path.rewrite(found.direct, Mode::DirectReturn, entries);
+    fast_path.rewrite(found.to_backends, Mode::NatForward, entries);
+    fast_path.rewrite(found.to_clients, Mode::NatReverse, entries);
+    if found.unknown != PacketSet::NONE {
+        // Any other frame may be an earlier packet of the same flow.
+        let plain = fast_path.burst.plain[0].with(fast_path.burst.plain[1]);
+        let others = PacketSet::first(fast_path.packets.len()).without(plain);
+        state.open_flows(egress, found.unknown.before(others), &mut fast_path);
+    }
+}
+
+/// Stage 5.
+#[inline(never)]
+fn finish_in_order<S: PacketSink>(
+    slow_path: &mut SlowPath<S>,
+    port: PortId,
+    packets: &mut ArrayVec<S::Buffer, BURST>,
+    burst: &Metadata,
+) {
     for (index, packet) in packets.drain(..).enumerate() {
         let index = PacketIndex::new(index);
-        if progress.ready.contains(index) {
-            slow_path.egress.sink.transmit(progress.exits[index], packet, Origin::Forwarded);
-        } else if hashed.contains(index) {
-            slow_path.take_hashed(packet, index, progress.hashes[index], port);
+        if burst.ready.contains(index) {
+            slow_path.egress.sink.transmit(burst.exits[index], packet, Origin::Forwarded);
+        } else if burst.plain::<Ipv4Addr>().contains(index) {
+            slow_path.take_plain::<Ipv4Addr>(packet, (burst, index), port);
+        } else if burst.plain::<Ipv6Addr>().contains(index) {
+            slow_path.take_plain::<Ipv6Addr>(packet, (burst, index), port);
         } else {
-            slow_path.take_frame(packet, arrival);
+            slow_path.take_frame(packet, Arrival { port, datagram: None });
         }
     }
-}
-
-/// Stages 1 to 4, for one family. Returns the packets that it has hashed.
-#[inline(always)]
-fn speed_up<A: FlowFamily>(
-    cx: &Context,
-    state: &mut FamilyState<A>,
-    mac: Mac,
-    packets: &mut [impl Buffer],
-    progress: &mut Progress,
-) -> PacketSet {
-    let checks_nat_addresses = state.may_have_removed_nat_addresses(cx.tables);
-    let (table, keys) = (&mut state.flows.table, &mut state.keys);
-    let hashed = hash_all(packets, mac, table, keys, &mut progress.hashes);
-    if hashed == PacketSet::NONE {
-        return hashed;
-    }
-    hashed.for_each(|index| table.prefetch_favourites(progress.hashes[index]));
-
-    let fast_path = FastPath { cx, keys, checks_nat_addresses };
-    let missed = fast_path.rewrite(hashed, packets, table, FlowTable::in_favourite, progress);
-    if missed != PacketSet::NONE {
-        let tagged = search(missed, table, &progress.hashes);
-        fast_path.rewrite(tagged, packets, table, FlowTable::in_tagged, progress);
-    }
-    hashed
-}
-
-#[inline(always)]
-fn is_for(frame: &[u8], [a, b, c, d, e, f]: Mac) -> bool {
-    read(frame, 0) == Some([a, b, c, d]) && read(frame, 4) == Some([e, f])
-}
-
-/// Returns the frames of this family for `mac`. Their keys are right if they are plain TCP or UDP.
-#[inline(never)]
-fn hash_all<A: FlowFamily>(
-    packets: &mut [impl Buffer],
-    mac: Mac,
-    table: &FlowTable<A>,
-    keys: &mut PerPacket<Key<A>>,
-    hashes: &mut PerPacket<Hash>,
-) -> PacketSet {
-    let mut found = PacketSet::first(packets.len());
-    let results = keys.0.iter_mut().zip(&mut hashes.0);
-    for (index, (packet, (key, hash))) in packets.iter_mut().zip(results).enumerate() {
-        let frame = packet.window().map(|window| frame_in(window));
-        match frame.filter(|frame| is_for(frame, mac)).and_then(Key::of_plain) {
-            Some(read) => (*key, *hash) = (read, table.hash(&read)),
-            None => found.remove(PacketIndex::new(index)),
-        }
-    }
-    found
-}
-
-/// Starts loading each packet's entry, or else the room for one. Returns those that have one.
-#[inline(never)]
-fn search<A: FlowFamily>(
-    packets: PacketSet,
-    table: &FlowTable<A>,
-    hashes: &PerPacket<Hash>,
-) -> PacketSet {
-    let mut found = packets;
-    for index in packets {
-        if let Some(slot) = table.tagged(hashes[index]) {
-            table.prefetch_hot(slot);
-        } else {
-            table.prefetch_room(hashes[index]);
-            found.remove(index);
-        }
-    }
-    found
 }

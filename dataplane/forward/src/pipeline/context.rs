@@ -2,7 +2,7 @@
 
 use crate::{
     DropReason, Millis, Steering, Tables,
-    tables::{Handle, LabelCounters, LabelId, Listener, Target},
+    tables::{Handle, LabelCounters, LabelId, Listener, Target, Templates},
     wire::{Family, Tuple},
 };
 
@@ -27,16 +27,20 @@ impl<'a> Context<'a> {
         self.tables.members.target(member, self.worker)
     }
 
+    #[inline(always)]
+    pub(super) fn templates(&self) -> Option<Templates<'a>> {
+        self.tables.members.templates(self.worker)
+    }
+
     /// Where the listener's table sends a client's tuple.
     #[inline(always)]
     pub(super) fn choose<A: Family>(
         &self,
         listener: &Listener,
-        Tuple { source, destination, .. }: &Tuple<A>,
+        tuple: &Tuple<A>,
     ) -> Result<Target<'a>, DropReason> {
-        let member =
-            listener.backend_at(listener.slot_for(source.socket(), destination.socket()))?;
-        self.target(member).ok_or(DropReason::NoBackend)
+        let maglev = listener.maglev();
+        self.target(maglev.backend_at(maglev.slot_for(tuple))?).ok_or(DropReason::NoBackend)
     }
 
     #[inline(always)]

@@ -5,13 +5,11 @@ use std::net::IpAddr;
 use super::{Egress, Outcome, Verdict, egress::Exit, oversize, tunnel::Tunnel};
 use crate::{
     Buffer,
-    DropReason::{self, HopLimit, Malformed, NoBuffer, NoRoute},
+    DropReason::{self, HopLimit, Malformed, NoRoute},
     PacketSink, PortId,
     flow::{Entry, FlowFamily, Side},
     tables::{Action, RewriteTemplate, Routed, Target},
-    wire::{
-        ETHERNET_LEN, Ip, Segment, Tuple, ip_of, ip_of_mut, proxy_header, rewrite, tunnel::Outer,
-    },
+    wire::{Ip, Segment, Tuple, ip_of, ip_of_mut, proxy_header, rewrite, tunnel::Outer},
 };
 
 /// What sending a packet on needs to know of how it came.
@@ -32,19 +30,11 @@ pub(super) fn directly<A: Routed, S: PacketSink>(
     (backend, template): (&IpAddr, &RewriteTemplate),
     ingress: Ingress,
 ) -> Outcome {
-    let (router, mut lacks_checksum) = (&egress.cx.tables.router, false);
-    let outer = Outer { entropy: ingress.entropy, id: egress.state.take_ids(1) };
-    let applied = match packet.window() {
-        Some(window) if len <= template.room.into() => {
-            template.apply::<A>(window, len, router, outer, || lacks_checksum = true)
-        }
-        _ => None,
-    };
-    let Some((growth, port)) = applied else {
+    let outer = Outer { entropy: ingress.entropy, id: egress.state.take_ids(1).into() };
+    let Some(port) = template.apply::<A>(packet, len, &egress.cx.tables.router, outer) else {
         return directly_with_care::<A, S>(egress, packet, len, (backend, template), ingress);
     };
-    packet.reframe(-growth.cast_signed(), ETHERNET_LEN + growth + len).ok_or(NoBuffer)?;
-    if lacks_checksum {
+    if template.leaves_checksum() {
         egress.finish_udp6_checksum(port, packet);
     }
     Ok(Verdict::Transmit(port))
@@ -60,14 +50,14 @@ fn directly_with_care<A: Routed, S: PacketSink>(
     Ingress { port, entropy }: Ingress,
 ) -> Outcome {
     let backend = *backend;
-    match (&template.action, backend) {
-        (Action::TunnelOverIpv4(headers), IpAddr::V4(backend)) => {
+    match (template.shape().action(), backend) {
+        (Action::Tunnel(format), IpAddr::V4(backend)) => {
             let exit = egress.exit(backend, template.path, entropy)?;
-            Tunnel::new(template, headers, exit)?.send::<A, S>(egress, packet, len, port)
+            Tunnel::new(template, format, exit)?.send::<A, S>(egress, packet, len, port)
         }
-        (Action::TunnelOverIpv6(headers), IpAddr::V6(backend)) => {
+        (Action::Tunnel(format), IpAddr::V6(backend)) => {
             let exit = egress.exit(backend, template.path, entropy)?;
-            Tunnel::new(template, headers, exit)?.send::<A, S>(egress, packet, len, port)
+            Tunnel::new(template, format, exit)?.send::<A, S>(egress, packet, len, port)
         }
         _ => {
             let exit = egress.exit(A::from_ip(backend).ok_or(NoRoute)?, template.path, entropy)?;

@@ -44,8 +44,9 @@ impl<B: Buffer> EgressState<B> {
     /// The first of `count` IDs for the outer IPv4 headers of tunnels.
     #[inline(always)]
     pub(super) fn take_ids(&mut self, count: u16) -> u16 {
-        let first = self.next_id;
-        self.next_id = first.wrapping_add(count);
+        // They never wrap in the middle.
+        let first = if self.next_id.checked_add(count).is_some() { self.next_id } else { 0 };
+        self.next_id = first + count;
         first
     }
 

@@ -2,8 +2,8 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::tracking::FamilyState;
-use crate::flow::FlowFamily;
+use super::{indexes::PerPacket, metadata::Metadata, tracking::FamilyState};
+use crate::flow::{FlowFamily, Key};
 
 pub(super) struct Families {
     pub(super) v4: FamilyState<Ipv4Addr>,
@@ -12,18 +12,30 @@ pub(super) struct Families {
 
 pub(super) trait PerFamily: FlowFamily {
     fn state(both: &mut Families) -> &mut FamilyState<Self>;
+    fn keys(burst: &Metadata) -> &PerPacket<Key<Self>>;
+    fn keys_mut(burst: &mut Metadata) -> &mut PerPacket<Key<Self>>;
 }
 
-impl PerFamily for Ipv4Addr {
-    #[inline(always)]
-    fn state(both: &mut Families) -> &mut FamilyState<Self> {
-        &mut both.v4
-    }
+macro_rules! per_family {
+    ($address:ty, $state:ident, $keys:ident) => {
+        impl PerFamily for $address {
+            #[inline(always)]
+            fn state(both: &mut Families) -> &mut FamilyState<Self> {
+                &mut both.$state
+            }
+
+            #[inline(always)]
+            fn keys(burst: &Metadata) -> &PerPacket<Key<Self>> {
+                &burst.$keys
+            }
+
+            #[inline(always)]
+            fn keys_mut(burst: &mut Metadata) -> &mut PerPacket<Key<Self>> {
+                &mut burst.$keys
+            }
+        }
+    };
 }
 
-impl PerFamily for Ipv6Addr {
-    #[inline(always)]
-    fn state(both: &mut Families) -> &mut FamilyState<Self> {
-        &mut both.v6
-    }
-}
+per_family!(Ipv4Addr, v4, keys_v4);
+per_family!(Ipv6Addr, v6, keys_v6);

@@ -4,10 +4,11 @@
 use std::ops::{Index, IndexMut};
 
 use super::BURST;
+use crate::cpu;
 
 const _: () = assert!(BURST == u64::BITS as usize);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct PacketIndex(usize);
 
 impl PacketIndex {
@@ -17,18 +18,22 @@ impl PacketIndex {
     }
 
     #[inline(always)]
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        (0..BURST).map(Self)
+    }
+
+    #[inline(always)]
     pub(super) fn get(self) -> usize {
         self.0 % BURST
     }
 
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "it is below the length of a burst")]
-    pub(super) fn number(self) -> u16 {
-        self.get() as u16
+    pub(super) fn number(self) -> u32 {
+        self.get() as u32
     }
 }
 
-#[derive(PartialEq, Eq)]
 pub(super) struct PerPacket<T>(pub(super) [T; BURST]);
 
 #[expect(clippy::indexing_slicing, reason = "the index is a remainder of the length")]
@@ -46,6 +51,23 @@ impl<T> IndexMut<PacketIndex> for PerPacket<T> {
     #[inline(always)]
     fn index_mut(&mut self, index: PacketIndex) -> &mut T {
         &mut self.0[index.get()]
+    }
+}
+
+impl PerPacket<u8> {
+    #[inline(always)]
+    pub(super) fn fill(&mut self, which: PacketSet, value: u8) {
+        which.without(self.having(value)).for_each(|index| self[index] = value);
+    }
+
+    #[inline(always)]
+    pub(super) fn having(&self, value: u8) -> PacketSet {
+        PacketSet(cpu::matching_bytes(&self.0, u8::MAX, value))
+    }
+
+    #[inline(always)]
+    pub(super) fn lacking_bits(&self, bits: u8) -> PacketSet {
+        PacketSet(cpu::matching_bytes(&self.0, bits, 0))
     }
 }
 
@@ -77,6 +99,27 @@ impl PacketSet {
     }
 
     #[inline(always)]
+    pub(super) fn len(self) -> u32 {
+        self.0.count_ones()
+    }
+
+    /// Those that come before all of `others`.
+    #[inline(always)]
+    pub(super) fn before(self, others: Self) -> Self {
+        Self(self.0 & others.0.wrapping_sub(1) & !others.0)
+    }
+
+    #[inline(always)]
+    pub(super) fn peek(mut self) -> Option<PacketIndex> {
+        self.next()
+    }
+
+    #[inline(always)]
+    pub(super) fn within(self, others: Self) -> Self {
+        Self(self.0 & others.0)
+    }
+
+    #[inline(always)]
     pub(super) fn with(self, others: Self) -> Self {
         Self(self.0 | others.0)
     }
@@ -84,6 +127,15 @@ impl PacketSet {
     #[inline(always)]
     pub(super) fn without(self, others: Self) -> Self {
         Self(self.0 & !others.0)
+    }
+}
+
+impl DoubleEndedIterator for PacketSet {
+    #[inline(always)]
+    fn next_back(&mut self) -> Option<PacketIndex> {
+        let index = PacketIndex(self.0.checked_ilog2()? as usize);
+        self.remove(index);
+        Some(index)
     }
 }
 

@@ -3,6 +3,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `burst` | takes every packet, in stages |
+//! | `parse` | reads and hashes plain packets |
+//! | `lookup` | finds their entries |
 //! | `fast_path` | rewrites the routine packets of known flows |
 //! | `slow_path` | takes any other packet to the step for its kind |
 //! | `tracking` | opens, changes and ends flows |
@@ -23,9 +25,12 @@ mod fragments;
 mod host;
 mod icmp;
 mod indexes;
+mod lookup;
+mod metadata;
 mod neighbour;
 mod oversize;
 mod parking;
+mod parse;
 mod path_mtu;
 mod probe;
 mod reassembly;
@@ -40,11 +45,15 @@ use std::{net::Ipv4Addr, sync::Arc};
 use arrayvec::ArrayVec;
 use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
 
-pub use self::scan::{FlowScan, Wanted};
+pub use self::{
+    burst::Burst,
+    scan::{FlowScan, Wanted},
+};
 use self::{
     context::Context,
     egress::{Egress, EgressState},
     families::Families,
+    metadata::Metadata,
     reassembly::Reassembly,
     slow_path::SlowPath,
     tracking::{FamilyState, adoption, transitions},
@@ -52,7 +61,8 @@ use self::{
 };
 pub(crate) use self::{tracking::transitions::Update, verdict::Arrival};
 use crate::{
-    Buffer, FlowRecord, Handoff, Millis, Origin, PacketSink, PortId, Steering, Tables,
+    Buffer, FlowRecord, Handoff, InstructionSet, Millis, Origin, PacketSink, PortId, Steering,
+    Tables,
     flow::EitherEntry,
     sink::Message,
     wire::{ETHER_TYPE_AT, Family, read_u16},
@@ -92,6 +102,8 @@ pub struct Pipeline<B> {
     families: Families,
     reassembly: Reassembly<B>,
     egress: EgressState<B>,
+    /// For [`process_burst`](Self::process_burst).
+    metadata: Option<Box<Metadata>>,
 }
 
 impl<B: Buffer> Pipeline<B> {
@@ -105,7 +117,13 @@ impl<B: Buffer> Pipeline<B> {
             v6: FamilyState::new(capacity.ipv6, &mut random),
         };
         let (reassembly, egress) = (Reassembly::new(), EgressState::new(random));
-        Self { worker, steering, families, reassembly, egress }
+        Self { worker, steering, families, reassembly, egress, metadata: Some(Metadata::new()) }
+    }
+
+    /// It starts with the [best](InstructionSet::best), and may be changed at any time.
+    pub fn set_instruction_set(&mut self, set: InstructionSet) {
+        self.families.v4.flows.table.hasher.instruction_set = set;
+        self.families.v6.flows.table.hasher.instruction_set = set;
     }
 
     #[inline(always)]
@@ -115,7 +133,7 @@ impl<B: Buffer> Pipeline<B> {
         now: Millis,
         sink: &'a mut S,
     ) -> SlowPath<'a, S> {
-        let Self { worker, steering, families, reassembly, egress } = self;
+        let Self { worker, steering, families, reassembly, egress, .. } = self;
         let cx = Context { tables, now, worker: *worker, steering };
         SlowPath { families, reassembly, egress: Egress { cx, sink, state: egress } }
     }
@@ -132,7 +150,34 @@ impl<B: Buffer> Pipeline<B> {
         burst: &mut ArrayVec<B, BURST>,
         sink: &mut S,
     ) {
-        burst::process(&mut self.enter(tables, now, sink), port, burst);
+        let Some(mut metadata) = self.metadata.take() else { return };
+        let mac = tables.router.mac_of(port).unwrap_or_default();
+        parse::parse(burst, mac, &self.families, &mut metadata);
+        burst::complete(&mut self.enter(tables, now, sink), port, burst, &mut metadata);
+        self.metadata = Some(metadata);
+    }
+
+    /// The first half of that: reads the frames' headers, and starts loading their flows' entries.
+    /// Other work that comes before [`complete`](Self::complete) hides the wait for memory.
+    #[inline]
+    pub fn prepare(&self, tables: &Tables, port: PortId, burst: &mut Burst<B>) {
+        let mac = tables.router.mac_of(port).unwrap_or_default();
+        parse::parse(&burst.packets, mac, &self.families, &mut burst.metadata);
+        burst.prepared = Some(port);
+    }
+
+    /// The second half, which leaves `burst` empty. It does nothing unless this pipeline has
+    /// prepared the burst, with these tables or any others.
+    pub fn complete<S: PacketSink<Buffer = B>>(
+        &mut self,
+        tables: &Tables,
+        now: Millis,
+        Burst { packets, metadata, prepared }: &mut Burst<B>,
+        sink: &mut S,
+    ) {
+        if let Some(port) = prepared.take() {
+            burst::complete(&mut self.enter(tables, now, sink), port, packets, metadata);
+        }
     }
 
     /// The same for any number of frames.

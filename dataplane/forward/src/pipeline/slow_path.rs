@@ -10,12 +10,13 @@ use super::{
     families::{Families, PerFamily},
     fragments, host, icmp,
     indexes::PacketIndex,
+    metadata::Metadata,
     neighbour,
     reassembly::{Head, Piece, Reassembly},
 };
 use crate::{
     Buffer, DropReason, Handoff, HostKind, Mac, Origin, PacketSink, PortId,
-    flow::{Hash, Key},
+    flow::Key,
     sink::Message,
     tables::Role,
     wire::{ETHER_TYPE_AT, Family, Ip, Segment, Tuple, ip_of, protocol_of, read, read_u16, vlan},
@@ -28,26 +29,19 @@ pub(super) struct SlowPath<'a, S: PacketSink> {
 }
 
 impl<S: PacketSink> SlowPath<'_, S> {
-    /// For a frame of the current burst that is for the port's own MAC address. Its key and its
-    /// `hash` are right if it is plain.
+    /// For a packet that has been parsed.
     #[inline(never)]
-    pub(super) fn take_hashed(
+    pub(super) fn take_plain<A: PerFamily>(
         &mut self,
         mut packet: S::Buffer,
-        index: PacketIndex,
-        hash: Hash,
+        (burst, index): (&Metadata, PacketIndex),
         port: PortId,
     ) {
-        let (Families { v4, v6 }, egress) = (&mut *self.families, &mut self.egress);
-        let arrival = Arrival { port, datagram: None };
-        let outcome = if let Some(segment) = Segment::<Ipv4Addr>::plain(packet.data()) {
-            v4.take(egress, &mut packet, &segment, (v4.keys[index], hash), port)
-        } else if let Some(segment) = Segment::<Ipv6Addr>::plain(packet.data()) {
-            v6.take(egress, &mut packet, &segment, (v6.keys[index], hash), port)
-        } else {
-            return self.take(packet, arrival);
-        };
-        self.dispose(packet, arrival, outcome);
+        let state = A::state(self.families);
+        let lookup = (*burst.key(index), state.flows.table.hash(burst.key(index)));
+        let outcome =
+            state.take(&mut self.egress, &mut packet, &burst.segment(index), lookup, port);
+        self.dispose(packet, Arrival { port, datagram: None }, outcome);
     }
 
     /// For any frame from a port.

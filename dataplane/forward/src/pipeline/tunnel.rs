@@ -4,18 +4,18 @@ use super::{Egress, Outcome, egress::Exit, oversize};
 use crate::{
     Buffer,
     DropReason::{self, Malformed, NoBuffer},
-    PacketSink, PortId, WINDOW_FRONT, Window,
+    PacketSink, PortId,
     tables::{RewriteTemplate, Routed},
     wire::{
-        ETHERNET_LEN, IPV6_MIN_MTU, read,
-        tunnel::{Outer, OuterHeaders, finish_udp_checksum},
-        write,
+        IPV6_MIN_MTU,
+        tunnel::{Format, Outer, OuterHeaders, finish_udp_checksum},
     },
 };
 
 /// Over the family `T`, for one flow.
 #[derive(Clone, Copy)]
 pub(super) struct Tunnel<'a, T> {
+    format: Format,
     headers: &'a OuterHeaders,
     exit: Exit<'a, T>,
     /// Where the headers have none.
@@ -25,12 +25,17 @@ pub(super) struct Tunnel<'a, T> {
 impl<'a, T: Routed> Tunnel<'a, T> {
     #[inline(always)]
     pub(super) fn new(
-        template: &RewriteTemplate,
-        headers: &'a OuterHeaders,
+        template: &'a RewriteTemplate,
+        format: Format,
         exit: Exit<'a, T>,
     ) -> Result<Self, DropReason> {
         let source = exit.hop.source.ok_or(DropReason::NoRoute)?;
-        Ok(Self { headers, exit, source: template.has_several_hops.then_some(source) })
+        Ok(Self {
+            format,
+            headers: &template.headers,
+            exit,
+            source: template.shape().has_several_hops().then_some(source),
+        })
     }
 
     /// `port` is where an error about the packet goes.
@@ -42,7 +47,7 @@ impl<'a, T: Routed> Tunnel<'a, T> {
         len: usize,
         port: PortId,
     ) -> Outcome {
-        if len + self.headers.len() > self.exit.mtu {
+        if len + self.format.growth() > self.exit.mtu {
             return self.send_oversize::<A, S>(egress, packet, len, port);
         }
         self.send_whole::<A, S>(egress, packet, len)
@@ -56,7 +61,7 @@ impl<'a, T: Routed> Tunnel<'a, T> {
         len: usize,
     ) -> Outcome {
         let len = self.wrap::<A>(packet, len, egress.state.take_ids(1)).ok_or(NoBuffer)?;
-        if self.lacks_checksum() {
+        if self.format.lacks_checksum() {
             egress.finish_udp6_checksum(self.exit.hop.port, packet);
         }
         egress.address(packet, len, &self.exit)
@@ -73,39 +78,24 @@ impl<'a, T: Routed> Tunnel<'a, T> {
         // An IPv6 sender never goes lower, so the tunnel must split its own packet (RFC 2473, 7.1).
         if A::IS_V6 && len <= IPV6_MIN_MTU {
             let len = self.wrap::<A>(packet, len, egress.state.take_ids(1)).ok_or(NoBuffer)?;
-            if self.lacks_checksum() {
+            if self.format.lacks_checksum() {
                 finish_udp_checksum::<T>(packet.data_mut()).ok_or(Malformed)?;
             }
             return oversize::send_in_pieces(egress, packet, len, self.exit);
         }
         // The inner packet is split, so that the backend reassembles as it would without a tunnel.
-        let room = self.exit.mtu.saturating_sub(self.headers.len());
+        let room = self.exit.mtu.saturating_sub(self.format.growth());
         oversize::permit_splitting::<A, S>(egress, packet, room, port)?;
         oversize::split::<A, S>(egress, packet, len, room, |egress, piece, len| {
             self.send_whole::<A, S>(egress, piece, len)
         })
     }
 
-    #[inline(always)]
-    fn lacks_checksum(&self) -> bool {
-        T::IS_V6 && self.headers.is_udp
-    }
-
     /// Returns the outer packet's length.
     #[inline(always)]
     fn wrap<A: Routed>(&self, packet: &mut impl Buffer, len: usize, id: u16) -> Option<usize> {
-        let (growth, outer) = (self.headers.len(), Outer { entropy: self.exit.entropy, id });
-        let (shift, frame_len) = (-growth.cast_signed(), ETHERNET_LEN + growth + len);
-        if let Some(window) = packet.window() {
-            self.headers.wrap::<A, T>(window, len, self.source, outer)?;
-            packet.reframe(shift, frame_len)?;
-        } else {
-            std::hint::cold_path();
-            let window: &mut Window = &mut [0; _];
-            write(window, WINDOW_FRONT, read::<{ ETHERNET_LEN + 8 }>(packet.data(), 0)?)?;
-            let front = self.headers.wrap::<A, T>(window, len, self.source, outer)?;
-            write(packet.reframe(shift, frame_len)?, 0, front.get(..ETHERNET_LEN + growth)?)?;
-        }
-        Some(growth + len)
+        let outer = Outer { entropy: self.exit.entropy, id: id.into() };
+        self.headers.wrap::<A, T>(self.format, packet, len, self.source, outer)?;
+        Some(self.format.growth() + len)
     }
 }

@@ -349,7 +349,7 @@ impl Builder {
     pub fn build(&mut self) -> Arc<Tables> {
         self.written.publish(|version| Tables {
             version,
-            members: self.slots.members().clone(),
+            members: self.slots.snapshot(),
             directory: self.directory.clone(),
             router: self.router.clone(),
             probe_routes: self.probe_routes.clone(),

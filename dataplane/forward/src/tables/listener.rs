@@ -183,13 +183,48 @@ impl Listener {
     }
 
     #[inline(always)]
-    pub(crate) fn slot_for(&self, client: SocketAddr, vip: SocketAddr) -> usize {
-        self.table.slot_of(maglev::flow_hash(self.affinity, self.service.protocol, client, vip))
+    pub(crate) fn restricts_sources(&self) -> bool {
+        self.allowed_sources.is_some()
     }
 
     #[inline(always)]
-    pub(crate) fn backend_at(&self, slot: usize) -> Result<Handle, DropReason> {
-        let winner = self.table.winner(slot).and_then(|index| self.contenders.get(index));
+    pub(crate) fn maglev(&self) -> Maglev<'_> {
+        Maglev { slots: self.table.slots(), affinity: self.affinity, contenders: &self.contenders }
+    }
+}
+
+/// Chooses a listener's backends. It is a copy, which a loop can keep in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Maglev<'a> {
+    slots: maglev::Slots<'a>,
+    affinity: Affinity,
+    contenders: &'a [Option<Handle>],
+}
+
+impl Maglev<'_> {
+    #[inline(always)]
+    pub(crate) fn slot_for<A: Family>(self, tuple: &Tuple<A>) -> usize {
+        self.slot_between(tuple.protocol, tuple.source.socket(), tuple.destination.socket())
+    }
+
+    #[inline(always)]
+    pub(crate) fn slot_between(
+        self,
+        protocol: Protocol,
+        client: SocketAddr,
+        vip: SocketAddr,
+    ) -> usize {
+        self.slots.of(maglev::flow_hash(self.affinity, protocol, client, vip))
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(self, slot: usize) {
+        self.slots.prefetch(slot);
+    }
+
+    #[inline(always)]
+    pub(crate) fn backend_at(self, slot: usize) -> Result<Handle, DropReason> {
+        let winner = self.slots.winner(slot).and_then(|index| self.contenders.get(index));
         winner.ok_or(DropReason::NoBackend)?.ok_or(DropReason::Rejected)
     }
 }

@@ -3,16 +3,24 @@
 //! A member keeps its slot from version to version of the tables, so its handle and its counters
 //! stay valid. When it is removed the slot's generation moves on, and its flows lead nowhere.
 
-use std::{array, collections::VecDeque, net::IpAddr, sync::Arc};
+use std::{collections::VecDeque, net::IpAddr, sync::Arc};
 
-use super::{Listener, Path, RewriteTemplate, Router, Traffic, counters::MemberCounters};
-use crate::{cpu, wire::Family};
+use super::{
+    Listener, Path, RewriteTemplate, Router, Shape, Traffic, counters::MemberCounters,
+    versioned::VersionedArray,
+};
+use crate::{
+    cpu::{self, CounterArray},
+    wire::Family,
+};
 
 const SLOT_BITS: u32 = 20;
+const SLOTS: usize = 1 << SLOT_BITS;
 /// The last slot is left to [`Handle::NONE`].
-pub(super) const MAX_SLOTS: usize = (1 << SLOT_BITS) - 1;
+pub(super) const MAX_SLOTS: usize = SLOTS - 1;
 /// Members are copied on write in chunks of this many.
 const CHUNK: usize = 256;
+const FEW_CHUNKS: usize = 2;
 /// Freed slots queue up behind this many others. A generation then comes round again only after
 /// millions of removals, long after the sweep has cleared the flows that held it.
 const RESTING_SLOTS: usize = 1024;
@@ -25,9 +33,13 @@ impl Handle {
     pub(crate) const NONE: Self = Self(u32::MAX);
 
     #[inline(always)]
-    fn position(self) -> (usize, usize) {
-        let slot = (self.0 & ((1 << SLOT_BITS) - 1)) as usize;
-        (slot / CHUNK, slot % CHUNK)
+    fn slot(self) -> usize {
+        self.0 as usize % SLOTS
+    }
+
+    #[inline(always)]
+    pub(super) const fn bits(self) -> u32 {
+        self.0
     }
 
     pub(super) fn next_generation(self) -> Self {
@@ -53,70 +65,106 @@ pub(crate) struct Target<'a> {
     pub(crate) counters: &'a MemberCounters,
 }
 
-#[derive(Clone)]
-struct Chunk {
-    members: Arc<[Option<Member>; CHUNK]>,
-    templates: Arc<[RewriteTemplate; CHUNK]>,
-    /// For each worker. Every version shares them.
-    counters: Arc<[[MemberCounters; CHUNK]]>,
+/// One version of them.
+pub(crate) struct Members {
+    members: Vec<Chunk>,
+    templates: Arc<Vec<RewriteTemplate>>,
+    counters: SlotCounters,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Members(Vec<Chunk>);
+type Chunk = Arc<[Option<Member>; CHUNK]>;
+
+#[inline(always)]
+fn member_in(chunks: &[Chunk], handle: Handle) -> Option<&Member> {
+    let member = chunks.get(handle.slot() / CHUNK)?.get(handle.slot() % CHUNK)?;
+    member.as_ref().filter(|member| member.handle == handle)
+}
 
 impl Members {
     #[inline(always)]
     pub(crate) fn get(&self, handle: Handle) -> Option<&Member> {
-        let (chunk, index) = handle.position();
-        self.0.get(chunk)?.members.get(index)?.as_ref().filter(|member| member.handle == handle)
+        member_in(&self.members, handle)
     }
 
     #[inline(always)]
     pub(crate) fn target(&self, handle: Handle, worker: usize) -> Option<Target<'_>> {
-        let (chunk, index) = handle.position();
-        let Chunk { members, templates, counters } = self.0.get(chunk)?;
-        Some(Target {
-            member: members.get(index)?.as_ref().filter(|member| member.handle == handle)?,
-            template: templates.get(index)?,
-            counters: counters.get(worker)?.get(index)?,
-        })
+        let (template, counters) = self.templates(worker)?.in_slot(handle)?;
+        Some(Target { member: self.get(handle)?, template, counters })
     }
 
     #[inline(always)]
-    pub(crate) fn templates(&self, worker: usize) -> Templates<'_> {
-        Templates { chunks: &self.0, worker }
+    pub(crate) fn templates(&self, worker: usize) -> Option<Templates<'_>> {
+        Some(Templates { templates: &self.templates, counters: self.counters.0.get(worker)? })
+    }
+
+    /// Whether their templates and counters are too many to stay in the nearest caches.
+    #[inline(always)]
+    pub(crate) fn are_many(&self) -> bool {
+        self.members.len() > FEW_CHUNKS
     }
 }
 
 /// The members' templates, with one worker's counters.
 #[derive(Clone, Copy)]
 pub(crate) struct Templates<'a> {
-    chunks: &'a [Chunk],
-    worker: usize,
+    templates: &'a [RewriteTemplate],
+    counters: &'a [MemberCounters; SLOTS],
 }
 
 impl<'a> Templates<'a> {
-    /// What is in the handle's slot, on its way into the cache. It may be another member's by now.
     #[inline(always)]
-    pub(crate) fn in_slot<A: Family>(
+    pub(crate) fn are_sound(self) -> bool {
+        (1..=SLOTS).contains(&self.templates.len())
+    }
+
+    /// `None` once the member has been removed.
+    #[inline(always)]
+    pub(crate) fn counters_of(self, handle: Handle) -> Option<&'a MemberCounters> {
+        self.templates.get(handle.slot())?.is_of(handle).then(|| self.counters_in_slot(handle))?
+    }
+
+    #[inline(always)]
+    pub(crate) fn counters_in_slot(self, handle: Handle) -> Option<&'a MemberCounters> {
+        self.counters.get(handle.slot())
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch<A: Family>(self, handle: Handle) {
+        let template = self.templates.as_ptr().wrapping_add(handle.slot());
+        cpu::prefetch(template);
+        cpu::prefetch(self.counters.as_ptr().wrapping_add(handle.slot()));
+        // Its backends are mostly of the same family, and their tunnels' headers long.
+        if A::IS_V6 {
+            cpu::prefetch(template.wrapping_byte_add(64));
+        }
+    }
+
+    /// The same if it has this shape. Their number is a power of two, so a mask is the bounds check.
+    #[inline(always)]
+    pub(crate) fn of_shape(
+        self,
+        handle: Handle,
+        shape: Shape,
+    ) -> Option<(&'a RewriteTemplate, &'a MemberCounters)> {
+        let (identity, len) = (shape.of(handle), self.templates.len());
+        let slot = usize::try_from(identity).ok()? & len.checked_sub(1)?;
+        let template = self.templates.get(slot).filter(|template| template.is(identity))?;
+        Some((template, self.counters.get(..len)?.get(slot)?))
+    }
+
+    /// It may be another member's by now.
+    #[inline(always)]
+    pub(crate) fn in_slot(
         self,
         handle: Handle,
     ) -> Option<(&'a RewriteTemplate, &'a MemberCounters)> {
-        let (chunk, index) = handle.position();
-        let Chunk { templates, counters, .. } = self.chunks.get(chunk)?;
-        let (template, counters) = (templates.get(index)?, counters.get(self.worker)?.get(index)?);
-        cpu::prefetch(template);
-        cpu::prefetch(counters);
-        if A::IS_V6 {
-            cpu::prefetch(&raw const template.path);
-        }
-        Some((template, counters))
+        Some((self.templates.get(handle.slot())?, self.counters_in_slot(handle)?))
     }
 }
 
-/// Every slot's counters, without the members.
+/// Every slot's counters, for each worker. Every version shares them.
 #[derive(Clone, Default)]
-pub(super) struct SlotCounters(Arc<Vec<Arc<[[MemberCounters; CHUNK]]>>>);
+pub(super) struct SlotCounters(Arc<[CounterArray<SLOTS>]>);
 
 impl SlotCounters {
     pub(super) fn traffic(&self, handle: Handle) -> Traffic {
@@ -124,16 +172,14 @@ impl SlotCounters {
     }
 
     fn of(&self, handle: Handle) -> impl Iterator<Item = &MemberCounters> {
-        let (chunk, index) = handle.position();
-        let chunk = self.0.get(chunk).into_iter();
-        chunk.flat_map(move |workers| workers.iter().filter_map(move |own| own.get(index)))
+        self.0.iter().filter_map(move |own| own.get(handle.slot()))
     }
 }
 
 /// The control side's next version of the members, and its free slots.
 pub(super) struct MemberSlots {
-    workers: usize,
-    members: Members,
+    members: Vec<Chunk>,
+    templates: VersionedArray<RewriteTemplate>,
     counters: SlotCounters,
     free: VecDeque<Handle>,
     next_slot: u32,
@@ -141,12 +187,18 @@ pub(super) struct MemberSlots {
 
 impl MemberSlots {
     pub(super) fn new(workers: usize) -> Self {
-        let (members, counters, free) = Default::default();
-        Self { workers, members, counters, free, next_slot: 0 }
+        Self {
+            members: vec![],
+            templates: VersionedArray::new(RewriteTemplate::NONE),
+            counters: SlotCounters((0..workers).map(|_| CounterArray::new()).collect()),
+            free: VecDeque::new(),
+            next_slot: 0,
+        }
     }
 
-    pub(super) fn members(&self) -> &Members {
-        &self.members
+    pub(super) fn snapshot(&self) -> Members {
+        let (members, counters) = (self.members.clone(), self.counters.clone());
+        Members { members, templates: self.templates.snapshot(), counters }
     }
 
     pub(super) fn counters(&self) -> &SlotCounters {
@@ -163,53 +215,44 @@ impl MemberSlots {
             return self.free.pop_front().unwrap_or(Handle::NONE);
         }
         if (self.next_slot as usize).is_multiple_of(CHUNK) {
-            let counters: Arc<[_]> =
-                (0..self.workers).map(|_| array::from_fn(|_| Default::default())).collect();
-            Arc::make_mut(&mut self.counters.0).push(counters.clone());
-            self.members.0.push(Chunk {
-                members: Arc::new([const { None }; CHUNK]),
-                templates: Arc::new([RewriteTemplate::NONE; CHUNK]),
-                counters,
-            });
+            self.members.push(Arc::new([const { None }; CHUNK]));
         }
+        let handle = Handle(self.next_slot);
         self.next_slot += 1;
-        Handle(self.next_slot - 1)
+        // So that no worker is the first to write their page.
+        self.counters.of(handle).for_each(MemberCounters::clear);
+        handle
     }
 
-    /// Writes only what differs, so that untouched chunks stay shared.
+    /// Writes only what differs, so that the rest stays shared.
     pub(super) fn set(&mut self, member: Member, router: &Router) {
         let handle = member.handle;
-        self.put_template(handle, RewriteTemplate::new(&member, router));
+        self.templates.set(handle.slot(), RewriteTemplate::new(&member, router));
         let is_current =
             |old: &Member| old.path == member.path && Arc::ptr_eq(&old.listener, &member.listener);
-        if !self.members.get(handle).is_some_and(is_current) {
+        if !self.get(handle).is_some_and(is_current) {
             self.put(handle, Some(member));
         }
     }
 
+    pub(super) fn get(&self, handle: Handle) -> Option<&Member> {
+        member_in(&self.members, handle)
+    }
+
     pub(super) fn remove(&mut self, handle: Handle) {
-        self.put_template(handle, RewriteTemplate::NONE);
+        self.templates.set(handle.slot(), RewriteTemplate::NONE);
         self.put(handle, None);
     }
 
     fn put(&mut self, handle: Handle, member: Option<Member>) -> Option<()> {
-        let (chunk, index) = handle.position();
-        *Arc::make_mut(&mut self.members.0.get_mut(chunk)?.members).get_mut(index)? = member;
-        Some(())
-    }
-
-    fn put_template(&mut self, handle: Handle, template: RewriteTemplate) -> Option<()> {
-        let (chunk, index) = handle.position();
-        let templates = &mut self.members.0.get_mut(chunk)?.templates;
-        if *templates.get(index)? != template {
-            *Arc::make_mut(templates).get_mut(index)? = template;
-        }
+        let chunk = Arc::make_mut(self.members.get_mut(handle.slot() / CHUNK)?);
+        *chunk.get_mut(handle.slot() % CHUNK)? = member;
         Some(())
     }
 
     /// Frees the slot of a removed member, once nothing writes or reads its counters.
     pub(super) fn release(&mut self, handle: Handle) {
-        self.counters.of(handle).for_each(MemberCounters::clear);
+        self.counters().of(handle).for_each(MemberCounters::clear);
         self.free.push_back(handle.next_generation());
     }
 }

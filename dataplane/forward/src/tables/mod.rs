@@ -20,6 +20,8 @@ mod routes;
 mod sharded;
 mod sharing;
 mod template;
+mod translation;
+mod versioned;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -42,8 +44,9 @@ pub use recipe::share_moved;
 pub(crate) use routes::{Hop, Path, Routed, Router};
 use sharded::ShardedMap;
 pub use sharing::{Described, Flow, Reports, Sharing};
-pub(crate) use template::{Action, RewriteTemplate, Translation};
+pub(crate) use template::{Action, RewriteTemplate, Shape};
 use tenbin_slice::Protocol;
+pub(crate) use translation::Translation;
 
 use crate::{DropReason, watch::Watch};
 
@@ -84,8 +87,9 @@ impl Tables {
         let service = Service { address: vip.ip(), protocol, port: vip.port() };
         let listener = self.directory.listener(&service).ok_or(DropReason::NoListener)?;
         listener.admits(client.ip())?;
-        let slot = listener.slot_for(client, vip);
-        let member = self.members.get(listener.backend_at(slot)?).ok_or(DropReason::NoBackend)?;
+        let slot = listener.maglev().slot_between(listener.service.protocol, client, vip);
+        let member =
+            self.members.get(listener.maglev().backend_at(slot)?).ok_or(DropReason::NoBackend)?;
         Ok(Choice { backend: SocketAddr::new(member.address, member.port), slot })
     }
 }

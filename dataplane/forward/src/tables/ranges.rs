@@ -52,15 +52,15 @@ impl<A: Family, V: Copy> Ranges<A, V> {
         *self.values.get(self.index_of(address)?)?
     }
 
-    /// The same for a series of addresses, most of which are in the range of the one before. That
-    /// spares them a search, each step of which must wait for the last.
-    #[inline(always)]
-    pub(crate) fn get_near(&self, address: A, last_index: &mut usize) -> Option<V> {
-        let is_from = |index| self.starts.get(index).map(|s: &A| s.to_u128() <= address.to_u128());
-        if is_from(*last_index) != Some(true) || is_from(*last_index + 1) == Some(true) {
-            *last_index = self.index_of(address)?;
-        }
-        *self.values.get(*last_index)?
+    /// The same with the first and the last address of its range.
+    #[inline(never)]
+    pub(crate) fn span_of(&self, address: A) -> ((A, A), Option<V>) {
+        let index = self.index_of(address);
+        let first = index.and_then(|index| self.starts.get(index).copied());
+        let next = self.starts.get(index.map_or(0, |index| index + 1));
+        let last = next.and_then(|next| A::from_u128(next.to_u128() - 1));
+        let value = index.and_then(|index| *self.values.get(index)?);
+        ((first.unwrap_or(A::UNSPECIFIED), last.unwrap_or(A::LAST)), value)
     }
 
     #[inline(always)]
@@ -114,10 +114,13 @@ mod tests {
                 })
                 .collect();
             let map = PrefixMap::new(prefixes.iter().copied());
-            let mut last_index = 0;
+            let mut span = None;
             for probe in (0..50).map(|_| address(&mut random)) {
                 if let IpAddr::V4(v4) = probe {
-                    assert_eq!(map.0.get_near(v4, &mut last_index), map.get(probe));
+                    let within = span.filter(|((first, last), _)| (first..=last).contains(&&v4));
+                    let ((first, last), value) = *span.insert(within.unwrap_or(map.0.span_of(v4)));
+                    assert!((first..=last).contains(&v4));
+                    assert_eq!([first, v4, last].map(|address| map.0.get(address)), [value; 3]);
                 }
                 let matching = prefixes.iter().filter(|(net, _)| net.contains(&probe));
                 let longest = matching.max_by_key(|(net, _)| net.prefix_len());

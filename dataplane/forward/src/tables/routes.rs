@@ -70,10 +70,14 @@ impl<A: Family> Routes<A> {
         self.paths.get(destination).unwrap_or(Path::NONE)
     }
 
-    /// See [`Ranges::get_near`].
     #[inline(always)]
-    pub(crate) fn path_near(&self, destination: A, last_index: &mut usize) -> Path {
-        self.paths.get_near(destination, last_index).unwrap_or(Path::NONE)
+    pub(crate) fn cursor(&self) -> RouteCursor<'_, A> {
+        RouteCursor {
+            routes: self,
+            span: (A::LAST, A::UNSPECIFIED),
+            path: Path::NONE,
+            only_hop: None,
+        }
     }
 
     pub(super) fn hops(&self, path: Path) -> Option<&[Hop<A>]> {
@@ -86,6 +90,38 @@ impl<A: Family> Routes<A> {
         let index =
             path.first as usize + (((entropy as usize >> 16) * usize::from(path.count)) >> 16);
         self.hops.get(index).ok_or(DropReason::NoRoute)
+    }
+}
+
+/// For a series of destinations, most of which have the route of the one before. That spares them a
+/// search, each step of which must wait for the last.
+pub(crate) struct RouteCursor<'a, A> {
+    routes: &'a Routes<A>,
+    /// The first and last addresses that have `path`.
+    span: (A, A),
+    path: Path,
+    only_hop: Option<(&'a Hop<A>, usize)>,
+}
+
+impl<'a, A: Family> RouteCursor<'a, A> {
+    /// With the MTU over it.
+    #[inline(always)]
+    pub(crate) fn resolved_hop(&mut self, to: A, entropy: u32) -> Option<(&'a Hop<A>, usize)> {
+        let (first, last) = self.span;
+        if !(first.to_u128()..=last.to_u128()).contains(&to.to_u128()) {
+            std::hint::cold_path();
+            let path;
+            (self.span, path) = self.routes.paths.span_of(to);
+            self.path = path.unwrap_or(Path::NONE);
+            self.only_hop = self.choose(0).filter(|_| self.path.count == 1);
+        }
+        self.only_hop.or_else(|| self.choose(entropy))
+    }
+
+    #[inline(always)]
+    fn choose(&self, entropy: u32) -> Option<(&'a Hop<A>, usize)> {
+        let hop = self.routes.hop(self.path, entropy).ok().filter(|hop| hop.resolved)?;
+        Some((hop, self.path.mtu_over(hop)))
     }
 }
 

@@ -5,104 +5,105 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use tenbin_slice::Protocol;
 
-use super::{Delivery, Handle, Member, Path, PortId, Routed, Router, Service};
+use super::{Delivery, Handle, Hop, Member, Path, PortId, Routed, Router, Translation};
 use crate::{
-    WINDOW_FRONT, Window,
-    flow::Mode,
+    Buffer,
     wire::{
-        ETHERNET_LEN, Endpoint, Family, Tuple, ip_of_mut, rewrite, set_ethernet,
-        tunnel::{Outer, OuterHeaders},
+        ETHERNET_LEN, Family, ip_of_mut, rewrite, set_ethernet,
+        tunnel::{Format, Outer, OuterHeaders},
     },
 };
 
-/// Laid out so that IPv4 over one hop reads only the first cache line, unless it is in VXLAN.
+/// Its first cache line has all that `l2`, `nat` in IPv4, and any tunnel over IPv4 but VXLAN need.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C, align(64))]
 pub(crate) struct RewriteTemplate {
-    pub(crate) handle: Handle,
+    /// The member's handle and the [`Shape`], so that the fast path checks both in one compare.
+    identity: u64,
+    pub(crate) path: Path,
     /// The longest IP packet that the fast path may send to the backend. It is 0 while a packet
     /// would have to wait or be dropped.
     pub(crate) room: u16,
-    /// Then the hop is chosen for each flow, and gives the port, the Ethernet header and a tunnel's
-    /// source.
-    pub(crate) has_several_hops: bool,
-    pub(crate) port: PortId,
-    pub(crate) ethernet: [u8; ETHERNET_LEN],
-    pub(crate) action: Action,
-    pub(crate) path: Path,
+    /// Outside tunnels, only an Ethernet header. In `nat` the [`Translation`] follows that.
+    pub(crate) headers: OuterHeaders,
 }
 
 const _: () = assert!(size_of::<RewriteTemplate>() == 128);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
 pub(crate) enum Action {
+    Tunnel(Format),
     /// Only the Ethernet header and the hop limit change.
     Link,
-    TunnelOverIpv4(OuterHeaders),
-    TunnelOverIpv6(OuterHeaders),
-    Nat(Translation),
+    Nat,
 }
 
+/// What the packets in one loop of the fast path have in common, in the high half of a word.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(C)]
-pub(crate) struct Translation {
-    /// From the VIP's port to the backend's. The port itself comes from each packet.
-    port_shift: u16,
-    /// The backend's address and the VIP.
-    ipv4: [[u8; 4]; 2],
-    ipv6: [[u8; 16]; 2],
-}
+pub(crate) struct Shape(u64);
 
-impl Translation {
-    fn new(backend: IpAddr, port: u16, service: Service) -> Self {
-        let ends = [backend, service.address];
-        Self {
-            port_shift: port.wrapping_sub(service.port),
-            ipv4: ends.map(|end| Ipv4Addr::from_ip(end).map_or([0; 4], |end| end.octets())),
-            ipv6: ends.map(|end| Ipv6Addr::from_ip(end).map_or([0; 16], |end| end.octets())),
+impl Shape {
+    const LINK: u8 = 0x7e;
+    const NAT: u8 = 0x7f;
+    const SEVERAL_HOPS: u8 = 0x80;
+
+    const fn new(action: Action, has_several_hops: bool, port: PortId) -> Self {
+        let action = match action {
+            Action::Tunnel(format) => format as u8,
+            Action::Link => Self::LINK,
+            Action::Nat => Self::NAT,
+        };
+        let kind = if has_several_hops { action | Self::SEVERAL_HOPS } else { action };
+        Self(u64::from_le_bytes([0, 0, 0, 0, kind, port, 0, 0]))
+    }
+
+    /// All but the port.
+    #[inline(always)]
+    pub(crate) fn kind(self) -> u8 {
+        self.0.to_le_bytes()[4]
+    }
+
+    #[inline(always)]
+    pub(crate) fn action(self) -> Action {
+        match self.kind() & !Self::SEVERAL_HOPS {
+            Self::NAT => Action::Nat,
+            number => Format::from_repr(number).map_or(Action::Link, Action::Tunnel),
         }
     }
 
-    /// The tuple with which a packet leaves. `mode` and `mapped` are its entry's.
+    /// Then one is chosen for each flow, and gives the port, the Ethernet header and a tunnel's source.
     #[inline(always)]
-    pub(crate) fn of<A: Family>(
-        &self,
-        tuple: &Tuple<A>,
-        mode: Mode,
-        mapped: Endpoint<A>,
-    ) -> Tuple<A> {
-        let ends = if A::IS_V6 { self.ipv6.as_flattened() } else { self.ipv4.as_flattened() };
-        let address = |at| A::read(ends, at).unwrap_or(A::UNSPECIFIED);
-        let (source, destination) = if mode == Mode::NatReverse {
-            let port = tuple.source.port.wrapping_sub(self.port_shift);
-            (Endpoint { address: address(A::LEN), port }, mapped)
-        } else {
-            let port = tuple.destination.port.wrapping_add(self.port_shift);
-            (mapped, Endpoint { address: address(0), port })
-        };
-        Tuple { source, destination, protocol: tuple.protocol }
+    pub(crate) fn has_several_hops(self) -> bool {
+        self.kind() & Self::SEVERAL_HOPS != 0
+    }
+
+    /// Of the only hop.
+    #[inline(always)]
+    pub(crate) fn port(self) -> PortId {
+        self.0.to_le_bytes()[5]
+    }
+
+    #[inline(always)]
+    pub(super) const fn of(self, handle: Handle) -> u64 {
+        self.0 | handle.bits() as u64
     }
 }
 
 impl RewriteTemplate {
-    pub(super) const NONE: Self = Self {
-        handle: Handle::NONE,
-        room: 0,
-        has_several_hops: false,
-        port: 0,
-        ethernet: [0; ETHERNET_LEN],
-        action: Action::Link,
+    pub(crate) const NONE: Self = Self {
+        identity: Shape::new(Action::Link, false, 0).of(Handle::NONE),
         path: Path::NONE,
+        room: 0,
+        headers: OuterHeaders::BLANK,
     };
 
     pub(super) fn new(member: &Member, router: &Router) -> Self {
         let listener = &member.listener;
         let mut template = Self::toward(member.address, member.path, &listener.delivery, router);
-        template.handle = member.handle;
+        template.identity = template.shape().of(member.handle);
         if listener.is_nat() {
-            let translation = Translation::new(member.address, member.port, listener.service);
-            template.action = Action::Nat(translation);
+            let backend = (member.address, member.port).into();
+            template.headers.set_spare(Translation::bytes(backend, listener.service.endpoint()));
         }
         if listener.sends_proxy_header && listener.service.protocol == Protocol::Udp {
             // Every datagram gets a header, which only the slow path adds.
@@ -114,92 +115,149 @@ impl RewriteTemplate {
     /// For direct return, with no handle.
     pub(crate) fn toward(backend: IpAddr, path: Path, how: &Delivery, router: &Router) -> Self {
         match backend {
-            IpAddr::V4(backend) => Self::over(backend, path, how, router, Action::TunnelOverIpv4),
-            IpAddr::V6(backend) => Self::over(backend, path, how, router, Action::TunnelOverIpv6),
+            IpAddr::V4(backend) => Self::over(backend, path, how, router),
+            IpAddr::V6(backend) => Self::over(backend, path, how, router),
         }
     }
 
-    fn over<T: Routed>(
-        backend: T,
-        path: Path,
-        delivery: &Delivery,
-        router: &Router,
-        tunnel: fn(OuterHeaders) -> Action,
-    ) -> Self {
+    fn over<T: Routed>(backend: T, path: Path, delivery: &Delivery, router: &Router) -> Self {
         let hops = T::routes(router).hops(path).unwrap_or_default();
-        let mut template = Self { path, has_several_hops: hops.len() > 1, ..Self::NONE };
         let only_hop = hops.first().filter(|_| hops.len() == 1);
-        if let Some(hop) = only_hop {
-            (template.port, template.ethernet) = (hop.port, hop.ethernet);
-        }
-        let (growth, is_usable) = match delivery {
+        let mut headers = OuterHeaders::BLANK;
+        let (action, growth, is_usable) = match delivery {
             Delivery::Tunnel(encapsulation) => {
                 let source = only_hop.and_then(|hop| hop.source).unwrap_or(T::UNSPECIFIED);
-                let headers = encapsulation.outer_headers(source, backend);
-                template.action = tunnel(headers);
-                (headers.len(), hops.iter().all(|hop| hop.source.is_some()))
+                headers = encapsulation.outer_headers(source, backend);
+                let format = encapsulation.format::<T>();
+                (
+                    Action::Tunnel(format),
+                    format.growth(),
+                    hops.iter().all(|hop| hop.source.is_some()),
+                )
             }
-            Delivery::Link => (0, hops.iter().all(|hop| hop.gateway.is_none())),
-            Delivery::Nat => (0, true),
+            Delivery::Link => (Action::Link, 0, only_hop.is_some_and(|hop| hop.gateway.is_none())),
+            Delivery::Nat => (Action::Nat, 0, true),
         };
-        if is_usable && hops.iter().all(|hop| hop.resolved) {
-            let mtu = hops.iter().map(|hop| path.mtu_over(hop)).min().unwrap_or(0);
-            template.room = mtu.saturating_sub(growth).try_into().unwrap_or(0);
+        let (port, ethernet) = only_hop.map(|hop| (hop.port, hop.ethernet)).unwrap_or_default();
+        headers.set_ethernet(ethernet);
+        let mtu = hops.iter().map(|hop| path.mtu_over(hop)).min();
+        let mtu = mtu.filter(|_| is_usable && hops.iter().all(|hop| hop.resolved)).unwrap_or(0);
+        let room = mtu.saturating_sub(growth).try_into().unwrap_or(0);
+        Self {
+            identity: Shape::new(action, hops.len() > 1, port).of(Handle::NONE),
+            path,
+            room,
+            headers,
         }
-        template
     }
 
-    /// Rewrites a direct-return packet that is within the template's [room](Self::room), and returns
-    /// the bytes added in front and the port. After `None` the packet is unchanged.
-    /// `lacks_checksum` is called if a UDP checksum over IPv6 is left to the caller.
+    #[inline(always)]
+    pub(crate) fn shape(&self) -> Shape {
+        Shape(self.identity >> 32 << 32)
+    }
+
+    /// Whether it is still this member's.
+    #[inline(always)]
+    pub(crate) fn is_of(&self, member: Handle) -> bool {
+        self.identity & u64::from(u32::MAX) == u64::from(member.bits())
+    }
+
+    /// The same, and whether it has this shape.
+    #[inline(always)]
+    pub(super) fn is(&self, identity: u64) -> bool {
+        self.identity == identity
+    }
+
+    /// The flow's, of several. A template has room only if each is of use.
+    #[inline(always)]
+    pub(crate) fn hop<'a, T: Routed>(
+        &self,
+        router: &'a Router,
+        entropy: u32,
+    ) -> Option<&'a Hop<T>> {
+        T::routes(router).hop(self.path, entropy).ok()
+    }
+
+    /// Rewrites a packet for a direct-return backend, and returns its port. After `None` the packet
+    /// is unchanged. The fast path calls the parts itself.
     #[inline(always)]
     pub(crate) fn apply<A: Family>(
         &self,
-        window: &mut Window,
+        packet: &mut impl Buffer,
         len: usize,
         router: &Router,
         outer: Outer,
-        lacks_checksum: impl FnOnce(),
-    ) -> Option<(usize, PortId)> {
-        match &self.action {
-            Action::TunnelOverIpv4(headers) => {
-                self.wrap::<A, Ipv4Addr>(headers, window, len, router, outer)
+    ) -> Option<PortId> {
+        let shape = self.shape();
+        match shape.action() {
+            Action::Tunnel(format) if shape.has_several_hops() && format.is_over_ipv6() => {
+                self.wrap_by_hop::<A, Ipv6Addr>(format, packet, len, router, outer)
             }
-            Action::TunnelOverIpv6(headers) => {
-                headers.is_udp.then(lacks_checksum);
-                self.wrap::<A, Ipv6Addr>(headers, window, len, router, outer)
+            Action::Tunnel(format) if shape.has_several_hops() => {
+                self.wrap_by_hop::<A, Ipv4Addr>(format, packet, len, router, outer)
             }
-            Action::Link if !self.has_several_hops => {
-                let frame = window.get_mut(WINDOW_FRONT..)?;
-                rewrite::lower_hop_limit::<A>(ip_of_mut(frame))?;
-                set_ethernet(frame, &self.ethernet).map(|()| (0, self.port))
+            Action::Tunnel(format) if format.is_over_ipv6() => {
+                self.wrap::<A, Ipv6Addr>(format, packet, len, outer).map(|()| shape.port())
             }
-            Action::Link | Action::Nat(_) => None,
+            Action::Tunnel(format) => {
+                self.wrap::<A, Ipv4Addr>(format, packet, len, outer).map(|()| shape.port())
+            }
+            Action::Link => self.relink::<A>(packet, len).map(|()| shape.port()),
+            Action::Nat => None,
         }
     }
 
-    /// A template has room only if each of its hops is of use, so this never gives `None`.
     #[inline(always)]
-    fn wrap<A: Family, T: Routed>(
+    pub(crate) fn relink<A: Family>(&self, packet: &mut impl Buffer, len: usize) -> Option<()> {
+        let may_go = rewrite::has_hops_left::<A>(ip_of_mut(packet.data_mut()));
+        (may_go && len <= self.room.into()).then_some(())?;
+        let frame = packet.reframe(0, ETHERNET_LEN + len)?;
+        rewrite::lower_hop_limit::<A>(ip_of_mut(frame))?;
+        set_ethernet(frame, self.headers.ethernet())
+    }
+
+    /// Over the only hop, in the family `T`.
+    #[inline(always)]
+    pub(crate) fn wrap<A: Family, T: Routed>(
         &self,
-        headers: &OuterHeaders,
-        window: &mut Window,
+        format: Format,
+        packet: &mut impl Buffer,
+        len: usize,
+        outer: Outer,
+    ) -> Option<()> {
+        (len <= self.room.into()).then_some(())?;
+        self.headers.wrap::<A, T>(format, packet, len, None, outer).map(drop)
+    }
+
+    /// The same over the flow's hop, whose port it returns.
+    #[inline(always)]
+    pub(crate) fn wrap_by_hop<A: Family, T: Routed>(
+        &self,
+        format: Format,
+        packet: &mut impl Buffer,
         len: usize,
         router: &Router,
         outer: Outer,
-    ) -> Option<(usize, PortId)> {
-        let growth = headers.len();
-        if self.has_several_hops {
-            let hop = T::routes(router).hop(self.path, outer.entropy).ok()?;
-            set_ethernet(headers.wrap::<A, T>(window, len, hop.source, outer)?, &hop.ethernet)?;
-            return Some((growth, hop.port));
-        }
-        set_ethernet(headers.wrap::<A, T>(window, len, None, outer)?, &self.ethernet)?;
-        Some((growth, self.port))
+    ) -> Option<PortId> {
+        let hop = self.hop::<T>(router, outer.entropy).filter(|_| len <= self.room.into())?;
+        let headers = self.headers.wrap::<A, T>(format, packet, len, Some(hop.source?), outer)?;
+        set_ethernet(headers, &hop.ethernet).map(|()| hop.port)
+    }
+
+    /// See [`Format::lacks_checksum`].
+    #[inline(always)]
+    pub(crate) fn leaves_checksum(&self) -> bool {
+        matches!(self.shape().action(), Action::Tunnel(format) if format.lacks_checksum())
     }
 
     #[inline(always)]
-    pub(crate) fn translation(&self) -> Option<&Translation> {
-        if let Action::Nat(translation) = &self.action { Some(translation) } else { None }
+    pub(crate) fn translation(&self) -> Option<Translation<'_>> {
+        (self.shape().action() == Action::Nat).then(|| self.nat_translation())
+    }
+
+    /// For a template that is known to be `nat`'s.
+    #[inline(always)]
+    pub(crate) fn nat_translation(&self) -> Translation<'_> {
+        Translation(self.headers.spare())
     }
 }

@@ -32,6 +32,7 @@ pub(crate) trait Family: Copy + Debug + Ord + Into<IpAddr> {
     const IS_V6: bool;
     const LEN: usize;
     const UNSPECIFIED: Self;
+    const LAST: Self;
     const ETHER_TYPE: u16;
     const HEADER_LEN: usize;
     /// The destination follows the source.
@@ -39,6 +40,8 @@ pub(crate) trait Family: Copy + Debug + Ord + Into<IpAddr> {
     const PROTOCOL_AT: usize;
     const HOP_LIMIT_AT: usize;
     const ICMP: u8;
+    /// The first byte of a header without options, and the bits of it that are fixed.
+    const PLAIN_FIRST_BYTE: (u8, u8);
 
     fn bytes(self) -> impl AsRef<[u8]> + Copy;
     fn read(bytes: &[u8], at: usize) -> Option<Self>;
@@ -61,12 +64,14 @@ impl Family for Ipv4Addr {
     const IS_V6: bool = false;
     const LEN: usize = 4;
     const UNSPECIFIED: Self = Self::UNSPECIFIED;
+    const LAST: Self = Self::BROADCAST;
     const ETHER_TYPE: u16 = 0x0800;
     const HEADER_LEN: usize = 20;
     const SOURCE_AT: usize = 12;
     const PROTOCOL_AT: usize = 9;
     const HOP_LIMIT_AT: usize = 8;
     const ICMP: u8 = 1;
+    const PLAIN_FIRST_BYTE: (u8, u8) = (0x45, 0xff);
 
     #[inline(always)]
     fn bytes(self) -> impl AsRef<[u8]> + Copy {
@@ -129,12 +134,14 @@ impl Family for Ipv6Addr {
     const IS_V6: bool = true;
     const LEN: usize = 16;
     const UNSPECIFIED: Self = Self::UNSPECIFIED;
+    const LAST: Self = Self::from_bits(u128::MAX);
     const ETHER_TYPE: u16 = 0x86dd;
     const HEADER_LEN: usize = 40;
     const SOURCE_AT: usize = 8;
     const PROTOCOL_AT: usize = 6;
     const HOP_LIMIT_AT: usize = 7;
     const ICMP: u8 = 58;
+    const PLAIN_FIRST_BYTE: (u8, u8) = (0x60, 0xf0);
 
     #[inline(always)]
     fn bytes(self) -> impl AsRef<[u8]> + Copy {

@@ -15,7 +15,7 @@ pub mod vlan;
 
 pub(crate) use family::{Family, IpHeader};
 pub(crate) use ip::{Fragment, Ip};
-pub(crate) use segment::{Endpoint, Plain, Segment, Tuple, protocol_of, tcp_flags};
+pub(crate) use segment::{Endpoint, Plain, Segment, Tuple, ports_on_wire, protocol_of, tcp_flags};
 
 pub(crate) const ETHERNET_LEN: usize = 14;
 pub(crate) const ETHER_TYPE_AT: usize = 12;

@@ -4,26 +4,33 @@ use tenbin_slice::Protocol;
 
 use super::{
     Family, Segment, Tuple,
-    checksum::{self, Sum},
-    read, read_u16, read_u32, write, write_u16,
+    checksum::{self, Change, Sum},
+    ports_on_wire, read, read_u16, read_u32, write, write_u16,
 };
 
 pub(crate) const IPV4_CHECKSUM_AT: usize = 10;
 pub(super) const TCP_CHECKSUM_AT: usize = 16;
 pub(crate) const UDP_CHECKSUM_AT: usize = 6;
+/// In the word of IPv4's header that has the TTL.
+const ONE_HOP: u16 = 0x0100;
 
 /// Sets both addresses, and returns the sums of the old pair and of the new.
 #[inline(always)]
 pub(crate) fn set_addresses<A: Family>(packet: &mut [u8], from: A, to: A) -> Option<(Sum, Sum)> {
-    let header = packet.get_mut(..A::HEADER_LEN)?;
-    let old = Sum::of(header.get(A::SOURCE_AT..A::SOURCE_AT + 2 * A::LEN)?);
-    let new = Sum::of(from.bytes()) + Sum::of(to.bytes());
-    write(header, A::SOURCE_AT, from.bytes())?;
-    write(header, A::SOURCE_AT + A::LEN, to.bytes())?;
+    let (old, new) = replace_addresses(packet, from, to)?;
     if !A::IS_V6 {
-        checksum::update_at(header, IPV4_CHECKSUM_AT, old, new)?;
+        checksum::update_at(packet, IPV4_CHECKSUM_AT, old, new)?;
     }
     Some((old, new))
+}
+
+#[inline(always)]
+fn replace_addresses<A: Family>(packet: &mut [u8], from: A, to: A) -> Option<(Sum, Sum)> {
+    let addresses = packet.get_mut(A::SOURCE_AT..A::HEADER_LEN)?;
+    let old = Sum::of(&*addresses);
+    write(addresses, 0, from.bytes())?;
+    write(addresses, A::LEN, to.bytes())?;
+    Some((old, Sum::of(from.bytes()) + Sum::of(to.bytes())))
 }
 
 /// Gives the packet a new tuple. It may be a later fragment, or a quote that ends after the ports.
@@ -31,27 +38,50 @@ pub(crate) fn set_addresses<A: Family>(packet: &mut [u8], from: A, to: A) -> Opt
 pub(crate) fn translate<A: Family>(
     packet: &mut [u8],
     segment: &Segment<A>,
-    Tuple { source, destination, protocol }: Tuple<A>,
+    tuple: Tuple<A>,
 ) -> Option<()> {
-    let (old, new) = set_addresses(packet, source.address, destination.address)?;
+    let (old, new) = set_addresses(packet, tuple.source.address, tuple.destination.address)?;
     let Some(at) = segment.transport_at() else { return Some(()) };
-    let transport = packet.get_mut(at..)?;
-    let old = old + segment.tuple.source.port + segment.tuple.destination.port;
-    let new = new + source.port + destination.port;
-    write(
-        transport,
-        0,
-        (u32::from(source.port) << 16 | u32::from(destination.port)).to_be_bytes(),
-    )?;
+    let ports = ports_on_wire(tuple.source.port, tuple.destination.port);
+    set_ports(
+        packet.get_mut(at..)?,
+        tuple.protocol == Protocol::Tcp,
+        ports,
+        Change::NONE.and(old, new),
+    )
+}
 
-    let at = if protocol == Protocol::Tcp { TCP_CHECKSUM_AT } else { UDP_CHECKSUM_AT };
-    match (protocol, read_u16(transport, at)) {
-        (_, None) | (Protocol::Udp, Some(0)) => Some(()),
-        (Protocol::Tcp, Some(sum)) => write_u16(transport, at, checksum::updated(sum, old, new)),
-        (Protocol::Udp, Some(sum)) => {
-            write_u16(transport, at, checksum::for_udp(checksum::updated(sum, old, new)))
-        }
+/// [`set_addresses`] and [`lower_hop_limit`] in one, for a packet that [has hops left](has_hops_left).
+#[inline(always)]
+pub(crate) fn readdress_as_a_hop<A: Family>(
+    packet: &mut [u8],
+    (from, to): (A, A),
+) -> Option<Change> {
+    *packet.get_mut(A::HOP_LIMIT_AT)? -= 1;
+    let (old, new) = replace_addresses(packet, from, to)?;
+    let change = Change::NONE.and(old, new);
+    if !A::IS_V6 {
+        change.and(Sum::default() + ONE_HOP, Sum::default()).apply_at(packet, IPV4_CHECKSUM_AT)?;
     }
+    Some(change)
+}
+
+/// `change` is that of the addresses.
+#[inline(always)]
+pub(crate) fn set_ports(
+    transport: &mut [u8],
+    is_tcp: bool,
+    ports: [u8; 4],
+    change: Change,
+) -> Option<()> {
+    let old = std::mem::replace(transport.first_chunk_mut()?, ports);
+    let change = change.and(Sum::of(old), Sum::of(ports));
+    if is_tcp {
+        change.apply_at(transport, TCP_CHECKSUM_AT);
+    } else if let Some(sum @ 1..) = read_u16(transport, UDP_CHECKSUM_AT) {
+        write_u16(transport, UDP_CHECKSUM_AT, change.apply_to_udp(sum));
+    }
+    Some(())
 }
 
 /// Whether the packet may cross one more hop.
@@ -68,8 +98,8 @@ pub(crate) fn lower_hop_limit<A: Family>(packet: &mut [u8]) -> Option<()> {
     if A::IS_V6 {
         return Some(());
     }
-    // RFC 1624's update, for a word that falls by 0x0100.
-    let (sum, carry) = (!read_u16(header, IPV4_CHECKSUM_AT)?).overflowing_add(!0x0100);
+    // RFC 1624's update.
+    let (sum, carry) = (!read_u16(header, IPV4_CHECKSUM_AT)?).overflowing_add(!ONE_HOP);
     write_u16(header, IPV4_CHECKSUM_AT, !(sum + u16::from(carry)))
 }
 

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tenbin_slice::Protocol;
 
-use super::{ETHERNET_LEN, Family, Ip, UDP_LEN, read, read_u16, read_u32};
+use super::{Family, Ip, UDP_LEN, read, read_u16, read_u32};
 
 pub(crate) mod tcp_flags {
     pub(crate) const FIN: u8 = 0x01;
@@ -13,6 +13,12 @@ pub(crate) mod tcp_flags {
     pub(crate) const ACK: u8 = 0x10;
     /// Those that open or close a connection.
     pub(crate) const CONTROL: u8 = SYN | FIN | RST;
+
+    /// Whether they are those of a client's first packet.
+    #[inline(always)]
+    pub(crate) fn open_connection(flags: u8) -> bool {
+        flags & (CONTROL | ACK) == SYN
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +66,11 @@ impl<A: Family> Tuple<A> {
 }
 
 #[inline(always)]
+pub(crate) fn ports_on_wire(source: u16, destination: u16) -> [u8; 4] {
+    (u32::from(source) << 16 | u32::from(destination)).to_be_bytes()
+}
+
+#[inline(always)]
 pub(crate) fn protocol_of(number: u8) -> Option<Protocol> {
     [Protocol::Tcp, Protocol::Udp].into_iter().find(|&protocol| protocol as u8 == number)
 }
@@ -78,46 +89,59 @@ pub(crate) struct Segment<A> {
 /// A sound, whole TCP or UDP packet with no IP options or extension headers.
 #[derive(Clone, Copy)]
 pub(crate) struct Plain {
-    /// Of the IP packet.
-    pub(crate) len: usize,
-    protocol: Protocol,
+    /// By which the IP packet is longer than the [shortest](Self::shortest).
+    pub(crate) excess: usize,
+    pub(crate) protocol: Protocol,
     pub(crate) flags: u8,
 }
 
 impl Plain {
-    /// `packet` is in a frame of `frame_len` bytes, and need only reach past its headers.
-    #[inline(always)]
-    pub(crate) fn check<A: Family>(packet: &[u8], frame_len: usize) -> Option<Self> {
-        let len = match *packet.first()? {
-            0x60..=0x6f if A::IS_V6 => usize::from(read_u16(packet, 4)?) + A::HEADER_LEN,
-            0x45 if !A::IS_V6 && read_u16(packet, 6)? & 0x3fff == 0 => read_u16(packet, 2)?.into(),
-            _ => return None,
-        };
-        if ETHERNET_LEN + len > frame_len {
-            return None;
-        }
-        let (protocol, transport) = (*packet.get(A::PROTOCOL_AT)?, packet.get(A::HEADER_LEN..)?);
-        let (protocol, flags, needed) = read_transport(protocol, transport)?;
-        (A::HEADER_LEN + needed <= len).then_some(Self { len, protocol, flags })
+    pub(crate) const fn shortest<A: Family>() -> usize {
+        A::HEADER_LEN + UDP_LEN
     }
 
+    /// For a packet with its family's [first byte](Family::PLAIN_FIRST_BYTE).
     #[inline(always)]
-    pub(crate) fn segment<A: Family>(self, packet: &[u8]) -> Option<Segment<A>> {
-        Segment::read(packet, A::HEADER_LEN, self)
+    pub(crate) fn check_past_version<A: Family>(packet: &[u8]) -> Option<Self> {
+        let (len, protocol) = if A::IS_V6 {
+            (usize::from(read_u16(packet, 4)?) + A::HEADER_LEN, u32::from(*packet.get(6)?) << 24)
+        } else {
+            // A fragment has other bits than the protocol's, and so is neither TCP nor UDP.
+            const FRAGMENT_AND_PROTOCOL: u32 = u32::from_le_bytes([0x3f, 0xff, 0, 0xff]);
+            let word = u32::from_le_bytes(read(packet, 6)?);
+            (read_u16(packet, 2)?.into(), word & FRAGMENT_AND_PROTOCOL)
+        };
+        // Lengths are taken past the shortest header, so that one compare checks both bounds.
+        let shortest = Self::shortest::<A>();
+        let excess = len.wrapping_sub(shortest);
+        if excess > packet.len().checked_sub(shortest)? {
+            return None;
+        }
+        let is = |wanted: Protocol| protocol == (wanted as u32) << 24;
+        if is(Protocol::Udp) {
+            let claimed = usize::from(read_u16(packet, A::HEADER_LEN + 4)?);
+            let protocol = Protocol::Udp;
+            return (claimed.wrapping_sub(UDP_LEN) <= excess).then_some(Self {
+                excess,
+                protocol,
+                flags: 0,
+            });
+        }
+        let protocol = is(Protocol::Tcp).then_some(Protocol::Tcp)?;
+        let (flags, needed) = read_transport(protocol, packet.get(A::HEADER_LEN..)?)?;
+        (needed - UDP_LEN <= excess).then_some(Self { excess, protocol, flags })
     }
 }
 
-/// The protocol, TCP's flags, and the length of TCP's header or of UDP's datagram.
+/// TCP's flags, and the length of TCP's header or of UDP's datagram.
 #[inline(always)]
-fn read_transport(protocol: u8, header: &[u8]) -> Option<(Protocol, u8, usize)> {
-    if protocol == Protocol::Tcp as u8 {
+fn read_transport(protocol: Protocol, header: &[u8]) -> Option<(u8, usize)> {
+    if protocol == Protocol::Tcp {
         let [offset, flags] = read(header, 12)?;
-        (offset >= 0x50).then_some((Protocol::Tcp, flags, usize::from(offset >> 4) * 4))
-    } else if protocol == Protocol::Udp as u8 {
-        let len = read_u16(header, 4)?.into();
-        (len >= UDP_LEN).then_some((Protocol::Udp, 0, len))
+        (offset >= 0x50).then_some((flags, usize::from(offset >> 4) * 4))
     } else {
-        None
+        let len = read_u16(header, 4)?.into();
+        (len >= UDP_LEN).then_some((0, len))
     }
 }
 
@@ -125,18 +149,27 @@ impl<A: Family> Segment<A> {
     /// Parses a frame whose packet is [`Plain`].
     #[inline(always)]
     pub(crate) fn plain(frame: &[u8]) -> Option<Self> {
-        let packet = A::packet_in(frame)?;
-        Plain::check::<A>(packet, frame.len())?.segment(packet)
+        let (packet, (first_byte, mask)) = (A::packet_in(frame)?, A::PLAIN_FIRST_BYTE);
+        (packet.first()? & mask == first_byte).then_some(())?;
+        let Plain { excess, protocol, flags } = Plain::check_past_version::<A>(packet)?;
+        let len = Plain::shortest::<A>() + excess;
+        Self::read(packet, A::HEADER_LEN, (len, protocol, flags))
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "they are lengths in an IP packet")]
+    pub(crate) fn of_plain(tuple: Tuple<A>, flags: u8, len: usize) -> Self {
+        Self { tuple, flags, transport_at: A::HEADER_LEN as u16, len: len as u32 }
     }
 
     /// Parses any TCP or UDP packet that starts its datagram.
     pub(crate) fn after(ip: &Ip<A>, packet: &[u8]) -> Option<Self> {
         let transport = packet.get(ip.payload_at..ip.len)?;
-        let (protocol, flags, needed) = read_transport(ip.protocol, transport)?;
+        let protocol = protocol_of(ip.protocol)?;
+        let (flags, needed) = read_transport(protocol, transport)?;
         let needed =
             if protocol == Protocol::Udp && ip.fragment.is_some() { UDP_LEN } else { needed };
-        let facts =
-            (needed <= transport.len()).then_some(Plain { len: ip.len, protocol, flags })?;
+        let facts = (needed <= transport.len()).then_some((ip.len, protocol, flags))?;
         Self::read(packet, ip.payload_at, facts)
     }
 
@@ -147,7 +180,11 @@ impl<A: Family> Segment<A> {
     }
 
     #[inline(always)]
-    fn read(packet: &[u8], at: usize, Plain { len, protocol, flags }: Plain) -> Option<Self> {
+    fn read(
+        packet: &[u8],
+        at: usize,
+        (len, protocol, flags): (usize, Protocol, u8),
+    ) -> Option<Self> {
         let end = |address_at, port_at| {
             Some(Endpoint {
                 address: A::read(packet, address_at)?,
@@ -193,8 +230,7 @@ impl<A: Family> Segment<A> {
     /// Whether this is a client's first packet of a TCP connection.
     #[inline(always)]
     pub(crate) fn opens_connection(&self) -> bool {
-        use tcp_flags::{ACK, FIN, RST, SYN};
-        self.flags & (SYN | ACK | RST | FIN) == SYN
+        tcp_flags::open_connection(self.flags)
     }
 
     #[inline(always)]
@@ -227,6 +263,7 @@ mod tests {
     use tenbin_packets::Packet;
 
     use super::*;
+    use crate::wire::ETHERNET_LEN;
 
     /// The two ends, the TCP flags, where the transport header starts, and the IP length.
     type Reading = (SocketAddr, SocketAddr, u8, usize, usize);

@@ -1,4 +1,6 @@
-//! The tunnel formats. A new tunnel mode is one arm of [`Encapsulation::new`].
+//! The tunnel formats. A new tunnel mode is two [`Format`]s and one arm of [`Encapsulation::new`].
+
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use tenbin_slice::{Forwarding, Listener, Tunnel};
 
@@ -6,12 +8,13 @@ use super::{
     ETHERNET_LEN, Family, IPV6_MIN_MTU, Ip, UDP, UDP_LEN,
     checksum::{self, Sum},
     family::{DONT_FRAGMENT, HOP_LIMIT},
-    ip_of_mut, read, read_u16,
+    ip_of, ip_of_mut, read,
     rewrite::{IPV4_CHECKSUM_AT, UDP_CHECKSUM_AT},
     write, write_u16,
 };
-use crate::buffer::{WINDOW_FRONT, Window};
+use crate::Buffer;
 
+const IPV4_WITHOUT_OPTIONS: u32 = 0x45 << 24;
 const GRE: u8 = 47;
 const IPV4_IN_IP: u8 = 4;
 const IPV6_IN_IP: u8 = 41;
@@ -22,12 +25,56 @@ const DYNAMIC_PORTS: u16 = 0xc000;
 
 /// Fits the longest tunnel header.
 const MAX_HEADER_LEN: usize = 32;
-/// IPv4 and GUE.
-const SHORT_LEN: usize = 32;
-/// IPv6 and VXLAN, rounded up.
-const LONG_LEN: usize = 72;
-/// In a window: where the client's packet starts.
-const INNER_AT: usize = WINDOW_FRONT + ETHERNET_LEN;
+/// Ethernet, IPv4 and GUE fit in this, and Ethernet, IPv6 and VXLAN in twice as much.
+const SHORT_LEN: usize = 48;
+const IPV6_LEN_AT: usize = 4;
+
+/// A tunnel mode over one family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
+pub(crate) enum Format {
+    IpipOverIpv4,
+    GreOverIpv4,
+    GueOverIpv4,
+    VxlanOverIpv4,
+    IpipOverIpv6,
+    GreOverIpv6,
+    GueOverIpv6,
+    VxlanOverIpv6,
+}
+
+impl Format {
+    /// What its headers add to a packet.
+    #[inline(always)]
+    pub(crate) fn growth(self) -> usize {
+        const GUE_LEN: usize = UDP_LEN + 4;
+        const VXLAN_LEN: usize = UDP_LEN + 8 + ETHERNET_LEN;
+        let ip_len = if self.is_over_ipv6() { Ipv6Addr::HEADER_LEN } else { Ipv4Addr::HEADER_LEN };
+        ip_len
+            + match self {
+                Self::IpipOverIpv4 | Self::IpipOverIpv6 => 0,
+                Self::GreOverIpv4 | Self::GreOverIpv6 => 4,
+                Self::GueOverIpv4 | Self::GueOverIpv6 => GUE_LEN,
+                Self::VxlanOverIpv4 | Self::VxlanOverIpv6 => VXLAN_LEN,
+            }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_over_ipv6(self) -> bool {
+        self as u8 >= Self::IpipOverIpv6 as u8
+    }
+
+    #[inline(always)]
+    fn is_udp(self) -> bool {
+        matches!(self, Self::GueOverIpv4 | Self::VxlanOverIpv4) || self.lacks_checksum()
+    }
+
+    /// Whether [wrapping](OuterHeaders::wrap) leaves a checksum of the whole packet to be finished.
+    #[inline(always)]
+    pub(crate) fn lacks_checksum(self) -> bool {
+        matches!(self, Self::GueOverIpv6 | Self::VxlanOverIpv6)
+    }
+}
 
 /// What goes between the outer IP header and the client's packet.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +82,8 @@ pub(crate) struct Encapsulation {
     header: [u8; MAX_HEADER_LEN],
     len: u8,
     protocol: u8,
+    /// Over IPv4 and over IPv6.
+    formats: [Format; 2],
 }
 
 /// What the outer headers need beyond the client's packet.
@@ -42,57 +91,64 @@ pub(crate) struct Encapsulation {
 pub(crate) struct Outer {
     /// The same for all of a flow, so that routers and backends can spread flows by it.
     pub(crate) entropy: u32,
-    pub(crate) id: u16,
+    /// Of 16 bits.
+    pub(crate) id: u32,
 }
 
 impl Encapsulation {
     /// `None` for a mode that is no tunnel.
     pub(crate) fn new(listener: &Listener, inner_is_v6: bool) -> Option<Self> {
+        use Format::*;
         let (in_ip, ether_type) =
             if inner_is_v6 { (IPV6_IN_IP, [0x86, 0xdd]) } else { (IPV4_IN_IP, [0x08, 0x00]) };
         let udp = [[0; 2], listener.tunnel_port().unwrap_or(0).to_be_bytes(), [0; 2], [0; 2]];
         let udp = udp.as_flattened();
-        let (protocol, header) = match listener.forwarding {
+        let (protocol, header, formats) = match listener.forwarding {
             Forwarding::Nat | Forwarding::L2 => return None,
-            Forwarding::Ipip => (in_ip, vec![]),
-            Forwarding::Gre => (GRE, [[0, 0], ether_type].concat()),
-            Forwarding::Gue => (UDP, [udp, &[0, in_ip, 0, 0]].concat()),
+            Forwarding::Ipip => (in_ip, vec![], [IpipOverIpv4, IpipOverIpv6]),
+            Forwarding::Gre => (GRE, [[0, 0], ether_type].concat(), [GreOverIpv4, GreOverIpv6]),
+            Forwarding::Gue => (UDP, [udp, &[0, in_ip, 0, 0]].concat(), [GueOverIpv4, GueOverIpv6]),
             Forwarding::Vxlan => {
                 let vni = (listener.tunnel.vni.unwrap_or(Tunnel::DEFAULT_VNI) << 8).to_be_bytes();
                 let mac = listener.tunnel.mac.unwrap_or(Tunnel::DEFAULT_MAC);
                 let flags = [VXLAN_HAS_VNI, 0, 0, 0];
-                (UDP, [udp, &flags, &vni, mac.as_bytes(), &VXLAN_SOURCE_MAC, &ether_type].concat())
+                let parts = [udp, &flags, &vni, mac.as_bytes(), &VXLAN_SOURCE_MAC, &ether_type];
+                (UDP, parts.concat(), [VxlanOverIpv4, VxlanOverIpv6])
             }
         };
         let mut padded = [0; MAX_HEADER_LEN];
         write(&mut padded, 0, &header)?;
-        Some(Self { header: padded, len: header.len().try_into().ok()?, protocol })
+        Some(Self { header: padded, len: header.len().try_into().ok()?, protocol, formats })
     }
 
     #[inline(always)]
     pub(crate) fn overhead<O: Family>(&self) -> usize {
-        O::HEADER_LEN + usize::from(self.len)
+        self.format::<O>().growth()
     }
 
-    /// An unspecified source is left for each packet to [set](OuterHeaders::wrap).
+    #[inline(always)]
+    pub(crate) fn format<O: Family>(&self) -> Format {
+        if O::IS_V6 { self.formats[1] } else { self.formats[0] }
+    }
+
+    /// Their Ethernet header is blank. An unspecified source is left for each packet to [set](OuterHeaders::wrap).
     pub(crate) fn outer_headers<O: Family>(&self, from: O, to: O) -> OuterHeaders {
-        let mut bytes = [0; LONG_LEN];
-        let packet = bytes.get_mut(LONG_LEN - self.overhead::<O>()..).unwrap_or_default();
+        let mut bytes = [0; _];
+        let packet = ip_of_mut(&mut bytes);
         write(packet, O::SOURCE_AT, from.bytes());
         write(packet, O::SOURCE_AT + O::LEN, to.bytes());
         write(packet, O::PROTOCOL_AT, [self.protocol]);
         write(packet, O::HOP_LIMIT_AT, [HOP_LIMIT]);
-        write(packet, O::HEADER_LEN, self.header.get(..self.len.into()).unwrap_or_default());
-        let rest = if O::IS_V6 { [0, UDP] } else { [HOP_LIMIT, self.protocol] };
-        OuterHeaders {
-            len: self.overhead::<O>().try_into().unwrap_or(0),
-            is_udp: self.protocol == UDP,
-            constants: (Sum::of(from.bytes()) + Sum::of(to.bytes()) + Sum::of(rest))
-                .fold()
-                .to_be_bytes(),
-            back: read(&bytes, LONG_LEN - SHORT_LEN).unwrap_or_default(),
-            front: read(&bytes, 0).unwrap_or([0; LONG_LEN - SHORT_LEN]),
+        write(packet, O::HEADER_LEN, self.header);
+        let addresses = Sum::of(from.bytes()) + Sum::of(to.bytes());
+        if !O::IS_V6 {
+            let sum = addresses + Sum::of([HOP_LIMIT, self.protocol]);
+            write_u16(packet, IPV4_CHECKSUM_AT, sum.fold());
         }
+        if O::IS_V6 && self.protocol == UDP {
+            write_u16(packet, O::HEADER_LEN + UDP_CHECKSUM_AT, (addresses + u16::from(UDP)).fold());
+        }
+        OuterHeaders(bytes)
     }
 
     /// Whether a quoted packet with these outer headers could be of this tunnel.
@@ -101,90 +157,114 @@ impl Encapsulation {
     }
 }
 
-/// What is the same in all of a tunnel's packets, aligned to its end so that copies of a fixed size
-/// serve every mode.
+/// A tunnel's frame with nothing in it, from its Ethernet header on. The checksum of its IPv4 header,
+/// or of its UDP header over IPv6, holds the sum of what is the same in every packet.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(C)]
-pub(crate) struct OuterHeaders {
-    len: u8,
-    pub(crate) is_udp: bool,
-    /// What they add to the checksum of the IPv4 header, or of UDP's pseudo-header over IPv6.
-    constants: [u8; 2],
-    back: [u8; SHORT_LEN],
-    front: [u8; LONG_LEN - SHORT_LEN],
-}
+pub(crate) struct OuterHeaders([u8; 2 * SHORT_LEN]);
+
+/// What follows the Ethernet header where there is no tunnel.
+pub(crate) type Spare = [u8; 2 * SHORT_LEN - ETHERNET_LEN];
 
 impl OuterHeaders {
-    /// The limit only shows the compiler a bound.
+    pub(crate) const BLANK: Self = Self([0; _]);
+
     #[inline(always)]
-    pub(crate) fn len(&self) -> usize {
-        usize::from(self.len).min(LONG_LEN)
+    pub(crate) fn ethernet(&self) -> &[u8; ETHERNET_LEN] {
+        self.0.first_chunk().unwrap_or(&[0; _])
     }
 
-    /// Puts the headers in front of `inner_len` bytes of IP, and returns the new frame, which
-    /// lacks its Ethernet header. `source` is for headers that were made without one.
+    #[inline(always)]
+    pub(crate) fn spare(&self) -> &Spare {
+        self.0.last_chunk().unwrap_or(&[0; _])
+    }
+
+    pub(crate) fn set_ethernet(&mut self, ethernet: [u8; ETHERNET_LEN]) {
+        write(&mut self.0, 0, ethernet);
+    }
+
+    pub(crate) fn set_spare(&mut self, spare: Spare) {
+        write(&mut self.0, ETHERNET_LEN, spare);
+    }
+
+    /// Puts the headers in front of an IP packet of `len` bytes, and returns them. `source` is for headers
+    /// that were made without one. After `None` the packet is unchanged: it had no room.
     #[inline(always)]
     pub(crate) fn wrap<'a, A: Family, O: Family>(
         &self,
-        window: &'a mut Window,
-        inner_len: usize,
+        format: Format,
+        packet: &'a mut impl Buffer,
+        len: usize,
         source: Option<O>,
         outer: Outer,
     ) -> Option<&'a mut [u8]> {
-        if self.len() > SHORT_LEN {
-            write(window, INNER_AT - LONG_LEN, self.front)?;
+        let (growth, is_udp) = (format.growth(), format.is_udp());
+        let sum_at = if O::IS_V6 { O::HEADER_LEN + UDP_CHECKSUM_AT } else { IPV4_CHECKSUM_AT };
+        let mut constants = Sum::of(read::<2>(ip_of(&self.0), sum_at)?);
+        let frame = packet.reframe(-growth.cast_signed(), ETHERNET_LEN + growth + len)?;
+        let (headers, inner) = frame.split_at_mut_checked(ETHERNET_LEN + growth)?;
+        let inner = (inner.first_chunk()?, len);
+        // Two copies of a fixed size, which overlap, serve every length.
+        if (ETHERNET_LEN + O::HEADER_LEN..=SHORT_LEN).contains(&headers.len()) {
+            self.copy_ends::<32, 16>(headers)?;
+        } else {
+            self.copy_ends::<SHORT_LEN, SHORT_LEN>(headers)?;
         }
-        write(window, INNER_AT - SHORT_LEN, self.back)?;
-        let inner = read(window, INNER_AT)?;
-        let frame = window.get_mut(WINDOW_FRONT - self.len()..)?;
-        let mut constants = Sum::of(self.constants);
         if let Some(source) = source {
-            write(frame, ETHERNET_LEN + O::SOURCE_AT, source.bytes())?;
+            write(headers, ETHERNET_LEN + O::SOURCE_AT, source.bytes())?;
             constants = constants + Sum::of(source.bytes());
         }
-        let headers = (self.len(), self.is_udp, constants);
-        fill_in::<A, O>(ip_of_mut(frame), (inner, inner_len), headers, outer)?;
-        Some(frame)
+        fill_in::<A, O>(ip_of_mut(headers), inner, (is_udp, constants), outer)?;
+        Some(headers)
+    }
+
+    #[inline(always)]
+    fn copy_ends<const FRONT: usize, const BACK: usize>(&self, to: &mut [u8]) -> Option<()> {
+        let from = self.0.get(..to.len())?;
+        *to.last_chunk_mut::<BACK>()? = *from.last_chunk()?;
+        *to.first_chunk_mut::<FRONT>()? = *from.first_chunk()?;
+        Some(())
     }
 }
 
-/// Writes what differs from packet to packet, given the inner one's first bytes and length. A UDP
-/// checksum over IPv6 is left holding the pseudo-header's sum, as a NIC expects; over IPv4 it may
-/// stay 0.
+/// Writes what differs from packet to packet. A UDP checksum over IPv6 is left holding the
+/// pseudo-header's sum, as a NIC expects; over IPv4 it may stay 0.
 #[inline(always)]
 fn fill_in<A: Family, O: Family>(
-    packet: &mut [u8],
-    (inner, inner_len): ([u8; 8], usize),
-    (overhead, is_udp, constants): (usize, bool, Sum),
+    headers: &mut [u8],
+    (inner, inner_len): (&[u8; 8], usize),
+    (is_udp, constants): (bool, Sum),
     Outer { entropy, id }: Outer,
 ) -> Option<()> {
-    let (class, len) = (A::class(&inner)?, overhead + inner_len);
+    let len = headers.len() + inner_len;
     #[expect(clippy::cast_possible_truncation, reason = "callers have checked the length")]
-    let (len, payload_len) = (len as u16, len.wrapping_sub(O::HEADER_LEN) as u16);
+    let (len, payload_len) = (len as u32, len.wrapping_sub(O::HEADER_LEN) as u16);
     if O::IS_V6 {
         // 0 would mean "no label".
-        let first = 6 << 28 | u32::from(class) << 20 | (entropy & 0xf_ffff).max(1);
-        write(packet, 0, first.to_be_bytes())?;
-        write_u16(packet, 4, payload_len)?;
+        let first = 6 << 28 | u32::from(A::class(inner)?) << 20 | (entropy & 0xf_ffff).max(1);
+        write(headers, 0, first.to_be_bytes())?;
+        write_u16(headers, IPV6_LEN_AT, payload_len)?;
     } else {
-        let flags = match A::IS_V6 {
+        // Two words, as a little-endian CPU would load them.
+        const NO_SPLITTING: u32 = (DONT_FRAGMENT as u32).swap_bytes();
+        let (class, flags) = if A::IS_V6 {
             // An IPv6 sender never goes below its minimum, so routers must be free to split those.
-            true => DONT_FRAGMENT * u16::from(inner_len > IPV6_MIN_MTU),
-            false => DONT_FRAGMENT & read_u16(&inner, 6)?,
+            (u32::from(A::class(inner)?) << 8, NO_SPLITTING * u32::from(inner_len > IPV6_MIN_MTU))
+        } else {
+            let word = |at| read(inner, at).map(u32::from_le_bytes);
+            (word(0)? & 0xff00, word(4)? & NO_SPLITTING)
         };
-        // As a little-endian CPU would load them. An ID need only differ, so it isn't swapped.
-        let first = 0x45 | u32::from(class) << 8 | u32::from(len.swap_bytes()) << 16;
-        let second = u32::from(id) | u32::from(flags.swap_bytes()) << 16;
-        write(packet, 0, first.to_le_bytes())?;
-        write(packet, 4, second.to_le_bytes())?;
+        // An ID need only differ, so it isn't swapped.
+        let words = [(IPV4_WITHOUT_OPTIONS + len).swap_bytes() + class, id + flags];
+        write(headers, 0, words[0].to_le_bytes())?;
+        write(headers, 4, words[1].to_le_bytes())?;
         write_u16(
-            packet,
+            headers,
             IPV4_CHECKSUM_AT,
-            (constants + Sum::of_words(&[first, second])).checksum(),
+            (constants + Sum::of_words(&words)).checksum_of_nonzero(),
         )?;
     }
     if is_udp {
-        let udp = packet.get_mut(O::HEADER_LEN..)?.first_chunk_mut::<UDP_LEN>()?;
+        let udp = headers.get_mut(O::HEADER_LEN..)?.first_chunk_mut::<UDP_LEN>()?;
         write_u16(udp, 0, DYNAMIC_PORTS | (entropy & 0xffff) as u16)?;
         write_u16(udp, 4, payload_len)?;
         if O::IS_V6 {

@@ -101,24 +101,35 @@ impl Bench {
         assert_eq!(region.change(), Default::default(), "a worker used the allocator");
     }
 
-    /// Takes whatever the workers have sent, and returns the last frame.
-    pub(crate) fn collect(&mut self) -> Option<Vec<u8>> {
-        let mut last = None;
+    /// One turn of the first worker. Returns whether it was busy.
+    pub(crate) fn turn(&mut self) -> bool {
+        self.workers[0].poll(self.now)
+    }
+
+    /// Takes whatever the workers have sent, and strips its tags.
+    pub(crate) fn collect(&mut self) -> Vec<Vec<u8>> {
+        let mut frames = vec![];
         for queue in &mut self.far_queues {
             loop {
                 let mut burst = ArrayVec::<Mbuf, 64>::new();
                 queue.receive(&mut burst);
-                let Some(packet) = burst.last() else { break };
-                last = Some([&packet.data()[..12], &packet.data()[16..]].concat());
+                if burst.is_empty() {
+                    break;
+                }
+                for frame in burst.iter().map(Mbuf::data) {
+                    assert_eq!(frame[12..16], [0x81, 0, 0, VLAN]);
+                    frames.push([&frame[..12], &frame[16..]].concat());
+                }
             }
         }
-        last
+        frames
     }
 
+    /// Returns the last frame that comes of it.
     pub(crate) fn send(&mut self, frame: &[u8]) -> Option<Vec<u8>> {
         self.offer(frame);
         self.poll(2);
-        self.collect()
+        self.collect().pop()
     }
 
     pub(crate) fn wait(&mut self, milliseconds: u32) {

@@ -101,6 +101,32 @@ fn drop_single_packets(bench: &mut Bench) {
     bench.offer_untagged(&to(1).frame());
 }
 
+/// A busy worker keeps a burst in hand between turns, and one that has caught up keeps none.
+fn forward_long_queues(bench: &mut Bench) {
+    let frame = |flow, len| Packet::udp(client(flow), vip(1)).sized(len).frame();
+    let is_first_workers = |&flow: &u32| {
+        bench.offer(&frame(flow, 100));
+        bench.turn();
+        let is_sent = !bench.collect().is_empty();
+        bench.poll(2);
+        bench.collect();
+        is_sent
+    };
+    let flow = (100..200).find(is_first_workers).unwrap();
+    for (count, after_a_turn) in
+        [(1, 1), (31, 31), (32, 32), (64, 64), (200, 200), (256, 192), (300, 192)]
+    {
+        (100..100 + count).for_each(|len| bench.offer(&frame(flow, len)));
+        assert!(bench.turn());
+        let mut sent = bench.collect();
+        assert_eq!(sent.len(), after_a_turn);
+        bench.poll(1);
+        sent.extend(bench.collect());
+        let lens = sent.iter().map(|frame| Seen::new(frame).ip.bytes.len());
+        assert_eq!(Vec::from_iter(lens), Vec::from_iter(100..100 + count));
+    }
+}
+
 /// The backend resets a connection whose header it has yet to get.
 fn lose_a_proxy_header(bench: &mut Bench) {
     let syn = Seen::new(&bench.send(&Packet::tcp(client(0), vip(11), SYN).frame()).unwrap()).ip;
@@ -227,6 +253,7 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
     // The first poll offers the far end its buffers.
     bench.poll(2);
     drop_single_packets(&mut bench);
+    forward_long_queues(&mut bench);
     lose_a_proxy_header(&mut bench);
     exhaust_everything(&mut bench);
 

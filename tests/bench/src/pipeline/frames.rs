@@ -1,21 +1,21 @@
 //! Buffers and a sink that cost next to nothing.
 
+use arrayvec::ArrayVec;
 use tenbin_forward::{
-    Buffer, DropReason, Handoff, HostKind, Origin, PacketSink, PortId, Request, WINDOW_FRONT,
-    Window,
+    BURST, Buffer, DropReason, Handoff, HostKind, Origin, PacketSink, PortId, Request,
 };
 
 use crate::traffic::{FRAME_LEN, Head};
 
 const HEADROOM: u8 = 128;
-/// Any `u8` is an index.
-const ROOM: usize = 256;
+/// Any start and length lie within it, so that reading a frame needs no check, as in DPDK.
+const ROOM: usize = 512;
 
 #[repr(C, align(64))]
 struct Memory {
     bytes: [u8; ROOM],
     start: u8,
-    end: u8,
+    len: u8,
 }
 
 /// A pointer, as DPDK's is.
@@ -23,43 +23,36 @@ pub(super) struct Frame(Box<Memory>);
 
 impl Frame {
     pub(super) fn blank() -> Self {
-        Self(Memory { bytes: [0; ROOM], start: 0, end: 0 }.into())
+        Self(Memory { bytes: [0; ROOM], start: 0, len: 0 }.into())
     }
 
     /// Makes it a small packet again, and returns its bytes.
     #[inline(always)]
     pub(super) fn reset(&mut self) -> &mut Head {
-        (self.0.start, self.0.end) = (HEADROOM, HEADROOM + FRAME_LEN);
+        (self.0.start, self.0.len) = (HEADROOM, FRAME_LEN);
         self.0.bytes[HEADROOM.into()..].first_chunk_mut().expect("room")
     }
 }
 
 impl Buffer for Frame {
     fn data(&self) -> &[u8] {
-        self.0.bytes.get(self.0.start.into()..self.0.end.into()).unwrap_or_default()
+        &self.0.bytes[self.0.start.into()..][..self.0.len.into()]
     }
 
     fn data_mut(&mut self) -> &mut [u8] {
-        self.0.bytes.get_mut(self.0.start.into()..self.0.end.into()).unwrap_or_default()
+        &mut self.0.bytes[self.0.start.into()..][..self.0.len.into()]
     }
 
     fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]> {
-        let start = usize::from(self.0.start).checked_add_signed(shift)?;
-        (self.0.start, self.0.end) = (start.try_into().ok()?, (start + len).try_into().ok()?);
-        self.0.bytes.get_mut(start..start + len)
-    }
-
-    fn window(&mut self) -> Option<&mut Window> {
-        self.0
-            .bytes
-            .get_mut(usize::from(self.0.start).checked_sub(WINDOW_FRONT)?..)?
-            .first_chunk_mut()
+        let start = usize::from(self.0.start).wrapping_add_signed(shift);
+        (self.0.start, self.0.len) = (start.try_into().ok()?, len.try_into().ok()?);
+        Some(self.data_mut())
     }
 }
 
 #[derive(Default)]
 pub(super) struct Tray {
-    pub(super) sent: Vec<Frame>,
+    pub(super) sent: ArrayVec<Frame, BURST>,
     /// Another worker's.
     pub(super) strays: Vec<Frame>,
 }
@@ -74,6 +67,12 @@ impl PacketSink for Tray {
     #[inline(always)]
     fn transmit(&mut self, _: PortId, packet: Frame, _: Origin) {
         self.sent.push(packet);
+    }
+
+    /// Whole, as a worker's port takes it.
+    fn transmit_burst(&mut self, _: PortId, packets: &mut ArrayVec<Frame, BURST>) {
+        assert!(self.sent.is_empty());
+        std::mem::swap(&mut self.sent, packets);
     }
 
     fn pass_to_host(&mut self, _: PortId, _: Frame, kind: HostKind) {

@@ -132,7 +132,7 @@ impl Case {
         Packet::udp(self.client(client), self.vip())
     }
 
-    /// A TCP and a UDP listener with these backends and weights, and whatever `options` adds.
+    /// A TCP and a UDP listener with these backends and weights, and those `options` that each can have.
     pub(crate) fn listeners(self, backends: &[(u8, u32)], options: &Value) -> Vec<Value> {
         let backends: Vec<_> = backends
             .iter()
@@ -140,9 +140,11 @@ impl Case {
             .collect();
         let listener = |protocol| {
             let mut listener = json!({"protocol": protocol, "port": self.port, "forwarding": self.mode, "backends": backends});
-            listener.as_object_mut().unwrap().extend(
-                options.as_object().into_iter().flatten().map(|(k, v)| (k.clone(), v.clone())),
-            );
+            for (name, value) in options.as_object().into_iter().flatten() {
+                if protocol == "TCP" || name != "maxSegmentSize" {
+                    listener[name] = value.clone();
+                }
+            }
             listener
         };
         ["TCP", "UDP"].map(listener).into()

@@ -1,11 +1,11 @@
-//! A flow's first packet takes the slow path and the next the fast path, and both must leave alike.
+//! A packet must leave alike whether it opens its flow, takes the fast path or takes the slow path.
 
 use tenbin_lab::plan::{CHASSIS, GATEWAY, LAN, SECOND_UPLINK};
 use tenbin_packets::{ACK, ETHERNET_LEN, Packet, SYN};
 
 use crate::{
     case::{Case, each},
-    rig::{Rig, route},
+    rig::{Rig, for_the_slow_path, route},
 };
 
 /// The port that it leaves by, and its bytes without an outer IPv4 header's ID and checksum.
@@ -14,12 +14,20 @@ fn way_of(case: Case, rig: &mut Rig, frame: &[u8]) -> (u8, Vec<u8>) {
     (*rig.tally().ports.last().unwrap(), sent)
 }
 
+/// For a flow's first packet. Returns its port.
+fn each_way(case: Case, rig: &mut Rig, frame: &[u8]) -> u8 {
+    let first = way_of(case, rig, frame);
+    assert_eq!(first, way_of(case, rig, frame));
+    assert_eq!(first, way_of(case, rig, &for_the_slow_path(frame)));
+    first.0
+}
+
 fn compare(case: Case, rig: &mut Rig) {
     for (client, len) in (0..40).zip([60, 61, 200, 1281, 1400].into_iter().cycle()) {
         let class = (client * 37 % 256).try_into().unwrap();
         let packet = Packet { class, dont_fragment: client % 2 == 0, ..case.udp(client) };
         let padded = [packet.sized(len).frame(), vec![0xab; 9]].concat();
-        assert_eq!(way_of(case, rig, &padded), way_of(case, rig, &padded));
+        each_way(case, rig, &padded);
 
         let connection = rig.connect(client);
         let data = connection.client_packet(ACK).sized(len).frame();
@@ -50,12 +58,7 @@ fn over_two_ports_with_their_own_addresses() {
             rig.network.neighbours.insert((1, gateways[1]), [2, 1, 0, 0, 0, 1]);
         }
         rig.publish();
-        let ports = (0..40).map(|client| {
-            let frame = case.udp(client).frame();
-            let slow = way_of(case, rig, &frame);
-            assert_eq!(slow, way_of(case, rig, &frame));
-            slow.0
-        });
+        let ports = (0..40).map(|client| each_way(case, rig, &case.udp(client).frame()));
         assert_eq!(ports.collect::<std::collections::BTreeSet<_>>(), [0, 1].into());
     });
 }

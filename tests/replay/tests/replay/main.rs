@@ -1,6 +1,7 @@
 //! Packets in, packets out, in every mode and family.
 
 mod answers;
+mod bursts;
 mod case;
 mod duties;
 mod events;

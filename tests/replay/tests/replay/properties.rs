@@ -53,8 +53,7 @@ proptest! {
         let case = *case.get(&Case::all().collect::<Vec<_>>());
         let mut rig = Rig::new(workers, case);
         rig.label.answers_neighbours = true;
-        let [clamped, plain] = [json!({"maxSegmentSize": 1000}), json!({})].map(|o| case.listeners(&[(11, 1)], &o));
-        rig.set_listeners([clamped[0].clone(), plain[1].clone()]);
+        rig.set_listeners(case.listeners(&[(11, 1)], &json!({"maxSegmentSize": 1000})));
         rig.set_mtu(1400);
         let specimens = specimens(case, &mut rig);
         rig.forget_output();

@@ -66,9 +66,19 @@ pub(super) struct Counts([u32; 4]);
 
 impl Counts {
     #[inline(always)]
+    fn place_of(class: Class) -> usize {
+        (class as usize).saturating_sub(Class::HalfOpen as usize)
+    }
+
+    /// The transient classes are counted together.
+    #[inline(always)]
+    pub(super) fn of(&self, class: Class) -> u32 {
+        self.0.get(Self::place_of(class)).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
     pub(super) fn add(&mut self, class: Class, change: i32) {
-        let kind = (class as usize).saturating_sub(Class::HalfOpen as usize);
-        if let Some(count) = self.0.get_mut(kind) {
+        if let Some(count) = self.0.get_mut(Self::place_of(class)) {
             *count = count.wrapping_add_signed(change);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use super::{Account, LabelAccount, Measure, Owner, Shares};
+use super::{Account, Class, LabelAccount, Measure, Owner, Shares};
 use crate::{Counter, flow::Slot, tables::LabelId};
 
 /// Until its closed and half-open entries are over this part of its share, they don't go first.
@@ -12,7 +12,7 @@ const HANDSHAKE_ALLOWANCE: u32 = 4;
 const LABELS_PER_EVICTION: usize = 4;
 /// A listener gets one of its [`OwnTurns`] for this many entries that it has, up to the most.
 const ENTRIES_PER_OWN_TURN: u32 = 64;
-const MOST_OWN_TURNS: u32 = 32;
+const MOST_OWN_TURNS: u32 = 256;
 
 /// For each [`Measure`], the label that was lately furthest above its share.
 #[derive(Default)]
@@ -50,6 +50,22 @@ impl Shares {
             return Some(victim);
         }
         self.search_for(newcomer.listener, newcomer.label, newcomer.account)
+    }
+
+    /// How many flows of this class, each of so many entries, the account may evict from the front
+    /// of its list without the search, while it adds as many.
+    #[inline(always)]
+    pub(in crate::flow) fn own_turns(&self, number: u32, class: Class, entries: u32) -> u32 {
+        let has_turns = |own: &&Account| {
+            own.listener == self.own_turns.listener && own.least_valued_entry() == own.oldest(class)
+        };
+        let own = self.accounts.get(number as usize).filter(has_turns);
+        own.map_or(0, |own| self.own_turns.left.min(own.counts.of(class) / entries))
+    }
+
+    #[inline(always)]
+    pub(in crate::flow) fn spend_own_turns(&mut self, turns: u32) {
+        self.own_turns.left -= turns;
     }
 
     /// Takes the owner in parts, so that its caller needn't copy it through memory.

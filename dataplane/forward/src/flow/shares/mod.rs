@@ -170,9 +170,15 @@ impl Shares {
         }
     }
 
+    /// A copy, for a [batch](super::Batch) to change.
+    #[inline(always)]
+    pub(super) fn list(&self, number: u32, class: Class) -> Option<List> {
+        self.accounts.get(number as usize)?.lists.get(class as usize).copied()
+    }
+
     /// Returns the class's list, if it has one.
     #[inline(always)]
-    fn count(&mut self, number: u32, class: Class, change: i32) -> Option<&mut List> {
+    pub(super) fn count(&mut self, number: u32, class: Class, change: i32) -> Option<&mut List> {
         let account = self.accounts.get_mut(number as usize)?;
         let label = self.labels.get_mut(account.label.index())?;
         account.counts.add(class, change);

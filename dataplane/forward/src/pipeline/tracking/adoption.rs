@@ -33,7 +33,7 @@ pub(in crate::pipeline) fn adopt_all<A: FlowFamily, S: PacketSink>(
             hashes.extend([entry.key].iter().chain(&opposite).map(|key| table.hash(key)));
         }
         hashes.iter().for_each(|&hash| table.prefetch_home(hash));
-        hashes.iter().for_each(|&hash| table.prefetch_room(hash));
+        hashes.iter().for_each(|&hash| table.prefetch_room(crate::InstructionSet::PORTABLE, hash));
         entries.for_each(|entry| adopt(tracker, entry));
     }
 }
@@ -97,7 +97,8 @@ fn keep<A: FlowFamily, S: PacketSink>(
         return None;
     }
     if entry.side() == Side::Client {
-        events::publish(tracker.egress, FlowChange::Adopted, &entry, Some(target), false);
+        let counts = events::FlowCounts::of(target, tracker.cx().worker);
+        events::publish(tracker.egress, FlowChange::Adopted, &entry, counts, false);
     }
     Some(entry)
 }

@@ -2,50 +2,65 @@
 
 use super::Tracker;
 use crate::{
-    FlowChange, FlowEvent, FlowRecord, PacketSink, Reports,
+    Counter, FlowChange, FlowEvent, FlowRecord, PacketSink, Reports,
     flow::{Entry, FlowFamily, FlowState, Flows},
     pipeline::{Egress, budgets::Output, tracking::Found},
-    tables::Target,
+    tables::{LabelId, MemberCounters, Target},
 };
 
-/// `target` is `None` once the flow's backend is gone, and its counts with it.
+/// One worker's counts of the flows of a member and of its listener.
+#[derive(Clone, Copy)]
+pub(super) struct FlowCounts<'a> {
+    pub(super) member: &'a MemberCounters,
+    pub(super) listener: &'a Counter,
+}
+
+impl<'a> FlowCounts<'a> {
+    #[inline(always)]
+    pub(super) fn of(Target { member, counters, .. }: Target<'a>, worker: usize) -> Option<Self> {
+        let listener = &member.listener.flow_count.of_worker(worker)?.flows;
+        Some(Self { member: counters, listener })
+    }
+
+    #[inline(always)]
+    fn count(self, change: FlowChange) {
+        let flows = [&self.member.flows, self.listener];
+        match change {
+            FlowChange::Opened | FlowChange::Adopted => flows.iter().for_each(|flows| flows.add(1)),
+            FlowChange::Ended(_) => flows.iter().for_each(|flows| flows.decrement()),
+            FlowChange::Changed => {}
+        }
+        if change == FlowChange::Opened {
+            self.member.new_flows.add(1);
+        }
+    }
+}
+
+/// `counts` is `None` once the flow's backend is gone, and its counts with it.
 #[inline(always)]
 pub(super) fn publish<A: FlowFamily, S: PacketSink>(
     egress: &mut Egress<S>,
     change: FlowChange,
     entry: &Entry<A>,
-    target: Option<Target>,
+    counts: Option<FlowCounts>,
     is_for_peers: bool,
 ) {
-    if let Some(target) = target {
-        count(change, target, egress.cx.worker);
+    if let Some(counts) = counts {
+        counts.count(change);
     }
     egress.sink.flow_event(FlowEvent { change, record: FlowRecord::new(*entry), is_for_peers });
-}
-
-#[inline(always)]
-fn count(change: FlowChange, Target { member, counters, .. }: Target, worker: usize) -> Option<()> {
-    let flows = [&counters.flows, &member.listener.flow_count.of_worker(worker)?.flows];
-    match change {
-        FlowChange::Opened | FlowChange::Adopted => flows.iter().for_each(|flows| flows.add(1)),
-        FlowChange::Ended(_) => flows.iter().for_each(|flows| flows.decrement()),
-        FlowChange::Changed => {}
-    }
-    if change == FlowChange::Opened {
-        counters.new_flows.add(1);
-    }
-    Some(())
 }
 
 #[inline(always)]
 pub(super) fn opened<A: FlowFamily, S: PacketSink>(
     egress: &mut Egress<S>,
     entry: &Entry<A>,
-    target: Target,
+    label: LabelId,
+    counts: Option<FlowCounts>,
 ) {
     let is_for_peers = egress.cx.tables.sharing.reports == Reports::Everything
-        && may_report_forgeable(egress, target, false);
-    publish(egress, FlowChange::Opened, entry, Some(target), is_for_peers);
+        && may_report_forgeable(egress, label, false);
+    publish(egress, FlowChange::Opened, entry, counts, is_for_peers);
 }
 
 /// For the entry that decides its flow's state, which was `old`.
@@ -72,7 +87,12 @@ pub(super) fn changed<A: FlowFamily, S: PacketSink>(
         !old.is_shared(is_tcp) && owner.is_some_and(|owner| flows.is_overrun(owner, cx.now))
     };
     let is_for_peers = is_wanted
-        && (is_proven || may_report_forgeable(tracker.egress, *target, is_futile(tracker.flows)));
+        && (is_proven
+            || may_report_forgeable(
+                tracker.egress,
+                target.member.listener.label_id,
+                is_futile(tracker.flows),
+            ));
     publish(tracker.egress, FlowChange::Changed, entry, None, is_for_peers);
 }
 
@@ -80,10 +100,9 @@ pub(super) fn changed<A: FlowFamily, S: PacketSink>(
 #[inline(never)]
 fn may_report_forgeable<S: PacketSink>(
     egress: &mut Egress<S>,
-    target: Target,
+    label: LabelId,
     is_futile: bool,
 ) -> bool {
-    let label = target.member.listener.label_id;
     let may = !is_futile && egress.state.budgets.spend(label, Output::Report, egress.cx.now);
     if let Some(counters) = egress.cx.counters_of(label).filter(|_| !may) {
         counters.withheld_reports.add(1);

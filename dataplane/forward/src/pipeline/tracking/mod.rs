@@ -7,6 +7,7 @@
 //! | `transitions` | moves a flow to its next state, and keeps a NAT flow's entries in step |
 //! | `events` | reports what happened, and counts it |
 //! | `admission`, `nat_ports`, `room` | open a flow |
+//! | `plan`, `openings` | open a burst's flows together, where nothing is in the way |
 //! | `successor` | a second connection on the tuple of an open flow |
 //! | `proxy` | gets the PROXY header through |
 //! | `notices` | tells the ends that their flow is gone |
@@ -18,7 +19,9 @@ pub(super) mod adoption;
 mod events;
 mod nat_ports;
 mod notices;
+mod openings;
 mod packets;
+mod plan;
 pub(super) mod proxy;
 mod room;
 mod successor;
@@ -26,14 +29,20 @@ mod sweep;
 mod tracker;
 pub(super) mod transitions;
 
-use rand_chacha::{
-    ChaCha8Rng,
-    rand_core::{Rng, SeedableRng},
-};
+use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
 
 pub(super) use self::tracker::{Found, Tracker};
-use self::{nat_ports::NatPorts, packets::FlowPath, proxy::HeaderTimers, sweep::Sweep};
-use super::{Egress, Outcome, deliver::Ingress, indexes::PerPacket};
+use self::{
+    nat_ports::NatPorts,
+    openings::Openings,
+    packets::FlowPath,
+    plan::{Plan, Runs},
+    proxy::HeaderTimers,
+    sweep::Sweep,
+};
+use super::{
+    Egress, Outcome, deliver::Ingress, families::PerFamily, fast_path::FastPath, indexes::PacketSet,
+};
 use crate::{
     PacketSink, PortId, Tables,
     flow::{FlowFamily, Flows, Hash, Key},
@@ -43,19 +52,18 @@ use crate::{
 /// One worker's flows of one family, and their upkeep.
 pub(super) struct FamilyState<A: FlowFamily> {
     pub(super) flows: Flows<A>,
-    /// Of the current burst. They are kept here so that no burst has to clear them.
-    pub(super) keys: PerPacket<Key<A>>,
     nat_ports: NatPorts,
+    plan: Box<Plan<A>>,
     header_timers: HeaderTimers<A>,
     sweep: Sweep,
 }
 
-impl<A: FlowFamily> FamilyState<A> {
+impl<A: PerFamily> FamilyState<A> {
     pub(super) fn new(entries: usize, random: &mut ChaCha8Rng) -> Self {
         Self {
-            flows: Flows::new(entries, std::array::from_fn(|_| random.next_u64())),
-            keys: PerPacket([Key::NONE; _]),
+            flows: Flows::new(entries, random),
             nat_ports: NatPorts::new(ChaCha8Rng::from_rng(random)),
+            plan: Plan::new(),
             header_timers: HeaderTimers::new(),
             sweep: Sweep::default(),
         }
@@ -81,8 +89,26 @@ impl<A: FlowFamily> FamilyState<A> {
     ) -> Outcome {
         let Self { flows, nat_ports, header_timers, .. } = self;
         let ingress = Ingress { port, entropy: hash.entropy() };
-        let tracker = Tracker::new(flows, egress);
-        FlowPath { tracker, nat_ports, header_timers, ingress }.take(packet, segment, key, hash)
+        FlowPath { tracker: Tracker::new(flows, egress), nat_ports, header_timers, ingress }
+            .take(packet, segment, key, hash)
+    }
+
+    /// Opens what flows it can for packets that have none, and gives those to the fast path.
+    #[inline(never)]
+    pub(super) fn open_flows<S: PacketSink>(
+        &mut self,
+        egress: &mut Egress<S>,
+        which: PacketSet,
+        fast_path: &mut FastPath<S::Buffer>,
+    ) {
+        let Self { flows, nat_ports, plan, .. } = self;
+        let (cx, mut runs) = (egress.cx, Runs::new());
+        plan.make(&cx, which, fast_path, (&flows.table, nat_ports), &mut runs);
+        let mut openings = Openings { tracker: Tracker::new(flows, egress), plan, fast_path };
+        runs.iter_mut().for_each(|run| openings.open(run));
+        for run in runs.iter().rev() {
+            plan.give_back_ports(&cx, run, fast_path.burst, nat_ports);
+        }
     }
 
     pub(super) fn maintain<S: PacketSink>(&mut self, egress: &mut Egress<S>) {

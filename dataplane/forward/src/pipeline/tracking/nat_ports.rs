@@ -5,7 +5,7 @@
 //! port need only be unique for its backend. Each member goes round the ports in a secret order, so
 //! a port is the last to be used again even if its entry has been evicted.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, net::IpAddr, num::NonZeroU32};
 
 use rand_chacha::{ChaCha8Rng, rand_core::Rng};
 
@@ -15,8 +15,9 @@ use super::{
 };
 use crate::{
     DropReason, Millis, NAT_PORTS, PacketSink, Shortage,
-    flow::{Class, FlowFamily, Hash, Hot, Key, Mode, Slot, mix},
-    tables::Target,
+    flow::{Class, FlowFamily, Hash, Hot, Key, Mode, Slot},
+    pipeline::Context,
+    tables::{Listener, MemberCounters, Target, Translation},
     wire::{Endpoint, Tuple},
 };
 
@@ -32,6 +33,40 @@ const CROWDED_PATIENCE: usize = 8;
 /// How many of a listener's closed entries are looked at for one of this member's.
 const OLDEST_LOOKED_AT: usize = 64;
 
+/// A listener's NAT addresses of one family.
+#[derive(Clone, Copy)]
+pub(super) struct Addresses<'a> {
+    all: &'a [IpAddr],
+    count: NonZeroU32,
+}
+
+impl<'a> Addresses<'a> {
+    #[inline(always)]
+    pub(super) fn of<A: FlowFamily>(listener: &'a Listener) -> Option<Self> {
+        let all = listener.nat_addresses_toward(A::UNSPECIFIED.into());
+        Some(Self { all, count: NonZeroU32::new(all.len().try_into().ok()?)? })
+    }
+}
+
+/// All but the port of the tuples that a new flow's replies could have.
+pub(super) struct Replies<'a, A> {
+    pub(super) client: Tuple<A>,
+    pub(super) translation: Translation<'a>,
+    pub(super) addresses: Addresses<'a>,
+}
+
+impl<'a, A: FlowFamily> Replies<'a, A> {
+    #[inline(always)]
+    pub(super) fn new(
+        client: Tuple<A>,
+        Target { member, template, .. }: Target<'a>,
+    ) -> Option<Self> {
+        let (translation, addresses) =
+            (template.translation()?, Addresses::of::<A>(&member.listener)?);
+        Some(Self { client, translation, addresses })
+    }
+}
+
 pub(super) struct NatPorts {
     secret: u64,
     random: ChaCha8Rng,
@@ -42,20 +77,52 @@ impl NatPorts {
         Self { secret: random.next_u64() | 1, random }
     }
 
-    /// Returns the key of the new flow's reverse entry, which no entry has.
+    /// The key of a reverse entry with the member's next port. Another may have it.
     #[inline(always)]
+    pub(super) fn next<A: FlowFamily>(
+        &mut self,
+        cx: &Context,
+        replies: &Replies<A>,
+        member: &MemberCounters,
+    ) -> Option<Key<A>> {
+        let draws = PROBES_IN_ORDER * cx.steering.workers();
+        for _ in 0..draws {
+            let cursor = self.advance(member);
+            if let Some(key) = self.key_at(cursor, cx, replies) {
+                return Some(key);
+            }
+        }
+        // The slow path's search starts from the same place.
+        member.port_cursor.set(member.port_cursor.get().wrapping_sub(draws as u64));
+        None
+    }
+
+    /// Undoes [`next`](Self::next) if the member has drawn nothing since. Else packets that open no
+    /// flow would bring used ports round sooner.
+    #[cold]
+    pub(super) fn give_back<A: FlowFamily>(
+        &self,
+        cx: &Context,
+        (replies, key): (&Replies<A>, &Key<A>),
+        member: &MemberCounters,
+    ) {
+        let latest = member.port_cursor.get().wrapping_sub(1);
+        if self.key_at(latest, cx, replies).is_some_and(|drawn| drawn.tuple() == key.tuple()) {
+            member.port_cursor.set(latest);
+        }
+    }
+
+    /// Returns the key of the new flow's reverse entry, which no entry has.
+    #[inline(never)]
     pub(super) fn take<A: FlowFamily, S: PacketSink>(
         &mut self,
         tracker: &mut Tracker<A, S>,
-        client: &Tuple<A>,
+        client: Tuple<A>,
         newcomer: Newcomer,
-        target @ Target { member, template, counters }: Target,
+        target @ Target { counters, .. }: Target,
     ) -> Result<(Key<A>, Hash), DropReason> {
         const EXHAUSTED: DropReason = DropReason::NatPortsExhausted;
-        let (cx, translation) = (*tracker.cx(), template.translation().ok_or(EXHAUSTED)?);
-        let addresses = member.listener.nat_addresses_toward(member.address);
-        let address_count = u32::try_from(addresses.len()).ok().filter(|&count| count > 0);
-        let address_count = address_count.ok_or(EXHAUSTED)?;
+        let (cx, replies) = (*tracker.cx(), Replies::new(client, target).ok_or(EXHAUSTED)?);
         let ran_out = counters.ports_ran_out.get().checked_sub(1).map(u32::try_from);
         let crowded = matches!(ran_out, Some(Ok(at)) if cx.now.since(Millis(at)) < CROWDED_MILLIS);
         let (probes, patience) =
@@ -67,17 +134,8 @@ impl NatPorts {
                 break;
             }
             let in_order = draw < PROBES_IN_ORDER * workers;
-            let cursor = if in_order { self.advance(target) } else { self.random.next_u64() };
-            let (order, position) = (cursor >> 32, (cursor & 0xffff_ffff) as u32);
-            let (turn, which) = (position / address_count, position % address_count);
-            let port = self.permute(order | u64::from(which) << 32, (turn & 0xffff) as u16);
-            let address = addresses.get(which as usize);
-            let address = address.and_then(|&address| A::from_ip(address)).ok_or(EXHAUSTED)?;
-            let replies = translation.of(client, Mode::NatForward, Endpoint { address, port });
-            if !NAT_PORTS.contains(&port) || cx.other_owner(&replies.reversed()).is_some() {
-                continue;
-            }
-            let key = Key::new(&replies.reversed());
+            let cursor = if in_order { self.advance(counters) } else { self.random.next_u64() };
+            let Some(key) = self.key_at(cursor, &cx, &replies) else { continue };
             let hash = tracker.flows.table.hash(&key);
             let Some(slot) = tracker.flows.table.find(&key, hash) else { return Ok((key, hash)) };
             let holder = Holder::of(tracker, slot, newcomer, counters.flows.get());
@@ -93,9 +151,21 @@ impl NatPorts {
         Ok((key, tracker.flows.table.hash(&key)))
     }
 
+    /// `None` for a port that is not this worker's to use.
+    #[inline(always)]
+    fn key_at<A: FlowFamily>(&self, cursor: u64, cx: &Context, to: &Replies<A>) -> Option<Key<A>> {
+        let (order, position) = (cursor >> 32, (cursor & 0xffff_ffff) as u32);
+        let (turn, which) = (position / to.addresses.count, position % to.addresses.count);
+        let port = self.permute(order | u64::from(which) << 32, (turn & 0xffff) as u16);
+        let address = A::from_ip(*to.addresses.all.get(which as usize)?)?;
+        let tuple = to.translation.of(&to.client, Mode::NatForward, Endpoint { address, port });
+        let is_ours = NAT_PORTS.contains(&port) && cx.other_owner(&tuple.reversed()).is_none();
+        is_ours.then(|| Key::new(&tuple.reversed()))
+    }
+
     /// The member's cursor: which order in the high half, and how far in the low.
     #[inline(always)]
-    fn advance(&mut self, Target { counters, .. }: Target) -> u64 {
+    fn advance(&mut self, counters: &MemberCounters) -> u64 {
         let cursor = match counters.port_cursor.get() {
             0 => u64::from(self.random.next_u32()) << 32,
             cursor => cursor,
@@ -114,6 +184,13 @@ impl NatPorts {
         });
         u16::from_le_bytes(halves)
     }
+}
+
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "each half is taken in turn")]
+fn mix(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    (product >> 64) as u64 ^ product as u64
 }
 
 /// An entry that holds a port, and could give it up.

@@ -136,7 +136,7 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
             None => Err(DropReason::NoFlow),
         };
         let (entry, target) = opened.inspect_err(|&reason| {
-            answer::refuse(tracker.egress, packet, *segment, reason, port)
+            answer::refuse(self.tracker.egress, packet, *segment, reason, self.ingress.port)
         })?;
         let mut segment = *segment;
         if entry.state.proxy_header != ProxyHeader::None {

@@ -3,7 +3,8 @@
 use super::{Tracker, tracker::Notify};
 use crate::{
     EndCause, PacketSink, SeenBy, Shortage,
-    flow::{Entry, FlowFamily, Mode, Owner, PendingReset, Role, Slot},
+    flow::{FlowFamily, Owner, Slot},
+    pipeline::Context,
     tables::{LabelId, Listener},
 };
 
@@ -68,55 +69,19 @@ fn evict_own_flow<A: FlowFamily, S: PacketSink>(
 }
 
 /// Returns whether the entry was of a flow that still counted.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn evict<A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<A, S>,
     slot: Slot,
     shortage: Shortage,
 ) -> Option<bool> {
-    if tracker.flows.table.hot(slot)?.mode != Some(Mode::DirectReturn) {
-        return evict_any(tracker, slot, shortage);
-    }
-    evict_direct(tracker, slot, shortage)
-}
-
-/// Saying what the hot half implies lets the compiler leave out most of the work.
-#[inline(never)]
-fn evict_direct<A: FlowFamily, S: PacketSink>(
-    tracker: &mut Tracker<A, S>,
-    slot: Slot,
-    shortage: Shortage,
-) -> Option<bool> {
-    let (role, entry) = (Role::Flow(Mode::DirectReturn), tracker.flows.table.entry(slot)?);
-    let entry = Entry { role, has_successor: false, reset: PendingReset::None, ..entry };
-    evict_entry(tracker, slot, &entry, shortage)
-}
-
-#[inline(never)]
-fn evict_any<A: FlowFamily, S: PacketSink>(
-    tracker: &mut Tracker<A, S>,
-    slot: Slot,
-    shortage: Shortage,
-) -> Option<bool> {
-    evict_entry(tracker, slot, &tracker.flows.table.entry(slot)?, shortage)
-}
-
-#[inline(always)]
-fn evict_entry<A: FlowFamily, S: PacketSink>(
-    tracker: &mut Tracker<A, S>,
-    slot: Slot,
-    entry: &Entry<A>,
-    shortage: Shortage,
-) -> Option<bool> {
+    let entry = &tracker.flows.table.entry(slot)?;
     let label = tracker.flows.label(slot)?;
     if entry.has_ended() {
         return tracker.flows.remove(slot).map(|()| false);
     }
     tracker.flows.note_eviction(slot, tracker.cx().now);
-    let counters = tracker.cx().counters_of(label);
-    if let Some(evictions) = counters.and_then(|all| all.evictions.get(shortage as usize)) {
-        evictions.add(1);
-    }
+    count_evictions(tracker.cx(), label, shortage, 1);
     let state = &entry.state;
     let is_open = !state.phase.is_over() && !state.phase.is_half_open();
     if shortage == Shortage::Table && state.seen_by != SeenBy::Us && is_open {
@@ -124,6 +89,14 @@ fn evict_entry<A: FlowFamily, S: PacketSink>(
     }
     tracker.end_inline(slot, entry, EndCause::Evicted(shortage), Notify::Both);
     Some(true)
+}
+
+#[inline(always)]
+pub(super) fn count_evictions(cx: &Context, label: LabelId, shortage: Shortage, flows: u32) {
+    let counters = cx.counters_of(label);
+    if let Some(evictions) = counters.and_then(|all| all.evictions.get(shortage as usize)) {
+        evictions.add(flows.into());
+    }
 }
 
 pub(super) fn count_lost_copy<A: FlowFamily, S: PacketSink>(

@@ -76,7 +76,7 @@ impl Sweep {
         slot: Slot,
     ) -> bool {
         tracker.flows.table.hot(slot).is_some_and(|hot| {
-            hot.mode.is_some_and(|mode| mode == Mode::DirectReturn || self.nat_epoch.1 == 0)
+            hot.mode().is_some_and(|mode| mode == Mode::DirectReturn || self.nat_epoch.1 == 0)
                 && tracker.cx().now.is_before(hot.renew_at)
                 && tracker.cx().tables.members.get(hot.member).is_some()
         })

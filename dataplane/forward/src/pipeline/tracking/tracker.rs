@@ -174,7 +174,8 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
     ) {
         let target = self.cx().target(entry.member);
         if entry.side() == Side::Client {
-            events::publish(self.egress, FlowChange::Ended(cause), entry, target, false);
+            let counts = target.and_then(|target| events::FlowCounts::of(target, self.cx().worker));
+            events::publish(self.egress, FlowChange::Ended(cause), entry, counts, false);
         }
         let may_linger = entry.is_nat_tcp() && !entry.state.phase.is_half_open();
         if !(may_linger && self.lingers(slot, *entry, cause, notify)) {

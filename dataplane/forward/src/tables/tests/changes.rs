@@ -89,7 +89,7 @@ fn observe(builder: &mut Builder, labels: &[Label]) -> Vec<String> {
                 );
                 assert_eq!(listener.is_some(), written.is_some());
                 let Some((installed, listener)) = installed.zip(listener) else { continue };
-                for handle in (0..23).flat_map(|slot| listener.backend_at(slot)) {
+                for handle in (0..23).flat_map(|slot| listener.maglev().backend_at(slot)) {
                     tables.members.target(handle, 0).unwrap().counters.inbound.count(1);
                 }
                 seen.push(format!("{service} {:?} {:?}", installed.total, installed.backends));

@@ -47,7 +47,7 @@ fn a_new_version_shares_what_did_not_change() {
 fn a_slot_is_reused_only_after_its_tables_are_gone_and_never_by_an_old_handle() {
     let mut builder = Builder::new(1);
     let first = build(&mut builder, &[&[1]]);
-    let handle = listener(&first, 1).backend_at(0).unwrap();
+    let handle = listener(&first, 1).maglev().backend_at(0).unwrap();
     first.members.target(handle, 0).unwrap().counters.inbound.count(100);
 
     let mut churn = |rounds: std::ops::Range<u16>| {

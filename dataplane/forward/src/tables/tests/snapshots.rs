@@ -34,7 +34,7 @@ fn a_held_snapshot_keeps_its_counts_and_the_newest_keeps_no_slot() {
         let tables = build(&mut builder, &[&(100 * round..100 * round + 100).collect::<Vec<_>>()]);
         assert_eq!(bytes_in(&newest), u64::from(round) - 1);
         newest = builder.listeners();
-        let handle = listener(&tables, 1).backend_at(0).unwrap();
+        let handle = listener(&tables, 1).maglev().backend_at(0).unwrap();
         tables.members.target(handle, 0).unwrap().counters.inbound.count(1);
         // This one still reads the slots of the round before, so they wait for it too.
         held.extend((round == 5).then(|| newest.clone()));

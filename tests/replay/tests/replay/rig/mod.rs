@@ -86,7 +86,19 @@ impl Rig {
         self.recording = None;
     }
 
-    /// The same with this many entries over all workers.
+    /// The same for both families.
+    pub(crate) fn resize_both(&mut self, entries: usize) {
+        self.chassis.restart(Capacity { ipv4: entries, ipv6: entries });
+        self.recording = None;
+    }
+
+    /// For a test that delivers frames in its own way.
+    pub(crate) fn chassis(&mut self) -> &mut Simulator {
+        self.recording = None;
+        &mut self.chassis
+    }
+
+    /// The same as [`resize`](Self::resize) with this many entries over all workers.
     pub(crate) fn resize_in_all(&mut self, entries: usize) {
         self.resize(entries / self.workers());
     }
@@ -288,6 +300,11 @@ impl Rig {
 fn capacity(case: Case, entries: usize) -> Capacity {
     let (ipv4, ipv6) = if case.is_v4() { (entries, 0) } else { (0, entries) };
     Capacity { ipv4, ipv6 }
+}
+
+/// A priority tag keeps a frame off the fast path, and changes nothing else.
+pub(crate) fn for_the_slow_path(frame: &[u8]) -> Vec<u8> {
+    [&frame[..12], &[0x81, 0, 0, 0], &frame[12..]].concat()
 }
 
 pub(crate) fn route(prefix: &str, next_hops: &[(PortId, Option<IpAddr>)]) -> Route {

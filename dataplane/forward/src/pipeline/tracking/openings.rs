@@ -1,0 +1,143 @@
+//! Opens the flows of a [`Run`] in one loop, and gives their packets to the fast path.
+//!
+//! It does what [`admission`] would, but refuses nothing: a packet with anything in its way is left
+//! to the slow path.
+
+use tenbin_slice::Protocol;
+
+use super::{
+    Tracker, admission,
+    events::{self, FlowCounts},
+    plan::{Plan, Run},
+    room::{self, Newcomer},
+};
+use crate::{
+    Buffer, EndCause, FlowChange, PacketSink, Shortage,
+    flow::{Batch, Class, Entry, FlowState, Mode, Observation, Owner, Side},
+    pipeline::{families::PerFamily, fast_path::FastPath, indexes::PacketSet},
+    wire::{Endpoint, Segment, ip_of, ip_of_mut, rewrite, tcp_flags::SYN},
+};
+
+const EVICTED: FlowChange = FlowChange::Ended(EndCause::Evicted(Shortage::Table));
+
+pub(super) struct Openings<'o, 'a, 'f, A: PerFamily, S: PacketSink> {
+    pub(super) tracker: Tracker<'o, 'a, A, S>,
+    pub(super) plan: &'o mut Plan<A>,
+    pub(super) fast_path: &'o mut FastPath<'f, S::Buffer>,
+}
+
+impl<A: PerFamily, S: PacketSink> Openings<'_, '_, '_, A, S> {
+    /// Leaves in the run the packets that have opened no flow.
+    #[inline(always)]
+    pub(super) fn open(&mut self, run: &mut Run) {
+        let (listener, mut untried) = (run.listener, run.packets);
+        let (is_nat, is_tcp) = (listener.is_nat(), listener.service.protocol == Protocol::Tcp);
+        let (mode, entries) = if is_nat { (Mode::NatForward, 2) } else { (Mode::DirectReturn, 1) };
+        let is_within_limits = |owner: &Owner| {
+            let flows_after = || listener.flow_count.total() + u64::from(untried.len());
+            listener.max_flows.is_none_or(|limit| flows_after() <= limit.into())
+                && (!is_nat || !is_tcp || self.tracker.flows.admits_proven(*owner, 2))
+        };
+        let owner = listener.owner(self.tracker.cx().worker).filter(is_within_limits);
+        while let Some(owner) = owner {
+            let newcomer = Newcomer { owner, is_open: run.flags & SYN == 0 };
+            let opened = match (is_nat, is_tcp) {
+                (false, false) => self.open_batch::<1, false>(run, &mut untried, newcomer),
+                (false, true) => self.open_batch::<1, true>(run, &mut untried, newcomer),
+                (true, false) => self.open_batch::<2, false>(run, &mut untried, newcomer),
+                (true, true) => self.open_batch::<2, true>(run, &mut untried, newcomer),
+            };
+            let Some(opened) = opened else { break };
+            run.packets = run.packets.without(opened);
+            if let Some(limit) = listener.max_segment_size.filter(|_| run.flags & SYN != 0) {
+                self.clamp_segment_sizes(opened, limit);
+            }
+            // Before anything else can evict them.
+            self.fast_path.rewrite(opened, mode, &mut self.tracker.flows.table.hot_halves());
+            if untried == PacketSet::NONE || !room::in_table(&mut self.tracker, newcomer, entries) {
+                break;
+            }
+        }
+        untried.for_each(|index| self.plan.left.insert(self.fast_path.burst.hashes[index]));
+    }
+
+    /// Goes on until a packet needs an eviction that a batch can't do. Returns those that it opened.
+    #[inline(always)]
+    fn open_batch<const ENTRIES: u32, const IS_TCP: bool>(
+        &mut self,
+        &Run { listener, flags, .. }: &Run,
+        untried: &mut PacketSet,
+        Newcomer { owner, is_open }: Newcomer,
+    ) -> Option<PacketSet> {
+        let (flows, egress) = (&mut *self.tracker.flows, &mut *self.tracker.egress);
+        let (templates, packets) = (self.fast_path.templates, &*self.fast_path.packets);
+        let (plan, burst) = (&mut *self.plan, &mut *self.fast_path.burst);
+        self.fast_path.instruction_set.run(
+            #[inline(always)]
+            move |set| {
+                let (cx, flags) = (egress.cx, if IS_TCP { flags } else { 0 });
+                let of_listener = &listener.flow_count.of_worker(cx.worker)?.flows;
+                let counts = |member| FlowCounts { member, listener: of_listener };
+                let guessed = admission::is_guess(&cx, listener, flags);
+                let class = if is_open { Class::Young } else { Class::HalfOpen };
+                let mut batch = Batch::<A, ENTRIES>::begin(flows, owner, class)?;
+                let (mut opened, mut rest) = (*untried, *untried);
+                while let Some(index) = rest.peek() {
+                    // An earlier packet of this burst may have opened the flow, or taken the port.
+                    if plan.left.may_have(burst.hashes[index])
+                        || batch.table().tagged(set, burst.hashes[index]).is_some()
+                        || ENTRIES == 2
+                            && batch.table().tagged(set, plan.reverse_hashes[index]).is_some()
+                    {
+                        std::hint::cold_path();
+                        plan.left.insert(burst.hashes[index]);
+                        opened.remove(index);
+                        rest.next();
+                        continue;
+                    }
+                    if !batch.has_room() {
+                        let Some(victim) = batch.evict_oldest() else { break };
+                        let counts = templates.counters_of(victim.member).map(counts);
+                        events::publish(egress, EVICTED, &victim, counts, false);
+                    }
+                    rest.next();
+
+                    let (key, member) =
+                        (burst.key::<A>(index).of_protocol(IS_TCP), burst.members[index]);
+                    let segment = Segment::of_plain(key.tuple(), flags, burst.len::<A>(index));
+                    let packet = packets.get(index.get()).map_or(&[][..], |packet| packet.data());
+                    let seen = Observation::new(Side::Client, &segment, ip_of(packet));
+                    let state = FlowState { guessed, ..FlowState::begin(&seen, cx.now) };
+                    let entry = if ENTRIES == 2 {
+                        let (reverse_key, client) =
+                            (plan.reverse_keys[index].of_protocol(IS_TCP), key.tuple().source);
+                        let reverse =
+                            Entry::new(reverse_key, Mode::NatReverse, member, client, state);
+                        batch.insert(set, plan.reverse_hashes[index], &reverse);
+                        Entry::new(key, Mode::NatForward, member, reverse.nat_endpoint(), state)
+                    } else {
+                        Entry::new(key, Mode::DirectReturn, member, Endpoint::UNSPECIFIED, state)
+                    };
+                    let hash = &mut burst.hashes[index];
+                    if let Some(slot) = batch.insert(set, *hash, &entry).filter(|_| ENTRIES == 2) {
+                        *hash = hash.toward(slot);
+                    }
+                    let counts = templates.counters_in_slot(member).map(counts);
+                    events::opened(egress, &entry, owner.label, counts);
+                }
+                room::count_evictions(&cx, owner.label, Shortage::Table, batch.finish(cx.now));
+                *untried = rest;
+                Some(opened.without(rest))
+            },
+        )
+    }
+
+    fn clamp_segment_sizes(&mut self, which: PacketSet, limit: u16) {
+        for index in which {
+            let packet = self.fast_path.packets.get_mut(index.get());
+            let tcp =
+                packet.and_then(|packet| ip_of_mut(packet.data_mut()).get_mut(A::HEADER_LEN..));
+            tcp.and_then(|tcp| rewrite::clamp_segment_size(tcp, limit));
+        }
+    }
+}

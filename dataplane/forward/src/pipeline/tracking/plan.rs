@@ -1,0 +1,227 @@
+//! Works out ahead, for a whole burst, where its new flows would go. Each step is a short loop that
+//! starts loading what the next will read.
+
+use arrayvec::ArrayVec;
+
+use super::{
+    admission,
+    nat_ports::{Addresses, NatPorts, Replies},
+};
+use crate::{
+    BURST, Buffer, InstructionSet, Service,
+    flow::{FlowFamily, FlowTable, Hash, Key},
+    pipeline::{
+        Context,
+        families::PerFamily,
+        fast_path::FastPath,
+        indexes::{PacketIndex, PacketSet, PerPacket},
+        metadata::Metadata,
+    },
+    tables::{Handle, Listener, Templates},
+    wire::{
+        Tuple, ip_of, rewrite,
+        tcp_flags::{FIN, RST},
+    },
+};
+
+/// Packets that follow each other among those without a flow, with one listener and the same flags.
+/// This worker owns them, and the listener admits them.
+pub(super) struct Run<'a> {
+    pub(super) listener: &'a Listener,
+    pub(super) flags: u8,
+    pub(super) packets: PacketSet,
+}
+
+pub(super) type Runs<'a> = ArrayVec<Run<'a>, BURST>;
+
+/// The backends go into the burst's metadata.
+pub(super) struct Plan<A: FlowFamily> {
+    maglev_slots: PerPacket<usize>,
+    /// In `nat`, of the reverse entry with the member's next port, which may be taken.
+    pub(super) reverse_keys: PerPacket<Key<A>>,
+    pub(super) reverse_hashes: PerPacket<Hash>,
+    pub(super) left: LeftOut,
+}
+
+/// A filter of the packets that are left to the slow path. Others of their flows must follow them.
+#[derive(Clone, Copy)]
+pub(super) struct LeftOut(u64);
+
+impl LeftOut {
+    #[inline(always)]
+    pub(super) fn insert(&mut self, hash: Hash) {
+        self.0 |= 1 << (hash.entropy() % u64::BITS);
+    }
+
+    #[inline(always)]
+    pub(super) fn may_have(self, hash: Hash) -> bool {
+        self.0 >> (hash.entropy() % u64::BITS) & 1 != 0
+    }
+}
+
+impl<A: PerFamily> Plan<A> {
+    pub(super) fn new() -> Box<Self> {
+        Box::new(Self {
+            maglev_slots: PerPacket([0; _]),
+            reverse_keys: PerPacket([Key::NONE; _]),
+            reverse_hashes: PerPacket([Hash::BLANK; _]),
+            left: LeftOut(0),
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn make<'a>(
+        &mut self,
+        cx: &Context<'a>,
+        which: PacketSet,
+        fast_path: &mut FastPath<impl Buffer>,
+        (table, nat_ports): (&FlowTable<A>, &mut NatPorts),
+        runs: &mut Runs<'a>,
+    ) {
+        let (templates, packets, burst) =
+            (fast_path.templates, &*fast_path.packets, &mut *fast_path.burst);
+        fast_path.instruction_set.run(
+            #[inline(always)]
+            move |set| {
+                let mut rest = which;
+                while let Some(first) = rest.peek() {
+                    if let Some(run) = self.run_from(cx, (first, &mut rest), packets, burst, set) {
+                        let _ = runs.try_push(run);
+                    }
+                }
+                let (mut planned, mut in_nat) = (PacketSet::NONE, PacketSet::NONE);
+                for run in runs.iter_mut() {
+                    self.choose_backends(run, templates, burst);
+                }
+                for run in runs.iter_mut() {
+                    if run.listener.is_nat() {
+                        self.draw_ports(cx, run, (templates, burst), (table, nat_ports), set);
+                        in_nat = in_nat.with(run.packets);
+                    }
+                    planned = planned.with(run.packets);
+                }
+                for index in in_nat {
+                    table.prefetch_room(set, self.reverse_hashes[index]);
+                }
+                self.left = LeftOut(0);
+                which.without(planned).for_each(|index| self.left.insert(burst.hashes[index]));
+            },
+        );
+    }
+
+    /// For the packets of a run that have not opened flows.
+    #[inline(always)]
+    pub(super) fn give_back_ports(
+        &self,
+        cx: &Context,
+        run: &Run,
+        burst: &Metadata,
+        nat_ports: &NatPorts,
+    ) {
+        for index in run.packets.rev().filter(|_| run.listener.is_nat()) {
+            if let Some(target) = cx.target(burst.members[index])
+                && let Some(replies) = Replies::new(burst.key::<A>(index).tuple(), target)
+            {
+                nat_ports.give_back(cx, (&replies, &self.reverse_keys[index]), target.counters);
+            }
+        }
+    }
+
+    /// Takes from `rest` the packets that are like its first.
+    #[inline(always)]
+    fn run_from<'a>(
+        &mut self,
+        cx: &Context<'a>,
+        (first, rest): (PacketIndex, &mut PacketSet),
+        packets: &[impl Buffer],
+        burst: &Metadata,
+        set: InstructionSet,
+    ) -> Option<Run<'a>> {
+        let (segment, service) = (burst.segment::<A>(first), *burst.key::<A>(first));
+        let listener = cx.tables.directory.listener(&Service::of(&segment.tuple));
+        let is_simple = |listener: &&Listener| {
+            segment.flags & (FIN | RST) == 0
+                && !listener.sends_proxy_header
+                && admission::may_open(cx, listener, &segment).is_ok()
+        };
+        let Some(listener) = listener.filter(is_simple) else {
+            rest.remove(first);
+            return None;
+        };
+
+        // Each check that the listener doesn't need is then one branch, and most need none.
+        let has_own_checks = cx.steering.workers() > 1 || listener.restricts_sources();
+        let (lowers_hop_limit, maglev) = (listener.lowers_hop_limit(), listener.maglev());
+        let mut run = Run { listener, flags: segment.flags, packets: *rest };
+        while let Some(index) = rest.peek() {
+            let key = burst.key::<A>(index);
+            if !key.has_service_of(&service, set) || burst.tcp_flags[index] != run.flags {
+                break;
+            }
+            rest.next();
+            let tuple = Tuple { protocol: listener.service.protocol, ..key.tuple() };
+            let has_hops_left =
+                |packet: &_| rewrite::has_hops_left::<A>(ip_of(Buffer::data(packet)));
+            let client = tuple.source.address;
+            if !client.is_one_host()
+                || has_own_checks
+                    && (cx.other_owner(&tuple).is_some() || listener.admits(client.into()).is_err())
+                || lowers_hop_limit && !packets.get(index.get()).is_some_and(has_hops_left)
+            {
+                std::hint::cold_path();
+                run.packets.remove(index);
+                continue;
+            }
+            let slot = maglev.slot_for(&tuple);
+            maglev.prefetch(slot);
+            self.maglev_slots[index] = slot;
+        }
+        run.packets = run.packets.without(*rest);
+        Some(run)
+    }
+
+    #[inline(always)]
+    fn choose_backends(&self, run: &mut Run, templates: Templates, burst: &mut Metadata) {
+        let maglev = run.listener.maglev();
+        for index in run.packets {
+            let member = maglev.backend_at(self.maglev_slots[index]).unwrap_or_else(|_| {
+                std::hint::cold_path();
+                run.packets.remove(index);
+                Handle::NONE
+            });
+            templates.prefetch::<A>(member);
+            burst.members[index] = member;
+        }
+    }
+
+    #[inline(always)]
+    fn draw_ports(
+        &mut self,
+        cx: &Context,
+        run: &mut Run,
+        (templates, burst): (Templates, &Metadata),
+        (table, nat_ports): (&FlowTable<A>, &mut NatPorts),
+        set: InstructionSet,
+    ) {
+        let Some(addresses) = Addresses::of::<A>(run.listener) else {
+            return run.packets = PacketSet::NONE;
+        };
+        let (hasher, protocol) = (table.hasher.using(set), run.listener.service.protocol);
+        for index in run.packets {
+            let mut key = None;
+            if let Some((template, counters)) = templates.in_slot(burst.members[index]) {
+                let client = Tuple { protocol, ..burst.key(index).tuple() };
+                let translation = template.nat_translation();
+                key = nat_ports.next(cx, &Replies { client, translation, addresses }, counters);
+            }
+            let Some(key) = key else {
+                std::hint::cold_path();
+                run.packets.remove(index);
+                continue;
+            };
+            let hash = hasher.hash(&key);
+            table.prefetch_home(hash);
+            (self.reverse_keys[index], self.reverse_hashes[index]) = (key, hash);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Takes one port's packets through the pipeline, with three bursts in flight.
+//!
+//! While a new burst's headers come into the cache, the one before is rewritten. While its flows'
+//! entries come, that one is sent and the next received. So a busy worker waits for neither.
+
+use tenbin_forward::{BURST, Burst, Pipeline, PortId, Tables};
+
+use crate::{capture::process_captured, link::Packet, sink::WorkerSink};
+
+/// From each port, while it is busy. So the clock and the rings cost a busy worker less.
+const BURSTS_PER_TURN: usize = 4;
+/// A shorter burst has emptied the queue, and is sent at once. Some drivers never give more.
+const BUSY_BURST: usize = BURST / 2;
+
+#[derive(Default)]
+pub(crate) struct Intake {
+    /// Empty between calls.
+    arriving: Box<Burst<Packet>>,
+    /// It may wait for the next call, but only after one that found packets.
+    prepared: Box<Burst<Packet>>,
+}
+
+impl Intake {
+    /// Returns how many packets arrived. `before` is for captures.
+    #[inline(always)]
+    pub(crate) fn poll(
+        &mut self,
+        port: PortId,
+        pipeline: &mut Pipeline<Packet>,
+        tables: &Tables,
+        before: &mut Vec<u8>,
+        sink: &mut WorkerSink,
+    ) -> usize {
+        let (Self { arriving, prepared }, mut total) = (self, 0);
+        for _ in 0..BURSTS_PER_TURN {
+            let Some(link) = sink.links.get_mut(usize::from(port)) else { break };
+            let count = link.receive(arriving.packets_mut(), sink.stats);
+            total += count;
+            if !prepared.is_empty() {
+                pipeline.complete(tables, sink.now, prepared, sink);
+            }
+            if sink.capture.watch.is_some() {
+                let packets = arriving.packets_mut().drain(..);
+                process_captured(pipeline, tables, (port, packets), before, sink);
+            } else if count > 0 {
+                pipeline.prepare(tables, port, arriving);
+                std::mem::swap(arriving, prepared);
+            }
+            if count < BUSY_BURST {
+                pipeline.complete(tables, sink.now, prepared, sink);
+                break;
+            }
+            sink.flush();
+        }
+        total
+    }
+}
