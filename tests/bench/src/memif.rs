@@ -20,8 +20,6 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tenbin_forward::prefetch_for_writing;
 use tenbin_lab::PATIENCE;
 
-use crate::traffic::{HEAD_LEN, Head};
-
 /// The forwarder's.
 pub(crate) const MAC: &str = "02:00:00:00:00:aa";
 /// In each ring.
@@ -191,7 +189,11 @@ impl Link {
     /// Sends `batch` packets if there is room for all, and says whether there was. `write` fills in
     /// the start of each, and gives its length.
     #[inline(always)]
-    pub(crate) fn send(&mut self, batch: u16, mut write: impl FnMut(&mut Head) -> u16) -> bool {
+    pub(crate) fn send<const N: usize>(
+        &mut self,
+        batch: u16,
+        mut write: impl FnMut(&mut [u8; N]) -> u16,
+    ) -> bool {
         let ring = &self.to_client;
         let (first, room) = ring.ours();
         if room < batch {
@@ -203,10 +205,10 @@ impl Link {
             unsafe {
                 if index + PREFETCH_AHEAD < room {
                     let ahead = ring.descriptor(slot.wrapping_add(PREFETCH_AHEAD)).read();
-                    prefetch_for_writing(self.buffer(ahead, HEAD_LEN));
+                    prefetch_for_writing(self.buffer(ahead, N));
                 }
                 let descriptor = ring.descriptor(slot);
-                let len = write(&mut *self.buffer(descriptor.read(), HEAD_LEN).cast());
+                let len = write(&mut *self.buffer(descriptor.read(), N).cast());
                 ((*descriptor).flags, (*descriptor).len) = (0, len.into());
             }
         }
@@ -235,10 +237,10 @@ impl Link {
     }
 
     /// Sends packets 0 to `count`, and returns once `is_ours` has accepted as many.
-    pub(crate) fn pass_through(
+    pub(crate) fn pass_through<const N: usize>(
         &mut self,
         count: u32,
-        mut write: impl FnMut(u32, &mut Head) -> u16,
+        mut write: impl FnMut(u32, &mut [u8; N]) -> u16,
         mut is_ours: impl FnMut(&[u8]) -> bool,
     ) {
         let (mut sent, mut received, start) = (0, 0, Instant::now());

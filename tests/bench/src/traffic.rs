@@ -41,6 +41,8 @@ pub(crate) enum Pattern {
     MixedSizes,
     /// Established, while a backend's weight changes.
     Swaps,
+    /// TCP of every kind. The mode and the family are each listener's own.
+    Mixed,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +60,13 @@ pub(crate) struct Ends {
     pub(crate) flow: u32,
     pub(crate) from: (u32, u16),
     pub(crate) to: (u32, u16),
+}
+
+impl Ends {
+    /// For a client's packet.
+    pub(crate) fn listener(&self) -> u32 {
+        self.to.0 - FIRST_VIP.to_bits()
+    }
 }
 
 /// SplitMix64's output function.
@@ -112,6 +121,11 @@ impl Traffic {
         BACKENDS.map(|number| RACK.host(self.family, number))
     }
 
+    pub(crate) fn backends_of(&self, listener: u32) -> impl Iterator<Item = IpAddr> {
+        let count = if self.listeners == 1 { BACKENDS.len() } else { BACKENDS_EACH };
+        self.backends().cycle().skip(listener as usize % BACKENDS.len()).take(count)
+    }
+
     pub(crate) fn label(&self) -> String {
         format!(
             "[[labels]]\nname = 'bench'\nvip_ranges = ['198.18.0.0/16', '2001:db8::/96']\n\
@@ -122,9 +136,7 @@ impl Traffic {
 
     pub(crate) fn instance(&self, number: u32) -> Value {
         let mode = if self.mode == Mode::Nat { "nat" } else { "gre" };
-        let count = if self.listeners == 1 { BACKENDS.len() } else { BACKENDS_EACH };
-        let backends = self.backends().cycle().skip(number as usize % BACKENDS.len()).take(count);
-        let mut udp = listener("UDP", PORT, mode, backends);
+        let mut udp = listener("UDP", PORT, mode, self.backends_of(number));
         udp["idleTimeoutSeconds"] = 3600.into();
         json!({"name": number.to_string(), "addresses": [self.vip(number)], "listeners": [udp]})
     }

@@ -133,7 +133,12 @@ impl Chassis {
 
     /// Returns once the ports have started; see [`wait_until_ready`](Self::wait_until_ready).
     pub fn start(host: Host, config: PathBuf) -> Self {
-        let process = Self::launch(&host, &binary("tenbind"), &config);
+        Self::start_as(&binary("tenbind"), host, config)
+    }
+
+    /// The same with another build of `tenbind`.
+    pub fn start_as(program: &Path, host: Host, config: PathBuf) -> Self {
+        let process = Self::launch(&host, program, &config);
         let mut chassis = Self { process, host, config };
         chassis.wait_until_started();
         chassis

@@ -1,5 +1,7 @@
 //! What is measured, and what each is compared with.
 
+use std::path::Path;
+
 use tenbin_lab::plan::Family;
 
 use crate::traffic::{Mode, Pattern, Traffic};
@@ -9,6 +11,8 @@ pub(super) enum Runner {
     Testpmd,
     Vpp,
     Tenbin,
+    /// Another build of `tenbind`.
+    Build(&'static Path),
 }
 
 #[derive(Clone, Copy)]
@@ -17,6 +21,18 @@ pub(super) struct Case {
     pub(super) runner: Runner,
     pub(super) traffic: Traffic,
     pub(super) baselines: &'static [&'static str],
+}
+
+impl Case {
+    /// The same case for the other build with this number. It is compared with this one too.
+    pub(super) fn for_build(&self, number: usize, program: &Path) -> Self {
+        Self {
+            name: format!("{}@{number}", self.name).leak(),
+            runner: Runner::Build(Box::leak(program.into())),
+            baselines: [&[self.name], self.baselines].concat().leak(),
+            ..*self
+        }
+    }
 }
 
 const FEW: Traffic = Traffic::gre(1000);
@@ -39,7 +55,7 @@ pub(super) const HEADLINE: [Case; 5] = [
     Case { runner: Runner::Vpp, ..tenbin("vpp_1m", MANY, &["testpmd"]) },
 ];
 
-pub(super) const OTHERS: [Case; 11] = [
+pub(super) const OTHERS: [Case; 12] = [
     tenbin("swaps_1m", Traffic { pattern: Pattern::Swaps, ..MANY }, LIKE_MANY),
     tenbin("tenbin_10m", Traffic::gre(10_000_000), LIKE_MANY),
     tenbin("new_flows", Traffic { pattern: Pattern::NewFlows, ..MANY }, LIKE_MANY),
@@ -48,6 +64,7 @@ pub(super) const OTHERS: [Case; 11] = [
     tenbin("ipv6_1m", Traffic { family: Family::V6, ..MANY }, LIKE_MANY),
     tenbin("mixed_sizes_1m", Traffic { pattern: Pattern::MixedSizes, ..MANY }, LIKE_MANY),
     tenbin("listeners_10k_1m", Traffic { listeners: 10_000, ..MANY }, LIKE_MANY),
+    tenbin("mixed_1m", Traffic { pattern: Pattern::Mixed, listeners: 1000, ..MANY }, LIKE_MANY),
     tenbin("nat_in_1k", Traffic { mode: Mode::Nat, ..FEW }, LIKE_FEW),
     tenbin("nat_out_1k", Traffic { mode: Mode::Nat, pattern: Pattern::Replies, ..FEW }, LIKE_FEW),
     tenbin("ipv6_1k", Traffic { family: Family::V6, ..FEW }, LIKE_FEW),

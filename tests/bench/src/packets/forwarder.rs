@@ -6,14 +6,15 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use tenbin_api::Client;
 use tenbin_lab::{
-    Chassis, Folder, Host, Process, Remote, Settings,
+    Chassis, Folder, Host, Process, Remote, Settings, binary,
     plan::{CHASSIS, FAMILIES, Family, GATEWAY, LAN},
 };
 
+use super::mixed;
 use crate::{
     Cpus,
     memif::{Link, Listener, MAC, SLOTS},
-    traffic::{Mode, Traffic},
+    traffic::{Mode, Pattern, Traffic},
 };
 
 /// Entries in `tenbind`'s flow table.
@@ -23,6 +24,10 @@ pub(super) const DEFAULT_TABLE: u32 = 2_000_000;
 fn table_for(traffic: &Traffic) -> u32 {
     let entries = if traffic.mode == Mode::Nat { traffic.flows / 2 * 5 } else { traffic.flows };
     entries.max(DEFAULT_TABLE)
+}
+
+fn entries_for(family: Family, entries: u32) -> [u32; 2] {
+    FAMILIES.map(|each| if each == family { entries } else { 1000 })
 }
 
 pub(super) enum Program {
@@ -62,15 +67,29 @@ impl Forwarder {
         Ok(Self { link, program, _folder: folder })
     }
 
-    pub(super) fn tenbind(cpus: Cpus, traffic: &Traffic) -> Result<Self> {
-        let table = (traffic.family, table_for(traffic));
-        Self::tenbind_with(cpus, table, vec![traffic.label()], &[traffic.slice()])
+    /// `build` is another program than the one beside the benchmark.
+    pub(super) fn tenbind(build: Option<&Path>, cpus: Cpus, traffic: &Traffic) -> Result<Self> {
+        let (entries, slice) = match traffic.pattern {
+            Pattern::Mixed => ([DEFAULT_TABLE; 2], mixed::slice(*traffic)),
+            _ => (entries_for(traffic.family, table_for(traffic)), traffic.slice()),
+        };
+        Self::start_tenbind(build, cpus, entries, vec![traffic.label()], &[slice])
     }
 
-    /// As shipped: polling, on huge pages, and with its counters.
     pub(super) fn tenbind_with(
         cpus: Cpus,
         (family, entries): (Family, u32),
+        labels: Vec<String>,
+        slices: &[Value],
+    ) -> Result<Self> {
+        Self::start_tenbind(None, cpus, entries_for(family, entries), labels, slices)
+    }
+
+    /// As shipped: polling, on huge pages, and with its counters.
+    fn start_tenbind(
+        build: Option<&Path>,
+        cpus: Cpus,
+        entries: [u32; 2],
         labels: Vec<String>,
         slices: &[Value],
     ) -> Result<Self> {
@@ -79,12 +98,14 @@ impl Forwarder {
                 cpus: vec![cpus.forwarder],
                 huge_pages: true,
                 idle: "poll",
-                flows: FAMILIES.map(|each| if each == family { entries as usize } else { 1000 }),
+                flows: entries.map(|entries| entries as usize),
                 labels: Some(labels),
                 ..Settings::new(1, &socket.device())
             };
             let config = settings.write(folder, &Value::Null);
-            let chassis = Chassis::start(Chassis::host_with_known_gateways(MAC), config);
+            let program = build.map_or_else(|| binary("tenbind"), Path::to_owned);
+            let chassis =
+                Chassis::start_as(&program, Chassis::host_with_known_gateways(MAC), config);
             for slice in slices {
                 api_of(&chassis)?.put(slice);
             }

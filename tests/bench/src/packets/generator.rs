@@ -10,9 +10,13 @@ use nix::{sys::signal::Signal, time::ClockId};
 use rand::seq::SliceRandom;
 use tenbin_lab::wait_until;
 
-use super::{forwarder::Forwarder, sink::Sink};
+use super::{
+    forwarder::Forwarder,
+    mixed::{self, Mixed},
+    sink::Sink,
+};
 use crate::{
-    memif::SLOTS,
+    memif::{Link, SLOTS},
     template::{self, Template},
     traffic::{Ends, Pattern, Traffic, random_below},
 };
@@ -44,6 +48,8 @@ pub(super) struct Contender {
     /// For [`Pattern::Replies`], shuffled.
     replies: Vec<Ends>,
     newest_flow: u32,
+    /// For [`Pattern::Mixed`].
+    pub(super) mixed: Option<Mixed>,
 }
 
 fn cpu_time() -> Duration {
@@ -52,8 +58,10 @@ fn cpu_time() -> Duration {
 
 impl Contender {
     pub(super) fn new(mut forwarder: Forwarder, traffic: Traffic) -> Self {
-        // A forwarder may connect before it forwards.
-        let (link, template, mut is_up) = (&mut forwarder.link, Template::new(traffic), false);
+        let mixed = (traffic.pattern == Pattern::Mixed).then(|| Mixed::new(traffic));
+        // Other forwarders than `tenbind` may connect before they forward.
+        let (link, template) = (&mut forwarder.link, Template::new(traffic));
+        let mut is_up = mixed.is_some();
         wait_until("the forwarder to forward", || {
             link.receive(|frame| is_up |= traffic.could_return(frame.len()));
             if !is_up {
@@ -66,7 +74,14 @@ impl Contender {
             !link.receive(|_| {})
         });
         forwarder.program.process().signal(Signal::SIGSTOP);
-        Self { forwarder, traffic, sink: Sink::new(traffic), replies: vec![], newest_flow: 0 }
+        Self {
+            forwarder,
+            traffic,
+            sink: Sink::new(traffic),
+            replies: vec![],
+            newest_flow: 0,
+            mixed,
+        }
     }
 
     pub(super) fn thawed<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
@@ -78,6 +93,9 @@ impl Contender {
 
     /// Sends one packet of each flow.
     pub(super) fn visit_every_flow(&mut self) {
+        if let Some(mixed) = &mut self.mixed {
+            return mixed.visit_every_flow(&mut self.forwarder.link);
+        }
         let (traffic, template) = (self.traffic, Template::new(self.traffic));
         let mut replies = vec![];
         self.forwarder.link.pass_through(
@@ -95,15 +113,23 @@ impl Contender {
     }
 
     pub(super) fn measure(&mut self, length: Duration) -> Window {
+        if let Some(mixed) = &mut self.mixed {
+            mixed.make_syns();
+            let link = &mut self.forwarder.link;
+            let (window, samples) =
+                warm_and_run(link, length, |to| mixed.write_next(to), mixed::could_return);
+            samples.iter().for_each(|frame| mixed.verify(frame));
+            return window;
+        }
         let (traffic, replies) = (self.traffic, std::mem::take(&mut self.replies));
         let window = match traffic.pattern {
             Pattern::Replies => {
                 let mut endless = replies.iter().cycle();
-                self.warm_and_run(length, || *endless.next().expect("some flows"))
+                self.run(length, || *endless.next().expect("some flows"))
             }
             Pattern::NewFlows => {
                 let mut flow = self.newest_flow;
-                let window = self.warm_and_run(length, || {
+                let window = self.run(length, || {
                     flow = flow.wrapping_add(1);
                     traffic.ends(flow)
                 });
@@ -112,59 +138,24 @@ impl Contender {
             }
             _ => {
                 let mut flow = random_below(traffic.flows);
-                self.warm_and_run(length, || traffic.ends(flow()))
+                self.run(length, || traffic.ends(flow()))
             }
         };
         self.replies = replies;
         window
     }
 
-    fn warm_and_run(&mut self, length: Duration, mut next: impl FnMut() -> Ends) -> Window {
-        // A thawed forwarder first catches up on its timers, and then its caches fill.
-        let windows = [WARM_UP, WARM_UP, length].map(|length| self.run(length, &mut next));
-        Window { lost: windows.iter().map(|window| window.lost).sum(), ..windows[2] }
-    }
-
-    #[inline(never)]
-    fn run(&mut self, length: Duration, next: &mut impl FnMut() -> Ends) -> Window {
+    fn run(&mut self, length: Duration, mut next: impl FnMut() -> Ends) -> Window {
         let (traffic, template) = (self.traffic, Template::new(self.traffic));
-        let (mut sent, mut received, mut samples) = (0, 0_u64, vec![]);
-        let (mut busy, mut longest_stall) = (Duration::ZERO, Duration::ZERO);
-        let (link, start, cpu_at_start) = (&mut self.forwarder.link, Instant::now(), cpu_time());
-        let (mut now, mut last_arrival) = (start, start);
-        while now - start < length || received < sent && now - last_arrival < LAST_CALL {
-            let arrived = link.receive(|frame| {
-                if traffic.could_return(frame.len()) {
-                    received += 1;
-                    if received % SAMPLE_EVERY == 1 {
-                        samples.push(frame.to_vec());
-                    }
-                }
-            });
-            let has_sent = now - start < length
-                && sent + u64::from(BATCH) <= received + u64::from(SLOTS - BATCH)
-                && link.send(BATCH, |head| template.write(next(), head));
-            sent += u64::from(has_sent) * u64::from(BATCH);
-            let before = std::mem::replace(&mut now, Instant::now());
-            if arrived || has_sent {
-                busy += now - before;
-            }
-            longest_stall = longest_stall.max(now - last_arrival);
-            if arrived {
-                last_arrival = now;
-            }
-        }
-
-        let [seconds, fed] = [now - start, cpu_time() - cpu_at_start].map(|t| t.as_secs_f64());
-        assert!(received > 0, "no packet came back");
+        let (window, samples) = warm_and_run(
+            &mut self.forwarder.link,
+            length,
+            #[inline(always)]
+            move |head| template.write(next(), head),
+            move |len| traffic.could_return(len),
+        );
         samples.iter().for_each(|frame| self.sink.verify(frame));
-        Window {
-            mpps: received as f64 / seconds / 1e6,
-            mpps_while_fed: received as f64 / fed / 1e6,
-            generator_busy: busy.as_secs_f64() / seconds,
-            longest_stall,
-            lost: sent.saturating_sub(received),
-        }
+        window
     }
 
     /// Microseconds there and back, from when each batch was due until its last packet returned.
@@ -193,5 +184,69 @@ impl Contender {
             }
         }
         latencies
+    }
+}
+
+/// Also returns a sample of the frames that came back.
+fn warm_and_run<const N: usize>(
+    link: &mut Link,
+    length: Duration,
+    mut write: impl FnMut(&mut [u8; N]) -> u16,
+    could_return: impl Fn(usize) -> bool,
+) -> (Window, Vec<Vec<u8>>) {
+    let mut samples = vec![];
+    // A thawed forwarder first catches up on its timers, and then its caches fill.
+    let windows = [WARM_UP, WARM_UP, length]
+        .map(|length| run(link, length, &mut write, &could_return, &mut samples));
+    (Window { lost: windows.iter().map(|window| window.lost).sum(), ..windows[2] }, samples)
+}
+
+#[inline(never)]
+fn run<const N: usize>(
+    link: &mut Link,
+    length: Duration,
+    write: &mut impl FnMut(&mut [u8; N]) -> u16,
+    could_return: &impl Fn(usize) -> bool,
+    samples: &mut Vec<Vec<u8>>,
+) -> Window {
+    let (mut sent, mut received) = (0, 0_u64);
+    let (mut busy, mut longest_stall) = (Duration::ZERO, Duration::ZERO);
+    let (start, cpu_at_start) = (Instant::now(), cpu_time());
+    let (mut now, mut last_arrival) = (start, start);
+    while now - start < length || received < sent && now - last_arrival < LAST_CALL {
+        let arrived = link.receive(|frame| {
+            if could_return(frame.len()) {
+                received += 1;
+                if received % SAMPLE_EVERY == 1 {
+                    samples.push(frame.to_vec());
+                }
+            }
+        });
+        let has_sent = now - start < length
+            && sent + u64::from(BATCH) <= received + u64::from(SLOTS - BATCH)
+            && link.send(
+                BATCH,
+                #[inline(always)]
+                |to| write(to),
+            );
+        sent += u64::from(has_sent) * u64::from(BATCH);
+        let before = std::mem::replace(&mut now, Instant::now());
+        if arrived || has_sent {
+            busy += now - before;
+        }
+        longest_stall = longest_stall.max(now - last_arrival);
+        if arrived {
+            last_arrival = now;
+        }
+    }
+
+    let [seconds, fed] = [now - start, cpu_time() - cpu_at_start].map(|t| t.as_secs_f64());
+    assert!(received > 0, "no packet came back");
+    Window {
+        mpps: received as f64 / seconds / 1e6,
+        mpps_while_fed: received as f64 / fed / 1e6,
+        generator_busy: busy.as_secs_f64() / seconds,
+        longest_stall,
+        lost: sent.saturating_sub(received),
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod floods;
 mod forwarder;
 mod generator;
 pub(crate) mod memory;
+mod mixed;
 mod rounds;
 mod sink;
 mod swaps;
@@ -46,6 +47,9 @@ pub(crate) struct Arguments {
     /// A `vpp` that has the lb and memif plugins
     #[arg(long, env = "VPP_BIN", value_name = "FILE")]
     vpp: Option<PathBuf>,
+    /// Other builds of `tenbind`, which take their turns in each round as CASE@1, CASE@2 and so on
+    #[arg(long, value_delimiter = ',', value_name = "FILE")]
+    beside: Vec<PathBuf>,
     /// Only the cases with these names
     #[arg(long, value_delimiter = ',', value_parser = [&HEADLINE[..], &OTHERS].concat().iter().map(|case| case.name).collect::<Vec<_>>())]
     only: Vec<String>,
@@ -62,13 +66,19 @@ impl Arguments {
         let all = HEADLINE.into_iter().chain(OTHERS.into_iter().filter(|_| !self.quick));
         let asked =
             all.filter(|case| self.only.is_empty() || self.only.iter().any(|n| n == case.name));
-        asked.filter(|case| case.runner != Runner::Vpp || self.vpp.is_some()).collect()
+        let with_builds = |case: Case| {
+            let builds = (1..).zip(&self.beside).filter(move |_| case.runner == Runner::Tenbin);
+            [case].into_iter().chain(builds.map(move |(number, path)| case.for_build(number, path)))
+        };
+        let possible = asked.filter(|case| case.runner != Runner::Vpp || self.vpp.is_some());
+        possible.flat_map(with_builds).collect()
     }
 
     fn start(&self, Case { runner, traffic, .. }: &Case, cpus: Cpus) -> Result<Contender> {
         let forwarder = match (runner, &self.vpp) {
             (Runner::Vpp, Some(binary)) => Forwarder::vpp(binary, cpus, traffic),
-            (Runner::Tenbin, _) => Forwarder::tenbind(cpus, traffic),
+            (Runner::Tenbin, _) => Forwarder::tenbind(None, cpus, traffic),
+            (Runner::Build(program), _) => Forwarder::tenbind(Some(program), cpus, traffic),
             _ => Forwarder::testpmd(cpus),
         };
         Ok(Contender::new(forwarder?, *traffic))
@@ -78,6 +88,9 @@ impl Arguments {
 pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
     if let Some(vpp) = &arguments.vpp {
         std::fs::metadata(vpp).with_context(|| format!("VPP_BIN={}", vpp.display()))?;
+    }
+    for build in &arguments.beside {
+        std::fs::metadata(build).with_context(|| format!("--beside {}", build.display()))?;
     }
     let cases = arguments.cases();
     let mebibytes = cases.iter().map(|case| if case.runner == Runner::Vpp { 640 } else { 128 });
@@ -112,19 +125,24 @@ pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
         print_latencies(&cases, &mut contenders);
     }
     if let Some(path) = &arguments.chart {
-        std::fs::write(path, chart::draw(&medians)).with_context(|| path.display().to_string())?;
+        std::fs::write(path, chart::draw(&medians.mpps))
+            .with_context(|| path.display().to_string())?;
     }
     if arguments.json {
-        println!("{}", serde_json::json!({"mpps": medians}));
+        println!("{}", medians.to_json());
     }
     Ok(())
 }
 
 /// Fails unless `tenbind` has pinned the flows, since it would be faster without.
-fn check_entries(Contender { forwarder, traffic, .. }: &mut Contender) -> Result<()> {
+fn check_entries(Contender { forwarder, traffic, mixed, .. }: &mut Contender) -> Result<()> {
     let Program::Tenbin(chassis) = &forwarder.program else { return Ok(()) };
     let entries = chassis.metrics().total("flow_table_entries") as f64 / f64::from(traffic.flows);
-    let expected = if traffic.mode == Mode::Nat { 2.0 } else { 1.0 };
+    let expected = match mixed {
+        Some(mixed) => mixed.entries() as f64 / f64::from(traffic.flows),
+        None if traffic.mode == Mode::Nat => 2.0,
+        None => 1.0,
+    };
     ensure!(entries > 0.999 * expected, "only {entries} entries a flow");
     Ok(())
 }

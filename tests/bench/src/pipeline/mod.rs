@@ -9,10 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arrayvec::ArrayVec;
 use tenbin_forward::{
-    BURST, Builder, Capacity, Label, Millis, Network, Pipeline, Port, Route, Steering, Tables,
+    BURST, Builder, Capacity, InstructionSet, Label, Millis, Network, Pipeline, Port, Route,
+    Steering, Tables,
 };
 use tenbin_lab::{
     Folder, output_of,
@@ -30,16 +31,21 @@ use crate::{
 
 const FEW: Traffic = Traffic::gre(1000);
 const MANY: Traffic = Traffic::gre(1_000_000);
-const CASES: [(&str, Traffic); 8] = [
-    ("gre, 1,000 flows", FEW),
-    ("gre, 1,000,000", MANY),
-    ("nat, 1,000", Traffic { mode: Mode::Nat, ..FEW }),
-    ("nat, 1,000,000", Traffic { mode: Mode::Nat, ..MANY }),
-    ("IPv6, 1,000", Traffic { family: Family::V6, ..FEW }),
-    ("IPv6, 1,000,000", Traffic { family: Family::V6, ..MANY }),
-    ("new flows", Traffic { pattern: Pattern::NewFlows, ..MANY }),
-    ("new flows in nat", Traffic { pattern: Pattern::NewFlows, mode: Mode::Nat, ..MANY }),
+const NEW: Traffic = Traffic { pattern: Pattern::NewFlows, ..MANY };
+/// Each with its recorded instructions a packet, which docs/performance.md repeats.
+const CASES: [(&str, Traffic, f64); 8] = [
+    ("gre, 1,000 flows", FEW, 149.0),
+    ("gre, 1,000,000", MANY, 149.0),
+    ("nat, 1,000", Traffic { mode: Mode::Nat, ..FEW }, 199.0),
+    ("nat, 1,000,000", Traffic { mode: Mode::Nat, ..MANY }, 199.0),
+    ("IPv6, 1,000", Traffic { family: Family::V6, ..FEW }, 185.0),
+    ("IPv6, 1,000,000", Traffic { family: Family::V6, ..MANY }, 185.0),
+    ("new flows", NEW, 582.0),
+    ("new flows in nat", Traffic { mode: Mode::Nat, ..NEW }, 1060.0),
 ];
+const MOST_OVER_RECORDED: f64 = 1.05;
+/// Callgrind is slow, and more flows than this change no count.
+const MOST_FLOWS_COUNTED: u32 = 20_000;
 const ROUNDS: usize = 9;
 const BURSTS_TIMED: usize = 20_000;
 const BURSTS_COUNTED: usize = 500;
@@ -162,9 +168,10 @@ fn alone(traffic: Traffic) -> Result<Worker> {
     Ok(Worker::new(traffic, tables(traffic, 1)?, (0, 1)))
 }
 
-/// What runs under Callgrind. The count doesn't depend on the number of flows.
+/// What runs under Callgrind.
 pub(crate) fn run_bursts(case: usize, bursts: usize) -> Result<()> {
-    alone(Traffic { flows: FEW.flows, ..CASES[case].1 })?.run(bursts);
+    let (_, traffic, _) = CASES[case];
+    alone(Traffic { flows: traffic.flows.min(MOST_FLOWS_COUNTED), ..traffic })?.run(bursts);
     Ok(())
 }
 
@@ -216,19 +223,52 @@ fn two_workers(traffic: Traffic, cpus: Cpus) -> Result<f64> {
 }
 
 pub(crate) fn run(cpus: Cpus) -> Result<()> {
-    println!("\nThe pipeline alone, in bursts of {BURST}");
+    println!("\nThe pipeline alone, in bursts of {BURST}, with {} code", InstructionSet::best());
     let mut workers =
-        CASES.iter().map(|&(_, traffic)| alone(traffic)).collect::<Result<Vec<_>>>()?;
+        CASES.iter().map(|&(_, traffic, _)| alone(traffic)).collect::<Result<Vec<_>>>()?;
     let rounds =
         [(); ROUNDS].map(|()| Vec::from_iter(workers.iter_mut().map(|w| w.run(BURSTS_TIMED))));
-    let rows = CASES.iter().enumerate().map(|(case, (name, _))| {
+    let counts = (0..CASES.len()).map(instructions).collect::<Result<Vec<_>>>()?;
+    let rows = CASES.iter().zip(&counts).enumerate().map(|(case, ((name, _, recorded), count))| {
         let time = percentile(&rounds.each_ref().map(|round| round[case]), 50);
-        Ok([name.to_string(), format!("{time:.1}"), format!("{:.0}", instructions(case)?)])
+        [name.to_string(), format!("{time:.1}"), format!("{count:.0}"), recorded.to_string()]
     });
-    print_table(["", "ns a packet", "instructions"], rows.collect::<Result<Vec<_>>>()?);
+    print_table(["", "ns a packet", "instructions", "recorded"], rows);
     let [few, many] = [two_workers(FEW, cpus)?, two_workers(MANY, cpus)?];
     println!(
         "Two workers against one: {few:.2} with 1,000 flows each, {many:.2} with 1,000,000 each"
     );
+    check(&counts)
+}
+
+fn check(counts: &[f64]) -> Result<()> {
+    let over = CASES
+        .iter()
+        .zip(counts)
+        .filter(|&(&(.., recorded), &count)| count >= recorded * MOST_OVER_RECORDED);
+    let over: Vec<_> = over
+        .map(|((name, _, recorded), count)| format!("{name}: {count:.0} against {recorded}"))
+        .collect();
+    ensure!(
+        over.is_empty(),
+        "instruction counts are 5% or more over those recorded for avx2 code: {}",
+        over.join("; ")
+    );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_count_that_is_5_percent_over_its_record_fails_by_name() {
+        let within = CASES.map(|(.., recorded)| recorded * 1.049);
+        check(&within).unwrap();
+        for (case, (name, _, recorded)) in CASES.into_iter().enumerate() {
+            let mut counts = within;
+            counts[case] = recorded * 1.051;
+            assert!(check(&counts).unwrap_err().to_string().contains(&format!("code: {name}: ")));
+        }
+    }
 }

@@ -10,7 +10,10 @@ use std::{
 use tenbin_lab::plan::{CLIENTS, Family, VIP, VIPS};
 use tenbin_packets::{ACK, ETHERNET_LEN, Packet, SYN, Seen, TCP};
 
-use crate::memif::{Link, SLOTS};
+use crate::{
+    memif::{Link, SLOTS},
+    traffic::Head,
+};
 
 /// From a SYN to the client's ACK. A handshake's entry must outlast this much of the flood.
 const ROUND_TRIP: Duration = Duration::from_millis(200);
@@ -48,7 +51,7 @@ fn segment((from, to): Way, flags: u8, index: u32) -> Packet {
 
 fn send(link: &mut Link, packet: &Packet) -> bool {
     link.room() > SLOTS / 4
-        && link.send(1, |head| {
+        && link.send(1, |head: &mut Head| {
             let frame = packet.frame();
             head[..frame.len()].copy_from_slice(&frame);
             frame.len().try_into().expect("a short frame")
