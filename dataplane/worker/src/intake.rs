@@ -1,7 +1,7 @@
 //! Takes one port's packets through the pipeline, with three bursts in flight.
 //!
-//! While a new burst's headers come into the cache, the one before is rewritten. While its flows'
-//! entries come, that one is sent and the next received. So a busy worker waits for neither.
+//! While a new burst's headers come into the cache, the one before is rewritten and sent. While its
+//! flows' entries come, the next is received. So a busy worker waits for neither.
 
 use tenbin_forward::{BURST, Burst, Pipeline, PortId, Tables};
 
@@ -53,5 +53,16 @@ impl Intake {
             sink.flush();
         }
         total
+    }
+
+    /// Sends the burst in hand.
+    #[cold]
+    pub(crate) fn finish(
+        &mut self,
+        pipeline: &mut Pipeline<Packet>,
+        tables: &Tables,
+        sink: &mut WorkerSink,
+    ) {
+        pipeline.complete(tables, sink.now, &mut self.prepared, sink);
     }
 }

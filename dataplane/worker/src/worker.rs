@@ -91,6 +91,8 @@ impl Worker {
                     .add(now.saturating_sub(before).as_nanos().try_into().unwrap_or(0));
             }
         }
+        // The last turn may have left bursts in hand.
+        self.poll(now.into());
     }
 
     /// One turn: some packets from each port, from the other workers and from the kernel. Returns
@@ -136,6 +138,9 @@ impl Worker {
 
         for (port, intake) in (0..=PortId::MAX).zip(&mut self.intakes) {
             work += intake.poll(port, pipeline, tables, before, sink);
+            if shared.stopping.load(Ordering::Relaxed) {
+                intake.finish(pipeline, tables, sink);
+            }
         }
         for handoff in (0..HANDOFFS_PER_TURN).map_while(|_| inbox.pop()) {
             work += 1;

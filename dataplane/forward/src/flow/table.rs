@@ -171,11 +171,8 @@ impl<A: FlowFamily> FlowTable<A> {
 
     #[inline(always)]
     pub(crate) fn note_acknowledged(&mut self, slot: Slot, number: u32) -> Option<()> {
-        if Hot::<A>::ACKNOWLEDGED_IS_APART {
-            *self.acknowledged.get_mut(slot.index())? = number;
-        } else {
-            *self.hot_mut(slot)?.acknowledged.as_mut().first_mut()? = number;
-        }
+        let hot = Pair::flatten_mut(&mut self.hot).get_mut(slot.index())?;
+        hot.note_acknowledged(self.acknowledged.get_mut(slot.index()), number);
         Some(())
     }
 

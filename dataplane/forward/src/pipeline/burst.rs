@@ -1,8 +1,8 @@
 //! A burst goes through the stages together, each a short loop, so that its cache misses overlap:
 //!
 //! 1. [parse](super::parse) and hash, and prefetch each flow's favourite line of the table;
-//! 2. rewrite on the [fast path](super::fast_path) the packets whose entries are there;
-//! 3. for the rest, match their buckets' tags, prefetch, and try the fast path again;
+//! 2. [look up](super::lookup) each entry there, and the rest by their buckets' tags;
+//! 3. rewrite on the [fast path](super::fast_path) the routine packets of known flows;
 //! 4. open flows for the packets that have none, and rewrite those on the fast path too;
 //! 5. in order of arrival, send what is ready and give the others to the slow path.
 

@@ -166,8 +166,8 @@ impl<B: Buffer> Pipeline<B> {
         burst.prepared = Some(port);
     }
 
-    /// The second half, which leaves `burst` empty. It does nothing unless this pipeline has
-    /// prepared the burst, with these tables or any others.
+    /// The second half, which leaves `burst` empty. It does nothing to a burst that is not prepared.
+    /// The tables may have changed since, but not the pipeline, since each has its own hash.
     pub fn complete<S: PacketSink<Buffer = B>>(
         &mut self,
         tables: &Tables,
@@ -180,7 +180,7 @@ impl<B: Buffer> Pipeline<B> {
         }
     }
 
-    /// The same for any number of frames.
+    /// As [`process_burst`](Self::process_burst), for any number of frames.
     pub fn process<S: PacketSink<Buffer = B>>(
         &mut self,
         tables: &Tables,

@@ -139,7 +139,8 @@ impl<'a> Templates<'a> {
         }
     }
 
-    /// The same if it has this shape. Their number is a power of two, so a mask is the bounds check.
+    /// The member's, if it has this shape. A mask is the bounds check, since their number is a power
+    /// of two.
     #[inline(always)]
     pub(crate) fn of_shape(
         self,

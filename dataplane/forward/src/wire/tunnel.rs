@@ -44,35 +44,50 @@ pub(crate) enum Format {
 }
 
 impl Format {
-    /// What its headers add to a packet.
+    /// Whether it is over IPv6, whether over UDP, and the length of its own headers.
     #[inline(always)]
-    pub(crate) fn growth(self) -> usize {
+    fn layout(self) -> (bool, bool, usize) {
+        const GRE_LEN: usize = 4;
         const GUE_LEN: usize = UDP_LEN + 4;
         const VXLAN_LEN: usize = UDP_LEN + 8 + ETHERNET_LEN;
-        let ip_len = if self.is_over_ipv6() { Ipv6Addr::HEADER_LEN } else { Ipv4Addr::HEADER_LEN };
-        ip_len
-            + match self {
-                Self::IpipOverIpv4 | Self::IpipOverIpv6 => 0,
-                Self::GreOverIpv4 | Self::GreOverIpv6 => 4,
-                Self::GueOverIpv4 | Self::GueOverIpv6 => GUE_LEN,
-                Self::VxlanOverIpv4 | Self::VxlanOverIpv6 => VXLAN_LEN,
-            }
+        match self {
+            Self::IpipOverIpv4 => (false, false, 0),
+            Self::GreOverIpv4 => (false, false, GRE_LEN),
+            Self::GueOverIpv4 => (false, true, GUE_LEN),
+            Self::VxlanOverIpv4 => (false, true, VXLAN_LEN),
+            Self::IpipOverIpv6 => (true, false, 0),
+            Self::GreOverIpv6 => (true, false, GRE_LEN),
+            Self::GueOverIpv6 => (true, true, GUE_LEN),
+            Self::VxlanOverIpv6 => (true, true, VXLAN_LEN),
+        }
     }
 
     #[inline(always)]
     pub(crate) fn is_over_ipv6(self) -> bool {
-        self as u8 >= Self::IpipOverIpv6 as u8
+        self.layout().0
     }
 
     #[inline(always)]
     fn is_udp(self) -> bool {
-        matches!(self, Self::GueOverIpv4 | Self::VxlanOverIpv4) || self.lacks_checksum()
+        self.layout().1
+    }
+
+    #[inline(always)]
+    fn header_len(self) -> usize {
+        self.layout().2
+    }
+
+    /// What its headers and the outer IP header add to a packet.
+    #[inline(always)]
+    pub(crate) fn growth(self) -> usize {
+        let ip_len = if self.is_over_ipv6() { Ipv6Addr::HEADER_LEN } else { Ipv4Addr::HEADER_LEN };
+        ip_len + self.header_len()
     }
 
     /// Whether [wrapping](OuterHeaders::wrap) leaves a checksum of the whole packet to be finished.
     #[inline(always)]
     pub(crate) fn lacks_checksum(self) -> bool {
-        matches!(self, Self::GueOverIpv6 | Self::VxlanOverIpv6)
+        self.is_udp() && self.is_over_ipv6()
     }
 }
 
@@ -80,7 +95,6 @@ impl Format {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Encapsulation {
     header: [u8; MAX_HEADER_LEN],
-    len: u8,
     protocol: u8,
     /// Over IPv4 and over IPv6.
     formats: [Format; 2],
@@ -118,7 +132,7 @@ impl Encapsulation {
         };
         let mut padded = [0; MAX_HEADER_LEN];
         write(&mut padded, 0, &header)?;
-        Some(Self { header: padded, len: header.len().try_into().ok()?, protocol, formats })
+        Some(Self { header: padded, protocol, formats })
     }
 
     #[inline(always)]
@@ -153,7 +167,7 @@ impl Encapsulation {
 
     /// Whether a quoted packet with these outer headers could be of this tunnel.
     pub(crate) fn could_have_sent<O: Family>(&self, outer: &Ip<O>, header_len: usize) -> bool {
-        outer.protocol == self.protocol && usize::from(self.len) == header_len
+        outer.protocol == self.protocol && self.format::<O>().header_len() == header_len
     }
 }
 

@@ -101,22 +101,25 @@ fn drop_single_packets(bench: &mut Bench) {
     bench.offer_untagged(&to(1).frame());
 }
 
-/// A busy worker keeps a burst in hand between turns, and one that has caught up keeps none.
-fn forward_long_queues(bench: &mut Bench) {
-    let frame = |flow, len| Packet::udp(client(flow), vip(1)).sized(len).frame();
+fn flow_of_first_worker(bench: &mut Bench) -> u32 {
     let is_first_workers = |&flow: &u32| {
-        bench.offer(&frame(flow, 100));
+        bench.offer(&Packet::udp(client(flow), vip(1)).frame());
         bench.turn();
         let is_sent = !bench.collect().is_empty();
         bench.poll(2);
         bench.collect();
         is_sent
     };
-    let flow = (100..200).find(is_first_workers).unwrap();
+    (100..200).find(is_first_workers).unwrap()
+}
+
+/// A busy worker keeps a burst in hand between turns, and one that has caught up keeps none.
+fn forward_long_queues(bench: &mut Bench, flow: u32) {
+    let frame = |len| Packet::udp(client(flow), vip(1)).sized(len).frame();
     for (count, after_a_turn) in
         [(1, 1), (31, 31), (32, 32), (64, 64), (200, 200), (256, 192), (300, 192)]
     {
-        (100..100 + count).for_each(|len| bench.offer(&frame(flow, len)));
+        (100..100 + count).for_each(|len| bench.offer(&frame(len)));
         assert!(bench.turn());
         let mut sent = bench.collect();
         assert_eq!(sent.len(), after_a_turn);
@@ -253,7 +256,8 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
     // The first poll offers the far end its buffers.
     bench.poll(2);
     drop_single_packets(&mut bench);
-    forward_long_queues(&mut bench);
+    let flow = flow_of_first_worker(&mut bench);
+    forward_long_queues(&mut bench, flow);
     lose_a_proxy_header(&mut bench);
     exhaust_everything(&mut bench);
 
@@ -270,6 +274,14 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
     let unseen: Vec<_> =
         DropReason::VARIANTS.iter().filter(|&&reason| bench.dropped(reason) == 0).collect();
     assert!(unseen.is_empty(), "{unseen:?}");
+
+    // A worker that is told to stop keeps no burst in hand.
+    bench.control.publish(builder.build());
+    (0..300).for_each(|_| bench.offer(&Packet::udp(client(flow), vip(1)).frame()));
+    bench.turn();
+    bench.control.stop();
+    (0..300).for_each(|_| bench.offer(&Packet::udp(client(flow), vip(1)).frame()));
+    bench.turn();
     let outcomes = bench.control.stats().map(|stats| {
         let dropped = DropReason::VARIANTS.iter().map(|&reason| stats.dropped(reason));
         let to_host = HostKind::VARIANTS.iter().map(|&kind| stats.to_host(kind));
@@ -279,5 +291,7 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
         outcomes.sum::<u64>(),
         bench.control.stats().map(|stats| stats.received.get()).sum::<u64>()
     );
+    bench.poll(2);
+    bench.collect();
     assert_eq!(bench.pool.in_use(), 0);
 }

@@ -7,7 +7,8 @@ use std::{
 };
 
 use serde_json::json;
-use tenbin_forward::NAT_PORTS;
+use tenbin_forward::{DropReason, NAT_PORTS};
+use tenbin_packets::SYN;
 
 use crate::{
     case::{Case, ONE_BACKEND, PORT, each_quickly},
@@ -83,6 +84,22 @@ fn under_endless_churn_a_port_comes_round_only_after_nearly_all_the_others() {
             }
         }
         assert!((59_000..68_000).contains(&shortest_rest), "{shortest_rest}");
+    });
+}
+
+#[test]
+fn bursts_of_refused_syns_bring_no_port_round_sooner() {
+    each_quickly(Case::is_nat, |case, rig| {
+        let next_ports = |rig: &mut Rig, refused: Range<u32>| {
+            rig.serve_with(case, &ONE_BACKEND, &json!({"maxFlows": 20}));
+            (0..20).for_each(|client| _ = rig.connect(client));
+            rig.send_raw(&Vec::from_iter(refused.clone().map(|n| case.tcp(n, SYN).frame())));
+            assert_eq!(rig.dropped(DropReason::MaxFlows), refused.len());
+            rig.serve(case, &ONE_BACKEND);
+            Vec::from_iter((20..40).map(|client| rig.connect(client).nat()))
+        };
+        let mut spared = Rig::new(rig.workers().try_into().unwrap(), case);
+        assert_eq!(next_ports(rig, 100..2100), next_ports(&mut spared, 0..0));
     });
 }
 

@@ -77,23 +77,23 @@ impl NatPorts {
         Self { secret: random.next_u64() | 1, random }
     }
 
-    /// The key of a reverse entry with the member's next port. Another may have it.
+    /// The key of a reverse entry with the member's next port, which another may have, and how many
+    /// ports were skipped for it.
     #[inline(always)]
     pub(super) fn next<A: FlowFamily>(
         &mut self,
         cx: &Context,
         replies: &Replies<A>,
         member: &MemberCounters,
-    ) -> Option<Key<A>> {
+    ) -> Option<(Key<A>, usize)> {
         let draws = PROBES_IN_ORDER * cx.steering.workers();
-        for _ in 0..draws {
+        for skipped in 0..draws {
             let cursor = self.advance(member);
             if let Some(key) = self.key_at(cursor, cx, replies) {
-                return Some(key);
+                return Some((key, skipped));
             }
         }
-        // The slow path's search starts from the same place.
-        member.port_cursor.set(member.port_cursor.get().wrapping_sub(draws as u64));
+        step_back(member, draws);
         None
     }
 
@@ -103,12 +103,13 @@ impl NatPorts {
     pub(super) fn give_back<A: FlowFamily>(
         &self,
         cx: &Context,
-        (replies, key): (&Replies<A>, &Key<A>),
+        replies: &Replies<A>,
+        (key, skipped): (&Key<A>, usize),
         member: &MemberCounters,
     ) {
         let latest = member.port_cursor.get().wrapping_sub(1);
         if self.key_at(latest, cx, replies).is_some_and(|drawn| drawn.tuple() == key.tuple()) {
-            member.port_cursor.set(latest);
+            step_back(member, skipped + 1);
         }
     }
 
@@ -184,6 +185,11 @@ impl NatPorts {
         });
         u16::from_le_bytes(halves)
     }
+}
+
+#[inline(always)]
+fn step_back(MemberCounters { port_cursor, .. }: &MemberCounters, draws: usize) {
+    port_cursor.set(port_cursor.get().wrapping_sub(draws as u64));
 }
 
 #[inline(always)]

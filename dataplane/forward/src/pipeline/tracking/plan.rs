@@ -40,6 +40,7 @@ pub(super) struct Plan<A: FlowFamily> {
     /// In `nat`, of the reverse entry with the member's next port, which may be taken.
     pub(super) reverse_keys: PerPacket<Key<A>>,
     pub(super) reverse_hashes: PerPacket<Hash>,
+    skipped_ports: PerPacket<usize>,
     pub(super) left: LeftOut,
 }
 
@@ -65,6 +66,7 @@ impl<A: PerFamily> Plan<A> {
             maglev_slots: PerPacket([0; _]),
             reverse_keys: PerPacket([Key::NONE; _]),
             reverse_hashes: PerPacket([Hash::BLANK; _]),
+            skipped_ports: PerPacket([0; _]),
             left: LeftOut(0),
         })
     }
@@ -122,7 +124,8 @@ impl<A: PerFamily> Plan<A> {
             if let Some(target) = cx.target(burst.members[index])
                 && let Some(replies) = Replies::new(burst.key::<A>(index).tuple(), target)
             {
-                nat_ports.give_back(cx, (&replies, &self.reverse_keys[index]), target.counters);
+                let drawn = (&self.reverse_keys[index], self.skipped_ports[index]);
+                nat_ports.give_back(cx, &replies, drawn, target.counters);
             }
         }
     }
@@ -208,13 +211,13 @@ impl<A: PerFamily> Plan<A> {
         };
         let (hasher, protocol) = (table.hasher.using(set), run.listener.service.protocol);
         for index in run.packets {
-            let mut key = None;
+            let mut drawn = None;
             if let Some((template, counters)) = templates.in_slot(burst.members[index]) {
                 let client = Tuple { protocol, ..burst.key(index).tuple() };
                 let translation = template.nat_translation();
-                key = nat_ports.next(cx, &Replies { client, translation, addresses }, counters);
+                drawn = nat_ports.next(cx, &Replies { client, translation, addresses }, counters);
             }
-            let Some(key) = key else {
+            let Some((key, skipped)) = drawn else {
                 std::hint::cold_path();
                 run.packets.remove(index);
                 continue;
@@ -222,6 +225,7 @@ impl<A: PerFamily> Plan<A> {
             let hash = hasher.hash(&key);
             table.prefetch_home(hash);
             (self.reverse_keys[index], self.reverse_hashes[index]) = (key, hash);
+            self.skipped_ports[index] = skipped;
         }
     }
 }
