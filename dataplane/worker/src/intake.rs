@@ -36,8 +36,11 @@ impl Intake {
             let Some(link) = sink.links.get_mut(usize::from(port)) else { break };
             let count = link.receive(arriving.packets_mut(), sink.stats);
             total += count;
-            if !prepared.is_empty() {
-                pipeline.complete(tables, sink.now, prepared, sink);
+            if count > 0 || !prepared.is_empty() {
+                pipeline.complete(tables, sink.now, prepared, arriving.packets(), sink);
+            }
+            if let Some(link) = sink.links.get(usize::from(port)) {
+                link.admit(arriving.packets_mut(), sink.stats);
             }
             if sink.capture.watch.is_some() {
                 let packets = arriving.packets_mut().drain(..);
@@ -47,7 +50,7 @@ impl Intake {
                 std::mem::swap(arriving, prepared);
             }
             if count < BUSY_BURST {
-                pipeline.complete(tables, sink.now, prepared, sink);
+                pipeline.complete(tables, sink.now, prepared, &[], sink);
                 break;
             }
             sink.flush();
@@ -63,6 +66,6 @@ impl Intake {
         tables: &Tables,
         sink: &mut WorkerSink,
     ) {
-        pipeline.complete(tables, sink.now, &mut self.prepared, sink);
+        pipeline.complete(tables, sink.now, &mut self.prepared, &[], sink);
     }
 }

@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 use bytemuck::TransparentWrapper;
 use dpdk::{Mbuf, Pool, Queue};
-use tenbin_forward::{BURST, Buffer, DropReason, Origin, prefetch_for_writing, vlan};
+use tenbin_forward::{BURST, Buffer, DropReason, Origin, vlan};
 
 use crate::Stats;
 
@@ -47,22 +47,22 @@ impl Link {
         Self { queue, pool, vlan, offloads_udp_checksum, outgoing: ArrayVec::new(), generated: 0 }
     }
 
-    /// Fills an empty `burst` with untagged packets, and returns how many arrived, with any that it dropped.
+    /// Fills an empty `burst`, and reads none of its packets yet. Returns how many arrived.
     #[inline(always)]
     pub(crate) fn receive(&mut self, burst: &mut ArrayVec<Packet, BURST>, stats: &Stats) -> usize {
         self.queue.receive_wrapped(burst);
-        let (count, mut has_chains) = (burst.len(), false);
-        stats.received.add(count as u64);
-        for Packet(packet) in &*burst {
-            prefetch_for_writing(packet.data().as_ptr());
-            has_chains |= packet.is_chained();
-        }
-        if has_chains || self.vlan.is_some() {
+        stats.received.add(burst.len() as u64);
+        burst.len()
+    }
+
+    /// Drops the packets that are not for the pipeline, and untags the rest.
+    #[inline(always)]
+    pub(crate) fn admit(&self, burst: &mut ArrayVec<Packet, BURST>, stats: &Stats) {
+        if self.vlan.is_some() || burst.iter().any(|packet| packet.0.is_chained()) {
             burst.retain(|packet| {
                 self.untag(packet).inspect_err(|&reason| stats.count_drops(reason, 1)).is_ok()
             });
         }
-        count
     }
 
     #[inline(always)]

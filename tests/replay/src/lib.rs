@@ -108,7 +108,13 @@ impl Simulator {
             let mut burst = Burst::default();
             burst.packets_mut().extend(frames.iter().map(|frame| HeapBuffer::new(frame)));
             pipeline.prepare(&self.tables, 0, &mut burst);
-            pipeline.complete(&self.tables, self.now, &mut waiting, &mut self.tally);
+            pipeline.complete(
+                &self.tables,
+                self.now,
+                &mut waiting,
+                burst.packets(),
+                &mut self.tally,
+            );
             waiting = burst;
         }
         self.settle()

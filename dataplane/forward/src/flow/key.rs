@@ -167,7 +167,10 @@ impl<A: FlowFamily> Key<A> {
     /// All that counts. In IPv4 the first block has it.
     #[inline(always)]
     pub(super) fn blocks(&self) -> [Block; 3] {
-        [self.block(0) & Self::WITHOUT_GAPS, self.block(16), self.block(24)]
+        // A load that spanned two of the stores that made the key would wait for both to retire.
+        let last = read(self.0.as_ref(), 32).map_or(0, u64::from_le_bytes);
+        let last = Block::new(u128::from(last).to_le_bytes());
+        [self.block(0) & Self::WITHOUT_GAPS, self.block(16), last]
     }
 
     #[inline(always)]

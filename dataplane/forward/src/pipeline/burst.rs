@@ -42,6 +42,11 @@ impl<B> Burst<B> {
         self.packets.is_empty()
     }
 
+    #[inline(always)]
+    pub fn packets(&self) -> &[B] {
+        &self.packets
+    }
+
     /// It undoes any preparation.
     #[inline(always)]
     pub fn packets_mut(&mut self) -> &mut ArrayVec<B, BURST> {
@@ -63,6 +68,7 @@ pub(super) fn complete<S: PacketSink>(
     (burst.ready, burst.lack_checksums) = (PacketSet::NONE, PacketSet::NONE);
     speed_up(egress, &mut families.v4, first_id, packets, burst);
     speed_up(egress, &mut families.v6, first_id, packets, burst);
+    burst.upcoming.prefetch_all_but(burst.ready);
     for index in burst.lack_checksums {
         if let Some(packet) = packets.get_mut(index.get()) {
             egress.finish_udp6_checksum(burst.exits[index], packet);

@@ -257,6 +257,7 @@ impl<B: Buffer> FastPath<'_, B> {
                     return burst.ready = burst.ready.without(which);
                 }
                 for index in which {
+                    burst.upcoming.prefetch(index);
                     let Some(buffer) = packets.get_mut(index.get()) else { break };
                     let Some((template, counters)) =
                         templates.of_shape(burst.members[index], shape)

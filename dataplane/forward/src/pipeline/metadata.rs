@@ -5,9 +5,10 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use super::{
     families::PerFamily,
     indexes::{PacketIndex, PacketSet, PerPacket},
+    upcoming::Upcoming,
 };
 use crate::{
-    PortId,
+    HeapBuffer, PortId,
     flow::{Hash, Key},
     tables::Handle,
     wire::{Plain, Segment},
@@ -31,6 +32,8 @@ pub(super) struct Metadata {
     /// From the fast path, for those that are `ready`.
     pub(super) exits: PerPacket<PortId>,
 
+    pub(super) upcoming: Upcoming,
+
     /// Of IPv4 and of IPv6.
     pub(super) plain: [PacketSet; 2],
     /// With SYN, FIN or RST.
@@ -45,7 +48,7 @@ pub(super) struct Metadata {
 
 impl Metadata {
     pub(super) fn new() -> Box<Self> {
-        Box::new(Self {
+        let mut metadata = Box::new(Self {
             keys_v4: PerPacket([Key::NONE; _]),
             keys_v6: PerPacket([Key::NONE; _]),
             hashes: PerPacket([Hash::BLANK; _]),
@@ -53,12 +56,15 @@ impl Metadata {
             tcp_flags: PerPacket([0; _]),
             members: PerPacket([Handle::NONE; _]),
             exits: PerPacket([0; _]),
+            upcoming: Upcoming::UNSET,
             plain: [PacketSet::NONE; 2],
             control: PacketSet::NONE,
             ready: PacketSet::NONE,
             of_other_shapes: PacketSet::NONE,
             lack_checksums: PacketSet::NONE,
-        })
+        });
+        metadata.upcoming.set(&[] as &[HeapBuffer]);
+        metadata
     }
 
     #[inline(always)]

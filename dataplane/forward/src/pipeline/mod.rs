@@ -6,6 +6,7 @@
 //! | `parse` | reads and hashes plain packets |
 //! | `lookup` | finds their entries |
 //! | `fast_path` | rewrites the routine packets of known flows |
+//! | `upcoming` | loads the next burst's headers meanwhile |
 //! | `slow_path` | takes any other packet to the step for its kind |
 //! | `tracking` | opens, changes and ends flows |
 //! | `icmp`, `path_mtu`, `fragments`, `neighbour`, `host` | the other kinds |
@@ -38,6 +39,7 @@ mod scan;
 mod slow_path;
 mod tracking;
 mod tunnel;
+mod upcoming;
 mod verdict;
 
 use std::{net::Ipv4Addr, sync::Arc};
@@ -64,6 +66,7 @@ use crate::{
     Buffer, FlowRecord, Handoff, InstructionSet, Millis, Origin, PacketSink, PortId, Steering,
     Tables,
     flow::EitherEntry,
+    prefetch_for_writing,
     sink::Message,
     wire::{ETHER_TYPE_AT, Family, read_u16},
 };
@@ -166,18 +169,22 @@ impl<B: Buffer> Pipeline<B> {
         burst.prepared = Some(port);
     }
 
-    /// The second half, which leaves `burst` empty. It does nothing to a burst that is not prepared.
-    /// The tables may have changed since, but not the pipeline, since each has its own hash.
+    /// The second half, which leaves `burst` empty, and starts loading the headers of the
+    /// `upcoming` frames. It does only that if `burst` is not prepared. The tables may have changed
+    /// since it was, but not the pipeline, since each has its own hash.
     pub fn complete<S: PacketSink<Buffer = B>>(
         &mut self,
         tables: &Tables,
         now: Millis,
         Burst { packets, metadata, prepared }: &mut Burst<B>,
+        upcoming: &[B],
         sink: &mut S,
     ) {
-        if let Some(port) = prepared.take() {
-            burst::complete(&mut self.enter(tables, now, sink), port, packets, metadata);
-        }
+        let Some(port) = prepared.take() else {
+            return upcoming.iter().for_each(|frame| prefetch_for_writing(frame.data().as_ptr()));
+        };
+        metadata.upcoming.set(upcoming);
+        burst::complete(&mut self.enter(tables, now, sink), port, packets, metadata);
     }
 
     /// As [`process_burst`](Self::process_burst), for any number of frames.

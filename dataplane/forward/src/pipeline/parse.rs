@@ -125,10 +125,10 @@ impl<'a, A: PerFamily> Parser<'a, A> {
             into.tcp_flags[index] = flags;
         }
 
-        let key = Key::of_plain(ip_of(frame))?;
-        let hash = self.hasher.hash(&key);
+        A::keys_mut(into)[index] = Key::of_plain(ip_of(frame))?;
+        let hash = self.hasher.hash(into.key::<A>(index));
         self.pairs.prefetch(hash);
-        (A::keys_mut(into)[index], into.hashes[index]) = (key, hash);
+        into.hashes[index] = hash;
         Some(())
     }
 }
