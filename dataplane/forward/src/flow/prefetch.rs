@@ -8,8 +8,9 @@ use arrayvec::ArrayVec;
 use super::{FlowFamily, FlowTable, Slot};
 
 const DISTANCE: usize = 64;
-/// Followers are loaded this many at a time, so that their page walks overlap.
-const BATCH: usize = 32;
+/// Followers are loaded this many at a time: enough for their page walks to overlap, and few enough
+/// for other work to go on meanwhile.
+const BATCH: usize = 8;
 
 pub(super) struct VictimPrefetcher {
     /// A ring, and how many have gone into it.

@@ -119,16 +119,17 @@ impl<'a, A: PerFamily> Parser<'a, A> {
         }
         let differences = Block::new(read(frame, 0)?) ^ self.start;
         differences.is_zero_in(self.mask, self.hasher.instruction_set).then_some(())?;
-        let Plain { protocol, flags, excess } = Plain::check_past_version::<A>(ip_of(frame))?;
-        into.excesses[index] = (excess & 0xffff) as u16;
+        let excess = Plain::excess::<A>(ip_of(frame))?;
+        into.excesses[index] = excess;
+        let Plain { protocol, flags } = Plain::check::<A>(ip_of(frame), excess)?;
         if protocol == Protocol::Tcp {
             into.tcp_flags[index] = flags;
         }
 
         A::keys_mut(into)[index] = Key::of_plain(ip_of(frame))?;
         let hash = self.hasher.hash(into.key::<A>(index));
-        self.pairs.prefetch(hash);
         into.hashes[index] = hash;
+        self.pairs.prefetch(hash);
         Some(())
     }
 }

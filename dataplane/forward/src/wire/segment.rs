@@ -89,47 +89,48 @@ pub(crate) struct Segment<A> {
 /// A sound, whole TCP or UDP packet with no IP options or extension headers.
 #[derive(Clone, Copy)]
 pub(crate) struct Plain {
-    /// By which the IP packet is longer than the [shortest](Self::shortest).
-    pub(crate) excess: usize,
     pub(crate) protocol: Protocol,
     pub(crate) flags: u8,
 }
 
+#[expect(clippy::cast_possible_truncation, reason = "they are lengths in an IP packet")]
 impl Plain {
     pub(crate) const fn shortest<A: Family>() -> usize {
         A::HEADER_LEN + UDP_LEN
     }
 
-    /// For a packet with its family's [first byte](Family::PLAIN_FIRST_BYTE).
+    /// By which a whole packet with its family's [first byte](Family::PLAIN_FIRST_BYTE) is longer than
+    /// the shortest. Lengths are taken past that, so that one compare checks both bounds.
     #[inline(always)]
-    pub(crate) fn check_past_version<A: Family>(packet: &[u8]) -> Option<Self> {
-        let (len, protocol) = if A::IS_V6 {
-            (usize::from(read_u16(packet, 4)?) + A::HEADER_LEN, u32::from(*packet.get(6)?) << 24)
+    pub(crate) fn excess<A: Family>(packet: &[u8]) -> Option<u16> {
+        let len = if A::IS_V6 {
+            usize::from(read_u16(packet, 4)?) + A::HEADER_LEN
+        } else {
+            read_u16(packet, 2)?.into()
+        };
+        let excess = len.wrapping_sub(Self::shortest::<A>());
+        (excess <= packet.len().checked_sub(Self::shortest::<A>())?).then_some(excess as u16)
+    }
+
+    /// For a packet with this [`excess`](Self::excess).
+    #[inline(always)]
+    pub(crate) fn check<A: Family>(packet: &[u8], excess: u16) -> Option<Self> {
+        let protocol = if A::IS_V6 {
+            u32::from(*packet.get(6)?) << 24
         } else {
             // A fragment has other bits than the protocol's, and so is neither TCP nor UDP.
             const FRAGMENT_AND_PROTOCOL: u32 = u32::from_le_bytes([0x3f, 0xff, 0, 0xff]);
-            let word = u32::from_le_bytes(read(packet, 6)?);
-            (read_u16(packet, 2)?.into(), word & FRAGMENT_AND_PROTOCOL)
+            u32::from_le_bytes(read(packet, 6)?) & FRAGMENT_AND_PROTOCOL
         };
-        // Lengths are taken past the shortest header, so that one compare checks both bounds.
-        let shortest = Self::shortest::<A>();
-        let excess = len.wrapping_sub(shortest);
-        if excess > packet.len().checked_sub(shortest)? {
-            return None;
-        }
         let is = |wanted: Protocol| protocol == (wanted as u32) << 24;
         if is(Protocol::Udp) {
-            let claimed = usize::from(read_u16(packet, A::HEADER_LEN + 4)?);
-            let protocol = Protocol::Udp;
-            return (claimed.wrapping_sub(UDP_LEN) <= excess).then_some(Self {
-                excess,
-                protocol,
-                flags: 0,
-            });
+            // A length under the header's wraps round, past any excess.
+            let claimed = read_u16(packet, A::HEADER_LEN + 4)?.wrapping_sub(UDP_LEN as u16);
+            return (claimed <= excess).then_some(Self { protocol: Protocol::Udp, flags: 0 });
         }
         let protocol = is(Protocol::Tcp).then_some(Protocol::Tcp)?;
         let (flags, needed) = read_transport(protocol, packet.get(A::HEADER_LEN..)?)?;
-        (needed - UDP_LEN <= excess).then_some(Self { excess, protocol, flags })
+        (needed - UDP_LEN <= excess.into()).then_some(Self { protocol, flags })
     }
 }
 
@@ -151,8 +152,9 @@ impl<A: Family> Segment<A> {
     pub(crate) fn plain(frame: &[u8]) -> Option<Self> {
         let (packet, (first_byte, mask)) = (A::packet_in(frame)?, A::PLAIN_FIRST_BYTE);
         (packet.first()? & mask == first_byte).then_some(())?;
-        let Plain { excess, protocol, flags } = Plain::check_past_version::<A>(packet)?;
-        let len = Plain::shortest::<A>() + excess;
+        let excess = Plain::excess::<A>(packet)?;
+        let Plain { protocol, flags } = Plain::check::<A>(packet, excess)?;
+        let len = Plain::shortest::<A>() + usize::from(excess);
         Self::read(packet, A::HEADER_LEN, (len, protocol, flags))
     }
 
@@ -346,6 +348,24 @@ mod tests {
             }
             frame.resize(frame.len().saturating_add_signed(resize), 0xab);
             if v4 { check::<Ipv4Addr>(&frame) } else { check::<Ipv6Addr>(&frame) }
+        }
+    }
+
+    #[test]
+    fn a_udp_length_is_plain_from_that_of_its_header_to_that_of_its_packet() {
+        use crate::wire::{UDP, write_u16};
+
+        for len in [8, 9, 1460, u16::MAX] {
+            let mut packet = vec![0; Ipv6Addr::HEADER_LEN + usize::from(len)];
+            packet[Ipv6Addr::PROTOCOL_AT] = UDP;
+            write_u16(&mut packet, 4, len);
+            assert_eq!(Plain::excess::<Ipv6Addr>(&packet[..packet.len() - 1]), None);
+            let excess = Plain::excess::<Ipv6Addr>(&packet).unwrap();
+            for claimed in 0..=u16::MAX {
+                write_u16(&mut packet, Ipv6Addr::HEADER_LEN + 4, claimed);
+                let is_plain = Plain::check::<Ipv6Addr>(&packet, excess).is_some();
+                assert_eq!(is_plain, (8..=len).contains(&claimed), "{claimed} of {len}");
+            }
         }
     }
 }

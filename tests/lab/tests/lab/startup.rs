@@ -85,6 +85,21 @@ fn sigterm_ends_it_cleanly() {
 }
 
 #[test]
+fn it_logs_the_best_instruction_set_that_the_kernel_says_the_cpu_has() {
+    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap();
+    let has = |flags: &[&str]| flags.iter().all(|flag| cpu.split_whitespace().any(|f| f == *flag));
+    let sets = [("avx2", &["aes", "avx2", "bmi2"][..]), ("aes", &["aes"]), ("portable", &[])];
+    let (best, _) = sets
+        .into_iter()
+        .find(|(_, flags)| cfg!(target_arch = "x86_64") && has(flags))
+        .unwrap_or(sets[2]);
+    let folder = Folder::default();
+    let config = Settings::new(1, "net_null0,no-rx=1").write(folder.path(), &slice([]));
+    let chassis = Chassis::start(Host::default(), config);
+    assert_says(&chassis.process.log(), &[&format!("instruction_set={best}")]);
+}
+
+#[test]
 fn check_lists_every_finding_and_touches_nothing() {
     let (folder, host) = (Folder::default(), Host::default());
     let mut settings = Settings::new(1, "net_null0,no-rx=1");
