@@ -83,12 +83,21 @@ pub(super) struct Mixed {
     syns: Vec<Frame>,
     newest_flow: u32,
     sent: usize,
+    next_established: usize,
 }
 
 impl Mixed {
     pub(super) fn new(traffic: Traffic) -> Self {
-        let (ways, established, syns) = Default::default();
-        Self { traffic, ways, established, syns, newest_flow: traffic.flows, sent: 0 }
+        let (ways, established, syns, sent, next_established) = Default::default();
+        Self {
+            traffic,
+            ways,
+            established,
+            syns,
+            newest_flow: traffic.flows,
+            sent,
+            next_established,
+        }
     }
 
     /// The client and the VIP, and the mode.
@@ -145,10 +154,11 @@ impl Mixed {
         if self.sent.is_multiple_of(ONE_OPENS_IN) {
             return copy(&self.syns.pop().expect("enough SYNs for a window"), to);
         }
-        if self.sent >= self.established.len() {
-            self.sent = 0;
+        self.next_established += 1;
+        if self.next_established == self.established.len() {
+            self.next_established = 0;
         }
-        copy(&self.established[self.sent], to)
+        copy(&self.established[self.next_established], to)
     }
 
     /// Panics if the frame is wrong in any way.

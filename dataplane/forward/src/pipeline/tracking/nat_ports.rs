@@ -129,14 +129,16 @@ impl NatPorts {
         let (probes, patience) =
             if crowded { (CROWDED_PROBES, CROWDED_PATIENCE) } else { (PROBES, PROBES) };
 
-        let (workers, mut victim) = (cx.steering.workers(), None);
+        let (workers, mut probed, mut victim) = (cx.steering.workers(), 0, None);
         for draw in 0..probes * workers {
             if victim.is_some() && draw >= patience * workers {
                 break;
             }
-            let in_order = draw < PROBES_IN_ORDER * workers;
+            // A stretch of other workers' ports is no reason to leave the round.
+            let in_order = probed < PROBES_IN_ORDER;
             let cursor = if in_order { self.advance(counters) } else { self.random.next_u64() };
             let Some(key) = self.key_at(cursor, &cx, &replies) else { continue };
+            probed += 1;
             let hash = tracker.flows.table.hash(&key);
             let Some(slot) = tracker.flows.table.find(&key, hash) else { return Ok((key, hash)) };
             let holder = Holder::of(tracker, slot, newcomer, counters.flows.get());
