@@ -24,6 +24,11 @@ pub(super) struct Case {
 }
 
 impl Case {
+    /// In any build.
+    pub(super) fn is_headline(&self) -> bool {
+        HEADLINE.iter().any(|case| self.name.split('@').next() == Some(case.name))
+    }
+
     /// The same case for the other build with this number. It is compared with this one too.
     pub(super) fn for_build(&self, number: usize, program: &Path) -> Self {
         Self {

@@ -121,7 +121,7 @@ pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
     if cases.iter().any(|case| case.traffic.pattern == Pattern::Swaps) {
         swaps.print();
     }
-    if !arguments.quick && arguments.only.is_empty() {
+    if !arguments.quick && cases.iter().any(Case::is_headline) {
         print_latencies(&cases, &mut contenders);
     }
     if let Some(path) = &arguments.chart {
@@ -149,13 +149,17 @@ fn check_entries(Contender { forwarder, traffic, mixed, .. }: &mut Contender) ->
 
 fn print_latencies(cases: &[Case], contenders: &mut [Contender]) {
     println!(
-        "\nMicroseconds there and back, each at half of its own rate; medians of {LATENCY_ROUNDS} windows"
+        "\nMicroseconds there and back, each case at half of its rate; medians of {LATENCY_ROUNDS} windows"
     );
-    let headline = |(case, _): &(&Case, _)| HEADLINE.iter().any(|other| other.name == case.name);
+    let (headline, mut rate) = (|(case, _): &(&Case, _)| case.is_headline(), 0.0);
     let rows = cases.iter().zip(contenders).filter(headline).map(|(case, contender)| {
         let windows = [(); LATENCY_ROUNDS].map(|()| {
             contender.thawed(|contender| {
-                let mpps = contender.measure(WINDOW).mpps / 2.0;
+                // Other builds follow their case, and get the same load.
+                if !matches!(case.runner, Runner::Build(_)) {
+                    rate = contender.measure(WINDOW).mpps;
+                }
+                let mpps = rate / 2.0;
                 let latencies = contender.latencies(mpps, WINDOW);
                 [
                     mpps,
