@@ -79,6 +79,8 @@ impl Task {
             };
             // Before anything changes, so that changes which never pause can't keep all unsettled.
             let mut has_news = swapped.take_if(|_| self.settle()).is_some();
+            // So that a change can reuse an old version's templates, and needn't copy them all.
+            self.control.reclaim();
             for request in first.into_iter().chain(requests.try_iter()) {
                 has_news |= self.serve(request);
             }
@@ -122,7 +124,6 @@ impl Task {
         let network = self.kernel.snapshot.borrow().network.clone();
         self.draft.set_network(network);
         self.draft.follow_health();
-        self.control.reclaim();
         self.draft.builder.release_retired();
         self.waiters.retain(|waiter| !waiter.is_closed());
     }
