@@ -34,7 +34,7 @@ const MANY: Traffic = Traffic::gre(1_000_000);
 const NEW: Traffic = Traffic { pattern: Pattern::NewFlows, ..MANY };
 /// Each with its recorded instructions a packet, which docs/performance.md repeats.
 const CASES: [(&str, Traffic, f64); 8] = [
-    ("gre, 1,000 flows", FEW, 150.0),
+    ("gre, 1,000 flows", FEW, 149.0),
     ("gre, 1,000,000", MANY, 149.0),
     ("nat, 1,000", Traffic { mode: Mode::Nat, ..FEW }, 199.0),
     ("nat, 1,000,000", Traffic { mode: Mode::Nat, ..MANY }, 199.0),
