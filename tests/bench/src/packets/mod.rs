@@ -149,17 +149,18 @@ fn check_entries(Contender { forwarder, traffic, mixed, .. }: &mut Contender) ->
 
 fn print_latencies(cases: &[Case], contenders: &mut [Contender]) {
     println!(
-        "\nMicroseconds there and back, each case at half of its rate; medians of {LATENCY_ROUNDS} windows"
+        "\nMicroseconds there and back, at half of each case's rate in this build; medians of {LATENCY_ROUNDS} windows"
     );
-    let (headline, mut rate) = (|(case, _): &(&Case, _)| case.is_headline(), 0.0);
+    let headline = |(case, _): &(&Case, _)| case.is_headline();
+    let mut rates = [0.0; LATENCY_ROUNDS];
     let rows = cases.iter().zip(contenders).filter(headline).map(|(case, contender)| {
-        let windows = [(); LATENCY_ROUNDS].map(|()| {
+        let windows = rates.each_mut().map(|rate| {
             contender.thawed(|contender| {
                 // Other builds follow their case, and get the same load.
                 if !matches!(case.runner, Runner::Build(_)) {
-                    rate = contender.measure(WINDOW).mpps;
+                    *rate = contender.measure(WINDOW).mpps;
                 }
-                let mpps = rate / 2.0;
+                let mpps = *rate / 2.0;
                 let latencies = contender.latencies(mpps, WINDOW);
                 [
                     mpps,
