@@ -99,6 +99,8 @@ fn jumbo_frames_pass_whole() {
     let lab = Lab::new(Options { mtu: 9000, ..Options::new(2, &["vxlan"]) });
     let on = |protocol, mode| listener(protocol, 7, mode, lab.backend_addresses(&FAMILIES));
     let chassis = lab.start_chassis(&slice([on("UDP", "nat"), on("TCP", "nat")]));
+    // While it starts, the switch may give it a few frames that are for other addresses.
+    let strays = chassis.metrics().dropped("other_mac");
     for mode in ["nat", "vxlan"] {
         chassis.apply(&slice([on("UDP", mode), on("TCP", mode)]));
         for family in FAMILIES {
@@ -109,7 +111,7 @@ fn jumbo_frames_pass_whole() {
     let metrics = chassis.metrics();
     assert_eq!(
         (metrics.total("generated_packets_total"), metrics.total("dropped_packets_total")),
-        (0, 0)
+        (0, strays)
     );
     let udp = |name| metrics.sum(name, &[("protocol", "UDP")]);
     assert!(udp("listener_bytes_total") > 8800 * udp("listener_packets_total"));

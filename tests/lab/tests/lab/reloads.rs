@@ -56,7 +56,7 @@ fn a_thousand_swaps_lose_nothing() {
     let after =
         chassis.metrics_when("every packet to be accounted for", |metrics| metrics.balances());
     assert!(after.total("table_swaps_total") >= before.total("table_swaps_total") + 1000);
-    assert_eq!(after.total("dropped_packets_total"), 0, "{}", after.0);
+    assert_eq!(after.total("dropped_packets_total"), before.dropped("other_mac"), "{}", after.0);
     assert_eq!(after.sum("listener_packets_total", &[("protocol", "UDP")]), datagrams);
     // Only the control thread counts what it frees, so a table that a worker freed would be missing.
     chassis.metrics_when("old tables to be freed", |m| {
