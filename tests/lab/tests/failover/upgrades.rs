@@ -68,6 +68,9 @@ fn work_together(active: Build, spare: Build) {
 
     // The spare is never pushed to: it copies its first slice, and then a newer one.
     fleet.push(&fleet.slice(0, 2), &[1]);
+    // A push vouches for a slice only once BGP is up again after the restart.
+    fleet.await_holders(&Fleet::vips(0), &[1, 2]);
+    fleet.push(&fleet.slice(0, 2), &[1]);
     fleet.await_order(0, &[1, 2]);
     let mut crowds = pinned_crowds(&fleet, 0, &[1], 200);
     let digest = fleet.site.remote(1).label(LABELS[0]).digest;
