@@ -1,5 +1,5 @@
 # An instance says where a VIP's traffic goes, so a tenant with every right in a namespace must still
-# not write one. Changes to metadata pass, for the garbage collector.
+# not write one. Changes to metadata pass, and Kubernetes may clean up after a Gateway or a namespace.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: tenbin-controller-only}
@@ -9,13 +9,19 @@ spec:
       - apiGroups: [network.loadbalancing.cycloud.jp, tenbin.example]
         apiVersions: ["*"]
         resources: [gatewayinstances, gatewayinstances/status, addressclaims]
-        operations: [CREATE, UPDATE]
+        operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: not-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:tenbin-system:tenbin-controller'
+    - name: not-cleaning-up
+      expression: >-
+        request.operation != 'DELETE' || !(request.userInfo.username in [
+        'system:serviceaccount:kube-system:generic-garbage-collector',
+        'system:serviceaccount:kube-system:namespace-controller',
+        'system:kube-controller-manager'])
   validations:
-    - expression: oldObject != null && object.spec == oldObject.spec && request.?subResource.orValue('') == ''
-      message: only tenbin-controller writes these; change the Gateway instead
+    - expression: request.operation == 'UPDATE' && object.spec == oldObject.spec && request.?subResource.orValue('') == ''
+      message: only tenbin-controller writes these; change the Gateway or the Service instead
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -23,7 +23,8 @@ spec:
             - {name: dns-tcp, containerPort: 5353}
             - {name: http, containerPort: 9465}
           livenessProbe: {httpGet: {path: /healthz, port: http}}
-          readinessProbe: {httpGet: {path: /readyz, port: http}}
+          # A stuck watch must not take every replica out of DNS.
+          readinessProbe: {httpGet: {path: "/readyz?exclude=watches", port: http}}
           resources: {requests: {cpu: 100m, memory: 256Mi}}
           securityContext:
             allowPrivilegeEscalation: false

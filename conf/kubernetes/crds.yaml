@@ -227,8 +227,17 @@ spec:
                 type: array
               tenbin:
                 default:
+                  released: []
                   summary: ""
                 properties:
+                  released:
+                    default: []
+                    description: >-
+                      The VIPs that were released most recently, the earliest first. They are given
+                      out last.
+                    items:
+                      type: string
+                    type: array
                   summary:
                     default: ""
                     type: string
@@ -385,6 +394,36 @@ spec:
                       type: string
                   type: object
                 type: array
+              tenbin:
+                default:
+                  lastGood: ""
+                  targetRefs: []
+                description: >-
+                  What is in force. It is recorded here before it is used, so a mistake in the
+                  spec can't lose it.
+                properties:
+                  lastGood:
+                    default: ""
+                    description: The last valid `default` and `override` of a CycloudGatewayPolicy, as JSON.
+                    type: string
+                  targetRefs:
+                    default: []
+                    description: Those of the spec and, while one of them is not found, those that it had before.
+                    items:
+                      properties:
+                        group:
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                      required:
+                      - group
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                type: object
             type: object
         required:
         - spec
@@ -433,10 +472,141 @@ spec:
         properties:
           spec:
             description: >-
-              Settings for Gateways in its namespace, or in the controller's namespace for a
-              GatewayClass.
+              Settings for Gateways and Services in its namespace, or in the controller's
+              namespace for a GatewayClass.
             properties:
               default:
+                nullable: true
+                properties:
+                  network:
+                    nullable: true
+                    properties:
+                      replicas:
+                        description: Instances, each on a Target of its own and with its own VIPs. 1 by default.
+                        format: int64
+                        maximum: 7.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  tenbin:
+                    nullable: true
+                    properties:
+                      affinity:
+                        description: "`sourceAddress` sends all of a client's flows to one backend."
+                        enum:
+                        - flow
+                        - sourceAddress
+                        nullable: true
+                        type: string
+                      allowedSources:
+                        description: Prefixes that may connect.
+                        items:
+                          maxLength: 49
+                          type: string
+                        maxItems: 128
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      backends:
+                        description: "`nodePorts` is for clusters whose pods the chassis can't reach."
+                        enum:
+                        - endpoints
+                        - nodePorts
+                        nullable: true
+                        type: string
+                      families:
+                        description: By default IPv4, or IPv6 where a label has nothing else.
+                        items:
+                          enum:
+                          - IPv4
+                          - IPv6
+                          type: string
+                        maxItems: 2
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      forwarding:
+                        description: "`nat` by default. The others need backends that are set up for them."
+                        enum:
+                        - nat
+                        - l2
+                        - ipip
+                        - gre
+                        - gue
+                        - vxlan
+                        nullable: true
+                        type: string
+                      healthCheck:
+                        description: How the backends of every listener are probed.
+                        properties:
+                          encoding:
+                            enum:
+                            - text
+                            - hex
+                            type: string
+                          expect:
+                            maxLength: 1024
+                            type: string
+                          fall:
+                            type: integer
+                          host:
+                            maxLength: 1024
+                            type: string
+                          intervalMillis:
+                            type: integer
+                          jitterPercent:
+                            type: integer
+                          path:
+                            maxLength: 1024
+                            type: string
+                          port:
+                            type: integer
+                          protocol:
+                            enum:
+                            - TCP
+                            - HTTP
+                            - UDP
+                            type: string
+                          proxyHeader:
+                            type: boolean
+                          rise:
+                            type: integer
+                          send:
+                            maxLength: 1024
+                            type: string
+                          statuses:
+                            items:
+                              type: integer
+                            maxItems: 32
+                            type: array
+                          timeoutMillis:
+                            type: integer
+                          whenAllDown:
+                            enum:
+                            - useAll
+                            - refuse
+                            type: string
+                        type: object
+                      idleTimeoutSeconds:
+                        format: int64
+                        maximum: 86400.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      proxyProtocol:
+                        description: "`v2` tells backends the client's address in a PROXY header, which they must expect. `nat` only."
+                        enum:
+                        - v2
+                        - none
+                        nullable: true
+                        type: string
+                    type: object
+                type: object
+              override:
+                description: >-
+                  Beats every `default`, field by field. One on a class also beats one on a
+                  Gateway.
                 nullable: true
                 properties:
                   network:
@@ -651,6 +821,36 @@ spec:
                       type: string
                   type: object
                 type: array
+              tenbin:
+                default:
+                  lastGood: ""
+                  targetRefs: []
+                description: >-
+                  What is in force. It is recorded here before it is used, so a mistake in the
+                  spec can't lose it.
+                properties:
+                  lastGood:
+                    default: ""
+                    description: The last valid `default` and `override` of a CycloudGatewayPolicy, as JSON.
+                    type: string
+                  targetRefs:
+                    default: []
+                    description: Those of the spec and, while one of them is not found, those that it had before.
+                    items:
+                      properties:
+                        group:
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                      required:
+                      - group
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                type: object
             type: object
         required:
         - spec
@@ -694,7 +894,7 @@ spec:
         description: Auto-generated derived type for InstanceSpec via `CustomResource`
         properties:
           spec:
-            description: One replica of a Gateway. Only the controller writes these.
+            description: One replica of a Gateway or a Service. Only the controller writes these.
             properties:
               dataplaneTargetRef:
                 properties:
@@ -714,6 +914,32 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   label:
                     type: string
+                  source:
+                    description: >-
+                      What an instance's settings were made from. They stay while any of it is in
+                      doubt.
+                    nullable: true
+                    properties:
+                      class:
+                        default: ""
+                        description: The GatewayClass.
+                        type: string
+                      policies:
+                        default: []
+                        description: Each as NAMESPACE/NAME.
+                        items:
+                          type: string
+                        type: array
+                      policyDefinition:
+                        default: ""
+                        description: >-
+                          The UID of their CRD, which tells a policy that was deleted from one that went
+                          with it.
+                        type: string
+                      usesNodePorts:
+                        default: false
+                        type: boolean
+                    type: object
                 required:
                 - instance
                 - label
@@ -779,7 +1005,7 @@ spec:
                     type: array
                   served:
                     default: []
-                    description: The addresses that some chassis has been given.
+                    description: The addresses that some chassis has announced.
                     items:
                       type: string
                     type: array
@@ -837,6 +1063,7 @@ spec:
               address:
                 type: string
               gateway:
+                description: The name of a Gateway, or service/NAME.
                 type: string
               label:
                 type: string

@@ -1,9 +1,10 @@
-# kubectl apply -k conf/kubernetes. Gateway API's own CRDs must be installed first.
+# kubectl apply -k conf/kubernetes. This folder is also the Helm chart, which installs the same.
 resources:
+  - namespace.yaml
   - crds.yaml
   - rbac.yaml
   - admission.yaml
   - controller.yaml
 images:
-  # Where you pushed what the Dockerfile builds.
+  # Where you pushed what scripts/image builds.
   - {name: tenbin-controller, newName: tenbin-controller, newTag: 0.1.0}

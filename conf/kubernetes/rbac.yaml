@@ -1,8 +1,4 @@
 apiVersion: v1
-kind: Namespace
-metadata: {name: tenbin-system}
----
-apiVersion: v1
 kind: ServiceAccount
 metadata: {name: tenbin-controller, namespace: tenbin-system}
 ---
@@ -36,6 +32,9 @@ rules:
   - {apiGroups: [network.loadbalancing.cycloud.jp], resources: [gatewayinstances], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [network.loadbalancing.cycloud.jp], resources: [gatewayinstances/status], verbs: [patch]}
   - {apiGroups: [tenbin.example], resources: [addressclaims], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [services/status], verbs: [patch]}
+  # To tell an object that was deleted from one that went with its CRD.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -60,14 +59,29 @@ metadata: {name: tenbin-controller, namespace: tenbin-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tenbin-controller}
 subjects: [{kind: ServiceAccount, name: tenbin-controller, namespace: tenbin-system}]
 ---
-# Tenants write policies, and may only read their instances.
+# Part of `edit` and `admin`, which also have all of `view`. Tenants may only read their instances.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: tenbin-tenant
   labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
 rules:
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways, tcproutes, udproutes, referencegrants]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [loadbalancing.cycloud.jp]
     resources: [cycloudgatewaypolicies]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - {apiGroups: [network.loadbalancing.cycloud.jp], resources: [gatewayinstances], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tenbin-viewer
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways, tcproutes, udproutes, referencegrants]
+    verbs: [get, list, watch]
+  - {apiGroups: [loadbalancing.cycloud.jp], resources: [cycloudgatewaypolicies], verbs: [get, list, watch]}
   - {apiGroups: [network.loadbalancing.cycloud.jp], resources: [gatewayinstances], verbs: [get, list, watch]}

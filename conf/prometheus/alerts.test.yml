@@ -182,3 +182,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: lb01, instance_name: web, port: "443"}
             exp_annotations: {summary: "lb01 finds no healthy backend for web, port 443"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_controller_watch_failing{instance="c1", kind="Service"}', values: 1x9}
+      - {series: 'tenbin_controller_watch_failing{instance="c1", kind="Node"}', values: 0x7 1 1}
+      - {series: 'tenbin_controller_unreadable_objects{instance="c1", kind="Gateway"}', values: 1x9}
+      - {series: 'tenbin_controller_unreadable_objects{instance="c1", kind="Node"}', values: 0x9}
+      - {series: 'tenbin_controller_kind_installed{instance="c1", kind="AddressClaim"}', values: 0x9}
+      - {series: 'tenbin_controller_kind_installed{instance="c1", kind="GatewayInstance"}', values: 1x9}
+      - {series: 'tenbin_controller_kind_installed{instance="c1", kind="UDPRoute"}', values: 0x9}
+    alert_rule_test:
+      - alertname: TenbinControllerWatchStuck
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: c1, kind: Service}
+            exp_annotations: {summary: "c1 cannot watch Service, so it writes nothing"}
+      - alertname: TenbinControllerCannotRead
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: Gateway}
+            exp_annotations: {summary: The controller has set apart a Gateway that it cannot read}
+      - alertname: TenbinControllerKindMissing
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: AddressClaim}
+            exp_annotations: {summary: "The CRD of AddressClaim is gone, so changes are not served"}

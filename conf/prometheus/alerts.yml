@@ -95,3 +95,23 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} finds no healthy backend for {{ $labels.instance_name }}, port {{ $labels.port }}"}
+
+  - name: tenbin-controller
+    rules:
+      - alert: TenbinControllerWatchStuck
+        expr: tenbin_controller_watch_failing == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} cannot watch {{ $labels.kind }}, so it writes nothing"}
+
+      - alert: TenbinControllerCannotRead
+        expr: max by (kind) (tenbin_controller_unreadable_objects) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The controller has set apart a {{ $labels.kind }} that it cannot read"}
+
+      - alert: TenbinControllerKindMissing
+        expr: max by (kind) (tenbin_controller_kind_installed{kind=~"GatewayInstance|AddressClaim"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The CRD of {{ $labels.kind }} is gone, so changes are not served"}

@@ -164,6 +164,11 @@ impl Client {
 
     /// With its digest.
     pub async fn slice(&self, label: &str) -> Result<(Slice, String), Error> {
+        self.slice_as(label).await
+    }
+
+    /// The same in a type of the caller's, such as one that takes the fields of a later release.
+    pub async fn slice_as<T: DeserializeOwned>(&self, label: &str) -> Result<(T, String), Error> {
         let request = self.request(Method::GET, &["labels", label, "slice"]);
         let response = send(request.timeout(TIMEOUT)).await?;
         let tag = response.headers().get(ETAG).and_then(|tag| tag.to_str().ok());

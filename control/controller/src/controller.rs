@@ -1,89 +1,125 @@
-//! What every replica does, and what its tasks share.
+//! Wires the parts together. The engine has this thread to itself, watches, writes and pushes share
+//! the runtime's workers, and whatever must answer in time has a thread of its own.
 
-use std::{
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::ObjectReference;
-use kube::runtime::events::{Event, Recorder};
+use kube::{Client, Config};
 use tokio::{
+    runtime,
     signal::unix::{SignalKind, signal},
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     task::JoinSet,
     time::timeout,
 };
-use tracing::debug;
+use tracing::{info, warn};
 
 use crate::{
-    cluster::{Cluster, lease::Election},
-    dns::{self, Zone},
-    fleet::Pollers,
-    instances::AppliedSlices,
-    metrics::{self, Metrics},
+    chassis::Fleet,
+    cluster::{Election, Events, Watcher, Writer},
+    dns,
+    driver::{Driver, Outputs},
+    engine::Engine,
+    http,
+    index::Kind,
+    metrics::Metrics,
     settings::Settings,
 };
 
-/// For what falls due with time alone.
-pub(crate) const TICK: Duration = Duration::from_secs(1);
-/// Events go out one at a time, behind the writes that matter. More than this many are dropped.
-const EVENTS_WAITING: usize = 1024;
-const EVENT_PATIENCE: Duration = Duration::from_secs(10);
-
-pub(crate) struct Controller {
-    pub(crate) settings: Settings,
-    pub(crate) cluster: Cluster,
-    pub(crate) pollers: Pollers,
-    /// Anything in the cluster or on a chassis.
-    pub(crate) changed: watch::Sender<()>,
-    /// Once it has seen the whole cluster and asked every chassis.
-    pub(crate) is_ready: AtomicBool,
-    pub(crate) zone: watch::Sender<Option<Arc<Zone>>>,
-    /// Only the leader has any.
-    pub(crate) applied: watch::Sender<AppliedSlices>,
-    pub(crate) events: mpsc::Sender<Box<(Event, ObjectReference)>>,
-    pub(crate) metrics: Metrics,
-}
+const UPDATES_WAITING: usize = 1024;
+const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(settings: Settings) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let client = kube::Client::try_default().await.context("cannot find a cluster")?;
-    let mut election = Election::new(client.clone(), &settings);
-    let recorder = Recorder::new(client.clone(), settings.controller_name.as_str().into());
-    let (changed, (events, mut unpublished)) =
-        (watch::Sender::new(()), mpsc::channel(EVENTS_WAITING));
-    let controller = Arc::new(Controller {
-        cluster: Cluster::watch(&client, &settings, &changed),
-        settings,
-        pollers: Pollers::default(),
-        changed,
-        is_ready: false.into(),
-        zone: watch::Sender::default(),
-        applied: watch::Sender::default(),
-        events,
-        metrics: Metrics::new()?,
-    });
+    let config = Config::infer().await.context("cannot find a cluster")?;
+    let (settings, client) = (Arc::new(settings), Client::try_from(config.clone())?);
+    let (metrics, outputs) = (Metrics::new()?, Outputs::default());
+    let events = Events::start(client.clone(), &settings.controller_name);
+    let (updates, inbox) = mpsc::channel(UPDATES_WAITING);
+    let (health, is_leader) = (watch::Sender::default(), watch::Sender::new(false));
 
-    let mut services = JoinSet::new();
-    services.spawn(metrics::serve(controller.clone()));
-    services.spawn(dns::serve(controller.clone()));
-    services.spawn(controller.clone().poll_fleet());
-    services.spawn(async move {
-        while let Some(news) = unpublished.recv().await {
-            let outcome = timeout(EVENT_PATIENCE, recorder.publish(&news.0, &news.1)).await;
-            debug!(?outcome, reason = news.0.reason, "published an Event");
-        }
-        Ok(())
-    });
-
-    let result = tokio::select! {
-        result = controller.run_election(&mut election) => result,
-        Some(ended) = services.join_next() => ended?,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+    let mut tasks = JoinSet::new();
+    let watcher = Watcher {
+        client: client.clone(),
+        settings: settings.clone(),
+        updates: updates.clone(),
+        rounds: outputs.rounds.subscribe(),
+        health: health.clone(),
+        events: events.clone(),
     };
-    let _ = timeout(TICK, election.release()).await;
-    result
+    Kind::ALL.iter().for_each(|&kind| _ = tasks.spawn(watcher.clone().run(kind)));
+    let (access, orders) = (outputs.access.subscribe(), outputs.orders.subscribe());
+    tasks.spawn(Fleet { access, orders, updates, pushes: metrics.pushes.clone() }.run());
+
+    let front = Front {
+        dns: dns::Server {
+            settings: settings.clone(),
+            zone: outputs.zone.clone(),
+            queries: metrics.queries.clone(),
+        },
+        http: http::Server {
+            metrics: metrics.clone(),
+            has_started: outputs.has_started.subscribe(),
+            watches: health.subscribe(),
+        },
+        is_leader: is_leader.clone(),
+    };
+    let writer = Writer { client, events, writes: metrics.writes.clone() };
+    let (engine, is_leader) = (Engine::new(settings), is_leader.subscribe());
+    let driver = Driver { engine, updates: inbox, is_leader, writer, outputs, metrics };
+    tokio::select! {
+        biased;
+        ended = front.start(config)? => ended?,
+        Some(ended) = tasks.join_next() => ended?,
+        result = driver.run() => result,
+    }
+}
+
+/// DNS, HTTP, the Lease and signals, which no amount of reconciling may delay.
+struct Front {
+    dns: dns::Server,
+    http: http::Server,
+    is_leader: watch::Sender<bool>,
+}
+
+impl Front {
+    fn start(self, config: Config) -> Result<oneshot::Receiver<Result<()>>> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let (end, ended) = oneshot::channel();
+        thread::Builder::new()
+            .name("front".into())
+            .spawn(move || end.send(runtime.block_on(self.run(config))))?;
+        Ok(ended)
+    }
+
+    async fn run(self, config: Config) -> Result<()> {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (settings, gauge) = (self.dns.settings.clone(), self.http.metrics.is_leader.clone());
+        // A client's connections are served by the runtime that made it.
+        let mut election = Election::new(Client::try_from(config)?, &settings);
+        let lead = |is_leader: bool| {
+            gauge.set(is_leader.into());
+            self.is_leader.send_replace(is_leader);
+        };
+        let terms = async {
+            loop {
+                election.acquire().await;
+                info!("leading");
+                lead(true);
+                election.hold().await;
+                warn!("no longer leading");
+                lead(false);
+            }
+        };
+        let result = tokio::select! {
+            result = terms => result,
+            result = self.dns.serve() => result,
+            result = self.http.serve(settings.http_listen) => result,
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        };
+        lead(false);
+        let _ = timeout(RELEASE_PATIENCE, election.release()).await;
+        result
+    }
 }

@@ -1,21 +1,23 @@
-//! Turns Gateway API resources into slices, schedules them over a fleet, and serves their names.
+//! Turns Gateways and Services into slices, schedules them over a fleet, and serves their names.
 //!
-//! Every replica watches the cluster, polls the chassis and answers DNS. The leader also runs the
-//! three reconcilers: [`targets`], [`gateway`] and [`instances`]. Each is a pure function from a
-//! snapshot to what should be written.
+//! The way is one-directional: [`kinds`] are watched into an [`index`], the [`engine`] runs the pure
+//! [reconcilers](reconcile) that a change can touch, and [`cluster`] and [`chassis`] do the writing.
 
+mod chassis;
 mod cluster;
 mod controller;
 mod dns;
+mod driver;
+mod engine;
 mod fleet;
-mod gateway;
-mod instances;
+mod http;
+mod index;
 mod kinds;
-mod leader;
 mod metrics;
 mod names;
+mod reconcile;
 mod settings;
-mod targets;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -51,7 +53,6 @@ async fn run(command: Command) -> Result<()> {
     }
 }
 
-/// One thread may be deep in a reconciliation, and DNS must not wait for it.
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     tenbin_program::start_background_log(&[]);

@@ -1,18 +1,22 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! The metrics.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::collections::HashMap;
 
-use anyhow::{Context, Result};
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use k8s_openapi::jiff::Timestamp;
 use prometheus::{
-    HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Registry, TextEncoder,
-    register_histogram_vec_with_registry as histogram,
-    register_int_counter_vec_with_registry as counters,
-    register_int_gauge_vec_with_registry as gauges, register_int_gauge_with_registry as gauge,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    core::Collector, exponential_buckets,
 };
 
-use crate::{cluster::global, controller::Controller, kinds::is_true};
+use crate::{
+    index::{Kind, Table},
+    kinds::GatewayInstance,
+    names::Owner,
+    reconcile::owners,
+    state::{State, View},
+};
 
+#[derive(Clone)]
 pub(crate) struct Metrics {
     registry: Registry,
     pub(crate) is_leader: IntGauge,
@@ -20,96 +24,100 @@ pub(crate) struct Metrics {
     pub(crate) pushes: IntCounterVec,
     pub(crate) planning: HistogramVec,
     pub(crate) queries: IntCounterVec,
-    is_watching: IntGauge,
+    pub(crate) watch_failing: IntGaugeVec,
+    pub(crate) is_watching: IntGauge,
     gateways: IntGaugeVec,
+    services: IntGaugeVec,
     instances: IntGaugeVec,
     reachable: IntGaugeVec,
+    installed: IntGaugeVec,
+    unreadable: IntGaugeVec,
+}
+
+fn register<M: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<M>,
+) -> prometheus::Result<M> {
+    metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
+}
+
+/// Sets every series of a gauge with one label, and removes the others.
+fn replace(gauges: &IntGaugeVec, values: impl IntoIterator<Item = (impl ToString, usize)>) {
+    let values: HashMap<_, _> =
+        values.into_iter().map(|(label, n)| (label.to_string(), n)).collect();
+    for series in gauges.collect().iter().flat_map(|family| family.get_metric()) {
+        let gone = series.get_label().iter().filter(|label| !values.contains_key(label.value()));
+        gone.for_each(|label| _ = gauges.remove_label_values(&[label.value()]));
+    }
+    for (label, value) in values {
+        gauges.with_label_values(&[label]).set(value.try_into().unwrap_or(i64::MAX));
+    }
 }
 
 impl Metrics {
     pub(crate) fn new() -> prometheus::Result<Self> {
         let registry = Registry::new_custom(Some("tenbin_controller".into()), None)?;
+        let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help));
+        let gauges = |name: &str, label, help: &str| {
+            register(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]))
+        };
+        let counters = |name: &str, labels, help: &str| {
+            register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        let mut planning =
+            HistogramOpts::new("planning_seconds", "Time of one run of a reconciler.");
+        planning.buckets.splice(..0, exponential_buckets(0.000_125, 8.0, 2)?);
         Ok(Self {
-            is_leader: gauge!("leader", "Whether this replica leads.", registry)?,
-            writes: counters!(
-                "writes_total",
-                "Writes to the cluster.",
-                &["kind", "result"],
-                registry
-            )?,
-            pushes: counters!("pushes_total", "Batches sent to chassis.", &["result"], registry)?,
-            planning: histogram!(
-                "planning_seconds",
-                "Time to plan one pass.",
-                &["reconciler"],
-                registry
-            )?,
-            queries: counters!("dns_queries_total", "DNS queries answered.", &["code"], registry)?,
-            is_watching: gauge!(
-                "watching",
-                "Whether it has a whole view of the cluster.",
-                registry
-            )?,
-            instances: gauges!("instances", "Instances on each Target.", &["target"], registry)?,
-            gateways: gauges!("gateways", "Gateways of our classes.", &["programmed"], registry)?,
-            reachable: gauges!(
-                "chassis_reachable",
-                "Whether the chassis answers.",
-                &["chassis"],
-                registry
-            )?,
+            is_leader: gauge("leader", "Whether this replica leads.")?,
+            writes: counters("writes_total", &["kind", "result"], "Writes to the cluster.")?,
+            pushes: counters("pushes_total", &["result"], "Batches sent to chassis.")?,
+            planning: register(&registry, HistogramVec::new(planning, &["reconciler"]))?,
+            queries: counters("dns_queries_total", &["code"], "DNS queries answered.")?,
+            is_watching: gauge("watching", "Whether it has a whole view of the cluster.")?,
+            watch_failing: gauges("watch_failing", "kind", "Whether the kind can't be watched.")?,
+            instances: gauges("instances", "target", "Instances on each Target.")?,
+            gateways: gauges("gateways", "programmed", "Gateways of our classes.")?,
+            services: gauges("services", "programmed", "Services of our classes.")?,
+            reachable: gauges("chassis_reachable", "chassis", "Whether the chassis answers.")?,
+            installed: gauges("kind_installed", "kind", "Whether the cluster has the kind.")?,
+            unreadable: gauges("unreadable_objects", "kind", "Objects that are set apart.")?,
             registry,
         })
     }
-}
 
-type Shared = State<Arc<Controller>>;
+    /// Sets the gauges that count what there is.
+    pub(crate) fn count(&self, state: &State) {
+        let index = &state.index;
+        let tally = |kind, owner: fn(_) -> Owner| {
+            let mut counts = [(false, 0), (true, 0)];
+            for entry in index.table(kind).entries() {
+                let view = View::new(state, Timestamp::UNIX_EPOCH);
+                if let Ok(Some(served)) = owners::find(&view, &owner(entry.key.clone())) {
+                    counts[usize::from(served.is_programmed())].1 += 1;
+                }
+            }
+            counts
+        };
+        replace(&self.gateways, tally(Kind::Gateway, Owner::Gateway));
+        replace(&self.services, tally(Kind::Service, Owner::Service));
 
-async fn scrape(State(controller): Shared) -> String {
-    let (metrics, snapshot) = (&controller.metrics, controller.cluster.last_known());
-    let ours = snapshot.gateways.values().filter(|gateway| {
-        let class = snapshot.classes.get(&global(&gateway.spec.gateway_class_name));
-        class.is_some_and(|class| class.spec.controller_name == controller.settings.controller_name)
-    });
-    let states: Vec<_> = ours
-        .map(|g| g.status.as_ref().is_some_and(|s| is_true(&s.conditions, "Programmed")))
-        .collect();
-    for state in [true, false] {
-        let count = states.iter().filter(|&&is| is == state).count();
-        metrics
-            .gateways
-            .with_label_values(&[state.to_string()])
-            .set(count.try_into().unwrap_or(i64::MAX));
+        let mut on_target = HashMap::<_, usize>::new();
+        for instance in index.all::<GatewayInstance>() {
+            *on_target.entry(&instance.spec.dataplane_target_ref.name).or_default() += 1;
+        }
+        replace(&self.instances, on_target);
+        let observations = state.fleet.observations.iter();
+        replace(
+            &self.reachable,
+            observations.map(|(name, seen)| (name, seen.status.is_ok().into())),
+        );
+        let tables = || Kind::ALL.iter().map(|&kind| (kind, index.table(kind)));
+        replace(&self.installed, tables().map(|(kind, table)| (kind, table.is_installed.into())));
+        let unreadable = |table: &Table| table.entries().filter(|e| e.error().is_some()).count();
+        replace(&self.unreadable, tables().map(|(kind, table)| (kind, unreadable(table))));
     }
-    metrics.is_watching.set(controller.cluster.complete().is_some().into());
-    metrics.instances.reset();
-    for instance in snapshot.instances.values() {
-        metrics.instances.with_label_values(&[&instance.spec.dataplane_target_ref.name]).inc();
-    }
-    metrics.reachable.reset();
-    for (name, seen) in controller.pollers.observations() {
-        metrics.reachable.with_label_values(&[name]).set(seen.status.is_ok().into());
-    }
-    TextEncoder::new().encode_to_string(&metrics.registry.gather()).unwrap_or_default()
-}
 
-/// Once it is ready it stays so, since DNS must go on while the API server is away.
-async fn readiness(State(controller): Shared) -> Result<&'static str, StatusCode> {
-    controller
-        .is_ready
-        .load(Ordering::Relaxed)
-        .then_some("ready\n")
-        .ok_or(StatusCode::SERVICE_UNAVAILABLE)
-}
-
-pub(crate) async fn serve(controller: Arc<Controller>) -> Result<()> {
-    let address = controller.settings.http_listen;
-    let listener = tokio::net::TcpListener::bind(address)
-        .await
-        .with_context(|| format!("--http-listen {address}"))?;
-    let routes = Router::new()
-        .route("/metrics", get(scrape))
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness));
-    Ok(axum::serve(listener, routes.with_state(controller)).await?)
+    pub(crate) fn encode(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
 }

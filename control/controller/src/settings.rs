@@ -1,6 +1,9 @@
 //! The controller's flags.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    num::NonZeroUsize,
+};
 
 use hickory_proto::rr::Name;
 
@@ -40,6 +43,12 @@ pub(crate) struct Settings {
         default_value = "tenbin.example/gateway-controller"
     )]
     pub(crate) controller_name: String,
+    /// The GatewayClass for Services of type LoadBalancer that have no loadBalancerClass; by default they are left alone
+    #[arg(long, env = "TENBIN_DEFAULT_SERVICE_CLASS", value_name = "CLASS")]
+    pub(crate) default_service_class: Option<String>,
+    /// The most VIPs that one namespace may hold, with those that are retiring or resting
+    #[arg(long, env = "TENBIN_VIPS_PER_NAMESPACE", value_name = "COUNT")]
+    pub(crate) vips_per_namespace: Option<NonZeroUsize>,
     /// How long a leader that has died keeps the others waiting
     #[arg(long, env = "TENBIN_LEASE_SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u16).range(3..))]
     pub(crate) lease_seconds: u16,

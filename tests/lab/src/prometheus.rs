@@ -1,4 +1,4 @@
-//! A real Prometheus beside a chassis, with the shipped alert rules.
+//! A real Prometheus beside a chassis or a controller, with the shipped alert rules.
 
 use std::{fs, path::Path};
 
@@ -15,17 +15,21 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn start(chassis: &Chassis, folder: &Path) -> Self {
+        Self::scraping(&chassis.host, METRICS, folder)
+    }
+
+    pub fn scraping(host: &Host, target: &str, folder: &Path) -> Self {
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [crate::project("conf/prometheus/alerts.yml")],
-            "scrape_configs": [{"job_name": "tenbin", "static_configs": [{"targets": [METRICS]}]}],
+            "scrape_configs": [{"job_name": "tenbin", "static_configs": [{"targets": [target]}]}],
         });
         fs::write(folder.join("prometheus.yml"), config.to_string()).expect("to write its file");
-        let mut prometheus = chassis.host.command(unpacked("usr/bin/prometheus"));
+        let mut prometheus = host.command(unpacked("usr/bin/prometheus"));
         prometheus.current_dir(folder).arg(format!("--web.listen-address={ADDRESS}"));
         prometheus.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]);
         let _process = Process::start(&mut prometheus, &folder.join("prometheus.log"));
-        Self { host: chassis.host.clone(), _process }
+        Self { host: host.clone(), _process }
     }
 
     /// Waits until a series of the query is as wanted, and returns it.

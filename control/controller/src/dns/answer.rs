@@ -33,8 +33,10 @@ pub(super) fn respond(
     let mut response = Message::response(request.metadata.id, request.metadata.op_code);
     response.metadata.recursion_desired = request.metadata.recursion_desired;
     response.queries = request.queries.iter().take(1).cloned().collect();
-    if request.edns.is_some() {
-        response.edns.insert(Edns::new()).set_max_payload(EDNS_PAYLOAD);
+    if let Some(asked) = &request.edns {
+        // Even an unsigned zone echoes the DO bit (RFC 3225).
+        let edns = response.edns.insert(Edns::new());
+        edns.set_max_payload(EDNS_PAYLOAD).set_dnssec_ok(asked.flags().dnssec_ok);
     }
     let is_secondary = settings
         .secondary
@@ -63,7 +65,7 @@ pub(super) fn respond(
             response.metadata.authoritative = true;
             // An IXFR gets the whole zone, or over UDP the SOA, which sends it to TCP (RFC 1995).
             let most = if requester.is_tcp { usize::MAX } else { 1 };
-            let all: Vec<_> = zone.transfer().take(most).cloned().collect();
+            let all: Vec<_> = zone.transfer().take(most).collect();
             let part = |records: &[Record]| {
                 let mut part = response.clone();
                 part.answers = records.into();

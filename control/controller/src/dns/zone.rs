@@ -1,6 +1,9 @@
 //! The zone's records. It has no I/O.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use hickory_proto::{
     op::{Message, MessageType, OpCode, Query, ResponseCode},
@@ -9,8 +12,8 @@ use hickory_proto::{
         rdata::{NS, SOA},
     },
 };
+use k8s_openapi::jiff::Timestamp;
 
-use super::hosts::Hosts;
 use crate::settings::Settings;
 
 const REFRESH_SECONDS: i32 = 60;
@@ -21,15 +24,22 @@ const EXPIRE_SECONDS: i32 = 28 * 86_400;
 const NEGATIVE_SECONDS: u32 = 5;
 
 pub(crate) struct Zone {
-    pub(super) serial: u32,
-    pub(super) hosts: Hosts,
-    soa: Record,
-    /// Every name that exists, with those that only have names under them.
-    records: BTreeMap<Name, Vec<Record>>,
+    origin: Name,
+    ttl: u32,
+    soa: SOA,
+    delegation: Vec<Record>,
+    /// In canonical order, in which the names under a name come right after it.
+    hosts: BTreeMap<Name, BTreeSet<IpAddr>>,
+}
+
+/// The time in tenths of a second, so that the serials of all replicas follow each other. It wraps,
+/// as serials may (RFC 1982).
+fn clock(now: Timestamp) -> u32 {
+    u32::try_from(now.as_millisecond() / 100 % (1 << 32)).unwrap_or(0)
 }
 
 impl Zone {
-    pub(super) fn new(hosts: Hosts, serial: u32, settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings, now: Timestamp) -> Self {
         let (origin, ttl) = (&settings.zone, settings.ttl_seconds.try_into().unwrap_or(0));
         let under = |label| origin.prepend_label(label).expect("the zone's name is short");
         let default = [(under("ns"), None)];
@@ -38,71 +48,92 @@ impl Zone {
         let soa = SOA::new(
             servers[0].0.clone(),
             under("hostmaster"),
-            serial,
+            clock(now),
             REFRESH_SECONDS,
             RETRY_SECONDS,
             EXPIRE_SECONDS,
             NEGATIVE_SECONDS.min(ttl),
         );
-        let soa = Record::from_rdata(origin.clone(), ttl, RData::SOA(soa));
-
-        let delegations = servers.iter().map(|(name, _)| (origin, RData::NS(NS(name.clone()))));
-        let glue = servers
-            .iter()
-            .filter_map(|(name, address)| Some((name, (*address)?)))
-            .filter(|(name, _)| origin.zone_of(name));
-        let vips = hosts
-            .iter()
-            .flat_map(|(name, addresses)| addresses.iter().map(move |&address| (name, address)));
-        let mut records = BTreeMap::from([(origin.clone(), vec![soa.clone()])]);
-        for (name, data) in
-            delegations.chain(glue.chain(vips).map(|(name, address)| (name, address.into())))
-        {
-            let own = records.entry(name.clone()).or_default();
-            if own.iter().all(|record| record.data != data) {
-                own.push(Record::from_rdata(name.clone(), ttl, data));
-            }
-            let ancestors = std::iter::successors(Some(name.clone()), |name| {
-                (name != origin).then(|| name.base_name())
-            });
-            ancestors.for_each(|ancestor| _ = records.entry(ancestor).or_default());
+        let mut zone =
+            Self { origin: origin.clone(), ttl, soa, delegation: vec![], hosts: BTreeMap::new() };
+        for name in servers.iter().map(|(name, _)| name).collect::<BTreeSet<_>>() {
+            zone.delegation.push(Record::from_rdata(
+                origin.clone(),
+                ttl,
+                RData::NS(NS(name.clone())),
+            ));
         }
-        Self { serial, hosts, soa, records }
+        for (name, address) in servers.iter().filter(|(name, _)| origin.zone_of(name)) {
+            address
+                .iter()
+                .for_each(|&glue| _ = zone.hosts.entry(name.clone()).or_default().insert(glue));
+        }
+        zone
+    }
+
+    /// Returns whether that changes anything. A name with no addresses goes.
+    pub(crate) fn set(&mut self, host: Name, addresses: &BTreeSet<IpAddr>) -> bool {
+        let old = match addresses.is_empty() {
+            true => self.hosts.remove(&host),
+            false => self.hosts.insert(host, addresses.clone()),
+        };
+        old.unwrap_or_default() != *addresses
+    }
+
+    pub(super) fn advance_serial(&mut self, now: Timestamp) {
+        let (clock, next) = (clock(now), self.soa.serial.wrapping_add(1));
+        self.soa.serial = if clock.wrapping_sub(next).cast_signed() < 0 { next } else { clock };
+    }
+
+    fn soa(&self) -> Record {
+        Record::from_rdata(self.origin.clone(), self.ttl, RData::SOA(self.soa.clone()))
+    }
+
+    fn apex(&self) -> impl Iterator<Item = Record> {
+        [self.soa()].into_iter().chain(self.delegation.iter().cloned())
+    }
+
+    fn records(
+        &self,
+        (name, addresses): (&Name, &BTreeSet<IpAddr>),
+    ) -> impl Iterator<Item = Record> {
+        addresses
+            .iter()
+            .map(move |&address| Record::from_rdata(name.clone(), self.ttl, address.into()))
     }
 
     pub(super) fn notification(&self) -> Message {
         let mut message = Message::new(rand::random(), MessageType::Query, OpCode::Notify);
         message.metadata.authoritative = true;
         message
-            .add_query(Query::query(self.soa.name.clone(), RecordType::SOA))
-            .add_answer(self.soa.clone());
+            .add_query(Query::query(self.origin.clone(), RecordType::SOA))
+            .add_answer(self.soa());
         message
     }
 
     /// Every record, between two SOAs.
-    pub(super) fn transfer(&self) -> impl Iterator<Item = &Record> {
-        // The apex sorts first, and its first record is the SOA.
-        self.records.values().flatten().chain([&self.soa])
+    pub(super) fn transfer(&self) -> impl Iterator<Item = Record> {
+        self.apex().chain(self.hosts.iter().flat_map(|host| self.records(host))).chain([self.soa()])
     }
 
     pub(super) fn look_up(&self, name: &Name, kind: RecordType, response: &mut Message) {
-        let found = self.records.get(name);
-        let mut answers: Vec<_> = found
-            .into_iter()
-            .flatten()
-            .filter(|r| kind == RecordType::ANY || r.record_type() == kind)
-            .cloned()
-            .collect();
+        let is_apex = *name == self.origin;
+        // A name that has only names under it exists too.
+        let first = self.hosts.range(name..).next().filter(|(host, _)| name.zone_of(host));
+        let own = first.filter(|(host, _)| *host == name).map(|host| self.records(host));
+        let all = self.apex().take_while(|_| is_apex).chain(own.into_iter().flatten());
+        let mut answers: Vec<_> =
+            all.filter(|r| kind == RecordType::ANY || r.record_type() == kind).collect();
         // Many clients take the first.
         let turn = rand::random_range(0..answers.len().max(1));
         answers.rotate_left(turn);
         if answers.is_empty() {
-            let mut soa = self.soa.clone();
+            let mut soa = self.soa();
             soa.ttl = soa.ttl.min(NEGATIVE_SECONDS);
             response.add_authority(soa);
         }
         response.metadata.response_code =
-            if found.is_some() { ResponseCode::NoError } else { ResponseCode::NXDomain };
+            if is_apex || first.is_some() { ResponseCode::NoError } else { ResponseCode::NXDomain };
         response.add_answers(answers);
     }
 }

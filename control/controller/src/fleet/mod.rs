@@ -1,11 +1,14 @@
-//! The chassis: what each says of itself, and what that makes of each label.
+//! The chassis: what each says of itself, what it holds, and what that makes of each label. It has
+//! no I/O.
 
+mod applied;
 mod observation;
-mod poll;
+mod slice;
 mod topology;
 
 pub(crate) use self::{
+    applied::{AppliedSlice, AppliedSlices},
     observation::{Observation, Observations, summarize},
-    poll::Pollers,
-    topology::{Holder, Label, Topology},
+    slice::{Contents, DesiredSlice, DesiredSlices, StoredInstance, StoredSlice},
+    topology::{Holder, Label, Reserved, SliceState, Topology},
 };

@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use tenbin_api::{LabelStatus, Status};
-use tenbin_slice::{Prefix, Slice};
+use tenbin_slice::Prefix;
 
+use super::StoredSlice;
 use crate::kinds::{KnownLabel, LastKnown};
 
 /// Above this load, averaged over some minutes, a chassis gets no new instances.
@@ -19,14 +20,18 @@ pub(crate) struct Observation {
     pub(crate) is_busy: bool,
     pub(crate) is_full: bool,
     /// Slices that the ledger does not account for, as they were last seen.
-    pub(crate) foreign: BTreeMap<String, Arc<Slice>>,
+    pub(crate) foreign: BTreeMap<String, Arc<StoredSlice>>,
 }
 
 impl Observation {
-    pub(crate) fn of(status: Status, foreign: BTreeMap<String, Arc<Slice>>) -> Self {
+    pub(crate) fn of(status: Status, foreign: BTreeMap<String, Arc<StoredSlice>>) -> Self {
         let (is_busy, is_full) = (status.load > BUSY, status.fullness > FULL);
         let status = Status { load: 0.0, fullness: 0.0, peers: vec![], ..status };
         Self { status: Ok(status.into()), is_busy, is_full, foreign }
+    }
+
+    pub(crate) fn of_failure(why: String, foreign: BTreeMap<String, Arc<StoredSlice>>) -> Self {
+        Self { status: Err(why), is_busy: false, is_full: false, foreign }
     }
 
     pub(crate) fn label(&self, name: &str) -> Option<&LabelStatus> {

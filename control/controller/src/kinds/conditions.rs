@@ -37,13 +37,14 @@ impl Finding {
         Self { kind, holds, reason, message }
     }
 
+    fn status(&self) -> &'static str {
+        if self.holds { "True" } else { "False" }
+    }
+
     /// Whether it says something that these conditions don't.
     pub(crate) fn is_news(&self, old: &[Condition]) -> bool {
-        !old.iter().any(|old| {
-            old.r#type == self.kind
-                && old.reason == self.reason
-                && old.observed_generation.is_some()
-        })
+        let said = (self.kind, self.status(), self.reason);
+        !old.iter().any(|old| (&*old.r#type, &*old.status, &*old.reason) == said)
     }
 }
 
@@ -56,8 +57,8 @@ pub(crate) fn stamp(
 ) -> Vec<Condition> {
     const MESSAGE_CHARS: usize = 2000;
     let mut conditions = old.to_vec();
-    for Finding { kind, holds, reason, message } in findings {
-        let status = if holds { "True" } else { "False" };
+    for finding in findings {
+        let (status, Finding { kind, reason, message, .. }) = (finding.status(), finding);
         let position = conditions.iter().position(|condition| condition.r#type == kind);
         let unchanged = position.map(|index| &conditions[index]).filter(|old| old.status == status);
         let condition = Condition {

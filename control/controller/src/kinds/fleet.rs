@@ -106,4 +106,7 @@ pub(crate) struct TargetStatus {
 #[serde(default)]
 pub(crate) struct TargetDetails {
     pub(crate) summary: String,
+    /// The VIPs that were released most recently, the earliest first. They are given out last.
+    #[schemars(with = "Vec<String>")]
+    pub(crate) released: Vec<IpAddr>,
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Condition, NamedReference};
 
-/// One replica of a Gateway. Only the controller writes these.
+/// One replica of a Gateway or a Service. Only the controller writes these.
 #[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "network.loadbalancing.cycloud.jp",
@@ -34,6 +34,21 @@ pub(crate) struct InstanceDetails {
     /// As in a slice.
     #[schemars(schema_with = "any_object")]
     pub(crate) instance: Arc<tenbin_slice::Instance>,
+    #[serde(default)]
+    pub(crate) source: Option<Source>,
+}
+
+/// What an instance's settings were made from. They stay while any of it is in doubt.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Source {
+    /// The GatewayClass.
+    pub(crate) class: String,
+    /// Each as NAMESPACE/NAME.
+    pub(crate) policies: Vec<String>,
+    /// The UID of their CRD, which tells a policy that was deleted from one that went with it.
+    pub(crate) policy_definition: String,
+    pub(crate) uses_node_ports: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -46,7 +61,7 @@ pub(crate) struct InstanceStatus {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct InstanceProgress {
-    /// The addresses that some chassis has been given.
+    /// The addresses that some chassis has announced.
     #[schemars(with = "Vec<String>")]
     pub(crate) served: Vec<IpAddr>,
     pub(crate) chassis: Vec<ChassisState>,
@@ -87,6 +102,7 @@ pub(crate) struct Claim {
     #[schemars(with = "String")]
     pub(crate) address: IpAddr,
     pub(crate) namespace: String,
+    /// The name of a Gateway, or service/NAME.
     pub(crate) gateway: String,
     #[schemars(with = "i32")]
     pub(crate) replica: u32,
@@ -101,18 +117,12 @@ pub(crate) struct Claim {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
 )]
 pub(crate) enum Phase {
-    // In DNS, once a chassis has it.
+    // In DNS, once a chassis has announced it.
     Bound,
     // Out of DNS, and still forwarded.
     Retiring,
     // In no instance, and resting.
     Released,
-}
-
-impl Claim {
-    pub(crate) fn owner(&self) -> (String, String) {
-        (self.namespace.clone(), self.gateway.clone())
-    }
 }
 
 fn any_object(_: &mut SchemaGenerator) -> Schema {

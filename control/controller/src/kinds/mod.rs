@@ -1,19 +1,21 @@
 //! The resources. Those named Cycloud follow the published design of CyberAgent's Cycloud Load
 //! Balancing, and what Tenbin adds to them is under `tenbin`.
 //!
-//! A field that a tenant writes has a type that takes whatever the API server does: one object that
-//! didn't parse would stop the watch on all of its kind.
+//! Gateway API's types and `Condition` are our own, and take whatever the API server does. Those of
+//! the `gateway-api` crate lack TCPRoute and UDPRoute v1, and `k8s-openapi`'s times stop short of
+//! what another writer may put in a status.
 
 mod conditions;
 mod fleet;
 pub(crate) mod gateway_api;
 mod instance;
 mod policy;
+mod service;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
-pub(crate) use self::{conditions::*, fleet::*, instance::*, policy::*};
+pub(crate) use self::{conditions::*, fleet::*, instance::*, policy::*, service::*};
 
 pub(crate) fn definitions() -> Vec<CustomResourceDefinition> {
     vec![

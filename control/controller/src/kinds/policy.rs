@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
+use serde_with::skip_serializing_none;
 use strum::VariantArray;
 use tenbin_slice::Forwarding;
 
@@ -42,7 +43,9 @@ pub(crate) struct TrafficConfig {
     pub(crate) dataplane_target_refs: Vec<NamedReference>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize, JsonSchema,
+)]
 pub(crate) struct PolicyTarget {
     pub(crate) group: String,
     pub(crate) kind: String,
@@ -53,6 +56,17 @@ pub(crate) struct PolicyTarget {
 #[serde(default)]
 pub(crate) struct PolicyStatus {
     pub(crate) ancestors: Vec<AncestorStatus>,
+    pub(crate) tenbin: PolicyRecord,
+}
+
+/// What is in force. It is recorded here before it is used, so a mistake in the spec can't lose it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PolicyRecord {
+    /// Those of the spec and, while one of them is not found, those that it had before.
+    pub(crate) target_refs: Vec<PolicyTarget>,
+    /// The last valid `default` and `override` of a CycloudGatewayPolicy, as JSON.
+    pub(crate) last_good: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -63,7 +77,7 @@ pub(crate) struct AncestorStatus {
     pub(crate) conditions: Vec<Condition>,
 }
 
-/// Settings for Gateways in its namespace, or in the controller's namespace for a GatewayClass.
+/// Settings for Gateways and Services in its namespace, or in the controller's namespace for a GatewayClass.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "loadbalancing.cycloud.jp",
@@ -84,25 +98,55 @@ pub(crate) struct AncestorStatus {
 pub(crate) struct GatewayPolicySpec {
     #[schemars(length(min = 1, max = 16))]
     pub(crate) target_refs: Vec<PolicyTarget>,
-    pub(crate) default: Option<Defaults>,
+    #[serde(flatten)]
+    pub(crate) rules: PolicyRules,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-pub(crate) struct Defaults {
-    pub(crate) network: Option<NetworkDefaults>,
-    pub(crate) tenbin: Option<ListenerDefaults>,
+/// Fields of a later release's CRD. To ignore one could open what it was meant to close.
+type LaterFields = Map<String, Value>;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct PolicyRules {
+    pub(crate) default: Option<PolicySettings>,
+    /// Beats every `default`, field by field. One on a class also beats one on a Gateway.
+    pub(crate) r#override: Option<PolicySettings>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-pub(crate) struct NetworkDefaults {
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct PolicySettings {
+    pub(crate) network: Option<NetworkSettings>,
+    pub(crate) tenbin: Option<ListenerSettings>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub(crate) later: LaterFields,
+}
+
+impl PolicySettings {
+    /// A field that this release doesn't know.
+    pub(crate) fn later_field(&self) -> Option<&String> {
+        let network = self.network.iter().flat_map(|network| network.later.keys());
+        let tenbin = self.tenbin.iter().flat_map(|tenbin| tenbin.later.keys());
+        self.later.keys().chain(network).chain(tenbin).next()
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct NetworkSettings {
     /// Instances, each on a Target of its own and with its own VIPs. 1 by default.
     #[schemars(range(min = 1, max = MOST_REPLICAS))]
     pub(crate) replicas: Option<i64>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub(crate) later: LaterFields,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct ListenerDefaults {
+pub(crate) struct ListenerSettings {
     /// `nat` by default. The others need backends that are set up for them.
     #[schemars(extend("enum" = Forwarding::VARIANTS))]
     pub(crate) forwarding: Option<String>,
@@ -126,9 +170,14 @@ pub(crate) struct ListenerDefaults {
     /// `nodePorts` is for clusters whose pods the chassis can't reach.
     #[schemars(extend("enum" = ["endpoints", "nodePorts"]))]
     pub(crate) backends: Option<String>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub(crate) later: LaterFields,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize, JsonSchema,
+)]
 pub(crate) enum Family {
     IPv4,
     IPv6,

@@ -1,66 +1,42 @@
-//! The reconcilers' decisions, in a world of JSON whose chassis take every push at once and whose
-//! clock moves only when told to. The cluster tests cover the I/O.
+//! The reconcilers' decisions, in a world of JSON whose clock moves only when told to. The cluster
+//! tests cover the I/O.
 
+mod api_server;
 mod features;
+mod limits;
+mod mistakes;
 mod routes;
 mod scheduling;
+mod services;
+mod sim;
+mod wakeups;
 
-use std::collections::BTreeMap;
-
-use clap::Parser;
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use tenbin_api::Status;
-use tenbin_slice::{Instance, Slice};
+use tenbin_slice::Instance;
 
+use self::sim::Sim;
 use crate::{
-    Command,
-    cluster::{Action, Edit, Snapshot},
-    dns, fleet,
-    fleet::{Observation, Topology},
-    gateway,
-    instances::{self, AppliedSlice, AppliedSlices},
-    leader::View,
-    names,
-    settings::Settings,
-    targets,
+    index::Kind,
+    kinds::GatewayInstance,
+    names::{Key, Owner},
 };
 
 const GROUP: &str = "gateway.networking.k8s.io";
 const TTL: i64 = 30;
 const DRAIN: i64 = 300;
 
-struct Sim {
-    /// By kind, namespace and name.
-    objects: BTreeMap<[String; 3], Value>,
-    /// Each chassis's status. `None` while it can't be reached.
-    chassis: BTreeMap<String, Option<Value>>,
-    takes_pushes: bool,
-    applied: AppliedSlices,
-    settings: Settings,
-    now: i64,
-}
-
 /// `name` may have a namespace and a slash in front.
-fn index(kind: &str, name: &str) -> [String; 3] {
+fn locate(kind: &str, name: &str) -> (Kind, Key) {
     let (namespace, name) = name.split_once('/').unwrap_or(("", name));
-    [kind, namespace, name].map(String::from)
+    let kind = Kind::ALL.iter().find(|known| known.name() == kind).unwrap();
+    (*kind, (namespace.into(), name.into()))
 }
 
 impl Sim {
     /// Each chassis's labels, with their preferences. Label N has Target `tN` and 192.0.2.N0/29,
     /// in hexadecimal, and the class `c` may use them all.
     fn new(fleet: &[&[(u8, u16)]]) -> Self {
-        let command = Command::parse_from(["", "run", "--zone=lb.example"]);
-        let Command::Run(settings) = command else { unreachable!() };
-        let mut sim = Self {
-            objects: BTreeMap::new(),
-            chassis: BTreeMap::new(),
-            takes_pushes: true,
-            applied: AppliedSlices::new(),
-            settings: *settings,
-            now: 1_000_000,
-        };
+        let mut sim = Self::blank();
         let mut all = vec![];
         for (number, labels) in (1..).zip(fleet) {
             let name = format!("lb{number}");
@@ -89,16 +65,9 @@ impl Sim {
 
     /// Merges `fields` into an object, which need not exist.
     fn apply(&mut self, kind: &str, name: &str, fields: Value) {
-        let index = index(kind, name);
-        self.now += 1;
-        let created = Timestamp::from_second(self.now).unwrap();
-        let namespace = Some(&index[1]).filter(|namespace| !namespace.is_empty());
-        let metadata = json!({
-            "name": index[2], "namespace": namespace, "uid": name, "creationTimestamp": created,
-            "generation": 1,
-        });
-        let blank = json!({"kind": kind, "metadata": metadata});
-        json_patch::merge(self.objects.entry(index).or_insert(blank), &fields);
+        let (kind, key) = locate(kind, name);
+        self.api.now += 1;
+        self.api.apply(kind, &key, &fields);
     }
 
     fn spec(&mut self, kind: &str, name: &str, spec: Value) {
@@ -106,11 +75,12 @@ impl Sim {
     }
 
     fn delete(&mut self, kind: &str, name: &str) {
-        self.objects.remove(&index(kind, name)).unwrap();
+        let (kind, key) = locate(kind, name);
+        self.api.delete(kind, &key);
     }
 
     fn get(&self, kind: &str, name: &str) -> &Value {
-        self.objects.get(&index(kind, name)).unwrap_or(&Value::Null)
+        self.api.objects.get(&locate(kind, name)).unwrap_or(&Value::Null)
     }
 
     fn class(&mut self, name: &str, labels: &[u8]) {
@@ -123,15 +93,17 @@ impl Sim {
         self.spec("ClusterCycloudNetworkDataplaneTrafficPolicy", name, spec);
     }
 
-    /// In namespace `n`, with TCP port 80.
+    /// With TCP port 80, and in namespace `n` unless it names another.
     fn gateway(&mut self, name: &str) {
         let listeners = json!([{"name": "web", "protocol": "TCP", "port": 80}]);
         let spec = json!({"gatewayClassName": "c", "listeners": listeners});
-        self.spec("Gateway", &format!("n/{name}"), spec);
+        let namespace = if name.contains('/') { "" } else { "n/" };
+        self.spec("Gateway", &format!("{namespace}{name}"), spec);
     }
 
     fn policy(&mut self, name: &str, (kind, target): (&str, &str), default: Value) {
-        let targets = json!([{"group": GROUP, "kind": kind, "name": target}]);
+        let group = if kind == "Service" { "" } else { GROUP };
+        let targets = json!([{"group": group, "kind": kind, "name": target}]);
         self.spec("CycloudGatewayPolicy", name, json!({"targetRefs": targets, "default": default}));
     }
 
@@ -144,79 +116,10 @@ impl Sim {
         self.chassis.get_mut(chassis).unwrap().as_mut().unwrap()
     }
 
-    fn view(&self) -> View<'_> {
-        let observe = |status: &Option<Value>| match status.clone() {
-            Some(status) => {
-                Observation::of(serde_json::from_value::<Status>(status).unwrap(), [].into())
-            }
-            None => fleet::Observation {
-                status: Err("down".into()),
-                is_busy: false,
-                is_full: false,
-                foreign: [].into(),
-            },
-        };
-        let seen = self.chassis.iter().map(|(name, status)| (name.clone(), observe(status)));
-        let snapshot = Snapshot::of(self.objects.values());
-        let topology = Topology::new(&snapshot, seen.collect()).unwrap();
-        let (applied, now) = (self.applied.clone(), Timestamp::from_second(self.now).unwrap());
-        View { snapshot, topology, applied, settings: &self.settings, now }
-    }
-
-    fn push(&mut self) {
-        let View { snapshot, topology, mut applied, .. } = self.view();
-        for (name, label) in &topology.labels {
-            let all = snapshot.instances.values().map(|object| &object.spec.tenbin);
-            let instances = all.filter(|i| i.label == *name).map(|i| i.instance.clone()).collect();
-            let mut held = AppliedSlice::default();
-            held.read(Slice { instances, ..Slice::empty(name) }, String::new());
-            for holder in label.holders.iter().filter(|holder| holder.is_reachable) {
-                let labels = applied.entry(holder.chassis.clone()).or_default();
-                labels.insert(name.clone(), held.clone());
-            }
-        }
-        self.applied = applied;
-    }
-
-    fn write(&mut self, Edit { kind, key, action, .. }: Edit) {
-        let index = [kind, key.0, key.1];
-        match action {
-            Action::Create(object) => assert!(self.objects.insert(index, object).is_none()),
-            Action::Patch(patch) | Action::SetStatus(patch) => {
-                // Another reconciler may have just deleted it.
-                self.objects.entry(index).and_modify(|object| json_patch::merge(object, &patch));
-            }
-            Action::Delete => drop(self.objects.remove(&index)),
-        }
-    }
-
-    /// Reconciles until nothing more is written.
-    #[track_caller]
-    fn settle(&mut self) {
-        for _ in 0..20 {
-            if self.takes_pushes {
-                self.push();
-            }
-            let view = self.view();
-            let edits = [targets::plan, gateway::plan, instances::plan].map(|plan| plan(&view));
-            if edits.iter().all(Vec::is_empty) {
-                return;
-            }
-            edits.into_iter().flatten().for_each(|edit| self.write(edit));
-        }
-        panic!("the writes never end");
-    }
-
-    #[track_caller]
-    fn wait(&mut self, seconds: i64) {
-        self.now += seconds;
-        self.settle();
-    }
-
-    fn instances(&self, gateway: &str) -> Vec<(String, Instance)> {
-        let snapshot = Snapshot::of(self.objects.values());
-        let specs = snapshot.instances.values().map(|object| &object.spec);
-        let own = specs.filter(|s| s.tenbin.instance.name.starts_with(&format!("n/{gateway}/")));
+    /// Of an owner in namespace `n`, each with its Target.
+    fn instances(&self, owner: &str) -> Vec<(String, Instance)> {
+        let specs = self.engine.state().index.all::<GatewayInstance>().map(|object| &object.spec);
+        let own = specs.filter(|s| s.tenbin.instance.name.starts_with(&format!("n/{owner}/")));
         own.map(|s| (s.dataplane_target_ref.name.clone(), (*s.tenbin.instance).clone())).collect()
     }
 
@@ -224,11 +127,9 @@ impl Sim {
         self.instances(gateway).into_iter().map(|(target, _)| target).collect()
     }
 
-    fn resolve(&self, gateway: &str) -> Vec<String> {
-        let View { snapshot, topology, settings, now, .. } = self.view();
-        let hosts = dns::hosts::of(&snapshot, &topology, &settings.zone, now).unwrap();
-        let host = names::host(&("n".into(), gateway.into()), &settings.zone).unwrap();
-        hosts.get(&host).into_iter().flatten().map(ToString::to_string).collect()
+    fn resolve(&self, owner: &str) -> Vec<String> {
+        let host = self.engine.state().hosts.get(&Owner::new("n", owner));
+        host.iter().flat_map(|host| &host.answer).map(ToString::to_string).collect()
     }
 
     /// Such as `True/Accepted`. `path` leads through the status to a condition's type.

@@ -5,7 +5,7 @@ use super::{GROUP, Sim};
 
 impl Sim {
     /// One chassis, and the Gateway `a` with a route to these Services.
-    fn routing(backends: &[(&str, u32)]) -> Self {
+    pub(super) fn routing(backends: &[(&str, u32)]) -> Self {
         let mut sim = Self::new(&[&[(1, 100)]]);
         sim.gateway("a");
         let backend = |&(name, weight): &(&str, u32)| {
@@ -18,7 +18,7 @@ impl Sim {
     }
 
     /// Its endpoints are in 198.18.`net`.0/20 and up.
-    fn service(&mut self, name: &str, net: u16, count: u16) {
+    pub(super) fn service(&mut self, name: &str, net: u16, count: u16) {
         self.spec("Service", name, json!({"ports": [{"port": 80, "nodePort": 30080}]}));
         let address = |n: u16| format!("198.18.{}.{}", net + n / 256, n % 256);
         let slice = json!({
@@ -154,7 +154,7 @@ fn what_other_writers_put_in_a_status_stays_and_so_do_the_times() {
     );
     assert_eq!(sim.get("TCPRoute", "n/a")["status"]["parents"].as_array().unwrap().len(), 3);
 
-    sim.apply("Gateway", "n/a", json!({"metadata": {"generation": 2}}));
+    sim.apply("Gateway", "n/a", json!({"spec": {"addresses": []}}));
     sim.wait(1000);
     let accepted = &sim.get("Gateway", "n/a")["status"]["conditions"][1];
     assert_eq!(accepted["observedGeneration"], 2);

@@ -150,7 +150,7 @@ fn what_a_deposed_leader_placed_as_well_is_retired() {
         let mut sim = with_gateway();
         let claim = json!({
             "address": address, "namespace": "n", "gateway": "a", "replica": 0, "phase": "Bound",
-            "target": format!("t{label}"), "label": format!("l{label}"), "since": sim.now + 1,
+            "target": format!("t{label}"), "label": format!("l{label}"), "since": sim.api.now + 1,
         });
         sim.spec("AddressClaim", address, claim);
         (0..3).for_each(|_| sim.wait(1000));

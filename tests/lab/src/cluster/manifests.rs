@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::plan::{Family::V4, RACK};
+use crate::plan::{
+    Family::{V4, V6},
+    RACK,
+};
 
 pub const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
 
@@ -82,4 +85,13 @@ pub fn service(name: &str, backends: &[u8]) -> [Value; 2] {
 /// A Gateway with TCP port 7, and its route to a Service.
 pub fn echo_gateway(name: &str, service: &str) -> [Value; 2] {
     [route("TCP", name, json!({"name": name}), to(service)), gateway(name, &[("TCP", 7)])]
+}
+
+/// The EndpointSlice of a Service's IPv6 side.
+pub fn endpoints_v6(service: &str, backends: &[u8]) -> Value {
+    let mut slice = endpoints(service, "-v6", &[]);
+    slice["addressType"] = "IPv6".into();
+    slice["endpoints"] =
+        backends.iter().map(|&number| json!({"addresses": [RACK.host(V6, number)]})).collect();
+    slice
 }

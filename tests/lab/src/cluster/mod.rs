@@ -33,13 +33,20 @@ pub struct Cluster {
 impl Cluster {
     /// With Tenbin installed, and the Secret for the site's chassis.
     pub fn new(site: &Site) -> Self {
+        let cluster = Self::bare(site);
+        cluster.install();
+        cluster
+    }
+
+    /// With only Gateway API's CRDs.
+    pub fn bare(site: &Site) -> Self {
         let mut cluster =
             Self { host: site.operator.clone(), folder: site.lab.folder().into(), servers: vec![] };
         site.authority.issue(&site.path("apiserver"), "127.0.0.1");
         fs::write(site.path("tokens.csv"), "admin-token,admin,admin,system:masters\n")
             .expect("a file");
         cluster.write_kubeconfig("admin", "admin-token");
-        cluster.start_blank();
+        cluster.start_servers();
         cluster
     }
 
@@ -56,6 +63,11 @@ impl Cluster {
 
     /// Starts the servers on an empty etcd, and installs Tenbin.
     pub fn start_blank(&mut self) {
+        self.start_servers();
+        self.install();
+    }
+
+    fn start_servers(&mut self) {
         self.stop();
         let _ = fs::remove_dir_all(self.folder.join("etcd"));
         let etcd = "--data-dir=etcd --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379 \
@@ -64,7 +76,7 @@ impl Cluster {
              --tls-cert-file=apiserver.pem --tls-private-key-file=apiserver.key --endpoint-reconciler-type=none \
              --service-account-issuer=https://127.0.0.1:6443 --service-account-key-file=apiserver.pem \
              --service-account-signing-key-file=apiserver.key --token-auth-file=tokens.csv --authorization-mode=RBAC \
-             --service-cluster-ip-range=10.96.0.0/16 --disable-admission-plugins=ServiceAccount";
+             --service-cluster-ip-range=10.96.0.0/16,2001:db8:96::/112 --disable-admission-plugins=ServiceAccount";
         for (name, flags) in [("etcd", etcd), ("kube-apiserver", apiserver)] {
             let mut server = self.host.command(unpacked(&format!("kubernetes/{name}")));
             server.current_dir(&self.folder).args(flags.split_whitespace());
@@ -75,20 +87,52 @@ impl Cluster {
             assert!(self.servers.iter_mut().all(|server| server.exit_status().is_none()));
             self.kubectl("get --raw /readyz").output().is_ok_and(|o| o.status.success())
         });
+        self.install_gateway_api();
+    }
 
+    pub fn install_gateway_api(&self) {
         match std::env::var_os("GATEWAY_API_CRDS") {
             Some(folder) => drop(output_of(self.kubectl("apply --server-side -f").arg(folder))),
             None => self.apply(output_of(
                 Command::new(binary("tenbin-controller")).args(["crds", "--gateway-api"]),
             )),
         }
+    }
+
+    fn install(&self) {
         output_of(self.kubectl("apply -k").arg(project("conf/kubernetes")));
+        self.await_crds();
+        self.give_credentials("tenbin-system");
+    }
+
+    pub fn await_crds(&self) {
         self.run("wait --for=condition=Established --timeout=60s crd --all");
-        self.run("create secret generic tenbin-chassis -n tenbin-system --from-file=ca.crt=ca.pem --from-file=token");
-        self.write_kubeconfig(
-            "controller",
-            &self.run("create token tenbin-controller -n tenbin-system"),
-        );
+    }
+
+    /// Makes the chassis's Secret, and the kubeconfig of the controllers in this namespace.
+    pub fn give_credentials(&self, namespace: &str) {
+        self.run(&format!(
+            "create secret generic tenbin-chassis -n {namespace} --from-file=ca.crt=ca.pem --from-file=token"
+        ));
+        let token = self.run(&format!("create token tenbin-controller -n {namespace}"));
+        self.write_kubeconfig("controller", &token);
+    }
+
+    /// Runs these of Kubernetes' own controllers, each under its own service account.
+    pub fn start_controller_manager(&self, controllers: &str) -> Process {
+        let mut manager = self.host.command(unpacked("kubernetes/kube-controller-manager"));
+        manager.current_dir(&self.folder).arg(format!("--controllers={controllers}"));
+        manager.args(["--kubeconfig=admin.kubeconfig", "--leader-elect=false", "--secure-port=0"]);
+        manager.arg("--use-service-account-credentials");
+        Process::start(&mut manager, &self.folder.join("kube-controller-manager.log"))
+    }
+
+    /// `arguments` are split at spaces.
+    pub fn helm(&self, arguments: &str) -> Command {
+        let mut helm = self.host.command(unpacked("kubernetes/helm"));
+        helm.current_dir(&self.folder).env("HOME", &self.folder);
+        helm.arg("--kubeconfig=admin.kubeconfig").args(arguments.split(' '));
+        helm
     }
 
     pub fn stop(&mut self) {
@@ -154,25 +198,41 @@ impl Cluster {
 
     /// Replica `number` serves DNS on port 5300 + that, and HTTP on 9400 + that.
     pub fn start_controller(&self, number: u16) -> Process {
+        self.start_controller_with(number, "")
+    }
+
+    /// `flags` are split at spaces.
+    pub fn start_controller_with(&self, number: u16, flags: &str) -> Process {
         let mut controller = self.host.command(binary("tenbin-controller"));
         controller.env("KUBECONFIG", self.folder.join("controller.kubeconfig"));
-        let flags = format!(
-            "run --zone {ZONE} --ttl-seconds 2 --drain-seconds 1 --lease-seconds 9 --secondary {}:{} \
-             --dns-listen 127.0.0.1:{} --http-listen 127.0.0.1:{}",
-            SECONDARY.0,
-            SECONDARY.1,
-            5300 + number,
-            9400 + number
-        );
+        controller.envs(Self::controller_settings(number));
         Process::start(
-            controller.args(flags.split_whitespace()),
+            controller.arg("run").args(flags.split_whitespace()),
             &self.folder.join(format!("controller{number}.log")),
         )
+    }
+
+    /// As variables, so that a flag overrides them.
+    pub fn controller_settings(number: u16) -> [(&'static str, String); 7] {
+        [
+            ("TENBIN_ZONE", ZONE.into()),
+            ("TENBIN_TTL_SECONDS", "2".into()),
+            ("TENBIN_DRAIN_SECONDS", "1".into()),
+            ("TENBIN_LEASE_SECONDS", "9".into()),
+            ("TENBIN_SECONDARIES", format!("{}:{}", SECONDARY.0, SECONDARY.1)),
+            ("TENBIN_DNS_LISTEN", format!("127.0.0.1:{}", 5300 + number)),
+            ("TENBIN_HTTP_LISTEN", format!("127.0.0.1:{}", 9400 + number)),
+        ]
     }
 
     /// The first controller's.
     pub fn metrics(&self) -> Metrics {
         Metrics(self.host.sh("curl -sS 127.0.0.1:9401/metrics") + "\n")
+    }
+
+    /// The first controller's answer, with its status code at the end.
+    pub fn ask_controller(&self, path: &str) -> String {
+        self.host.sh(&format!("curl -sw '%{{http_code}}' '127.0.0.1:9401{path}' || true"))
     }
 
     /// What a DNS server on the operator's host prints for dig's `arguments`.
@@ -190,11 +250,15 @@ impl Cluster {
         addresses
     }
 
-    /// The first answer with this many addresses. The next may differ, while chassis come up.
+    /// Waits until a name has grown to this many addresses. It must lose none on the way.
     #[track_caller]
     pub fn await_addresses(&self, name: &str, count: usize) -> Vec<IpAddr> {
+        let mut before = vec![];
         wait_for(&format!("{count} addresses for {name}"), || {
-            Some(self.resolve(DNS, name)).filter(|addresses| addresses.len() == count)
+            let now = self.resolve(DNS, name);
+            assert!(before.iter().all(|vip| now.contains(vip)), "{name}: {before:?}, then {now:?}");
+            before.clone_from(&now);
+            (now.len() == count).then_some(now)
         })
     }
 }

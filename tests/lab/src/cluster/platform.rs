@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use nix::sys::signal::Signal::SIGTERM;
 use serde_json::{Value, json};
 use tokio::{
     runtime,
@@ -17,8 +18,9 @@ use tokio::{
 
 use super::Cluster;
 use crate::{
-    Process,
+    Process, Site,
     fleet::{Fleet, Layout},
+    plan::Family::V4,
     wait_until,
 };
 
@@ -40,11 +42,29 @@ fn await_turn() -> SemaphorePermit<'static> {
 
 impl Platform {
     pub fn new(layout: Layout) -> Self {
+        Self::installed_by(layout, |site| {
+            let cluster = Cluster::new(site);
+            (cluster.start_controller(1), cluster)
+        })
+    }
+
+    /// `install` returns the controller that it has started, and its cluster.
+    pub fn installed_by(layout: Layout, install: impl FnOnce(&Site) -> (Process, Cluster)) -> Self {
         let _turn = await_turn();
         let fleet = Fleet::new(layout);
-        let cluster = Cluster::new(&fleet.site);
+        let (controller, cluster) = install(&fleet.site);
         cluster.apply(Cluster::example("fleet"));
-        Self { controller: cluster.start_controller(1), cluster, fleet, _turn }
+        Self { controller, cluster, fleet, _turn }
+    }
+
+    pub fn stop_controller(&mut self) {
+        self.controller.signal(SIGTERM);
+        self.controller.wait();
+    }
+
+    pub fn restart_controller(&mut self, flags: &str) {
+        self.stop_controller();
+        self.controller = self.cluster.start_controller_with(1, flags);
     }
 
     #[track_caller]
@@ -80,6 +100,33 @@ impl Platform {
         ))
     }
 
+    /// Waits until a Service is programmed, and returns its VIPs.
+    #[track_caller]
+    pub fn ingress(&self, service: &str) -> Vec<IpAddr> {
+        let programmed = "tenbin.example/Programmed=True/Programmed";
+        let found = self.expect(&format!("service {service}"), "", &[programmed]);
+        let ingress = found["status"]["loadBalancer"]["ingress"].as_array().into_iter().flatten();
+        ingress.filter_map(|ingress| ingress["ip"].as_str()?.parse().ok()).collect()
+    }
+
+    /// Makes a backend the Node `nodeNUMBER`, whose node port 30007 leads to its echo server, and
+    /// 30080 to its web server.
+    pub fn add_node(&self, number: u8) {
+        let mut backends = self.fleet.lab().backends.iter();
+        let node = backends.find(|backend| backend.number == number).expect("the backend");
+        for (node_port, port) in [(30007, 7), (30080, 8080)] {
+            node.host.filter("prerouting", &format!("tcp dport {node_port} tcp dport set {port}"));
+            node.host.filter("output", &format!("tcp sport {port} tcp sport set {node_port}"));
+        }
+        let name = format!("node{number}");
+        self.apply([json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}})]);
+        let status = json!({"status": {
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "addresses": [{"type": "InternalIP", "address": node.address(V4)}],
+        }});
+        self.cluster.run(&format!("patch node {name} --subresource=status -p {status}"));
+    }
+
     pub fn await_targets(&self) {
         for target in ["target01", "target02"] {
             self.expect(&format!("dataplanetarget {target}"), "", &["Ready=True/Ready"]);
@@ -88,8 +135,7 @@ impl Platform {
 
     /// The number of the backend that a new flow reaches.
     pub fn backend_of(&self, protocol: &str, to: SocketAddr) -> Option<u8> {
-        let (mut greeting, patience) =
-            ([0], Duration::from_millis(if protocol == "TCP" { 3000 } else { 300 }));
+        let (mut greeting, patience) = ([0], Duration::from_secs(3));
         let ask = || {
             if protocol == "TCP" {
                 let mut stream = TcpStream::connect_timeout(&to, patience)?;
@@ -98,7 +144,9 @@ impl Platform {
                     .and_then(|()| stream.read_exact(&mut greeting));
             }
             let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
-            socket.set_read_timeout(Some(patience)).and_then(|()| socket.send_to(b"?", to))?;
+            // Connected, so that a refusal is heard.
+            socket.connect(to).and_then(|()| socket.set_read_timeout(Some(patience)))?;
+            socket.send(b"?")?;
             socket.recv(&mut greeting).map(drop)
         };
         self.fleet.lab().client.enter(ask).ok().map(|()| greeting[0])

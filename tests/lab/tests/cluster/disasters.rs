@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, thread};
 
-use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+use nix::sys::signal::Signal::SIGKILL;
 use tenbin_lab::{
     Process,
     cluster::{Cluster, DNS, Platform, SECONDARY, ZONE, addresses_of, manifests::*},
@@ -93,8 +93,7 @@ fn a_lost_cluster_takes_neither_the_traffic_nor_the_names_nor_the_vips() {
             r#"patch clusterrole tenbin-controller --type=json -p [{{"op":"replace","path":"/rules/1/verbs","value":[{verb}]}}]"#
         )
     };
-    platform.controller.signal(SIGTERM);
-    platform.controller.wait();
+    platform.stop_controller();
     platform.cluster.run(&rule(r#""get""#));
     let generations = spare(&platform).map(|label| label.generation);
     platform.controller = platform.cluster.start_controller(1);
@@ -135,8 +134,7 @@ fn a_lost_cluster_takes_neither_the_traffic_nor_the_names_nor_the_vips() {
     platform.cluster.get_when("dataplanetarget target01", |found| {
         found["metadata"]["annotations"]["tenbin.example/adopt"].is_null()
     });
-    platform.controller.signal(SIGTERM);
-    platform.controller.wait();
+    platform.stop_controller();
     platform.cluster.run(r#"patch configmap tenbin-ledger -n tenbin-system -p {"data":{"generation.dataplane1":"1"}}"#);
     platform.controller = platform.cluster.start_controller(1);
     platform.expect("dataplanetarget target01", "", &["Ready=False/ForeignSlice"]);

@@ -7,11 +7,7 @@ use tenbin_lab::{
     alongside,
     cluster::{Platform, manifests::*},
     crowd,
-    plan::{
-        CHASSIS,
-        Family::{V4, V6},
-        LAN, RACK,
-    },
+    plan::{CHASSIS, Family::V4, LAN},
 };
 
 use crate::{PARENT, one_chassis};
@@ -98,10 +94,8 @@ fn a_rolling_replacement_fails_no_request(platform: &Platform, vip: (std::net::I
 }
 
 fn policies_choose_families_and_node_ports(platform: &Platform) {
-    let mut v6 = endpoints("app", "-v6", &[]);
-    (v6["addressType"], v6["endpoints"]) =
-        ("IPv6".into(), json!([{"addresses": [RACK.host(V6, 13)]}]));
-    platform.apply([v6, policy("app", json!({"tenbin": {"families": ["IPv4", "IPv6"]}}))]);
+    let both = policy("app", json!({"tenbin": {"families": ["IPv4", "IPv6"]}}));
+    platform.apply([endpoints_v6("app", &[13]), both]);
     let vips = platform.cluster.await_addresses("app.default", 2);
     vips.iter()
         .zip([11, 13])
@@ -110,16 +104,9 @@ fn policies_choose_families_and_node_ports(platform: &Platform) {
     platform.apply([policy("app", json!({"tenbin": {"healthCheck": {"rise": 0}}}))]);
     platform.expect("gatewaypolicy app", "/ancestors/0", &["Accepted=False/Invalid"]);
 
-    let node = &platform.fleet.lab().backends[1];
-    node.host.filter("prerouting", "tcp dport 30007 tcp dport set 7");
-    node.host.filter("output", "tcp sport 7 tcp sport set 30007");
-    let status = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}], "addresses": [{"type": "InternalIP", "address": node.address(V4)}]}});
+    platform.add_node(12);
     let ports = json!([{"name": "a", "port": 7, "nodePort": 30007}]);
-    platform.apply([
-        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}}),
-        object("v1", "Service", "app", json!({"type": "NodePort", "ports": ports})),
-    ]);
-    platform.cluster.run(&format!("patch node n --subresource=status -p {status}"));
+    platform.apply([object("v1", "Service", "app", json!({"type": "NodePort", "ports": ports}))]);
     platform.apply([policy("app", json!({"tenbin": {"backends": "nodePorts"}}))]);
     platform.await_backends("TCP", (vips[0], 7), &[Some(12)]);
 }

@@ -18,26 +18,18 @@ fn the_examples_give_a_name_that_follows_the_fleet() {
     platform.apply(service("shop", &[11]));
     platform.cluster.apply(Cluster::example("gateway"));
     let vips = platform.cluster.await_addresses("shop.default", 2);
+    for number in [1, 2] {
+        let holders = [number, 3].map(|n| platform.fleet.site.remote(n));
+        let states = holders.map(|remote| remote.label(LABELS[usize::from(number) - 1]).state);
+        assert!(states.iter().any(|state| state.has_routes()), "in DNS, but {states:?}");
+    }
     let assert_serves = |platform: &Platform, half: usize| {
         let (client, vip) = (&platform.fleet.lab().client, vips[half]);
-        let page = output_of(
-            client
-                .command("curl")
-                .args([
-                    "-sS",
-                    "--retry",
-                    "20",
-                    "--retry-all-errors",
-                    "--retry-delay",
-                    "1",
-                    "-m",
-                    "2",
-                ])
-                .arg(format!("http://{vip}/")),
-        );
+        let page = output_of(client.command("curl").args(["-sSm3", &format!("http://{vip}/")]));
         let answer = output_of(client.command("dig").args([
             &format!("@{vip}"),
             "+short",
+            "+tries=1",
             "TXT",
             "whoami.example",
         ]));
@@ -52,18 +44,13 @@ fn the_examples_give_a_name_that_follows_the_fleet() {
     platform.cluster.get_when("dataplanetarget target01", |found| {
         holders(found) == Some(json!(["lb01", "lb03"]))
     });
-    // A name has both VIPs also while neither is known to be up, and then one for a moment.
-    for chassis in ["dataplane lb01", "dataplane lb02"] {
-        platform.cluster.get_when(chassis, |found| {
-            found["status"]["tenbin"]["summary"].as_str().is_some_and(|s| s.contains("=announced"))
-        });
-    }
-    wait_until("both VIPs", || platform.cluster.resolve(DNS, "shop.default") == vips);
+    assert_eq!(platform.cluster.resolve(DNS, "shop.default"), vips);
     the_zone_answers_as_an_authority_should(&platform.cluster);
 
     platform.fleet.await_holders(&vips[..1], &[1, 3]);
     platform.fleet.stop(1, SIGKILL);
     platform.expect("dataplane lb01", "", &["Reachable=False/Unreachable"]);
+    platform.fleet.await_holders(&vips[..1], &[3]);
     assert_serves(&platform, 0);
     assert_eq!(platform.cluster.resolve(DNS, "shop.default"), vips);
     assert_eq!(
@@ -87,6 +74,8 @@ fn the_examples_give_a_name_that_follows_the_fleet() {
     platform.cluster.get_when("dataplanetarget target01", |found| {
         holders(found) == Some(json!(["lb01", "lb02", "lb03"]))
     });
+    platform.fleet.await_holders(&vips[..1], &[1, 2, 3]);
+    platform.fleet.await_holders(&vips[1..], &[2, 3]);
     (0..2).for_each(|half| assert_serves(&platform, half));
     wait_until("both VIPs", || platform.cluster.resolve(DNS, "shop.default") == vips);
     assert_eq!(
@@ -187,8 +176,7 @@ fn await_move(platform: &Platform, old: IpAddr) -> IpAddr {
     let cluster = &platform.cluster;
     let new = wait_for("the move", || {
         let vips = cluster.resolve(DNS, "app.default");
-        let is_served =
-            |vip| (0..3).any(|_| platform.backend_of("TCP", (vip, 7).into()) == Some(12));
+        let is_served = |vip| platform.backend_of("TCP", (vip, 7).into()) == Some(12);
         assert!(!vips.is_empty() && vips.iter().copied().all(is_served), "{vips:?}");
         (!vips.contains(&old)).then(|| vips[0])
     });
@@ -232,5 +220,7 @@ fn the_published_resources_work(platform: &Platform) {
     gateway["spec"]["gatewayClassName"] = "network-internal".into();
     platform.apply([route, gateway]);
     let vips = platform.cluster.await_addresses("target-gw.default", 2);
-    vips.into_iter().for_each(|vip| platform.await_backends("TCP", (vip, 7), &[Some(12)]));
+    for vip in vips {
+        assert_eq!(platform.backend_of("TCP", (vip, 7).into()), Some(12));
+    }
 }

@@ -1,10 +1,7 @@
 //! Gateway API's rules, with real traffic, on one chassis.
 
 use serde_json::{Value, json};
-use tenbin_lab::{
-    cluster::{DNS, Platform, ZONE, addresses_of, manifests::*},
-    wait_until,
-};
+use tenbin_lab::cluster::{DNS, Platform, ZONE, addresses_of, manifests::*};
 
 use crate::{PARENT, one_chassis};
 
@@ -105,15 +102,10 @@ fn weights_belong_to_services(platform: &Platform, protocol: &str) {
     let vip = (platform.vips(&name)[0], 7);
     platform.await_backends(protocol, vip, &[Some(11), Some(12)]);
     // Enough that chance alone is never five points out.
-    let reached: Vec<_> =
-        (0..2500).filter_map(|_| platform.backend_of(protocol, vip.into())).collect();
-    let percent =
-        |backend| 100 * reached.iter().filter(|&&number| number == backend).count() / reached.len();
-    assert!(
-        (65..75).contains(&percent(11)) && !reached.contains(&13) && reached.len() > 2400,
-        "{}%",
-        percent(11)
-    );
+    let reached: Vec<_> = (0..2500).map(|_| platform.backend_of(protocol, vip.into())).collect();
+    let count = |backend| reached.iter().filter(|&&number| number == Some(backend)).count();
+    assert_eq!(count(11) + count(12), 2500);
+    assert!((65..75).contains(&(count(11) / 25)), "{} of 2500", count(11));
 }
 
 fn statuses_follow_edits_and_name_what_is_wrong(platform: &Platform) {
@@ -188,7 +180,7 @@ fn statuses_follow_edits_and_name_what_is_wrong(platform: &Platform) {
     let vips = platform.vips(&long);
     let host = platform.cluster.get(&format!("gateway {long}"))["status"]["addresses"][0].clone();
     let name = host["value"].as_str().unwrap().strip_suffix(&format!(".{ZONE}")).unwrap();
-    wait_until("the long name", || platform.cluster.resolve(DNS, name) == vips);
+    assert_eq!(platform.cluster.resolve(DNS, name), vips);
     platform.await_backends("TCP", (vips[0], 7), &[Some(11)]);
     assert_eq!(host["type"], "Hostname");
 }

@@ -66,7 +66,9 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
         prometheus.series(metric, |series| series["metric"][label.trim()].is_string());
     }
 
-    for metric in words_with("tenbin_", &read("conf/prometheus/alerts.yml")) {
+    // The cluster tests have the controller's.
+    let metrics = words_with("tenbin_", &read("conf/prometheus/alerts.yml"));
+    for metric in metrics.into_iter().filter(|name| !name.starts_with("tenbin_controller_")) {
         prometheus.series(&metric, |_| true);
     }
     for alert in ["TenbinLabelHasNoSpare", "TenbinFlowSyncBehind", "TenbinNoHealthyBackend"] {

@@ -1,0 +1,115 @@
+//! What an object can be looked up by, besides its name.
+//!
+//! They are taken from the JSON, so that an object which can't be read still holds its place.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Kind;
+use crate::{
+    kinds::{
+        ASKED_ADDRESSES, Family, Phase, PolicyTarget,
+        gateway_api::{GROUP, Reference},
+    },
+    names::{Key, Owner},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Link {
+    /// Of a Gateway.
+    Class(String),
+    /// Of a route: a Gateway that it names.
+    Parent(Key),
+    /// Of an EndpointSlice.
+    Service(Key),
+    /// Of a policy in this namespace: what it names, or was last applied to.
+    Policy(String, PolicyTarget),
+    /// Of a grant or a claim.
+    Namespace(String),
+    /// Of a claim or an instance.
+    Owner(Owner),
+    /// Of an instance.
+    Label(String),
+    /// Of a claim or an instance that has it, or of a Gateway or a Service that asks for it.
+    Address(IpAddr),
+    /// Of a bound claim: its Target.
+    BoundOn(String),
+    /// Of a released claim: its label.
+    RestingOn(String),
+    /// Of a claim that is not bound: its namespace, label and family.
+    Leaving(String, String, Family),
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn address(text: &str) -> Option<Link> {
+    text.trim().parse().ok().map(Link::Address)
+}
+
+pub(super) fn links(kind: Kind, namespace: &str, object: &Value) -> Vec<Link> {
+    let (metadata, spec) = (&object["metadata"], &object["spec"]);
+    let mut links: Vec<_> = match kind {
+        Kind::Gateway => {
+            let asked =
+                items(&spec["addresses"]).filter_map(|asked| address(text(&asked["value"])));
+            asked.chain([Link::Class(text(&spec["gatewayClassName"]).into())]).collect()
+        }
+        Kind::Service => {
+            let lists = ASKED_ADDRESSES.iter().map(|name| &metadata["annotations"][name]);
+            let lists = lists.chain([&spec["loadBalancerIP"]]);
+            lists.flat_map(|list| text(list).split(',').take(2)).filter_map(address).collect()
+        }
+        Kind::EndpointSlice => {
+            let service = text(&metadata["labels"]["kubernetes.io/service-name"]);
+            vec![Link::Service((namespace.into(), service.into()))]
+        }
+        Kind::ReferenceGrant => vec![Link::Namespace(namespace.into())],
+        Kind::GatewayPolicy | Kind::TrafficPolicy => {
+            let recorded = items(&object["status"]["tenbin"]["targetRefs"]);
+            let targets = items(&spec["targetRefs"]).chain(recorded);
+            let targets = targets.filter_map(|target| PolicyTarget::deserialize(target).ok());
+            targets.map(|target| Link::Policy(namespace.into(), target)).collect()
+        }
+        Kind::GatewayInstance => of_instance(&spec["tenbin"]),
+        Kind::AddressClaim => of_claim(spec),
+        // Routes of every kind.
+        _ => {
+            let parents = items(&spec["parentRefs"]).filter_map(|p| Reference::deserialize(p).ok());
+            let gateways = parents.filter(|parent| parent.is(GROUP, "Gateway"));
+            gateways.map(|gateway| Link::Parent(gateway.key(namespace))).collect()
+        }
+    };
+    links.sort();
+    links.dedup();
+    links
+}
+
+fn of_instance(details: &Value) -> Vec<Link> {
+    let instance = &details["instance"];
+    let owner = Owner::from_slice(text(&instance["name"])).map(|(owner, _)| Link::Owner(owner));
+    let addresses = items(&instance["addresses"]).filter_map(|vip| address(text(vip)));
+    addresses.chain(owner).chain([Link::Label(text(&details["label"]).into())]).collect()
+}
+
+fn of_claim(spec: &Value) -> Vec<Link> {
+    let [namespace, target, label] = ["namespace", "target", "label"].map(|name| text(&spec[name]));
+    let owner = Owner::new(namespace, text(&spec["gateway"]));
+    let mut links = vec![Link::Owner(owner), Link::Namespace(namespace.into())];
+    let Ok(vip) = text(&spec["address"]).parse() else { return links };
+    links.push(Link::Address(vip));
+    let leaving = Link::Leaving(namespace.into(), label.into(), Family::of(vip));
+    match Phase::deserialize(&spec["phase"]) {
+        Ok(Phase::Bound) => links.push(Link::BoundOn(target.into())),
+        Ok(Phase::Released) => links.extend([leaving, Link::RestingOn(label.into())]),
+        _ => links.push(leaving),
+    }
+    links
+}

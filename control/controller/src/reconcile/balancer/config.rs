@@ -1,0 +1,90 @@
+//! The settings that a class and its policies give a Gateway or a Service, if they can be told.
+
+use serde_json::json;
+use tenbin_slice::{Instance, Prefix};
+
+use super::request::Request;
+use crate::{
+    index::{Kind, Link},
+    kinds::{Fault, GatewayInstance, Source},
+    names::Owner,
+    reconcile::{
+        class,
+        policies::{InForce, Options},
+    },
+    state::View,
+};
+
+pub(super) struct Config {
+    pub(super) options: Options,
+    pub(super) source: Source,
+    /// Whether `options` may be used. Otherwise the last good settings stay.
+    pub(super) is_certain: bool,
+    /// The `allowedSources` of the class's `override`. They hold even then, or a tenant could shed
+    /// them with a mistake.
+    pub(super) enforced_sources: Option<Vec<Prefix>>,
+    pub(super) is_changing: bool,
+    pub(super) fault: Option<Fault>,
+}
+
+impl Config {
+    pub(super) fn new(view: &View, owner: &Owner, request: &Request, class: &str) -> Self {
+        let policies = InForce::find(view, owner, class);
+        let mut options = policies.options(&request.fields);
+        if let Some(port) = request.health_check_node_port.filter(|_| options.uses_node_ports) {
+            let check =
+                json!({"protocol": "HTTP", "port": port, "path": "/healthz", "proxyHeader": false});
+            let mut fields = request.fields.clone();
+            fields.tenbin.get_or_insert_default().health_check = Some(check);
+            options = policies.options(&fields);
+        }
+        let is_known = !policies.is_incomplete && class::fault(view, class).is_none();
+        let lost = is_known.then(|| lost_policy(view, owner, &policies.names, &options)).flatten();
+        let definition = view.definition(Kind::GatewayPolicy);
+        Self {
+            is_certain: is_known && lost.is_none(),
+            enforced_sources: policies.enforced().allowed_sources().cloned(),
+            is_changing: policies.is_changing,
+            fault: policies.fault.or(lost.map(|message| ("Invalid", message))),
+            source: Source {
+                class: class.into(),
+                policy_definition: if policies.names.is_empty() { "" } else { definition }.into(),
+                policies: policies.names,
+                uses_node_ports: options.uses_node_ports,
+            },
+            options,
+        }
+    }
+}
+
+/// A policy that was deleted was meant to go. One that went with its CRD or its cluster was not.
+fn lost_policy(
+    view: &View,
+    owner: &Owner,
+    in_force: &[String],
+    options: &Options,
+) -> Option<String> {
+    let objects: Vec<&GatewayInstance> = view.readable(&Link::Owner(owner.clone())).collect();
+    let sources: Vec<_> = objects.iter().flat_map(|object| &object.spec.tenbin.source).collect();
+    if sources.is_empty() {
+        let stored = view.stored(owner);
+        let on_chassis = stored.first().and_then(|replica| replica.instance.readable());
+        let last = objects.first().map(|object| &object.spec.tenbin.instance).or(on_chassis)?;
+        let message = "it was last served to fewer sources than are allowed now, and the reason \
+                       for that is lost; apply its allowedSources again";
+        return admits_more(options, last).then(|| message.into());
+    }
+    let definition = view.definition(Kind::GatewayPolicy);
+    let older = sources.iter().filter(|source| source.policy_definition != definition);
+    let missing =
+        older.flat_map(|source| &source.policies).find(|name| !in_force.contains(name))?;
+    Some(format!("policy {missing} went with its CRD; apply it again"))
+}
+
+fn admits_more(options: &Options, last: &Instance) -> bool {
+    let covers = |old: &Vec<Prefix>, new: &Vec<Prefix>| {
+        new.iter().all(|new| old.iter().any(|old| old.0.contains(&new.0)))
+    };
+    let mut guards = last.listeners.iter().flat_map(|listener| &listener.allowed_sources);
+    guards.any(|old| options.allowed_sources().is_none_or(|new| !covers(old, new)))
+}

@@ -1,0 +1,129 @@
+//! Makes one replica's GatewayInstance. A VIP gets into it only by a claim that the API server has
+//! accepted, and whatever can't be told is taken from its last good version.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+use serde_json::json;
+use tenbin_slice::{Instance, Listener};
+
+use super::{
+    config::Config,
+    listeners::{Inputs, Listeners},
+    request::Request,
+};
+use crate::{
+    index::{Kind, Link, Unknown},
+    kinds::{Claim, Fault, GatewayInstance, InstanceDetails, InstanceSpec, NamedReference, Source},
+    names::Owner,
+    reconcile::{Action, Edit, backends::Reachability, endpoints::Resolver},
+    state::View,
+};
+
+/// What a replica is served with now.
+#[derive(Clone, Copy, Default)]
+struct LastGood<'a> {
+    listeners: &'a [Listener],
+    source: Option<&'a Source>,
+}
+
+pub(super) struct Built {
+    pub(super) edit: Option<Edit>,
+    /// Why it is not all that was asked for.
+    pub(super) fault: Option<Fault>,
+    /// Why some endpoints are left out.
+    pub(super) endpoint_fault: Option<Fault>,
+}
+
+pub(super) struct InstanceBuilder<'v, 'a> {
+    pub(super) view: &'v View<'a>,
+    pub(super) owner: &'v Owner,
+    pub(super) request: &'v Request<'a>,
+    /// Of the class that it names now.
+    pub(super) config: &'v Config,
+    /// The labels that this class may use.
+    pub(super) labels: Vec<&'a str>,
+    pub(super) resolver: Resolver<'v, 'a>,
+}
+
+impl<'a> InstanceBuilder<'_, 'a> {
+    /// `claims` are those of one replica.
+    pub(super) fn build(&self, claims: &[&Claim]) -> Built {
+        let Claim { replica, target, label, .. } = claims[0].clone();
+        let found = self.last_good(replica);
+        let old = found.clone().unwrap_or_default();
+        // A replica that is not on a Target of its class keeps the class that it was placed under.
+        let is_in_class = self.labels.contains(&label.as_str());
+        let earlier = old.source.filter(|_| !is_in_class);
+        let earlier = earlier.map(|s| Config::new(self.view, self.owner, self.request, &s.class));
+        let config = earlier.as_ref().unwrap_or(self.config);
+        let is_certain = config.is_certain && (is_in_class || earlier.is_some());
+
+        let addresses: Vec<_> = claims.iter().map(|claim| claim.address).collect();
+        let source = if is_certain { Some(&config.source) } else { old.source };
+        let inputs = Inputs {
+            request: self.request,
+            config,
+            is_certain,
+            last_good: old.listeners,
+            uses_node_ports: source.map(|source| source.uses_node_ports),
+        };
+        let Listeners { all: listeners, is_partial, fault, endpoint_fault } =
+            inputs.listeners(&self.resolver, &Reachability::new(self.view, &label, &addresses));
+        if let (Err(Unknown(why)), true) = (found, is_partial || !is_certain) {
+            return Built { edit: None, fault: fault.or(Some(("Invalid", why))), endpoint_fault };
+        }
+
+        let instance = Instance { name: self.owner.in_slice(replica), addresses, listeners };
+        let (kind, source) = ("CycloudNetworkDataplaneTarget".into(), source.cloned());
+        let spec = InstanceSpec {
+            dataplane_target_ref: NamedReference { kind, name: target },
+            tenbin: InstanceDetails { label, instance: instance.canonical().into(), source },
+        };
+        Built { edit: self.edit(replica, spec), fault, endpoint_fault }
+    }
+
+    /// From its GatewayInstance, or else a chassis. A new replica starts as its siblings are.
+    fn last_good(&self, replica: u32) -> Result<LastGood<'a>, Unknown> {
+        let bare =
+            |instance: &'a Instance| LastGood { listeners: &instance.listeners, source: None };
+        let own = self.view.entry(Kind::GatewayInstance, &self.owner.instance_key(replica));
+        if let Some(entry) = own {
+            let details = &entry.object::<GatewayInstance>()?.spec.tenbin;
+            return Ok(LastGood { source: details.source.as_ref(), ..bare(&details.instance) });
+        }
+        if let Some(stored) = self.view.stored(self.owner).iter().find(|s| s.number == replica) {
+            let unreadable =
+                || Unknown("a chassis has a version of it from a later release".into());
+            return stored
+                .instance
+                .readable()
+                .map(|instance| bare(instance))
+                .ok_or_else(unreadable);
+        }
+        let sibling =
+            self.view.readable::<GatewayInstance>(&Link::Owner(self.owner.clone())).next();
+        Ok(sibling.map(|object| bare(&object.spec.tenbin.instance)).unwrap_or_default())
+    }
+
+    fn edit(&self, replica: u32, spec: InstanceSpec) -> Option<Edit> {
+        let (key, owners) =
+            (self.owner.instance_key(replica), Vec::from_iter(self.request.reference.clone()));
+        let entry = self.view.entry(Kind::GatewayInstance, &key);
+        // Another Gateway's name may have been cut to this one. The creation then fails, and says so.
+        let Some(entry) = entry.filter(|e| e.links.contains(&Link::Owner(self.owner.clone())))
+        else {
+            let mut instance = GatewayInstance::new(&key.1, spec);
+            instance.metadata.namespace = Some(key.0);
+            instance.metadata.owner_references = Some(owners);
+            return Some(Edit::create(&instance));
+        };
+        // No patch can remove fields that we don't know.
+        let Ok(old) = entry.object::<GatewayInstance>() else {
+            return Some(Edit::on(entry, Action::Delete));
+        };
+        let uids = |all: &[_]| all.first().map(|owner: &OwnerReference| owner.uid.clone());
+        (old.spec != spec || uids(old.owner_references()) != uids(&owners)).then(|| {
+            Edit::patch(old, json!({"metadata": {"ownerReferences": owners}, "spec": spec}))
+        })
+    }
+}

@@ -1,0 +1,38 @@
+//! What a Gateway or a Service asks for, in terms that fit both.
+
+use std::net::IpAddr;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use tenbin_slice::Protocol;
+
+use crate::{
+    index::Unknown,
+    kinds::{Family, Fault, PolicySettings},
+    reconcile::endpoints::Share,
+};
+
+#[derive(Default)]
+pub(super) struct Request<'a> {
+    pub(super) reference: Option<OwnerReference>,
+    /// Why it is not accepted. It then stays as it is, and its backends are kept current.
+    pub(super) refusal: Option<Fault>,
+    /// Why a part of it can't be served.
+    pub(super) fault: Option<Fault>,
+    pub(super) ports: Vec<Port<'a>>,
+    pub(super) addresses: Vec<IpAddr>,
+    /// A family that it can do without.
+    pub(super) optional_family: Option<Family>,
+    /// What a Service says that a Gateway would say in a policy.
+    pub(super) fields: PolicySettings,
+    /// Where a node says whether it has any of a Service's endpoints.
+    pub(super) health_check_node_port: Option<i32>,
+}
+
+pub(super) struct Port<'a> {
+    pub(super) protocol: Protocol,
+    pub(super) number: u16,
+    /// Otherwise it is served only if it was before: its listener has been edited into one that
+    /// is not accepted.
+    pub(super) is_valid: bool,
+    pub(super) shares: Result<Vec<Share<'a>>, Unknown>,
+}

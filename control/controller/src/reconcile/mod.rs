@@ -1,0 +1,119 @@
+//! The reconcilers. Each is a pure function from a [`View`] to what is lacking for one subject.
+//!
+//! Removing or opening anything takes evidence that somebody meant it. So what can't be told is an
+//! `Unknown`, and leaves the last good version in place.
+//!
+//! | Module | Decides |
+//! |---|---|
+//! | `owners` | Which Gateways and Services are ours |
+//! | `policies` | Which policies are in force, and what they say |
+//! | `endpoints`, `backends` | A Service's endpoints, and their weights in a listener |
+//! | `routes` | Which routes attach to each listener, and what they are told |
+//! | `balancer` | A Gateway's or a Service's VIPs, instances and status |
+//! | `slices`, `instances` | What each label should hold, and how far each chassis has got |
+//! | `hosts` | Each DNS name's addresses |
+//! | `class`, `targets`, `adoption` | The administrator's kinds |
+
+mod adoption;
+mod backends;
+mod balancer;
+mod class;
+mod edit;
+mod endpoints;
+mod hosts;
+mod instances;
+pub(crate) mod owners;
+mod policies;
+mod routes;
+mod slices;
+mod targets;
+
+pub(crate) use self::edit::{Action, Edit, Notice, Plan, Refusals};
+use crate::{
+    index::{Entry, Kind, Object},
+    kinds::{GatewayPolicy, TrafficPolicy},
+    names::{Key, Owner},
+    state::{Subject, View},
+};
+
+/// A reconciler, and its subject.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Task {
+    Host(Owner),
+    Balancer(Owner),
+    Status(Kind, Key),
+    /// Of a label.
+    Slice(String),
+    Ledger,
+    Adoption,
+}
+
+type StatusReconciler = fn(&View, &Entry) -> Option<Edit>;
+
+/// With its name in metrics.
+fn status_reconciler(kind: Kind) -> Option<(&'static str, StatusReconciler)> {
+    fn with<K: Object>(entry: &Entry, plan: impl Fn(&K) -> Option<Edit>) -> Option<Edit> {
+        plan(entry.object().ok()?)
+    }
+    Some(match kind {
+        Kind::GatewayClass => ("classes", |v, e| with(e, |class| class::plan(v, class))),
+        Kind::Dataplane => ("targets", |v, e| with(e, |it| targets::of_dataplane(v, it))),
+        Kind::Target => ("targets", |v, e| with(e, |it| targets::of_target(v, it))),
+        Kind::GatewayInstance => ("instances", |v, e| with(e, |it| instances::status(v, it))),
+        Kind::GatewayPolicy => ("policies", policies::status::<GatewayPolicy>),
+        Kind::TrafficPolicy => ("policies", policies::status::<TrafficPolicy>),
+        _ => routes::kind_of(kind).and(Some(("routes", routes::status as StatusReconciler)))?,
+    })
+}
+
+impl Task {
+    /// Those that have no subject.
+    pub(crate) const SINGULAR: [Self; 2] = [Self::Ledger, Self::Adoption];
+
+    pub(crate) fn of(subject: Subject) -> Vec<Self> {
+        match subject {
+            Subject::Object(Kind::Gateway, key) => Self::of(Subject::Owner(Owner::Gateway(key))),
+            Subject::Object(Kind::Service, key) => Self::of(Subject::Owner(Owner::Service(key))),
+            Subject::Object(kind, key) => {
+                Vec::from_iter(status_reconciler(kind).map(|_| Self::Status(kind, key)))
+            }
+            Subject::Owner(owner) => vec![Self::Host(owner.clone()), Self::Balancer(owner)],
+            Subject::Label(label) => vec![Self::Slice(label)],
+        }
+    }
+
+    /// Empty for the administrator's.
+    pub(crate) fn namespace(&self) -> &str {
+        match self {
+            Self::Host(owner) | Self::Balancer(owner) => owner.namespace(),
+            Self::Status(_, key) => &key.0,
+            Self::Slice(_) | Self::Ledger | Self::Adoption => "",
+        }
+    }
+
+    /// As metrics have it.
+    pub(crate) fn reconciler(&self) -> &'static str {
+        match self {
+            Self::Host(_) => "names",
+            Self::Balancer(Owner::Gateway(_)) => "gateways",
+            Self::Balancer(Owner::Service(_)) => "services",
+            Self::Status(kind, _) => status_reconciler(*kind).map_or("", |(name, _)| name),
+            Self::Slice(_) | Self::Ledger => "slices",
+            Self::Adoption => "adoption",
+        }
+    }
+
+    pub(crate) fn plan(&self, view: &View, refusals: &Refusals) -> Plan {
+        match self {
+            Self::Host(owner) => hosts::plan(view, owner),
+            Self::Balancer(owner) => balancer::plan(view, owner, refusals),
+            Self::Status(kind, key) => match view.entry(*kind, key).zip(status_reconciler(*kind)) {
+                Some((entry, (_, plan))) => Plan::of(plan(view, entry)),
+                None => Plan::over(),
+            },
+            Self::Slice(label) => slices::contents(view, label),
+            Self::Ledger => slices::publish(view),
+            Self::Adoption => adoption::plan(view),
+        }
+    }
+}

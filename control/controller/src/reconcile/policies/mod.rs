@@ -1,0 +1,114 @@
+//! Which policies are in force. One on a Gateway or a Service beats one on its class, field by
+//! field, and an override beats every default. At one level the oldest wins, valid or not (GEP-713).
+
+mod options;
+mod status;
+
+pub(super) use self::{options::Options, status::status};
+use crate::{
+    index::{Entry, Kind, Link, Unknown},
+    kinds::{
+        Fault, GatewayPolicy, PolicyRules, PolicySettings, PolicyTarget, TrafficPolicy,
+        gateway_api::GROUP,
+    },
+    names::Owner,
+    state::View,
+};
+
+const TARGET_KINDS: [&str; 2] = ["", "CycloudNetworkDataplaneTarget"];
+
+fn target(group: &str, kind: &str, name: &str) -> PolicyTarget {
+    PolicyTarget { group: group.into(), kind: kind.into(), name: name.into() }
+}
+
+/// Of the policies of a kind in a namespace.
+fn winner<'a>(
+    view: &View<'a>,
+    kind: Kind,
+    namespace: &str,
+    on: &PolicyTarget,
+) -> Option<&'a Entry> {
+    let rivals = view.linked(kind, &Link::Policy(namespace.into(), on.clone()));
+    rivals.iter().map(|entry| &**entry).min_by_key(|entry| entry.age())
+}
+
+/// The names of the Targets that a class may use. `None` stands for what is no Target's name.
+pub(super) fn targets_of<'a>(view: &View<'a>, class: &str) -> Vec<Option<&'a str>> {
+    let found = winner(view, Kind::TrafficPolicy, "", &target(GROUP, "GatewayClass", class));
+    match found.map(Entry::object::<TrafficPolicy>) {
+        None => vec![],
+        Some(Err(_)) => vec![None],
+        Some(Ok(policy)) => {
+            let all = policy.spec.traffic_config.dataplane_target_refs.iter();
+            all.map(|t| TARGET_KINDS.contains(&&*t.kind).then_some(&*t.name)).collect()
+        }
+    }
+}
+
+/// The policies on one Gateway or Service, and on its class.
+#[derive(Default)]
+pub(super) struct InForce {
+    class: PolicyRules,
+    own: PolicyRules,
+    /// Each as NAMESPACE/NAME.
+    pub(super) names: Vec<String>,
+    /// A policy has its place and no version to apply, so nothing may be made of the rest.
+    pub(super) is_incomplete: bool,
+    /// A policy's new version is about to be recorded.
+    pub(super) is_changing: bool,
+    pub(super) fault: Option<Fault>,
+}
+
+impl InForce {
+    pub(super) fn find(view: &View, owner: &Owner, class: &str) -> Self {
+        let own = match owner {
+            Owner::Gateway((_, name)) => target(GROUP, "Gateway", name),
+            Owner::Service((_, name)) => target("", "Service", name),
+        };
+        let mut found = Self::default();
+        found.class =
+            found.read(view, &view.settings.namespace, &target(GROUP, "GatewayClass", class));
+        // The administrator's slip is not the tenant's to mend, while there is a good version.
+        found.fault.take_if(|_| !found.is_incomplete);
+        found.own = found.read(view, owner.namespace(), &own);
+        found
+    }
+
+    fn read(&mut self, view: &View, namespace: &str, on: &PolicyTarget) -> PolicyRules {
+        let Some(entry) = winner(view, Kind::GatewayPolicy, namespace, on) else {
+            return PolicyRules::default();
+        };
+        let name = format!("{namespace}/{}", entry.key.1);
+        let policy = entry.object::<GatewayPolicy>();
+        let record = policy.iter().flat_map(|policy| &policy.status).map(|status| &status.tenbin);
+        let last_good = record
+            .filter(|record| record.target_refs.contains(on))
+            .find_map(|record| serde_json::from_str::<PolicyRules>(&record.last_good).ok());
+        let error = match policy {
+            Err(Unknown(why)) => Some(why),
+            Ok(policy) if last_good.as_ref() == Some(&policy.spec.rules) => None,
+            Ok(policy) => {
+                let error = options::validation_error(&policy.spec.rules);
+                self.is_changing |= error.is_none();
+                error.map(|why| format!("policy {name} is not valid: {why}"))
+            }
+        };
+        self.fault = self.fault.take().or(error.map(|message| ("Invalid", message)));
+        self.is_incomplete |= last_good.is_none();
+        self.names.push(name);
+        last_good.unwrap_or_default()
+    }
+
+    /// `fields` is what a Service says in its own spec.
+    pub(super) fn options(&self, fields: &PolicySettings) -> Options {
+        let (class, own) = (&self.class, &self.own);
+        let overrides = [&class.r#override, &own.r#override].into_iter().flatten();
+        let defaults = [&own.default, &class.default].into_iter().flatten();
+        Options::new(&overrides.chain([fields]).chain(defaults).collect::<Vec<_>>())
+    }
+
+    /// What the class's `override` says alone.
+    pub(super) fn enforced(&self) -> Options {
+        Options::new(&Vec::from_iter(&self.class.r#override))
+    }
+}

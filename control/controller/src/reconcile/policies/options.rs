@@ -1,0 +1,97 @@
+//! What the policies say for one Gateway or Service.
+
+use serde_json::{Value, json};
+use tenbin_slice::{Instance, Listener, Prefix, Protocol, Slice, Syntax};
+
+use crate::{
+    fleet::Label,
+    kinds::{Family, PolicyRules, PolicySettings},
+};
+
+pub(crate) struct Options {
+    pub(crate) replicas: usize,
+    pub(crate) families: Option<Vec<Family>>,
+    pub(crate) uses_node_ports: bool,
+    tcp: Result<Listener, String>,
+    udp: Result<Listener, String>,
+}
+
+impl Options {
+    /// The first of `levels` to set a field decides it.
+    pub(super) fn new(levels: &[&PolicySettings]) -> Self {
+        let own = || levels.iter().filter_map(|level| level.tenbin.as_ref());
+        let proxy_protocol =
+            own().find_map(|level| level.proxy_protocol.as_deref()).filter(|name| *name != "none");
+        let mut health_check = own().find_map(|level| level.health_check.clone());
+        // The two may come from different policies, and neither is wrong by itself.
+        if let (None, Some(Value::Object(check))) = (proxy_protocol, &mut health_check) {
+            check.remove("proxyHeader");
+        }
+        let mut fields = json!({
+            "port": 1,
+            "backends": [],
+            "forwarding": own().find_map(|level| level.forwarding.as_ref()),
+            "affinity": own().find_map(|level| level.affinity.as_ref()),
+            "allowedSources": own().find_map(|level| level.allowed_sources.as_ref()),
+            "idleTimeoutSeconds": own().find_map(|level| level.idle_timeout_seconds),
+            "healthCheck": health_check,
+            "proxyProtocol": proxy_protocol,
+        });
+        fields.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
+        let [tcp, udp] = [Protocol::Tcp, Protocol::Udp].map(|protocol| {
+            fields["protocol"] = json!(protocol);
+            match levels.iter().find_map(|level| level.later_field()) {
+                Some(name) => {
+                    Err(format!("{name}: this release of the controller doesn't know it"))
+                }
+                None => validated(&fields.to_string()),
+            }
+        });
+        let replicas = levels.iter().find_map(|level| level.network.as_ref()?.replicas);
+        Self {
+            replicas: replicas.and_then(|count| count.try_into().ok()).unwrap_or(1),
+            families: own().find_map(|level| level.families.clone()),
+            uses_node_ports: own().find_map(|level| level.backends.as_deref()) == Some("nodePorts"),
+            tcp,
+            udp,
+        }
+    }
+
+    /// With no backends yet.
+    pub(crate) fn listener(&self, protocol: Protocol, port: u16) -> Result<Listener, &str> {
+        let template = if protocol == Protocol::Tcp { &self.tcp } else { &self.udp };
+        template.as_ref().map(|t| Listener { port, ..t.clone() }).map_err(String::as_str)
+    }
+
+    /// Why this label's chassis can't all take them.
+    pub(crate) fn missing_feature(&self, label: &Label) -> Option<String> {
+        [&self.tcp, &self.udp].into_iter().flatten().find_map(|l| label.missing_feature(l))
+    }
+
+    /// `None` if they allow all, or fit no listener.
+    pub(crate) fn allowed_sources(&self) -> Option<&Vec<Prefix>> {
+        [&self.tcp, &self.udp].into_iter().flatten().next()?.allowed_sources.as_ref()
+    }
+}
+
+/// Why no listener at all could use a policy. Either part may be used without the other.
+pub(super) fn validation_error(rules: &PolicyRules) -> Option<String> {
+    let (enforced, default) = (rules.r#override.as_ref(), rules.default.as_ref());
+    [[enforced, None], [default, None], [enforced, default]].into_iter().find_map(|levels| {
+        let Options { tcp, udp, .. } =
+            Options::new(&levels.into_iter().flatten().collect::<Vec<_>>());
+        udp.or(tcp).err()
+    })
+}
+
+fn validated(listener: &str) -> Result<Listener, String> {
+    let listener: Listener = Syntax::Json.parse(listener).map_err(|error| {
+        // It would be a position in JSON that the user never saw.
+        let error = error.to_string();
+        error.rsplit_once(" at line ").map_or(&*error, |(reason, _)| reason).to_owned()
+    })?;
+    let (name, addresses) = ("any".into(), vec![[192, 0, 2, 1].into()]);
+    let instance = Instance { name, addresses, listeners: vec![listener.clone()] };
+    let outcome = Slice { instances: vec![instance.into()], ..Slice::empty("any") }.validate();
+    outcome.map(|()| listener).map_err(|e| e.to_string().replace("instances[0].listeners[0].", ""))
+}

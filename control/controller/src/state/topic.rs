@@ -1,0 +1,89 @@
+//! What a reconciler can depend on.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use crate::{
+    index::{Entry, Kind, Link},
+    names::{Key, Owner},
+};
+
+#[derive(Clone, Copy, Hash)]
+pub(super) enum Topic<'a> {
+    Object(Kind, &'a Key),
+    /// The objects that have a link.
+    Linked(Kind, &'a Link),
+    /// Any object of a kind.
+    Any(Kind),
+    Chassis(&'a str),
+    Label(&'a str),
+    /// Which label each Target names.
+    Targets,
+    /// The fleet's own addresses.
+    Reserved,
+    /// An owner's instances on the chassis.
+    Stored(&'a Owner),
+    /// Any instance of a label on the chassis.
+    StoredUnder(&'a str),
+    /// A VIP may have become free.
+    Pool,
+    /// What the labels should hold.
+    Contents,
+    /// Whether the index can be trusted for DNS.
+    KnowsNames,
+}
+
+/// A topic's hash. A collision only runs a reconciler that had nothing to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TopicId(u64);
+
+impl Topic<'_> {
+    pub(super) fn id(self) -> TopicId {
+        TopicId(BuildHasherDefault::<DefaultHasher>::default().hash_one(self))
+    }
+}
+
+/// Something that may need a reconciler, though none has read it yet.
+pub(crate) enum Subject {
+    Object(Kind, Key),
+    Owner(Owner),
+    Label(String),
+}
+
+/// What has changed since the reconcilers last looked.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub(crate) topics: Vec<TopicId>,
+    pub(crate) subjects: Vec<Subject>,
+    pub(crate) is_everything: bool,
+}
+
+impl Changes {
+    pub(super) fn touch(&mut self, topic: Topic) {
+        self.topics.push(topic.id());
+    }
+
+    pub(super) fn touch_object(&mut self, entry: &Entry) {
+        self.touch(Topic::Object(entry.kind, &entry.key));
+        self.touch(Topic::Any(entry.kind));
+        for link in &entry.links {
+            self.touch(Topic::Linked(entry.kind, link));
+            if let Link::Owner(owner) = link {
+                self.subjects.push(Subject::Owner(owner.clone()));
+            }
+        }
+        self.subjects.push(Subject::Object(entry.kind, entry.key.clone()));
+    }
+
+    /// `name` is that of an instance in a slice.
+    pub(super) fn touch_stored(&mut self, name: &str) {
+        if let Some((owner, _)) = Owner::from_slice(name) {
+            self.touch(Topic::Stored(&owner));
+            self.subjects.push(Subject::Owner(owner));
+        }
+    }
+
+    pub(super) fn touch_label(&mut self, name: &str) {
+        self.touch(Topic::Label(name));
+        self.subjects.push(Subject::Label(name.into()));
+    }
+}
