@@ -105,6 +105,19 @@ pub(crate) struct Contents {
     pub(crate) is_partial: bool,
 }
 
+impl Contents {
+    /// Whether it differs from `old` only in which instances have a GatewayInstance.
+    pub(crate) fn restates(&self, old: &Self) -> bool {
+        fn by_name(contents: &Contents) -> BTreeMap<&String, &Arc<Instance>> {
+            contents.instances.iter().chain(&contents.orphans).map(|i| (&i.name, i)).collect()
+        }
+        !(self.orphans.is_empty() && old.orphans.is_empty())
+            && self.is_partial == old.is_partial
+            && self.removals.is_subset(&old.removals)
+            && by_name(self) == by_name(old)
+    }
+}
+
 /// Its generation is in the ledger before any chassis has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct DesiredSlice {

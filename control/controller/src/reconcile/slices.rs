@@ -78,7 +78,11 @@ pub(super) fn publish(view: &View) -> Plan {
     for (label, contents) in view.contents() {
         let (owner, generation) = (owner.clone(), ledger.generation(label));
         let mut slice = DesiredSlice { owner, generation, contents: contents.clone() };
-        if old.get(label) != Some(&slice) && !contents.is_partial {
+        let is_pushed = old.get(label).is_some_and(|old| {
+            (&old.owner, old.generation) == (&slice.owner, generation)
+                && (old.contents == *contents || contents.restates(&old.contents))
+        });
+        if !is_pushed && !contents.is_partial {
             slice.generation += 1;
             changed.push(label.as_str());
         }

@@ -33,6 +33,7 @@ fn mend(sim: &mut Sim, prefix: &str) {
     OUR_CRDS.into_iter().for_each(|kind| sim.set_installed(kind, true));
     ["c", "guarded"].into_iter().for_each(|class| sim.class(class, &[1, 2]));
     sim.delete(POLICY, "n/rival");
+    sim.replicas("heir", 1);
     sim.policy("tenbin-system/guard", ("GatewayClass", "guarded"), allowing(prefix));
     for (namespace, gateway, prefix) in [("n", "own", prefix), ("calm", "web", GUARD)] {
         let mut settings = allowing(prefix);
@@ -107,9 +108,7 @@ fn act(sim: &mut Sim, random: &mut ChaCha8Rng) -> usize {
             json!({"tenbin": {"families": ["unreadable"]}}),
         ),
         5 => sim.policy("n/guard", ("Gateway", "own"), json!({"tenbin": {"later": true}})),
-        6 if !sim.get(POLICY, "n/guard").is_null() => {
-            sim.policy("n/rival", ("Gateway", "own"), json!({}))
-        }
+        6 => sim.policy("n/rival", ("Gateway", "own"), json!({})),
         7 => sim.policy("n/meddling", ("GatewayClass", "c"), json!({"network": {"replicas": 2}})),
         8 => sim.replicas("heir", random.random_range(1..=3)),
         9 => edit(sim, json!({"gatewayClassName": "misspelt"})),
@@ -216,6 +215,7 @@ fn no_bystanders_slice_changes_and_no_guarded_gateway_opens() {
 #[test]
 fn a_mistake_of_its_own_does_not_free_a_gateway_from_its_classs_override() {
     let mut sim = platform();
+    sim.delete(POLICY, "n/heir");
     sim.policy("n/broken", ("Gateway", "heir"), allowing("203.0.113.0/33"));
     sim.spec(POLICY, "tenbin-system/guard", json!({"override": allowing("203.0.113.0/25")}));
     sim.settle();

@@ -84,7 +84,8 @@ pub fn service(name: &str, backends: &[u8]) -> [Value; 2] {
 
 /// A Gateway with TCP port 7, and its route to a Service.
 pub fn echo_gateway(name: &str, service: &str) -> [Value; 2] {
-    [route("TCP", name, json!({"name": name}), to(service)), gateway(name, &[("TCP", 7)])]
+    let parent = json!({"name": name.rsplit('/').next()});
+    [route("TCP", name, parent, to(service)), gateway(name, &[("TCP", 7)])]
 }
 
 /// The EndpointSlice of a Service's IPv6 side.

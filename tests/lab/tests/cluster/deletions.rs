@@ -6,34 +6,41 @@ use serde_json::json;
 use tenbin_lab::{
     cluster::{Cluster, DNS, Platform, manifests::*},
     crowd::Crowd,
+    fleet::LABELS,
     output_of, project, wait_until,
 };
 
 use crate::{ANCESTOR, Bystander, PARENT, on_chassis, one_chassis, serve};
 
 /// Gateways `b` and `c` in service, on VIPs that a fresh placement would not give them.
-struct Service {
+struct InService {
     vips: [IpAddr; 2],
     crowd: Crowd,
-    pushes: usize,
+    changes: usize,
 }
 
+/// How often the chassis's log shows a push with another digest than the one before.
 fn changes_on_chassis(platform: &Platform) -> usize {
-    platform.fleet.chassis(1).process.log().matches("pushed").count()
+    let log = platform.fleet.chassis(1).process.log();
+    let pushes = log.lines().filter(|line| line.contains("pushed"));
+    let mut digests: Vec<_> =
+        pushes.filter_map(|l| l.split(' ').find(|w| w.starts_with("digest="))).collect();
+    digests.dedup();
+    digests.len()
 }
 
-impl Service {
+impl InService {
     fn start(platform: &Platform) -> Self {
         let [c, b] = ["c", "b"].map(|name| serve(platform, name));
         let crowd = Crowd::open(&platform.fleet.lab().client, &[b, c], 7, 20);
-        let pushes = changes_on_chassis(platform);
-        assert!(pushes > 0);
-        Self { vips: [b, c], crowd, pushes }
+        let changes = changes_on_chassis(platform);
+        assert!(changes > 1);
+        Self { vips: [b, c], crowd, changes }
     }
 
     #[track_caller]
     fn assert_untouched(&self, platform: &Platform) {
-        assert_eq!((self.crowd.roll_call().lost, changes_on_chassis(platform)), (0, self.pushes));
+        assert_eq!((self.crowd.roll_call().lost, changes_on_chassis(platform)), (0, self.changes));
         let names = ["b.default", "c.default"].map(|name| platform.cluster.resolve(DNS, name));
         assert_eq!(names.concat(), self.vips);
     }
@@ -51,13 +58,15 @@ fn install_crds(cluster: &Cluster) {
 #[test]
 fn deleting_every_instance_changes_nothing_on_a_chassis() {
     let platform = one_chassis();
-    let (cluster, service) = (&platform.cluster, Service::start(&platform));
+    let (cluster, service) = (&platform.cluster, InService::start(&platform));
     let deletes = |kind| cluster.kubectl(&format!("delete {kind} --all")).output().unwrap();
     let refusals = ["gatewayinstances", "addressclaims"].map(|kind| {
         let dry_run = cluster.kubectl(&format!("delete {kind} --all --dry-run=server")).output();
         String::from_utf8(dry_run.unwrap().stderr).unwrap().contains("only tenbin-controller")
     });
 
+    let generation = || platform.fleet.site.remote(1).label(LABELS[0]).generation;
+    let before = generation();
     cluster.run("delete validatingadmissionpolicybinding tenbin-controller-only");
     for kind in ["gatewayinstances", "addressclaims"] {
         wait_until("the admission policy to go", || deletes(kind).status.success());
@@ -65,7 +74,7 @@ fn deleting_every_instance_changes_nothing_on_a_chassis() {
         platform.expect("gatewayinstance b-0", "", &["Synced=True/Synced"]);
         service.assert_untouched(&platform);
     }
-    assert_eq!(refusals, [true; 2]);
+    assert_eq!((refusals, generation()), ([true; 2], before));
 }
 
 #[test]
@@ -73,7 +82,7 @@ fn deleting_the_controllers_own_crds_changes_nothing_on_a_chassis() {
     const CRDS: [&str; 2] =
         ["gatewayinstances.network.loadbalancing.cycloud.jp", "addressclaims.tenbin.example"];
     let mut platform = one_chassis();
-    let service = Service::start(&platform);
+    let service = InService::start(&platform);
     for crd in CRDS {
         platform.cluster.run(&format!("delete crd {crd}"));
         service.assert_untouched(&platform);

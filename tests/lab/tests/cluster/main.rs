@@ -71,9 +71,7 @@ struct Bystander(IpAddr);
 
 impl Bystander {
     fn new(platform: &Platform) -> Self {
-        let [mut route, gateway] = echo_gateway("other/bystander", "far");
-        route["spec"]["parentRefs"][0]["name"] = "bystander".into();
-        platform.apply([route, gateway]);
+        platform.apply(echo_gateway("other/bystander", "far"));
         Self(platform.vips("-n other bystander")[0])
     }
 

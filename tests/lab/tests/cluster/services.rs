@@ -123,5 +123,5 @@ fn node_ports_follow_the_traffic_policy_and_its_health_check() {
     platform.await_backends("TCP", vip, &[Some(12)]);
 
     apply(&platform, "direct", &[13], json!({"allocateLoadBalancerNodePorts": false}));
-    assert_eq!(platform.backend_of("TCP", (platform.ingress("direct")[0], 7).into()), Some(13));
+    assert_eq!(platform.backend_of("UDP", (platform.ingress("direct")[0], 7).into()), Some(13));
 }

@@ -1,15 +1,18 @@
-//! The tenant's story: apply a Gateway, and get a name that carries traffic.
+//! The tenant's story: apply a Gateway or a Service, and get a name that carries traffic.
 
 use std::net::IpAddr;
 
 use nix::sys::signal::Signal::SIGKILL;
 use tenbin_lab::{
-    cluster::{Cluster, Platform, ZONE, manifests::service},
+    cluster::{
+        Cluster, DNS, Platform, ZONE,
+        manifests::{endpoints, service},
+    },
     fleet::Layout,
-    output_of, wait_for,
+    output_of, wait_for, wait_until,
 };
 
-const NAME: &str = "shop.default";
+const GATEWAY: &str = "shop.default";
 
 fn show(cluster: &Cluster, arguments: &str) {
     println!("   $ kubectl {arguments}");
@@ -17,17 +20,16 @@ fn show(cluster: &Cluster, arguments: &str) {
     println!();
 }
 
-fn resolve_when(platform: &Platform, count: usize) -> Vec<IpAddr> {
-    let vips = platform.cluster.await_addresses(NAME, count);
-    println!("   $ dig +short {NAME}.{ZONE}");
+fn resolve_when(platform: &Platform, name: &str, count: usize) -> Vec<IpAddr> {
+    let resolve = || Some(platform.cluster.resolve(DNS, name)).filter(|vips| vips.len() == count);
+    let vips = wait_for("the name", resolve);
+    println!("   $ dig +short {name}.{ZONE}");
     for &vip in &vips {
         let client = &platform.fleet.lab().client;
-        let (page, answer) = wait_for("the VIP to be routed", || {
-            let page = client.command("curl").args(["-sm1", &format!("http://{vip}/")]).output();
-            let page = String::from_utf8(page.ok()?.stdout).ok().filter(|page| !page.is_empty())?;
-            let question = [&format!("@{vip}"), "+short", "TXT", "whoami.example"];
-            Some((page, output_of(client.command("dig").args(question))))
-        });
+        wait_until("the router to have a route", || !platform.fleet.next_hops(vip).is_empty());
+        let page = output_of(client.command("curl").args(["-sSm3", &format!("http://{vip}/")]));
+        let question = [&format!("@{vip}"), "+short", "TXT", "whoami.example"];
+        let answer = output_of(client.command("dig").args(question));
         let server = page.split(' ').next().unwrap_or_default();
         println!(
             "   {vip:<12} curl reaches {server}, and dig reaches {}",
@@ -50,19 +52,28 @@ pub(crate) fn run() {
     platform.cluster.apply(Cluster::example("gateway"));
     wait_for("both replicas", || (platform.vips("shop").len() == 2).then_some(()));
     show(&platform.cluster, "get gateway,gatewayinstance");
-    let vips = resolve_when(&platform, 2);
+    let vips = resolve_when(&platform, GATEWAY, 2);
 
-    println!("\n3. lb01 is killed. The spare serves its VIP, and the name stays as it is.\n");
+    println!("\n3. Another applies examples/service.yaml, of type LoadBalancer.\n");
+    platform.apply([endpoints("blog", "", &[12])]);
+    platform.cluster.apply(Cluster::example("service"));
+    platform.ingress("blog");
+    show(&platform.cluster, "get service blog");
+    resolve_when(&platform, "blog.svc.default", 1);
+
+    println!("\n4. lb01 is killed. The spare serves its VIP, and the name stays as it is.\n");
     platform.fleet.await_holders(&vips[..1], &[1, 3]);
     platform.fleet.stop(1, SIGKILL);
     platform.expect("dataplane lb01", "", &["Reachable=False/Unreachable"]);
-    resolve_when(&platform, 2);
+    platform.fleet.await_holders(&vips[..1], &[3]);
+    resolve_when(&platform, GATEWAY, 2);
 
-    println!("\n4. The spare is killed too, and that VIP leaves the name.\n");
+    println!("\n5. The spare is killed too, and that VIP leaves the name.\n");
     platform.fleet.stop(3, SIGKILL);
-    resolve_when(&platform, 1);
+    resolve_when(&platform, GATEWAY, 1);
 
-    println!("\n5. Both come back, and so does the VIP.\n");
+    println!("\n6. Both come back, and so does the VIP.\n");
     [1, 3].into_iter().for_each(|number| platform.fleet.start_again(number));
-    resolve_when(&platform, 2);
+    platform.fleet.await_holders(&vips[..1], &[1, 3]);
+    resolve_when(&platform, GATEWAY, 2);
 }
