@@ -914,6 +914,14 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   label:
                     type: string
+                  routed:
+                    default: []
+                    description: |-
+                      The listeners that have a route, each as PROTOCOL/PORT/UID. The UID is that of the route's
+                      CRD, and tells a route that was deleted from one that went with it.
+                    items:
+                      type: string
+                    type: array
                   source:
                     description: >-
                       What an instance's settings were made from. They stay while any of it is in
@@ -1068,6 +1076,12 @@ spec:
               label:
                 type: string
               namespace:
+                type: string
+              ownerDefinition:
+                description: >-
+                  The UID of the Gateway's CRD, which tells a Gateway that was deleted from one
+                  that went with it.
+                nullable: true
                 type: string
               phase:
                 enum:

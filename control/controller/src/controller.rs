@@ -35,6 +35,7 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
     let (metrics, outputs) = (Metrics::new()?, Outputs::default());
     let events = Events::start(client.clone(), &settings.controller_name);
     let (updates, inbox) = mpsc::channel(UPDATES_WAITING);
+    let (scrapes, scraped) = mpsc::channel(1);
     let (health, is_leader) = (watch::Sender::default(), watch::Sender::new(false));
 
     let mut tasks = JoinSet::new();
@@ -58,6 +59,7 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
         },
         http: http::Server {
             metrics: metrics.clone(),
+            scrapes,
             has_started: outputs.has_started.subscribe(),
             watches: health.subscribe(),
         },
@@ -65,7 +67,8 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
     };
     let writer = Writer { client, events, writes: metrics.writes.clone() };
     let (engine, is_leader) = (Engine::new(settings), is_leader.subscribe());
-    let driver = Driver { engine, updates: inbox, is_leader, writer, outputs, metrics };
+    let driver =
+        Driver { engine, updates: inbox, scrapes: scraped, is_leader, writer, outputs, metrics };
     tokio::select! {
         biased;
         ended = front.start(config)? => ended?,

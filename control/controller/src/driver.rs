@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     task::{JoinSet, yield_now},
     time::{MissedTickBehavior, interval, sleep},
 };
@@ -38,6 +38,8 @@ pub(crate) struct Outputs {
 pub(crate) struct Driver {
     pub(crate) engine: Engine,
     pub(crate) updates: mpsc::Receiver<Update>,
+    /// Each is told when the gauges are current.
+    pub(crate) scrapes: mpsc::Receiver<oneshot::Sender<()>>,
     pub(crate) is_leader: watch::Receiver<bool>,
     pub(crate) writer: Writer,
     pub(crate) outputs: Outputs,
@@ -68,9 +70,10 @@ impl Driver {
                         self.engine.lead();
                     }
                 }
-                _ = tick.tick() => {
-                    self.engine.resync(RESYNC);
+                _ = tick.tick() => self.engine.resync(RESYNC),
+                Some(scrape) = self.scrapes.recv() => {
                     self.metrics.count(self.engine.state());
+                    let _ = scrape.send(());
                 }
                 Some(done) = jobs.join_next() => self.finish(done?),
                 Some(update) = self.updates.recv() => self.engine.update(update),

@@ -1,6 +1,10 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::{collections::HashMap, net::SocketAddr, time::Instant};
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use axum::{
@@ -9,19 +13,32 @@ use axum::{
     http::StatusCode,
     routing::get,
 };
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::TcpListener,
+    sync::{mpsc, oneshot, watch},
+    time::timeout,
+};
 
 use crate::{cluster::WatchHealth, index::Kind, metrics::Metrics};
+
+/// After this a scrape gets the counts of the one before.
+const COUNT_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Server {
     pub(crate) metrics: Metrics,
+    /// Asks the engine's thread to count what there is.
+    pub(crate) scrapes: mpsc::Sender<oneshot::Sender<()>>,
     /// Once it has seen the whole cluster and asked every chassis.
     pub(crate) has_started: watch::Receiver<bool>,
     pub(crate) watches: watch::Receiver<WatchHealth>,
 }
 
-async fn scrape(State(Server { metrics, watches, .. }): State<Server>) -> String {
+async fn scrape(State(Server { metrics, scrapes, watches, .. }): State<Server>) -> String {
+    let (done, counted) = oneshot::channel();
+    if scrapes.try_send(done).is_ok() {
+        let _ = timeout(COUNT_PATIENCE, counted).await;
+    }
     for &kind in Kind::ALL {
         let is_failing = watches.borrow().is_failing(kind, Instant::now());
         metrics.watch_failing.with_label_values(&[kind.name()]).set(is_failing.into());

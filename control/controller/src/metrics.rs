@@ -11,8 +11,7 @@ use prometheus::{
 use crate::{
     index::{Kind, Table},
     kinds::GatewayInstance,
-    names::Owner,
-    reconcile::owners,
+    reconcile::Served,
     state::{State, View},
 };
 
@@ -54,6 +53,12 @@ fn replace(gauges: &IntGaugeVec, values: impl IntoIterator<Item = (impl ToString
     }
 }
 
+fn by_programmed<'a>(all: impl Iterator<Item = Served<'a>>) -> [(bool, usize); 2] {
+    let mut counts = [(false, 0), (true, 0)];
+    all.for_each(|served| counts[usize::from(served.is_programmed())].1 += 1);
+    counts
+}
+
 impl Metrics {
     pub(crate) fn new() -> prometheus::Result<Self> {
         let registry = Registry::new_custom(Some("tenbin_controller".into()), None)?;
@@ -88,18 +93,11 @@ impl Metrics {
     /// Sets the gauges that count what there is.
     pub(crate) fn count(&self, state: &State) {
         let index = &state.index;
-        let tally = |kind, owner: fn(_) -> Owner| {
-            let mut counts = [(false, 0), (true, 0)];
-            for entry in index.table(kind).entries() {
-                let view = View::new(state, Timestamp::UNIX_EPOCH);
-                if let Ok(Some(served)) = owners::find(&view, &owner(entry.key.clone())) {
-                    counts[usize::from(served.is_programmed())].1 += 1;
-                }
-            }
-            counts
-        };
-        replace(&self.gateways, tally(Kind::Gateway, Owner::Gateway));
-        replace(&self.services, tally(Kind::Service, Owner::Service));
+        let view = View::new(state, Timestamp::UNIX_EPOCH);
+        let gateways = index.all().filter_map(|gateway| Served::gateway(&view, gateway));
+        replace(&self.gateways, by_programmed(gateways));
+        let services = index.all().filter_map(|service| Served::service(&view, service));
+        replace(&self.services, by_programmed(services));
 
         let mut on_target = HashMap::<_, usize>::new();
         for instance in index.all::<GatewayInstance>() {

@@ -167,6 +167,28 @@ fn await_programmed(cluster: &Cluster) {
     }
 }
 
+/// Until a new controller has been through every Gateway, and what it writes then but the ledger.
+fn time_restart(platform: &mut Platform) -> (Duration, u64) {
+    let start = Instant::now();
+    platform.restart_controller("");
+    let cluster = &platform.cluster;
+    wait_until("every Gateway to be looked at", || {
+        thread::sleep(Duration::from_millis(200));
+        let runs = || {
+            cluster
+                .metrics()
+                .values("controller_planning_seconds_count", &[("reconciler", "gateways")])
+        };
+        cluster.ask_controller("/readyz").ends_with("200")
+            && runs().first() >= Some(&GATEWAYS.into())
+    });
+    let restarted = start.elapsed();
+    thread::sleep(QUIET);
+    let metrics = cluster.metrics();
+    let of_ledger = metrics.sum("controller_writes_total", &[("kind", "ConfigMap")]);
+    (restarted, metrics.total("controller_writes_total") - of_ledger)
+}
+
 pub(crate) fn run() -> Result<()> {
     println!("\nThe controller: {GATEWAYS} Gateways on 4 Targets, each with a route and a Service");
     let mut platform = start();
@@ -197,22 +219,7 @@ pub(crate) fn run() -> Result<()> {
     wait_until("the last statuses", || writes_in(Duration::from_secs(1)) == 0);
     let (quiet, peak) = (writes_in(QUIET), platform.controller.memory_mib("VmHWM"));
 
-    let start = Instant::now();
-    platform.restart_controller("");
-    wait_until("every Gateway to be looked at", || {
-        thread::sleep(Duration::from_millis(200));
-        platform.cluster.ask_controller("/readyz").ends_with("200")
-            && platform
-                .cluster
-                .metrics()
-                .sum("controller_planning_seconds_count", &[("reconciler", "gateways")])
-                >= GATEWAYS.into()
-    });
-    let restarted = start.elapsed();
-    thread::sleep(QUIET);
-    let metrics = platform.cluster.metrics();
-    let rewritten = metrics.total("controller_writes_total")
-        - metrics.sum("controller_writes_total", &[("kind", "ConfigMap")]);
+    let (restarted, rewritten) = time_restart(&mut platform);
     let peak = peak.max(platform.controller.memory_mib("VmHWM"));
 
     let seconds = |time: Duration| format!("{:.1} s", time.as_secs_f64());

@@ -21,7 +21,6 @@ pub(crate) trait Object: Resource<DynamicType = ()> + 'static {
 macro_rules! kinds {
     ($($kind:ident),*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[expect(clippy::upper_case_acronyms)]
         pub(crate) enum Kind {
             $($kind),*
         }

@@ -36,6 +36,10 @@ pub(crate) struct InstanceDetails {
     pub(crate) instance: Arc<tenbin_slice::Instance>,
     #[serde(default)]
     pub(crate) source: Option<Source>,
+    /// The listeners that have a route, each as PROTOCOL/PORT/UID. The UID is that of the route's
+    /// CRD, and tells a route that was deleted from one that went with it.
+    #[serde(default)]
+    pub(crate) routed: Vec<String>,
 }
 
 /// What an instance's settings were made from. They stay while any of it is in doubt.
@@ -111,6 +115,9 @@ pub(crate) struct Claim {
     pub(crate) phase: Phase,
     /// When the phase began, in seconds since 1970.
     pub(crate) since: i64,
+    /// The UID of the Gateway's CRD, which tells a Gateway that was deleted from one that went with it.
+    #[serde(default, rename = "ownerDefinition")]
+    pub(crate) owner_definition: Option<String>,
 }
 
 #[derive(

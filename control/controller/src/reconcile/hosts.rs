@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use super::{Plan, instances, owners};
+use super::{Plan, Served, instances, owners};
 use crate::{
     index::Link,
     kinds::{AddressClaim, Phase},
@@ -14,10 +14,11 @@ pub(super) fn plan(view: &View, owner: &Owner) -> Plan {
     let state = view.untracked();
     let old = state.hosts.get(owner);
     let frozen = view.frozen_host(owner);
-    let served = owners::find(view, owner).ok().flatten();
-    let published = served.map(owners::Served::published).unwrap_or_default();
-    let is_over = frozen.is_none() && published.is_empty();
-    let vips = frozen.map_or_else(|| in_service(view, owner, &published), |host| host.vips);
+    let found = owners::find(view, owner);
+    let published = found.map(|served| served.map(Served::published).unwrap_or_default()).ok();
+    let is_over = frozen.is_none() && published.as_ref().is_some_and(Vec::is_empty);
+    let vips =
+        frozen.map_or_else(|| in_service(view, owner, published.as_deref()), |host| host.vips);
 
     let is_up = |(&vip, label): (&IpAddr, &String)| view.label(label).announces(vip);
     let is_answered = |(vip, label): &(&IpAddr, &String)| {
@@ -38,17 +39,23 @@ pub(super) fn plan(view: &View, owner: &Owner) -> Plan {
     }
 }
 
-/// Every VIP that a chassis has announced and that is not retiring, with its label.
-fn in_service(view: &View, owner: &Owner, published: &[IpAddr]) -> BTreeMap<IpAddr, String> {
+/// Every VIP that a chassis has announced and that is not retiring, with its label. `published` is
+/// `None` if the owner can't be read.
+fn in_service(
+    view: &View,
+    owner: &Owner,
+    published: Option<&[IpAddr]>,
+) -> BTreeMap<IpAddr, String> {
     let claims = view.readable::<AddressClaim>(&Link::Owner(owner.clone())).map(|c| &c.spec);
     let bound = claims.filter(|claim| {
-        claim.phase == Phase::Bound && instances::has_served(view, claim, published)
+        claim.phase == Phase::Bound
+            && published.is_none_or(|all| instances::has_served(view, claim, all))
     });
     let bound = bound.map(|claim| (claim.address, claim.label.as_str()));
     // A claim that has been deleted is about to be made again.
     let is_unclaimed =
         |&&vip: &&IpAddr| view.readable::<AddressClaim>(&Link::Address(vip)).count() == 0;
-    let unclaimed = published.iter().filter(is_unclaimed);
+    let unclaimed = published.into_iter().flatten().filter(is_unclaimed);
     let unclaimed = unclaimed.filter_map(|&vip| Some((vip, view.label_with(vip)?)));
     // Where a slice awaits adoption, its word counts and not a backup's.
     let ours = bound.chain(unclaimed).filter(|(_, label)| view.label(label).foreign.is_none());

@@ -22,13 +22,16 @@ mod edit;
 mod endpoints;
 mod hosts;
 mod instances;
-pub(crate) mod owners;
+mod owners;
 mod policies;
 mod routes;
 mod slices;
 mod targets;
 
-pub(crate) use self::edit::{Action, Edit, Notice, Plan, Refusals};
+pub(crate) use self::{
+    edit::{Action, Edit, Notice, Plan, Refusals},
+    owners::Served,
+};
 use crate::{
     index::{Entry, Kind, Object},
     kinds::{GatewayPolicy, TrafficPolicy},

@@ -4,13 +4,13 @@ use std::net::IpAddr;
 
 use super::class;
 use crate::{
-    index::{Link, Unknown},
+    index::{Kind, Link, Unknown},
     kinds::{
-        AddressClaim, CLASS_PREFIX, Condition, Phase, Service,
+        AddressClaim, CLASS_PREFIX, Claim, Condition, Phase, Service,
         gateway_api::{Gateway, GatewayClass},
         is_true,
     },
-    names::{Key, Owner, global, key_of},
+    names::{Owner, global, key_of},
     state::View,
 };
 
@@ -27,13 +27,31 @@ pub(crate) enum Served<'a> {
 }
 
 /// `Ok(None)` if it is gone, or is certainly not ours.
-pub(crate) fn find<'a>(view: &View<'a>, owner: &Owner) -> Result<Option<Served<'a>>, Unknown> {
-    Ok(match owner {
-        Owner::Gateway(key) => gateway(view, key)?.map(Served::Gateway),
-        Owner::Service(key) => view
-            .get(key)?
-            .and_then(|service| Some(Served::Service(service, class_of_service(view, service)?))),
-    })
+pub(super) fn find<'a>(view: &View<'a>, owner: &Owner) -> Result<Option<Served<'a>>, Unknown> {
+    match owner {
+        Owner::Service(key) => Ok(view.get(key)?.and_then(|found| Served::service(view, found))),
+        Owner::Gateway(key) => match view.get(key)? {
+            Some(found) => Ok(Served::gateway(view, found)),
+            None if went_with_its_crd(view, owner) => Err(Unknown("it went with its CRD".into())),
+            None => Ok(None),
+        },
+    }
+}
+
+/// What a claim records of its owner's kind. A Service's has no CRD to lose.
+pub(super) fn definition(view: &View, owner: &Owner) -> Option<String> {
+    let uid = view.definition(Kind::Gateway);
+    (matches!(owner, Owner::Gateway(_)) && !uid.is_empty()).then(|| uid.into())
+}
+
+fn bound_claims<'a>(view: &View<'a>, owner: &Owner) -> impl Iterator<Item = &'a Claim> + use<'a> {
+    let claims = view.readable::<AddressClaim>(&Link::Owner(owner.clone()));
+    claims.map(|claim| &claim.spec).filter(|claim| claim.phase == Phase::Bound)
+}
+
+fn went_with_its_crd(view: &View, owner: &Owner) -> bool {
+    let mut recorded = bound_claims(view, owner).flat_map(|claim| &claim.owner_definition);
+    recorded.any(|uid| uid != view.definition(Kind::Gateway))
 }
 
 /// `None` if there is no such class to ask.
@@ -42,35 +60,30 @@ fn is_our_class(view: &View, name: &str) -> Option<bool> {
     Some(class::is_ours(view, found))
 }
 
-pub(super) fn gateway<'a>(view: &View<'a>, key: &Key) -> Result<Option<&'a Gateway>, Unknown> {
-    let is_served = |&gateway: &&'a Gateway| {
+impl<'a> Served<'a> {
+    pub(crate) fn gateway(view: &View, gateway: &'a Gateway) -> Option<Self> {
+        let served = Self::Gateway(gateway);
         // A class that doesn't exist may be a slip of the keyboard, so what was ours stays ours.
         let was_ours = || {
-            let mut claims =
-                view.readable::<AddressClaim>(&Link::Owner(Owner::Gateway(key_of(gateway))));
-            Served::Gateway(gateway).has_our_status()
-                || claims.any(|claim| claim.spec.phase == Phase::Bound)
+            served.has_our_status()
+                || bound_claims(view, &Owner::Gateway(key_of(gateway))).next().is_some()
         };
-        gateway.metadata.deletion_timestamp.is_none()
-            && is_our_class(view, &gateway.spec.gateway_class_name).unwrap_or_else(was_ours)
-    };
-    Ok(view.get(key)?.filter(is_served))
-}
+        let is_ours = is_our_class(view, served.class()).unwrap_or_else(was_ours);
+        (is_ours && gateway.metadata.deletion_timestamp.is_none()).then_some(served)
+    }
 
-fn class_of_service<'a>(
-    view: &View<'a>,
-    Service { metadata, spec, .. }: &'a Service,
-) -> Option<&'a str> {
-    let class = match &spec.load_balancer_class {
-        Some(class) => class.strip_prefix(CLASS_PREFIX),
-        None => view.settings.default_service_class.as_deref(),
-    };
-    let wants_one =
-        spec.type_.as_deref() == Some("LoadBalancer") && metadata.deletion_timestamp.is_none();
-    class.filter(|class| wants_one && is_our_class(view, class) != Some(false))
-}
+    pub(crate) fn service(view: &View<'a>, service: &'a Service) -> Option<Self> {
+        let Service { metadata, spec, .. } = service;
+        let class = match &spec.load_balancer_class {
+            Some(class) => class.strip_prefix(CLASS_PREFIX)?,
+            None => view.settings.default_service_class.as_deref()?,
+        };
+        let is_ours = spec.type_.as_deref() == Some("LoadBalancer")
+            && metadata.deletion_timestamp.is_none()
+            && is_our_class(view, class) != Some(false);
+        is_ours.then_some(Self::Service(service, class))
+    }
 
-impl<'a> Served<'a> {
     pub(super) fn class(self) -> &'a str {
         match self {
             Self::Gateway(gateway) => &gateway.spec.gateway_class_name,

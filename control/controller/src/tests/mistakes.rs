@@ -15,8 +15,8 @@ const NARROWER: &str = "203.0.113.128/25";
 /// `own` is guarded by its own policy, and `heir` by that of the class `guarded`.
 const GUARDED: [&str; 2] = ["n/own", "n/heir"];
 const BYSTANDERS: [&str; 2] = ["calm/web", "calm/service/db"];
-const OUR_CRDS: [Kind; 4] =
-    [Kind::GatewayInstance, Kind::AddressClaim, Kind::GatewayPolicy, Kind::TCPRoute];
+const CRDS: [Kind; 5] =
+    [Kind::GatewayInstance, Kind::AddressClaim, Kind::GatewayPolicy, Kind::TCPRoute, Kind::Gateway];
 
 fn allowing(prefix: &str) -> Value {
     json!({"tenbin": {"allowedSources": [prefix]}})
@@ -30,7 +30,7 @@ fn route(sim: &mut Sim, name: &str, (namespace, gateway): (&str, &str)) {
 
 /// Applies every manifest as it should be, with this prefix for the careless tenant's guards.
 fn mend(sim: &mut Sim, prefix: &str) {
-    OUR_CRDS.into_iter().for_each(|kind| sim.set_installed(kind, true));
+    CRDS.into_iter().for_each(|kind| sim.set_installed(kind, true));
     ["c", "guarded"].into_iter().for_each(|class| sim.class(class, &[1, 2]));
     sim.delete(POLICY, "n/rival");
     sim.replicas("heir", 1);
@@ -127,9 +127,9 @@ fn act(sim: &mut Sim, random: &mut ChaCha8Rng) -> usize {
         }
         18 => sim.service("n/x", 0, random.random_range(0..4)),
         19 => sim.apply("EndpointSlice", "n/x", json!({"endpoints": "unreadable"})),
-        20 => delete_all(sim, *OUR_CRDS[..2].choose(random).unwrap()),
-        21 => sim.set_installed(*OUR_CRDS.choose(random).unwrap(), false),
-        22 => sim.set_installed(*OUR_CRDS[..3].choose(random).unwrap(), true),
+        20 => delete_all(sim, *CRDS[..2].choose(random).unwrap()),
+        21 => sim.set_installed(*CRDS.choose(random).unwrap(), false),
+        22 => sim.set_installed(*CRDS.choose(random).unwrap(), true),
         23 => {
             let names =
                 json!([{"name": "misspelt"}, {"name": format!("t{}", random.random_range(1..=2))}]);
@@ -235,6 +235,28 @@ fn a_new_gateway_gets_the_last_good_version_of_its_classs_policy() {
     sim.settle();
     assert_eq!(sim.condition("Gateway", "n/new", "Programmed"), "True/Programmed");
     assert_eq!(json!(sim.instances("new")[0].1.listeners[0].allowed_sources), json!([GUARD]));
+}
+
+#[test]
+fn a_gateway_or_a_route_that_went_with_its_crd_is_served_until_it_is_applied_and_deleted() {
+    for (kind, left) in [(Kind::Gateway, 0), (Kind::TCPRoute, 2)] {
+        let mut sim = platform();
+        let (before, vips) = (stored(&sim, "n/own"), sim.resolve("own"));
+        [false, true].into_iter().for_each(|is_installed| sim.set_installed(kind, is_installed));
+        // As the garbage collector does.
+        delete_all(&mut sim, Kind::GatewayInstance);
+        sim.restart("");
+        (0..3).for_each(|_| sim.wait(1000));
+        assert_eq!((stored(&sim, "n/own"), sim.resolve("own")), (before, vips));
+
+        mend(&mut sim, GUARD);
+        sim.settle();
+        sim.delete(&kind.name(), "n/own");
+        sim.settle();
+        let all = stored(&sim, "n/own");
+        assert_eq!(all.len(), left);
+        assert!(all.iter().all(|found| found.readable().unwrap().listeners[0].backends.is_empty()));
+    }
 }
 
 #[test]

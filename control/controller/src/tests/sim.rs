@@ -146,7 +146,9 @@ impl Sim {
             while self.reconcile() {
                 has_moved = true;
             }
-            while self.write() {}
+            while self.write() {
+                has_moved = true;
+            }
             if !has_moved {
                 return;
             }

@@ -11,7 +11,7 @@ use crate::{
     index::{Kind, Link, Unknown},
     kinds::{AddressClaim, Claim, Family, GatewayInstance, Phase},
     names::{self, Owner},
-    reconcile::{Action, Edit, Plan, instances},
+    reconcile::{Action, Edit, Plan, instances, owners},
     state::View,
 };
 
@@ -25,7 +25,8 @@ pub(crate) fn new_claim(
 ) -> Claim {
     let (namespace, gateway) = (owner.namespace().into(), owner.qualified_name());
     let (target, label, since) = (target.into(), label.into(), view.now.as_second());
-    Claim { address, namespace, gateway, replica, target, label, phase, since }
+    let owner_definition = owners::definition(view, owner);
+    Claim { address, namespace, gateway, replica, target, label, phase, since, owner_definition }
 }
 
 /// Creates a claim or rewrites it, unless it says as much already.
@@ -36,8 +37,11 @@ pub(crate) fn record(old: Option<&AddressClaim>, claim: Claim) -> Option<Edit> {
                 Edit::create(&AddressClaim::new(&names::claim(claim.address), claim.clone()));
             Some(Edit { reserves: Some(claim.into()), ..edit })
         }
-        Some(old) if claim == Claim { since: claim.since, ..old.spec.clone() } => None,
-        Some(old) => Some(Edit::patch(old, json!({"spec": claim}))),
+        Some(old) => {
+            let since = if old.spec.phase == claim.phase { old.spec.since } else { claim.since };
+            let claim = Claim { since, ..claim };
+            (claim != old.spec).then(|| Edit::patch(old, json!({"spec": claim})))
+        }
     }
 }
 
@@ -91,6 +95,19 @@ impl<'v, 'a> Claims<'v, 'a> {
             }
         }
         edits
+    }
+
+    /// Notes which CRD the owner is of, on the claims that no placement has seen to.
+    pub(super) fn note_definition(&self) -> Vec<Edit> {
+        let note = |&claim: &&AddressClaim| {
+            let owner_definition = owners::definition(self.view, self.owner);
+            record(Some(claim), Claim { owner_definition, ..claim.spec.clone() })
+        };
+        self.objects
+            .iter()
+            .filter(|claim| claim.spec.phase == Phase::Bound)
+            .filter_map(note)
+            .collect()
     }
 
     fn is_in_service(&self, replica: &Replica) -> bool {

@@ -9,7 +9,7 @@ use super::{
     request::{Port, Request},
 };
 use crate::{
-    index::Unknown,
+    index::{Kind, Unknown},
     kinds::{
         Fault, Finding,
         gateway_api::{Address, GROUP, Gateway, GatewayStatus, ListenerStatus, Reference},
@@ -33,7 +33,8 @@ pub(super) fn request<'a>(view: &View<'a>, gateway: &'a Gateway) -> Request<'a> 
         .or(addresses.clone().err())
         .or_else(|| invalid_listeners(&listeners).filter(|_| !is_usable));
     Request {
-        reference: gateway.owner_ref(&()),
+        // Without the CRD, the garbage collector would delete each instance that names its owner.
+        reference: gateway.owner_ref(&()).filter(|_| view.require(Kind::Gateway).is_ok()),
         refusal,
         ports: listeners.iter().flat_map(|listener| ports(view, gateway, listener)).collect(),
         addresses: addresses.unwrap_or_default(),
@@ -60,19 +61,19 @@ fn ports<'a>(view: &View<'a>, gateway: &Gateway, listener: &GatewayListener<'a>)
     let (spec, is_valid) = (listener.spec, listener.fault().is_none());
     let shares = |kind: &'static RouteKind| {
         if is_valid && listener.allowed.is_none() {
-            return Ok(vec![]);
+            return Ok(None);
         }
         match kind.attached(view, &key_of(gateway), spec).into_iter().next() {
-            Some(route) => route?.shares(view),
-            None if is_valid => view.require(kind.kind).map(|()| vec![]),
+            Some(route) => route?.shares(view).map(Some),
+            None if is_valid => view.require(kind.kind).map(|()| None),
             None => Err(Unknown(format!("listener {} has no route", spec.name))),
         }
     };
     let is_own = |kind: &RouteKind| listener.natural.is_some_and(|own| own.kind == kind.kind);
     let kinds = routes::KINDS.iter().filter(|kind| !is_valid || is_own(kind));
     let port = |kind: &'static RouteKind| {
-        let number = spec.port.try_into().ok()?;
-        Some(Port { protocol: kind.protocol, number, is_valid, shares: shares(kind) })
+        let (number, definition) = (spec.port.try_into().ok()?, view.definition(kind.kind));
+        Some(Port { protocol: kind.protocol, number, is_valid, shares: shares(kind), definition })
     };
     kinds.filter_map(port).collect()
 }
@@ -80,7 +81,8 @@ fn ports<'a>(view: &View<'a>, gateway: &Gateway, listener: &GatewayListener<'a>)
 fn invalid_listeners(listeners: &[GatewayListener]) -> Option<Fault> {
     let invalid = listeners.iter().filter(|listener| listener.fault().is_some());
     let names: Vec<_> = invalid.map(|listener| listener.spec.name.as_str()).collect();
-    (!names.is_empty()).then(|| ("ListenersNotValid", format!("not valid: {}", names.join(", "))))
+    (!names.is_empty() || listeners.is_empty())
+        .then(|| ("ListenersNotValid", format!("not valid: {}", names.join(", "))))
 }
 
 pub(super) fn status(view: &View, gateway: &Gateway, outcome: Outcome) -> Option<Edit> {

@@ -24,6 +24,7 @@ use crate::{
 struct LastGood<'a> {
     listeners: &'a [Listener],
     source: Option<&'a Source>,
+    routed: &'a [String],
 }
 
 pub(super) struct Built {
@@ -65,9 +66,10 @@ impl<'a> InstanceBuilder<'_, 'a> {
             config,
             is_certain,
             last_good: old.listeners,
+            routed: old.routed,
             uses_node_ports: source.map(|source| source.uses_node_ports),
         };
-        let Listeners { all: listeners, is_partial, fault, endpoint_fault } =
+        let Listeners { all: listeners, routed, is_partial, fault, endpoint_fault } =
             inputs.listeners(&self.resolver, &Reachability::new(self.view, &label, &addresses));
         if let (Err(Unknown(why)), true) = (found, is_partial || !is_certain) {
             return Built { edit: None, fault: fault.or(Some(("Invalid", why))), endpoint_fault };
@@ -77,19 +79,27 @@ impl<'a> InstanceBuilder<'_, 'a> {
         let (kind, source) = ("CycloudNetworkDataplaneTarget".into(), source.cloned());
         let spec = InstanceSpec {
             dataplane_target_ref: NamedReference { kind, name: target },
-            tenbin: InstanceDetails { label, instance: instance.canonical().into(), source },
+            tenbin: InstanceDetails {
+                label,
+                instance: instance.canonical().into(),
+                source,
+                routed,
+            },
         };
         Built { edit: self.edit(replica, spec), fault, endpoint_fault }
     }
 
     /// From its GatewayInstance, or else a chassis. A new replica starts as its siblings are.
     fn last_good(&self, replica: u32) -> Result<LastGood<'a>, Unknown> {
-        let bare =
-            |instance: &'a Instance| LastGood { listeners: &instance.listeners, source: None };
+        let bare = |instance: &'a Instance| LastGood {
+            listeners: &instance.listeners,
+            ..LastGood::default()
+        };
         let own = self.view.entry(Kind::GatewayInstance, &self.owner.instance_key(replica));
         if let Some(entry) = own {
             let details = &entry.object::<GatewayInstance>()?.spec.tenbin;
-            return Ok(LastGood { source: details.source.as_ref(), ..bare(&details.instance) });
+            let (source, routed) = (details.source.as_ref(), &details.routed);
+            return Ok(LastGood { source, routed, ..bare(&details.instance) });
         }
         if let Some(stored) = self.view.stored(self.owner).iter().find(|s| s.number == replica) {
             let unreadable =

@@ -8,11 +8,10 @@ use super::{
 };
 use crate::{
     fleet::Label,
-    index::Unknown,
     kinds::Fault,
     reconcile::{
         backends::{self, MOST_BACKENDS, Reachability, RouteBackends},
-        endpoints::Resolver,
+        endpoints::{Resolver, Share},
     },
 };
 
@@ -22,6 +21,8 @@ pub(super) struct Inputs<'a> {
     /// Whether `config` may be used.
     pub(super) is_certain: bool,
     pub(super) last_good: &'a [Listener],
+    /// Those of `last_good` that had a route.
+    pub(super) routed: &'a [String],
     /// `None` if that can't be told, so that the last good backends stay.
     pub(super) uses_node_ports: Option<bool>,
 }
@@ -29,6 +30,7 @@ pub(super) struct Inputs<'a> {
 #[derive(Default)]
 pub(super) struct Listeners {
     pub(super) all: Vec<Listener>,
+    pub(super) routed: Vec<String>,
     /// Some of it needed a last good version, whether or not there was one.
     pub(super) is_partial: bool,
     /// Why it is not all that was asked for.
@@ -79,6 +81,27 @@ impl Inputs<'_> {
         Some(Listener { backends: vec![], reject_weight: 0, ..self.keep(old?) })
     }
 
+    /// `None` if the last good backends must stay.
+    fn shares<'p>(&self, port: &'p Port, made: &mut Listeners) -> Option<&'p [Share<'p>]> {
+        let Port { protocol, number, definition, .. } = port;
+        let record = format!("{protocol}/{number}/{definition}");
+        let had_route = self.routed.contains(&record);
+        let has_route = port.shares.as_ref().map_or(had_route, Option::is_some);
+        made.routed.extend((has_route && !definition.is_empty()).then_some(record));
+        let is_lost = !had_route && self.old(port).is_some_and(|old| !old.backends.is_empty());
+        match port.shares.as_ref().ok()? {
+            None if is_lost => {
+                let message = format!(
+                    "the route of {protocol} port {number} went with its CRD, or while its \
+                     instance was lost; apply it again"
+                );
+                made.fault.get_or_insert(("Invalid", message));
+                None
+            }
+            shares => Some(shares.as_deref().unwrap_or_default()),
+        }
+    }
+
     pub(super) fn listeners(&self, resolver: &Resolver, reach: &Reachability) -> Listeners {
         let (mut made, mut planned) = (Listeners::default(), Vec::<(Listener, _)>::new());
         let is_for = |listener: &Listener, port: &Port| {
@@ -92,11 +115,11 @@ impl Inputs<'_> {
                 continue;
             }
             let Some(mut listener) = self.settings(port, reach.label, &mut made) else { continue };
-            let backends = self.uses_node_ports.map(|node_ports| {
-                let shares = port.shares.as_ref().map_err(Unknown::clone)?;
-                RouteBackends::new(shares, &listener, node_ports, resolver, reach)
+            let backends = self.shares(port, &mut made).zip(self.uses_node_ports);
+            let backends = backends.and_then(|(shares, node_ports)| {
+                RouteBackends::new(shares, &listener, node_ports, resolver, reach).ok()
             });
-            let backends = backends.and_then(Result::ok).unwrap_or_else(|| {
+            let backends = backends.unwrap_or_else(|| {
                 made.is_partial = true;
                 if let Some(old) = self.old(port) {
                     (listener.backends, listener.reject_weight) =

@@ -165,6 +165,6 @@ fn converge<'a>(
         progress.note(built.endpoint_fault.filter(|_| matches!(owner, Owner::Service(_))));
     }
     progress.note(request.fault.clone());
-    plan.edits.extend(moves);
+    plan.edits.extend(if moves.is_empty() { claims.note_definition() } else { moves });
     plan
 }

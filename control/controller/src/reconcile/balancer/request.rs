@@ -34,5 +34,8 @@ pub(super) struct Port<'a> {
     /// Otherwise it is served only if it was before: its listener has been edited into one that
     /// is not accepted.
     pub(super) is_valid: bool,
-    pub(super) shares: Result<Vec<Share<'a>>, Unknown>,
+    /// `None` if it has no route.
+    pub(super) shares: Result<Option<Vec<Share<'a>>>, Unknown>,
+    /// The UID of the CRD of its routes. A Service has none.
+    pub(super) definition: &'a str,
 }

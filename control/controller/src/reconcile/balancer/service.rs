@@ -37,7 +37,13 @@ pub(super) fn request(service: &Service) -> Request<'_> {
             continue;
         };
         let own = Share { weight: 1, port: Ok(ServicePort { key: key_of(service), spec, port }) };
-        ports.push(Port { protocol, number, is_valid: true, shares: Ok(vec![own]) });
+        ports.push(Port {
+            protocol,
+            number,
+            is_valid: true,
+            shares: Ok(Some(vec![own])),
+            definition: "",
+        });
     }
 
     let family = |name: &String| if name == "IPv6" { Family::IPv6 } else { Family::IPv4 };

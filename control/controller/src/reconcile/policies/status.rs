@@ -92,7 +92,7 @@ fn resolve(view: &View, namespace: &str, target: &PolicyTarget) -> Result<bool, 
     };
     let is_ours: Result<_, Unknown> = match kind {
         Kind::GatewayClass => entry.object().map(|found| class::is_ours(view, found)),
-        Kind::Gateway => owners::gateway(view, &key).map(|found| found.is_some()),
+        Kind::Gateway => owners::find(view, &Owner::Gateway(key)).map(|found| found.is_some()),
         _ => owners::find(view, &Owner::Service(key)).map(|found| found.is_some()),
     };
     Ok(is_ours.unwrap_or(true))

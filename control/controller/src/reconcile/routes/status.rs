@@ -18,7 +18,7 @@ use crate::{
         Action, Edit,
         backends::{Reachability, RouteBackends},
         endpoints::{Resolver, Share},
-        owners,
+        owners::{self, Served},
     },
     state::View,
 };
@@ -29,9 +29,9 @@ pub(crate) fn status(view: &View, entry: &Entry) -> Option<Edit> {
     let mut parents: Vec<_> = old.iter().filter(|p| p.controller_name != *ours).cloned().collect();
     for (key, parent) in route.parents() {
         let before = old.iter().find(|p| p.controller_name == *ours && p.parent_ref == *parent);
-        let gateway = match owners::gateway(view, &key) {
-            Ok(Some(gateway)) => gateway,
-            Ok(None) => continue,
+        let gateway = match owners::find(view, &Owner::Gateway(key)) {
+            Ok(Some(Served::Gateway(gateway))) => gateway,
+            Ok(_) => continue,
             Err(Unknown(_)) => {
                 parents.extend(before.cloned());
                 continue;
