@@ -489,6 +489,7 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   tenbin:
                     nullable: true
                     properties:
@@ -588,6 +589,7 @@ spec:
                             - refuse
                             type: string
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       idleTimeoutSeconds:
                         format: int64
                         maximum: 86400.0
@@ -602,7 +604,9 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               override:
                 description: >-
                   Beats every `default`, field by field. One on a class also beats one on a
@@ -620,6 +624,7 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   tenbin:
                     nullable: true
                     properties:
@@ -719,6 +724,7 @@ spec:
                             - refuse
                             type: string
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       idleTimeoutSeconds:
                         format: int64
                         maximum: 86400.0
@@ -733,7 +739,9 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               targetRefs:
                 items:
                   properties:
@@ -754,6 +762,7 @@ spec:
             required:
             - targetRefs
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             nullable: true
             properties:
@@ -914,13 +923,32 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   label:
                     type: string
-                  routed:
+                  routes:
                     default: []
-                    description: |-
-                      The listeners that have a route, each as PROTOCOL/PORT/UID. The UID is that of the route's
-                      CRD, and tells a route that was deleted from one that went with it.
                     items:
-                      type: string
+                      description: The route that has a listener's traffic.
+                      properties:
+                        definition:
+                          description: >-
+                            The UID of its CRD, which tells a route that was deleted from one that went
+                            with it.
+                          type: string
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        port:
+                          format: int32
+                          type: integer
+                        protocol:
+                          type: string
+                      required:
+                      - definition
+                      - name
+                      - namespace
+                      - port
+                      - protocol
+                      type: object
                     type: array
                   source:
                     description: >-
@@ -944,6 +972,11 @@ spec:
                           The UID of their CRD, which tells a policy that was deleted from one that went
                           with it.
                         type: string
+                      policyGoneSince:
+                        description: Since when one of the policies has been gone, in seconds since 1970.
+                        format: int64
+                        nullable: true
+                        type: integer
                       usesNodePorts:
                         default: false
                         type: boolean

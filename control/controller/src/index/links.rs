@@ -16,6 +16,9 @@ use crate::{
     names::{Key, Owner},
 };
 
+/// One of each family for every replica.
+const MOST_INGRESS: usize = 14;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Link {
     /// Of a Gateway.
@@ -34,6 +37,8 @@ pub(crate) enum Link {
     Label(String),
     /// Of a claim or an instance that has it, or of a Gateway or a Service that asks for it.
     Address(IpAddr),
+    /// Of a Service that has it in its status.
+    Ingress(IpAddr),
     /// Of a bound claim: its Target.
     BoundOn(String),
     /// Of a released claim: its label.
@@ -65,7 +70,11 @@ pub(super) fn links(kind: Kind, namespace: &str, object: &Value) -> Vec<Link> {
         Kind::Service => {
             let lists = ASKED_ADDRESSES.iter().map(|name| &metadata["annotations"][name]);
             let lists = lists.chain([&spec["loadBalancerIP"]]);
-            lists.flat_map(|list| text(list).split(',').take(2)).filter_map(address).collect()
+            let asked = lists.flat_map(|list| text(list).split(',').take(2)).filter_map(address);
+            let ingress = items(&object["status"]["loadBalancer"]["ingress"]).take(MOST_INGRESS);
+            asked
+                .chain(ingress.filter_map(|it| text(&it["ip"]).parse().ok().map(Link::Ingress)))
+                .collect()
         }
         Kind::EndpointSlice => {
             let service = text(&metadata["labels"]["kubernetes.io/service-name"]);

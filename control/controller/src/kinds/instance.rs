@@ -5,6 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use tenbin_slice::Protocol;
 
 use super::{Condition, NamedReference};
 
@@ -36,10 +37,21 @@ pub(crate) struct InstanceDetails {
     pub(crate) instance: Arc<tenbin_slice::Instance>,
     #[serde(default)]
     pub(crate) source: Option<Source>,
-    /// The listeners that have a route, each as PROTOCOL/PORT/UID. The UID is that of the route's
-    /// CRD, and tells a route that was deleted from one that went with it.
     #[serde(default)]
-    pub(crate) routed: Vec<String>,
+    pub(crate) routes: Vec<RouteRecord>,
+}
+
+/// The route that has a listener's traffic.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct RouteRecord {
+    #[schemars(with = "String")]
+    pub(crate) protocol: Protocol,
+    #[schemars(with = "i32")]
+    pub(crate) port: u16,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    /// The UID of its CRD, which tells a route that was deleted from one that went with it.
+    pub(crate) definition: String,
 }
 
 /// What an instance's settings were made from. They stay while any of it is in doubt.
@@ -53,6 +65,8 @@ pub(crate) struct Source {
     /// The UID of their CRD, which tells a policy that was deleted from one that went with it.
     pub(crate) policy_definition: String,
     pub(crate) uses_node_ports: bool,
+    /// Since when one of the policies has been gone, in seconds since 1970.
+    pub(crate) policy_gone_since: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

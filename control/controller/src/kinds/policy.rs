@@ -102,8 +102,9 @@ pub(crate) struct GatewayPolicySpec {
     pub(crate) rules: PolicyRules,
 }
 
-/// Fields of a later release's CRD. To ignore one could open what it was meant to close.
-type LaterFields = Map<String, Value>;
+/// Fields that are misspelt, or of a later release. The API server must keep them, and they make the
+/// policy invalid: to drop one could open what it was meant to close.
+type UnknownFields = Map<String, Value>;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -111,6 +112,8 @@ pub(crate) struct PolicyRules {
     pub(crate) default: Option<PolicySettings>,
     /// Beats every `default`, field by field. One on a class also beats one on a Gateway.
     pub(crate) r#override: Option<PolicySettings>,
+    #[serde(flatten)]
+    pub(crate) unknown: UnknownFields,
 }
 
 #[skip_serializing_none]
@@ -119,16 +122,14 @@ pub(crate) struct PolicySettings {
     pub(crate) network: Option<NetworkSettings>,
     pub(crate) tenbin: Option<ListenerSettings>,
     #[serde(flatten)]
-    #[schemars(skip)]
-    pub(crate) later: LaterFields,
+    pub(crate) unknown: UnknownFields,
 }
 
 impl PolicySettings {
-    /// A field that this release doesn't know.
-    pub(crate) fn later_field(&self) -> Option<&String> {
-        let network = self.network.iter().flat_map(|network| network.later.keys());
-        let tenbin = self.tenbin.iter().flat_map(|tenbin| tenbin.later.keys());
-        self.later.keys().chain(network).chain(tenbin).next()
+    pub(crate) fn unknown_field(&self) -> Option<&String> {
+        let network = self.network.iter().flat_map(|network| network.unknown.keys());
+        let tenbin = self.tenbin.iter().flat_map(|tenbin| tenbin.unknown.keys());
+        self.unknown.keys().chain(network).chain(tenbin).next()
     }
 }
 
@@ -139,8 +140,7 @@ pub(crate) struct NetworkSettings {
     #[schemars(range(min = 1, max = MOST_REPLICAS))]
     pub(crate) replicas: Option<i64>,
     #[serde(flatten)]
-    #[schemars(skip)]
-    pub(crate) later: LaterFields,
+    pub(crate) unknown: UnknownFields,
 }
 
 #[skip_serializing_none]
@@ -171,8 +171,7 @@ pub(crate) struct ListenerSettings {
     #[schemars(extend("enum" = ["endpoints", "nodePorts"]))]
     pub(crate) backends: Option<String>,
     #[serde(flatten)]
-    #[schemars(skip)]
-    pub(crate) later: LaterFields,
+    pub(crate) unknown: UnknownFields,
 }
 
 #[derive(
@@ -196,6 +195,7 @@ fn health_check(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "object",
         "description": "How the backends of every listener are probed.",
+        "x-kubernetes-preserve-unknown-fields": true,
         "properties": {
             "protocol": {"type": "string", "enum": ["TCP", "HTTP", "UDP"]},
             "port": number,

@@ -41,6 +41,13 @@ pub(super) struct Endpoints {
     pub(super) v6: Members,
 }
 
+/// Where a listener's new flows go.
+pub(super) struct Routing<'a> {
+    /// A Service's own listeners have none.
+    pub(super) route: Option<Key>,
+    pub(super) shares: Vec<Share<'a>>,
+}
+
 /// A part of a listener's new flows, and where it goes.
 pub(super) struct Share<'a> {
     pub(super) weight: u64,
@@ -97,6 +104,11 @@ fn readiness(endpoint: &Endpoint) -> Readiness {
     }
 }
 
+pub(super) fn internal_addresses(node: &Node) -> impl Iterator<Item = &str> {
+    let addresses = node.status.iter().flat_map(|status| &status.addresses).flatten();
+    addresses.filter(|address| address.type_ == "InternalIP").map(|address| &*address.address)
+}
+
 fn node_readiness(node: &Node) -> Readiness {
     let mut conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
     let is_ready =
@@ -143,9 +155,7 @@ impl<'v, 'a> Resolver<'v, 'a> {
             else {
                 continue;
             };
-            let addresses = node.status.iter().flat_map(|status| &status.addresses).flatten();
-            let internal = addresses.filter(|address| address.type_ == "InternalIP");
-            nodes.extend(internal.map(|a| (a.address.as_str(), behind.max(node_readiness(node)))));
+            nodes.extend(internal_addresses(node).map(|a| (a, behind.max(node_readiness(node)))));
         }
         nodes
     }

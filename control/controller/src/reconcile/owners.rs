@@ -6,7 +6,7 @@ use super::class;
 use crate::{
     index::{Kind, Link, Unknown},
     kinds::{
-        AddressClaim, CLASS_PREFIX, Claim, Condition, Phase, Service,
+        AddressClaim, CLASS_PREFIX, Claim, Condition, GatewayInstance, Phase, Service,
         gateway_api::{Gateway, GatewayClass},
         is_true,
     },
@@ -14,7 +14,7 @@ use crate::{
     state::View,
 };
 
-/// Whether every replica has a Target. Every status that we write has this condition.
+/// Whether every replica has a Target. A status whose addresses are ours has this condition.
 pub(super) const SCHEDULED: &str = "tenbin.example/Scheduled";
 /// A Service's counterpart of a Gateway's `Programmed`.
 pub(super) const SERVICE_PROGRAMMED: &str = "tenbin.example/Programmed";
@@ -28,13 +28,68 @@ pub(crate) enum Served<'a> {
 
 /// `Ok(None)` if it is gone, or is certainly not ours.
 pub(super) fn find<'a>(view: &View<'a>, owner: &Owner) -> Result<Option<Served<'a>>, Unknown> {
-    match owner {
-        Owner::Service(key) => Ok(view.get(key)?.and_then(|found| Served::service(view, found))),
-        Owner::Gateway(key) => match view.get(key)? {
-            Some(found) => Ok(Served::gateway(view, found)),
-            None if went_with_its_crd(view, owner) => Err(Unknown("it went with its CRD".into())),
-            None => Ok(None),
+    let (served, class) = match owner {
+        Owner::Gateway(key) => match view.get::<Gateway>(key)? {
+            Some(found) => (Served::gateway(view, found), class_of_gateway(found)),
+            None if went_with_its_crd(view, owner) => {
+                return Err(Unknown("it went with its CRD".into()));
+            }
+            None => return Ok(None),
         },
+        Owner::Service(key) => match view.get::<Service>(key)? {
+            Some(found) => (Served::service(view, found), class_of_service(view, found)),
+            None => return Ok(None),
+        },
+    };
+    match class {
+        Some(class) if served.is_none() && is_disowned(view, owner, class) => {
+            Err(Unknown(format!("GatewayClass {class} is another controller's now")))
+        }
+        _ => Ok(served),
+    }
+}
+
+pub(super) fn has_our_status(conditions: &[Condition]) -> bool {
+    conditions.iter().any(|condition| condition.r#type == SCHEDULED)
+}
+
+/// The classes that its instances were made under.
+fn recorded_classes<'a>(view: &View<'a>, owner: &Owner) -> Vec<&'a str> {
+    let instances = view.readable::<GatewayInstance>(&Link::Owner(owner.clone()));
+    instances.flat_map(|object| &object.spec.tenbin.source).map(|source| &*source.class).collect()
+}
+
+/// Whether it is in service and has not itself been moved to the other controller's class that it
+/// names. Then a `controllerName` or our own flag has changed, which may be a slip.
+fn is_disowned(view: &View, owner: &Owner, class: &str) -> bool {
+    let was_moved = || {
+        let earlier = recorded_classes(view, owner);
+        !earlier.is_empty()
+            && earlier.iter().all(|&own| own != class && is_our_class(view, own) != Some(false))
+    };
+    is_in_service(view, owner) && !was_moved()
+}
+
+/// `None` if it asks for no load balancer.
+fn class_of_gateway(gateway: &Gateway) -> Option<&str> {
+    gateway.metadata.deletion_timestamp.is_none().then_some(&gateway.spec.gateway_class_name)
+}
+
+/// `None` if it asks for no load balancer of ours.
+fn class_of_service<'a>(view: &View<'a>, service: &'a Service) -> Option<&'a str> {
+    let Service { metadata, spec, .. } = service;
+    if spec.type_.as_deref() != Some("LoadBalancer") || metadata.deletion_timestamp.is_some() {
+        return None;
+    }
+    // The flag may only have been forgotten, so what is in service stays.
+    let earlier = || {
+        let owner = Owner::Service(key_of(service));
+        let class = || recorded_classes(view, &owner).first().copied().unwrap_or_default();
+        is_in_service(view, &owner).then(class)
+    };
+    match &spec.load_balancer_class {
+        Some(class) => class.strip_prefix(CLASS_PREFIX),
+        None => view.settings.default_service_class.as_deref().or_else(earlier),
     }
 }
 
@@ -47,6 +102,13 @@ pub(super) fn definition(view: &View, owner: &Owner) -> Option<String> {
 fn bound_claims<'a>(view: &View<'a>, owner: &Owner) -> impl Iterator<Item = &'a Claim> + use<'a> {
     let claims = view.readable::<AddressClaim>(&Link::Owner(owner.clone()));
     claims.map(|claim| &claim.spec).filter(|claim| claim.phase == Phase::Bound)
+}
+
+/// Whether it has a bound VIP, or has lost its claims and may have had one.
+fn is_in_service(view: &View, owner: &Owner) -> bool {
+    let has = |kind| !view.linked(kind, &Link::Owner(owner.clone())).is_empty();
+    let is_stored = || has(Kind::GatewayInstance) || !view.stored(owner).is_empty();
+    bound_claims(view, owner).next().is_some() || (!has(Kind::AddressClaim) && is_stored())
 }
 
 fn went_with_its_crd(view: &View, owner: &Owner) -> bool {
@@ -65,23 +127,15 @@ impl<'a> Served<'a> {
         let served = Self::Gateway(gateway);
         // A class that doesn't exist may be a slip of the keyboard, so what was ours stays ours.
         let was_ours = || {
-            served.has_our_status()
-                || bound_claims(view, &Owner::Gateway(key_of(gateway))).next().is_some()
+            has_our_status(served.conditions())
+                || is_in_service(view, &Owner::Gateway(key_of(gateway)))
         };
-        let is_ours = is_our_class(view, served.class()).unwrap_or_else(was_ours);
-        (is_ours && gateway.metadata.deletion_timestamp.is_none()).then_some(served)
+        is_our_class(view, class_of_gateway(gateway)?).unwrap_or_else(was_ours).then_some(served)
     }
 
     pub(crate) fn service(view: &View<'a>, service: &'a Service) -> Option<Self> {
-        let Service { metadata, spec, .. } = service;
-        let class = match &spec.load_balancer_class {
-            Some(class) => class.strip_prefix(CLASS_PREFIX)?,
-            None => view.settings.default_service_class.as_deref()?,
-        };
-        let is_ours = spec.type_.as_deref() == Some("LoadBalancer")
-            && metadata.deletion_timestamp.is_none()
-            && is_our_class(view, class) != Some(false);
-        is_ours.then_some(Self::Service(service, class))
+        let class = class_of_service(view, service)?;
+        (is_our_class(view, class) != Some(false)).then_some(Self::Service(service, class))
     }
 
     pub(super) fn class(self) -> &'a str {
@@ -103,10 +157,6 @@ impl<'a> Served<'a> {
         }
     }
 
-    pub(super) fn has_our_status(self) -> bool {
-        self.conditions().iter().any(|condition| condition.r#type == SCHEDULED)
-    }
-
     /// The addresses in its status, whoever wrote them.
     pub(super) fn status_addresses(self) -> Vec<IpAddr> {
         match self {
@@ -123,6 +173,6 @@ impl<'a> Served<'a> {
 
     /// The VIPs that we have told it are in service.
     pub(super) fn published(self) -> Vec<IpAddr> {
-        if self.has_our_status() { self.status_addresses() } else { vec![] }
+        if has_our_status(self.conditions()) { self.status_addresses() } else { vec![] }
     }
 }

@@ -116,7 +116,7 @@ impl State {
         let before = installation(&self.index);
         for entry in self.index.update(kind, event) {
             self.changes.touch_object(&entry);
-            if entry.links.iter().any(|link| matches!(link, Link::Leaving(..)))
+            if entry.links.iter().any(|link| matches!(link, Link::Leaving(..) | Link::Ingress(_)))
                 || (kind == Kind::AddressClaim && self.index.table(kind).get(&entry.key).is_none())
             {
                 self.changes.touch(Topic::Pool);

@@ -106,6 +106,13 @@ fn a_namespace_stops_at_the_administrators_limit_even_if_all_come_at_once() {
     sim.settle();
     assert_eq!((held_by(&sim, "greedy"), held_by(&sim, "n")), (3, 1));
     assert!(sim.get("Gateway", "greedy/g8").to_string().contains("the limit of 3 VIPs"));
+
+    // A replacement may pass it for a while, or nothing could ever move.
+    ask(&mut sim, "greedy/g0", &[30]);
+    sim.settle();
+    assert_eq!(sim.condition("Gateway", "greedy/g0", "Programmed"), "True/Programmed");
+    (0..2).for_each(|_| sim.wait(TTL + DRAIN + 1));
+    assert_eq!(held_by(&sim, "greedy"), 3);
 }
 
 #[test]

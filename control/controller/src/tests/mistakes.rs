@@ -107,7 +107,11 @@ fn act(sim: &mut Sim, random: &mut ChaCha8Rng) -> usize {
             ("Gateway", "own"),
             json!({"tenbin": {"families": ["unreadable"]}}),
         ),
-        5 => sim.policy("n/guard", ("Gateway", "own"), json!({"tenbin": {"later": true}})),
+        5 => sim.policy(
+            "n/guard",
+            ("Gateway", "own"),
+            json!({"tenbin": {"allowedSources": null, "later": [GUARD]}}),
+        ),
         6 => sim.policy("n/rival", ("Gateway", "own"), json!({})),
         7 => sim.policy("n/meddling", ("GatewayClass", "c"), json!({"network": {"replicas": 2}})),
         8 => sim.replicas("heir", random.random_range(1..=3)),
@@ -140,7 +144,7 @@ fn act(sim: &mut Sim, random: &mut ChaCha8Rng) -> usize {
             "c",
             json!({"targetRefs": [{"group": GROUP, "kind": "GatewayClass", "name": "x"}]}),
         ),
-        25 => sim.restart(""),
+        25 => sim.restart(["", "", "--controller-name misspelt"].choose(random).unwrap()),
         26 => sim.lead(),
         _ => sim.api.now += 400,
     }
@@ -197,6 +201,7 @@ fn no_bystanders_slice_changes_and_no_guarded_gateway_opens() {
         sim.settle();
         check(&sim, &acts);
 
+        sim.restart("");
         // One whose record has been lost takes no wider guard than it has.
         mend(&mut sim, NARROWER);
         (0..3).for_each(|_| sim.wait(1000));
@@ -260,11 +265,63 @@ fn a_gateway_or_a_route_that_went_with_its_crd_is_served_until_it_is_applied_and
 }
 
 #[test]
+fn a_port_that_is_kept_follows_its_route_until_that_is_deleted() {
+    let kinds = json!({"kinds": [{"kind": "TCProute"}]});
+    for listener in [
+        json!({"name": "http", "protocol": "HTTP", "port": 8080}),
+        json!({"name": "web", "protocol": "TCP", "port": 80, "allowedRoutes": kinds}),
+    ] {
+        let mut sim = platform();
+        let backends = |sim: &mut Sim| {
+            sim.settle();
+            sim.instances("own")[0].1.listeners[0].backends.len()
+        };
+        sim.spec("Gateway", "n/own", json!({"listeners": [listener]}));
+        assert_eq!(backends(&mut sim), 2);
+        sim.service("n/x", 0, 3);
+        assert_eq!(backends(&mut sim), 3);
+        sim.delete("TCPRoute", "n/own");
+        assert_eq!(backends(&mut sim), 0);
+    }
+}
+
+#[test]
+fn a_policy_that_is_astray_still_guards_a_gateway_that_is_applied_again() {
+    let mut sim = platform();
+    sim.policy("n/guard", ("Gateway", "misspelt"), allowing(GUARD));
+    sim.delete("Gateway", "n/own");
+    sim.settle();
+    sim.gateway("own");
+    sim.settle();
+    assert!(sim.instances("own")[0].1.listeners[0].allowed_sources.is_some());
+}
+
+#[test]
+fn an_instance_of_the_first_release_follows_its_endpoints_while_its_policy_is_invalid() {
+    let mut sim = platform();
+    sim.apply(
+        "GatewayInstance",
+        "n/own-0",
+        json!({"spec": {"tenbin": {"source": null, "routes": null}}}),
+    );
+    sim.apply(POLICY, "n/guard", json!({"spec": {"default": allowing("/33")}, "status": null}));
+    sim.restart("");
+    sim.service("n/x", 0, 3);
+    sim.settle();
+    let listener = &sim.instances("own")[0].1.listeners[0];
+    assert_eq!((listener.backends.len(), json!(listener.allowed_sources)), (3, json!([GUARD])));
+}
+
+#[test]
 fn what_somebody_meant_does_open_and_remove() {
     let mut sim = platform();
     sim.delete(POLICY, "n/guard");
-    sim.delete("Gateway", "n/heir");
-    sim.settle();
+    sim.spec("GatewayClass", "theirs", json!({"controllerName": "other.example/controller"}));
+    sim.spec("Gateway", "n/heir", json!({"gatewayClassName": "theirs"}));
+    // The Gateway or another policy may be next, as in `kubectl delete -f` or `replace --force`.
+    sim.wait(4);
+    assert!(sim.instances("own")[0].1.listeners[0].allowed_sources.is_some());
+    sim.wait(5);
     assert_eq!(sim.instances("own")[0].1.listeners[0].allowed_sources, None);
     assert!(stored(&sim, "n/heir").is_empty());
 }

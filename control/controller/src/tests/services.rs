@@ -99,11 +99,49 @@ fn one_without_a_class_is_taken_only_on_request_and_keeps_the_address_that_it_ha
 
     sim.restart("--default-service-class c");
     assert_eq!(ingress(&mut sim), json!([{"ip": "192.0.2.21", "ipMode": "Proxy"}]));
-    sim.restart("--default-service-class misspelt");
-    sim.wait(1000);
-    assert_eq!(sim.resolve("service/s"), ["192.0.2.21"]);
+    for flags in ["--default-service-class misspelt", "", "--controller-name misspelt"] {
+        sim.restart(flags);
+        (0..3).for_each(|_| sim.wait(1000));
+        assert_eq!(
+            (sim.resolve("service/s").concat(), sim.targets("service/s").len()),
+            ("192.0.2.21".into(), 1)
+        );
+    }
     sim.restart("");
+    sim.spec("Service", "n/s", json!({"type": "ClusterIP"}));
     assert_eq!((ingress(&mut sim), sim.instances("service/s").len()), (json!([]), 0));
+}
+
+#[test]
+fn addresses_from_another_load_balancer_outlast_a_wait_and_go_to_no_other_service() {
+    let mut sim = with_service(json!({}));
+    let theirs = json!([{"ip": "192.0.2.17"}]);
+    sim.apply("Service", "n/s", json!({"status": {"loadBalancer": {"ingress": theirs}}}));
+    sim.delete("GatewayClass", "c");
+    assert_eq!((ingress(&mut sim), sim.resolve("service/s")), (theirs, vec![]));
+    assert_eq!(sim.condition("Service", "n/s", PROGRAMMED), "False/Invalid");
+
+    sim.class("first", &[1]);
+    sim.gateway("a");
+    sim.spec("Gateway", "n/a", json!({"gatewayClassName": "first"}));
+    sim.settle();
+    sim.class("c", &[1]);
+    sim.settle();
+    assert_eq!([sim.resolve("service/s"), sim.resolve("a")], [["192.0.2.17"], ["192.0.2.18"]]);
+}
+
+#[test]
+fn one_with_too_many_ports_keeps_those_that_it_had() {
+    let mut sim = with_service(json!({}));
+    let before = listener(&mut sim);
+    sim.spec(
+        "Service",
+        "n/s",
+        json!({"ports": (1..=257).map(|port| json!({"port": port})).collect::<Value>()}),
+    );
+    sim.settle();
+    assert_eq!(sim.instances("service/s")[0].1.listeners, [before]);
+    assert!(sim.get("Service", "n/s")["status"].to_string().contains("limit of 256"));
 }
 
 #[test]

@@ -51,6 +51,13 @@ fn an_invalid_policy_keeps_its_place_and_its_last_good_version() {
     let closed = platform.expect("gateway b", "", &["Programmed=False/Invalid"]);
     assert!(addresses_of(&closed).is_empty() && on_chassis(&platform, "default/b/0").is_null());
 
+    // An API server would drop a misspelt field for a client that doesn't ask it to be strict.
+    let misspelt = json!({"spec": {"default": {"tenbin": {"allowedSources": null, "allowedSource": ["203.0.113.0/25"]}}}});
+    platform.cluster.run(&format!("patch gatewaypolicy a --type=merge -p {misspelt}"));
+    let refused = platform.expect("gatewaypolicy a", ANCESTOR, &["Accepted=False/Invalid"]);
+    assert!(refused["status"].to_string().contains("allowedSource: "), "{refused}");
+    platform.apply([policy("a", allowing("203.0.113.0/25"))]);
+
     // The typo may be in the Gateway's name, too.
     let mut astray = policy("a", allowing("203.0.113.0/25"));
     astray["spec"]["targetRefs"][0]["name"] = "aa".into();

@@ -6,7 +6,7 @@ use tenbin_slice::{Instance, Prefix};
 use super::request::Request;
 use crate::{
     index::{Kind, Link},
-    kinds::{Fault, GatewayInstance, Source},
+    kinds::{Fault, GatewayInstance, InstanceDetails, Source},
     names::Owner,
     reconcile::{
         class,
@@ -14,6 +14,10 @@ use crate::{
     },
     state::View,
 };
+
+/// How long a policy's `allowedSources` outlast it. Its Gateway, or another policy, may be next in the
+/// same `kubectl delete` or `replace`.
+const GRACE_SECONDS: i64 = 5;
 
 pub(super) struct Config {
     pub(super) options: Options,
@@ -23,6 +27,8 @@ pub(super) struct Config {
     /// The `allowedSources` of the class's `override`. They hold even then, or a tenant could shed
     /// them with a mistake.
     pub(super) enforced_sources: Option<Vec<Prefix>>,
+    /// Set for as long as its guard outlasts a policy that has gone.
+    pub(super) policy_gone_since: Option<i64>,
     pub(super) is_changing: bool,
     pub(super) fault: Option<Fault>,
 }
@@ -41,20 +47,48 @@ impl Config {
         let is_known = !policies.is_incomplete && class::fault(view, class).is_none();
         let lost = is_known.then(|| lost_policy(view, owner, &policies.names, &options)).flatten();
         let definition = view.definition(Kind::GatewayPolicy);
+        let policy_gone_since = guard_gone_since(view, owner, (class, &policies.names), &options)
+            .filter(|since| {
+                is_known && lost.is_none() && view.now.as_second() < since + GRACE_SECONDS
+            });
         Self {
-            is_certain: is_known && lost.is_none(),
+            is_certain: is_known && lost.is_none() && policy_gone_since.is_none(),
+            policy_gone_since,
             enforced_sources: policies.enforced().allowed_sources().cloned(),
-            is_changing: policies.is_changing,
+            is_changing: policies.is_changing || policy_gone_since.is_some(),
             fault: policies.fault.or(lost.map(|message| ("Invalid", message))),
             source: Source {
                 class: class.into(),
                 policy_definition: if policies.names.is_empty() { "" } else { definition }.into(),
                 policies: policies.names,
                 uses_node_ports: options.uses_node_ports,
+                policy_gone_since: None,
             },
             options,
         }
     }
+
+    /// When it will change with time alone.
+    pub(super) fn due(&self) -> Option<i64> {
+        self.policy_gone_since.map(|since| since + GRACE_SECONDS)
+    }
+}
+
+/// Since when an instance of this class has had a guard from a policy that is no longer in force.
+fn guard_gone_since(
+    view: &View,
+    owner: &Owner,
+    (class, in_force): (&str, &[String]),
+    options: &Options,
+) -> Option<i64> {
+    let since = |object: &GatewayInstance| {
+        let InstanceDetails { source, instance, .. } = &object.spec.tenbin;
+        let source = source.as_ref().filter(|source| source.class == class)?;
+        let has_gone = source.policies.iter().any(|name| !in_force.contains(name));
+        (has_gone && admits_more(options, instance))
+            .then(|| source.policy_gone_since.unwrap_or(view.now.as_second()))
+    };
+    view.readable(&Link::Owner(owner.clone())).filter_map(since).min()
 }
 
 /// A policy that was deleted was meant to go. One that went with its CRD or its cluster was not.

@@ -9,7 +9,7 @@ use super::{
     request::{Port, Request},
 };
 use crate::{
-    index::{Kind, Unknown},
+    index::Kind,
     kinds::{
         Fault, Finding,
         gateway_api::{Address, GROUP, Gateway, GatewayStatus, ListenerStatus, Reference},
@@ -19,7 +19,7 @@ use crate::{
     reconcile::{
         Edit, class,
         owners::Served,
-        routes::{self, RouteKind, listeners::GatewayListener},
+        routes::{RouteKind, listeners::GatewayListener},
     },
     state::View,
 };
@@ -32,11 +32,19 @@ pub(super) fn request<'a>(view: &View<'a>, gateway: &'a Gateway) -> Request<'a> 
     let refusal = class::parameters_fault(gateway.spec.infrastructure.parameters_ref.as_ref())
         .or(addresses.clone().err())
         .or_else(|| invalid_listeners(&listeners).filter(|_| !is_usable));
+    let (mut ports, mut doubtful_ports) = (vec![], vec![]);
+    for listener in &listeners {
+        match port(view, gateway, listener) {
+            Some(port) => ports.push(port),
+            None => doubtful_ports.push(listener.spec.port),
+        }
+    }
     Request {
         // Without the CRD, the garbage collector would delete each instance that names its owner.
         reference: gateway.owner_ref(&()).filter(|_| view.require(Kind::Gateway).is_ok()),
         refusal,
-        ports: listeners.iter().flat_map(|listener| ports(view, gateway, listener)).collect(),
+        ports,
+        doubtful_ports,
         addresses: addresses.unwrap_or_default(),
         ..Request::default()
     }
@@ -56,26 +64,14 @@ fn addresses(gateway: &Gateway) -> Result<Vec<IpAddr>, Fault> {
     Ok(addresses)
 }
 
-/// A listener that is not accepted stands for whatever was on its port before.
-fn ports<'a>(view: &View<'a>, gateway: &Gateway, listener: &GatewayListener<'a>) -> Vec<Port<'a>> {
-    let (spec, is_valid) = (listener.spec, listener.fault().is_none());
-    let shares = |kind: &'static RouteKind| {
-        if is_valid && listener.allowed.is_none() {
-            return Ok(None);
-        }
-        match kind.attached(view, &key_of(gateway), spec).into_iter().next() {
-            Some(route) => route?.shares(view).map(Some),
-            None if is_valid => view.require(kind.kind).map(|()| None),
-            None => Err(Unknown(format!("listener {} has no route", spec.name))),
-        }
+/// `None` if the listener can't be served.
+fn port<'a>(view: &View<'a>, gateway: &Gateway, listener: &GatewayListener) -> Option<Port<'a>> {
+    let kind = listener.allowed.filter(|_| listener.fault().is_none())?;
+    let routing = match kind.attached(view, &key_of(gateway), listener.spec).into_iter().next() {
+        Some(route) => route.and_then(|route| route.routing(view)).map(Some),
+        None => view.require(kind.kind).map(|()| None),
     };
-    let is_own = |kind: &RouteKind| listener.natural.is_some_and(|own| own.kind == kind.kind);
-    let kinds = routes::KINDS.iter().filter(|kind| !is_valid || is_own(kind));
-    let port = |kind: &'static RouteKind| {
-        let (number, definition) = (spec.port.try_into().ok()?, view.definition(kind.kind));
-        Some(Port { protocol: kind.protocol, number, is_valid, shares: shares(kind), definition })
-    };
-    kinds.filter_map(port).collect()
+    Some(Port { protocol: kind.protocol, number: listener.spec.port.try_into().ok()?, routing })
 }
 
 fn invalid_listeners(listeners: &[GatewayListener]) -> Option<Fault> {

@@ -1,7 +1,9 @@
 //! Makes one replica's GatewayInstance. A VIP gets into it only by a claim that the API server has
 //! accepted, and whatever can't be told is taken from its last good version.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use std::{collections::HashSet, net::IpAddr};
+
+use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::ResourceExt;
 use serde_json::json;
 use tenbin_slice::{Instance, Listener};
@@ -13,9 +15,16 @@ use super::{
 };
 use crate::{
     index::{Kind, Link, Unknown},
-    kinds::{Claim, Fault, GatewayInstance, InstanceDetails, InstanceSpec, NamedReference, Source},
+    kinds::{
+        Claim, Fault, GatewayInstance, InstanceDetails, InstanceSpec, NamedReference, RouteRecord,
+        Source,
+    },
     names::Owner,
-    reconcile::{Action, Edit, backends::Reachability, endpoints::Resolver},
+    reconcile::{
+        Action, Edit,
+        backends::Reachability,
+        endpoints::{Resolver, internal_addresses},
+    },
     state::View,
 };
 
@@ -24,7 +33,7 @@ use crate::{
 struct LastGood<'a> {
     listeners: &'a [Listener],
     source: Option<&'a Source>,
-    routed: &'a [String],
+    routes: &'a [RouteRecord],
 }
 
 pub(super) struct Built {
@@ -60,33 +69,49 @@ impl<'a> InstanceBuilder<'_, 'a> {
         let is_certain = config.is_certain && (is_in_class || earlier.is_some());
 
         let addresses: Vec<_> = claims.iter().map(|claim| claim.address).collect();
-        let source = if is_certain { Some(&config.source) } else { old.source };
+        let policy_gone_since = config.policy_gone_since;
+        let source = match is_certain {
+            true => Some(config.source.clone()),
+            false => old.source.map(|source| Source { policy_gone_since, ..source.clone() }),
+        };
+        let recorded = source.as_ref().map(|source| source.uses_node_ports);
         let inputs = Inputs {
+            view: self.view,
+            owner: self.owner,
             request: self.request,
             config,
             is_certain,
             last_good: old.listeners,
-            routed: old.routed,
-            uses_node_ports: source.map(|source| source.uses_node_ports),
+            routes: old.routes,
+            uses_node_ports: recorded
+                .or_else(|| self.leads_to_pods(old.listeners).then_some(false)),
         };
-        let Listeners { all: listeners, routed, is_partial, fault, endpoint_fault } =
+        let Listeners { all: listeners, routes, is_partial, fault, endpoint_fault } =
             inputs.listeners(&self.resolver, &Reachability::new(self.view, &label, &addresses));
-        if let (Err(Unknown(why)), true) = (found, is_partial || !is_certain) {
+        if let (Err(Unknown(why)), true) = (found, is_partial) {
             return Built { edit: None, fault: fault.or(Some(("Invalid", why))), endpoint_fault };
         }
 
         let instance = Instance { name: self.owner.in_slice(replica), addresses, listeners };
-        let (kind, source) = ("CycloudNetworkDataplaneTarget".into(), source.cloned());
+        let kind = "CycloudNetworkDataplaneTarget".into();
         let spec = InstanceSpec {
             dataplane_target_ref: NamedReference { kind, name: target },
             tenbin: InstanceDetails {
                 label,
                 instance: instance.canonical().into(),
                 source,
-                routed,
+                routes,
             },
         };
         Built { edit: self.edit(replica, spec), fault, endpoint_fault }
+    }
+
+    /// For listeners with no record of how they were made: whether they have backends, and no node.
+    fn leads_to_pods(&self, listeners: &[Listener]) -> bool {
+        let nodes = self.view.all::<Node>().flat_map(internal_addresses);
+        let nodes: HashSet<IpAddr> = nodes.filter_map(|address| address.parse().ok()).collect();
+        let mut backends = listeners.iter().flat_map(|listener| &listener.backends).peekable();
+        backends.peek().is_some() && backends.all(|backend| !nodes.contains(&backend.address))
     }
 
     /// From its GatewayInstance, or else a chassis. A new replica starts as its siblings are.
@@ -98,8 +123,8 @@ impl<'a> InstanceBuilder<'_, 'a> {
         let own = self.view.entry(Kind::GatewayInstance, &self.owner.instance_key(replica));
         if let Some(entry) = own {
             let details = &entry.object::<GatewayInstance>()?.spec.tenbin;
-            let (source, routed) = (details.source.as_ref(), &details.routed);
-            return Ok(LastGood { source, routed, ..bare(&details.instance) });
+            let (source, routes) = (details.source.as_ref(), &details.routes);
+            return Ok(LastGood { source, routes, ..bare(&details.instance) });
         }
         if let Some(stored) = self.view.stored(self.owner).iter().find(|s| s.number == replica) {
             let unreadable =

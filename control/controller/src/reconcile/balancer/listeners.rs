@@ -1,6 +1,6 @@
 //! One replica's listeners: what is asked for where that can be served, and otherwise what was.
 
-use tenbin_slice::{Listener, limits::BACKENDS_PER_LISTENER};
+use tenbin_slice::{Listener, Protocol, limits::BACKENDS_PER_LISTENER};
 
 use super::{
     config::Config,
@@ -8,21 +8,27 @@ use super::{
 };
 use crate::{
     fleet::Label,
-    kinds::Fault,
+    index::Unknown,
+    kinds::{Fault, RouteRecord},
+    names::Owner,
     reconcile::{
         backends::{self, MOST_BACKENDS, Reachability, RouteBackends},
-        endpoints::{Resolver, Share},
+        endpoints::{Resolver, Routing, Share},
+        routes,
     },
+    state::View,
 };
 
-pub(super) struct Inputs<'a> {
-    pub(super) request: &'a Request<'a>,
-    pub(super) config: &'a Config,
+pub(super) struct Inputs<'v, 'a> {
+    pub(super) view: &'v View<'a>,
+    pub(super) owner: &'v Owner,
+    pub(super) request: &'v Request<'a>,
+    pub(super) config: &'v Config,
     /// Whether `config` may be used.
     pub(super) is_certain: bool,
     pub(super) last_good: &'a [Listener],
-    /// Those of `last_good` that had a route.
-    pub(super) routed: &'a [String],
+    /// The routes of `last_good`.
+    pub(super) routes: &'a [RouteRecord],
     /// `None` if that can't be told, so that the last good backends stay.
     pub(super) uses_node_ports: Option<bool>,
 }
@@ -30,7 +36,7 @@ pub(super) struct Inputs<'a> {
 #[derive(Default)]
 pub(super) struct Listeners {
     pub(super) all: Vec<Listener>,
-    pub(super) routed: Vec<String>,
+    pub(super) routes: Vec<RouteRecord>,
     /// Some of it needed a last good version, whether or not there was one.
     pub(super) is_partial: bool,
     /// Why it is not all that was asked for.
@@ -39,9 +45,13 @@ pub(super) struct Listeners {
     pub(super) endpoint_fault: Option<Fault>,
 }
 
-impl Inputs<'_> {
+impl<'a> Inputs<'_, 'a> {
     fn old(&self, port: &Port) -> Option<&Listener> {
         self.last_good.iter().find(|old| (old.protocol, old.port) == (port.protocol, port.number))
+    }
+
+    fn old_route(&self, protocol: Protocol, port: u16) -> Option<&RouteRecord> {
+        self.routes.iter().find(|route| (route.protocol, route.port) == (protocol, port))
     }
 
     /// While it is refused, no port is opened or closed.
@@ -49,90 +59,92 @@ impl Inputs<'_> {
         self.request.refusal.is_some() || !self.is_certain
     }
 
-    /// The last good version, with the sources that the class enforces.
-    fn keep(&self, old: &Listener) -> Listener {
-        let allowed_sources = self.config.enforced_sources.clone().or(old.allowed_sources.clone());
-        Listener { allowed_sources, ..old.clone() }
+    /// The ports that are no longer asked for, and stay for now with the routes that they had.
+    fn kept_ports(&self) -> Vec<Port<'a>> {
+        let Request { ports, doubtful_ports, .. } = self.request;
+        let stays = |old: &&Listener| {
+            (self.is_frozen() || doubtful_ports.contains(&old.port.into()))
+                && ports.iter().all(|port| (port.protocol, port.number) != (old.protocol, old.port))
+        };
+        let keep = |&Listener { protocol, port: number, .. }: &Listener| {
+            let route = self.old_route(protocol, number).ok_or(Unknown("it has no route".into()));
+            let routing =
+                route.and_then(|route| routes::recorded(self.view, self.owner.key(), route));
+            Port { protocol, number, routing }
+        };
+        self.last_good.iter().filter(stays).map(keep).collect()
     }
 
     /// With no backends yet.
     fn settings(&self, port: &Port, label: &Label, made: &mut Listeners) -> Option<Listener> {
-        let old = self.old(port);
-        let is_new_welcome = port.is_valid && !self.is_frozen();
-        made.is_partial |= !is_new_welcome;
-        if old.is_none() && !is_new_welcome {
-            return None;
-        }
-        if self.is_certain {
-            let fresh =
-                self.config.options.listener(port.protocol, port.number).map_err(str::to_owned);
+        let (old, Port { protocol, number, .. }) = (self.old(port), port);
+        if self.is_certain && (old.is_some() || !self.is_frozen()) {
+            let fresh = self.config.options.listener(*protocol, *number).map_err(str::to_owned);
             match fresh.and_then(|fresh| label.missing_feature(&fresh).map_or(Ok(fresh), Err)) {
                 Ok(fresh) => return Some(fresh),
                 Err(why) => {
-                    let message = format!(
-                        "its policy doesn't fit {} port {}: {why}",
-                        port.protocol, port.number
-                    );
+                    let message = format!("its policy doesn't fit {protocol} port {number}: {why}");
                     made.fault.get_or_insert(("Invalid", message));
                 }
             }
         }
         made.is_partial = true;
-        Some(Listener { backends: vec![], reject_weight: 0, ..self.keep(old?) })
+        let old = old?.clone();
+        let allowed_sources = self.config.enforced_sources.clone().or(old.allowed_sources);
+        Some(Listener { backends: vec![], reject_weight: 0, allowed_sources, ..old })
     }
 
     /// `None` if the last good backends must stay.
-    fn shares<'p>(&self, port: &'p Port, made: &mut Listeners) -> Option<&'p [Share<'p>]> {
-        let Port { protocol, number, definition, .. } = port;
-        let record = format!("{protocol}/{number}/{definition}");
-        let had_route = self.routed.contains(&record);
-        let has_route = port.shares.as_ref().map_or(had_route, Option::is_some);
-        made.routed.extend((has_route && !definition.is_empty()).then_some(record));
-        let is_lost = !had_route && self.old(port).is_some_and(|old| !old.backends.is_empty());
-        match port.shares.as_ref().ok()? {
-            None if is_lost => {
+    fn shares<'p>(&self, port: &'p Port<'a>, made: &mut Listeners) -> Option<&'p [Share<'a>]> {
+        let &Port { protocol, number, .. } = port;
+        let (old, definition) =
+            (self.old_route(protocol, number), routes::definition(self.view, protocol));
+        match &port.routing {
+            Ok(Some(Routing { route, shares })) => {
+                made.routes.extend(route.clone().map(|(namespace, name)| RouteRecord {
+                    protocol,
+                    port: number,
+                    namespace,
+                    name,
+                    definition: definition.into(),
+                }));
+                return Some(shares);
+            }
+            Ok(None) => {
+                let was_meant = old.is_some_and(|old| old.definition == definition);
+                if was_meant || self.old(port).is_none_or(|old| old.backends.is_empty()) {
+                    return Some(&[]);
+                }
                 let message = format!(
                     "the route of {protocol} port {number} went with its CRD, or while its \
                      instance was lost; apply it again"
                 );
                 made.fault.get_or_insert(("Invalid", message));
-                None
             }
-            shares => Some(shares.as_deref().unwrap_or_default()),
+            Err(Unknown(_)) => {}
         }
+        made.routes.extend(old.cloned());
+        None
     }
 
     pub(super) fn listeners(&self, resolver: &Resolver, reach: &Reachability) -> Listeners {
-        let (mut made, mut planned) = (Listeners::default(), Vec::<(Listener, _)>::new());
-        let is_for = |listener: &Listener, port: &Port| {
-            (listener.protocol, listener.port) == (port.protocol, port.number)
-        };
-        // The valid ones first, since one that is not may stand for the same port.
-        let mut ports: Vec<_> = self.request.ports.iter().collect();
-        ports.sort_by_key(|port| !port.is_valid);
-        for port in &ports {
-            if planned.iter().any(|(listener, _)| is_for(listener, port)) {
-                continue;
-            }
+        let (kept, mut planned) = (self.kept_ports(), vec![]);
+        let is_partial = self.is_frozen() || !self.request.doubtful_ports.is_empty();
+        let mut made = Listeners { is_partial, ..Listeners::default() };
+        for port in self.request.ports.iter().chain(&kept) {
             let Some(mut listener) = self.settings(port, reach.label, &mut made) else { continue };
             let backends = self.shares(port, &mut made).zip(self.uses_node_ports);
             let backends = backends.and_then(|(shares, node_ports)| {
                 RouteBackends::new(shares, &listener, node_ports, resolver, reach).ok()
             });
-            let backends = backends.unwrap_or_else(|| {
-                made.is_partial = true;
-                if let Some(old) = self.old(port) {
-                    (listener.backends, listener.reject_weight) =
-                        (old.backends.clone(), old.reject_weight);
-                }
-                RouteBackends::default()
-            });
-            planned.push((listener, backends));
+            if let (None, Some(old)) = (&backends, self.old(port)) {
+                (listener.backends, listener.reject_weight) =
+                    (old.backends.clone(), old.reject_weight);
+            }
+            made.is_partial |= backends.is_none();
+            planned.push((listener, backends.unwrap_or_default()));
         }
-        if self.is_frozen() {
-            let unnamed = self.last_good.iter().filter(|old| !ports.iter().any(|p| is_for(old, p)));
-            planned.extend(unnamed.map(|old| (self.keep(old), RouteBackends::default())));
-        }
+        made.routes.sort_by_key(|route| (route.protocol, route.port));
         made.fill(planned, reach);
         made
     }

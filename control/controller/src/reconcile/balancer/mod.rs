@@ -144,9 +144,19 @@ fn converge<'a>(
     let mut moves = vec![];
     if config.is_certain && request.refusal.is_none() {
         let (asked, familiar) = (&request.addresses, served.status_addresses());
-        let pool =
-            Pool { view, owner, claims: &specs, asked, familiar, taken: vec![], crowded: None };
         let (options, optional_family) = (&config.options, request.optional_family);
+        let needed =
+            asked.len().max(options.replicas * options.families.as_ref().map_or(1, Vec::len));
+        let pool = Pool {
+            view,
+            owner,
+            claims: &specs,
+            asked,
+            familiar,
+            needed,
+            taken: vec![],
+            crowded: None,
+        };
         let placement = Scheduler { pool, sites: &sites, options, optional_family }.place();
         moves = claims.follow(&placement, asked);
         progress.note(placement.fault);
@@ -156,7 +166,7 @@ fn converge<'a>(
     let (labels, resolver) =
         (sites.all.iter().map(|site| site.name).collect(), Resolver::new(view));
     let builder = InstanceBuilder { view, owner, request, config: &config, labels, resolver };
-    let mut plan = Plan::of(unwanted_instances(view, owner, &specs));
+    let mut plan = Plan { due: config.due(), ..Plan::of(unwanted_instances(view, owner, &specs)) };
     for held in by_replica(&specs).values() {
         let built = builder.build(held);
         plan.edits.extend(built.edit);

@@ -49,6 +49,8 @@ pub(super) struct Pool<'v, 'a> {
     pub(super) asked: &'v [IpAddr],
     /// Those in its status, such as one that another load balancer gave it.
     pub(super) familiar: Vec<IpAddr>,
+    /// How many VIPs it should have.
+    pub(super) needed: usize,
     /// Those taken in this run, with their labels.
     pub(super) taken: Vec<(&'a str, IpAddr)>,
     /// A label on which it has reached its own limit.
@@ -66,11 +68,14 @@ impl<'a> Pool<'_, 'a> {
         self.count(Kind::AddressClaim, &Link::BoundOn(target.into())) + reserved.count()
     }
 
-    /// An instance or a chassis may have an address whose claim has been lost.
+    /// An instance or a chassis may have an address whose claim has been lost, and a Service one
+    /// that another load balancer gave it.
     fn is_free(&self, site: Site, address: IpAddr) -> bool {
         let (state, link) = (self.view.untracked(), Link::Address(address));
         self.count(Kind::AddressClaim, &link) == 0
             && self.count(Kind::GatewayInstance, &link) == 0
+            && (self.count(Kind::Service, &Link::Ingress(address)) == 0
+                || self.familiar.contains(&address))
             && !state.fleet.has_vip(address)
             && !state.reservations.contains_key(&address)
             && !self.taken.iter().any(|&(_, taken)| taken == address)
@@ -109,8 +114,12 @@ impl<'a> Pool<'_, 'a> {
         let all = self.count(Kind::AddressClaim, &Link::Namespace(namespace.into()))
             + reserved.count()
             + self.taken.len();
+        // A replacement comes before what it replaces goes.
+        let bound = self.claims.iter().filter(|claim| claim.phase == Phase::Bound).count();
+        let is_replacing =
+            bound >= self.needed && self.claims.len() + self.taken.len() < 2 * self.needed;
         match self.view.settings.vips_per_namespace {
-            Some(most) if all >= most.get() => {
+            Some(most) if all >= most.get() && !is_replacing => {
                 Err(format!("its namespace is at the limit of {most} VIPs"))
             }
             _ => Ok(()),

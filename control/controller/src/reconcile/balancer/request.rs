@@ -8,7 +8,7 @@ use tenbin_slice::Protocol;
 use crate::{
     index::Unknown,
     kinds::{Family, Fault, PolicySettings},
-    reconcile::endpoints::Share,
+    reconcile::endpoints::Routing,
 };
 
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub(super) struct Request<'a> {
     /// Why a part of it can't be served.
     pub(super) fault: Option<Fault>,
     pub(super) ports: Vec<Port<'a>>,
+    /// The ports of listeners that can't be served. What was on each before stays.
+    pub(super) doubtful_ports: Vec<i64>,
     pub(super) addresses: Vec<IpAddr>,
     /// A family that it can do without.
     pub(super) optional_family: Option<Family>,
@@ -31,11 +33,6 @@ pub(super) struct Request<'a> {
 pub(super) struct Port<'a> {
     pub(super) protocol: Protocol,
     pub(super) number: u16,
-    /// Otherwise it is served only if it was before: its listener has been edited into one that
-    /// is not accepted.
-    pub(super) is_valid: bool,
     /// `None` if it has no route.
-    pub(super) shares: Result<Option<Vec<Share<'a>>>, Unknown>,
-    /// The UID of the CRD of its routes. A Service has none.
-    pub(super) definition: &'a str,
+    pub(super) routing: Result<Option<Routing<'a>>, Unknown>,
 }

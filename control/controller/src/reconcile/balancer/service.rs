@@ -19,16 +19,20 @@ use crate::{
     names::{Owner, key_of},
     reconcile::{
         Edit,
-        endpoints::{ServicePort, Share, protocol_of},
-        owners::{SCHEDULED, SERVICE_PROGRAMMED},
+        endpoints::{Routing, ServicePort, Share, protocol_of},
+        owners::{SCHEDULED, SERVICE_PROGRAMMED, has_our_status},
     },
     state::View,
 };
 
-pub(super) fn request(service: &Service) -> Request<'_> {
-    let spec = &service.spec;
-    let (mut ports, mut fault) = (vec![], None);
-    for port in spec.ports.iter().flatten() {
+/// Each port is a listener on every VIP, of the 65,536 that a chassis has for all tenants.
+const MOST_PORTS: usize = 256;
+
+/// Those that can be served, and why some can't.
+fn ports(service: &Service) -> (Vec<Port<'_>>, Option<Fault>) {
+    let (spec, mut ports, mut fault) = (&service.spec, vec![], None);
+    let all = spec.ports.as_deref().unwrap_or_default();
+    for port in all.iter().take(MOST_PORTS) {
         let protocol = protocol_of(port);
         let Some((protocol, number)) = protocol.parse().ok().zip(port.port.try_into().ok()) else {
             let message =
@@ -37,15 +41,16 @@ pub(super) fn request(service: &Service) -> Request<'_> {
             continue;
         };
         let own = Share { weight: 1, port: Ok(ServicePort { key: key_of(service), spec, port }) };
-        ports.push(Port {
-            protocol,
-            number,
-            is_valid: true,
-            shares: Ok(Some(vec![own])),
-            definition: "",
-        });
+        let routing = Ok(Some(Routing { route: None, shares: vec![own] }));
+        ports.push(Port { protocol, number, routing });
     }
+    (ports, fault)
+}
 
+pub(super) fn request(service: &Service) -> Request<'_> {
+    let (spec, (ports, fault)) = (&service.spec, ports(service));
+    let count = spec.ports.as_ref().map_or(0, Vec::len);
+    let too_many = || ("Invalid", format!("{count} ports are past the limit of {MOST_PORTS}"));
     let family = |name: &String| if name == "IPv6" { Family::IPv6 } else { Family::IPv4 };
     let families: Option<Vec<_>> =
         spec.ip_families.as_ref().map(|all| all.iter().map(family).collect());
@@ -54,6 +59,7 @@ pub(super) fn request(service: &Service) -> Request<'_> {
     let (addresses, sources) = (addresses(service, families.as_deref()), source_ranges(service));
     let refusal = (addresses.clone().err())
         .or(sources.clone().err())
+        .or((count > MOST_PORTS).then(too_many))
         .or(fault.clone().filter(|_| ports.is_empty()));
 
     let lacks_node_ports = spec.allocate_load_balancer_node_ports == Some(false)
@@ -72,6 +78,7 @@ pub(super) fn request(service: &Service) -> Request<'_> {
         refusal,
         fault,
         ports,
+        doubtful_ports: vec![],
         addresses: addresses.unwrap_or_default(),
         optional_family,
         fields: PolicySettings { tenbin: Some(tenbin), ..PolicySettings::default() },
@@ -131,20 +138,26 @@ pub(super) fn status(view: &View, service: &Service, outcome: Outcome) -> Option
         let ip_mode = vip.forwarding.map(mode).or_else(|| before?.ip_mode.clone());
         LoadBalancerIngress { ip, ip_mode: ip_mode.or(Some("Proxy".into())), ..Default::default() }
     };
-    let findings = [programmed.clone(), scheduled];
+    // Another load balancer's addresses stay until we have one, which may be the same. Without our
+    // `Scheduled` they don't pass for ours.
+    let theirs = old.load_balancer.ingress.clone().filter(|all| !all.is_empty());
+    let theirs = theirs.filter(|_| vips.is_empty() && !has_our_status(&old.conditions));
+    let findings = [programmed.clone()].into_iter().chain(theirs.is_none().then_some(scheduled));
     let conditions = stamp(&old.conditions, findings, service.metadata.generation, view.now);
-    let edit = set_status(service, vips.iter().map(ingress).collect(), conditions)?;
+    let ingress = theirs.unwrap_or_else(|| vips.iter().map(ingress).collect());
+    let edit = set_status(service, ingress, conditions)?;
     Some(edit.reporting(service, &old.conditions, &programmed))
 }
 
 /// Takes back what we wrote on a Service that is no longer ours.
 pub(super) fn withdraw(view: &View, service: &Service) -> Option<Edit> {
     let ServiceStatus { load_balancer, mut conditions } = service.status.clone();
+    let has_listed = has_our_status(&conditions);
     let is_ours = |kind: &str| [SERVICE_PROGRAMMED, SCHEDULED].contains(&kind);
     conditions.extract_if(.., |condition| is_ours(&condition.r#type)).last()?;
     let mut ingress = load_balancer.ingress.unwrap_or_default();
     let is_vip = |ip: &String| ip.parse().is_ok_and(|ip| view.reserved().contains(ip));
-    ingress.retain(|ingress| !ingress.ip.as_ref().is_some_and(is_vip));
+    ingress.retain(|ingress| !(has_listed && ingress.ip.as_ref().is_some_and(is_vip)));
     set_status(service, ingress, conditions)
 }
 

@@ -40,10 +40,8 @@ impl Options {
         fields.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
         let [tcp, udp] = [Protocol::Tcp, Protocol::Udp].map(|protocol| {
             fields["protocol"] = json!(protocol);
-            match levels.iter().find_map(|level| level.later_field()) {
-                Some(name) => {
-                    Err(format!("{name}: this release of the controller doesn't know it"))
-                }
+            match levels.iter().find_map(|level| level.unknown_field()) {
+                Some(name) => Err(unknown_field(name)),
                 None => validated(&fields.to_string()),
             }
         });
@@ -76,12 +74,19 @@ impl Options {
 
 /// Why no listener at all could use a policy. Either part may be used without the other.
 pub(super) fn validation_error(rules: &PolicyRules) -> Option<String> {
+    if let Some(name) = rules.unknown.keys().next() {
+        return Some(unknown_field(name));
+    }
     let (enforced, default) = (rules.r#override.as_ref(), rules.default.as_ref());
     [[enforced, None], [default, None], [enforced, default]].into_iter().find_map(|levels| {
         let Options { tcp, udp, .. } =
             Options::new(&levels.into_iter().flatten().collect::<Vec<_>>());
         udp.or(tcp).err()
     })
+}
+
+fn unknown_field(name: &str) -> String {
+    format!("{name}: this release has no such field")
 }
 
 fn validated(listener: &str) -> Result<Listener, String> {

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const MOST_ANCESTORS: usize = 16;
+/// Those of the spec, and twice as many that it had before.
+const MOST_TARGETS: usize = 3 * MOST_ANCESTORS;
 
 pub(crate) trait Policy: Object {
     fn targets(&self) -> &[PolicyTarget];
@@ -106,16 +108,14 @@ fn targets_in_force(
     is_valid: bool,
 ) -> Vec<PolicyTarget> {
     let is_astray = policy.targets().iter().any(|target| resolve(view, namespace, target).is_err());
-    let may_exist = |target: &&PolicyTarget| {
-        subject(view, namespace, target).is_ok_and(|(kind, key)| {
-            view.entry(kind, &key).is_some() || view.require(kind).is_err()
-        })
-    };
+    let exists = |target: &PolicyTarget| resolve(view, namespace, target).is_ok();
     let earlier = policy.status().into_iter().flat_map(|status| &status.tenbin.target_refs);
-    let kept = earlier.filter(|_| is_astray || !is_valid).filter(may_exist);
+    let mut kept: Vec<_> = earlier.filter(|_| is_astray || !is_valid).collect();
+    // One that is missing may be applied again, but most are earlier slips.
+    kept.sort_by_key(|target| !exists(target));
     let mut targets = vec![];
     for target in policy.targets().iter().chain(kept) {
-        if !targets.contains(target) {
+        if !targets.contains(target) && targets.len() < MOST_TARGETS {
             targets.push(target.clone());
         }
     }
@@ -133,6 +133,7 @@ pub(crate) fn status<P: Policy>(view: &View, entry: &Entry) -> Option<Edit> {
     for target in &target_refs {
         let fault = match resolve(view, namespace, target) {
             Ok(false) => continue,
+            Err(_) if !policy.targets().contains(target) => continue,
             Err(fault) => Some(fault),
             Ok(true) => version.clone().err().or_else(|| {
                 let older = winner(view, P::KIND, namespace, target).filter(|w| w.key != entry.key);

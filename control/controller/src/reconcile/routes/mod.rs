@@ -7,11 +7,11 @@ use kube::api::ObjectMeta;
 use tenbin_slice::Protocol;
 
 pub(super) use self::status::status;
-use super::endpoints::{ServicePort, Share};
+use super::endpoints::{Routing, ServicePort, Share};
 use crate::{
     index::{Entry, Kind, Link, Unknown},
     kinds::{
-        Fault,
+        Fault, RouteRecord,
         gateway_api::{
             GROUP, Listener, ParentStatus, Reference, ReferenceGrant, RouteSpec, RouteStatus,
             TCPRoute, UDPRoute,
@@ -50,9 +50,34 @@ pub(super) fn kind_of(kind: Kind) -> Option<&'static RouteKind> {
     KINDS.iter().find(|route| route.kind == kind)
 }
 
+fn kind_for(protocol: Protocol) -> &'static RouteKind {
+    KINDS.iter().find(|kind| kind.protocol == protocol).expect("each protocol has a kind")
+}
+
+/// The UID of the CRD of a protocol's routes.
+pub(super) fn definition<'a>(view: &View<'a>, protocol: Protocol) -> &'a str {
+    view.definition(kind_for(protocol).kind)
+}
+
+/// Where a route leads now, unless it is gone or no longer names the Gateway.
+pub(super) fn recorded<'a>(
+    view: &View<'a>,
+    gateway: &Key,
+    record: &RouteRecord,
+) -> Result<Option<Routing<'a>>, Unknown> {
+    let kind = kind_for(record.protocol);
+    let Some(entry) = view.entry(kind.kind, &(record.namespace.clone(), record.name.clone()))
+    else {
+        return view.require(kind.kind).map(|()| None);
+    };
+    let route = kind.read(entry)?;
+    let names_it = route.parents().any(|(key, _)| key == *gateway);
+    names_it.then(|| route.routing(view)).transpose()
+}
+
 pub(super) struct Route<'a> {
     kind: &'static RouteKind,
-    namespace: &'a str,
+    key: &'a Key,
     generation: Option<i64>,
     spec: &'a RouteSpec,
     statuses: &'a [ParentStatus],
@@ -62,8 +87,7 @@ impl RouteKind {
     fn read<'a>(&'static self, entry: &'a Entry) -> Result<Route<'a>, Unknown> {
         let (metadata, spec, status) = (self.parts)(entry)?;
         let statuses = status.as_ref().map_or(&[][..], |status| &status.parents);
-        let (namespace, generation) = (&entry.key.0, metadata.generation);
-        Ok(Route { kind: self, namespace, generation, spec, statuses })
+        Ok(Route { kind: self, key: &entry.key, generation: metadata.generation, spec, statuses })
     }
 
     /// The routes on one listener of a Gateway. The first, which is the oldest, gets the traffic.
@@ -92,11 +116,15 @@ impl<'a> Route<'a> {
     /// Those that are Gateways.
     fn parents(&self) -> impl Iterator<Item = (Key, &'a Reference)> {
         let gateways = self.spec.parent_refs.iter().filter(|parent| parent.is(GROUP, "Gateway"));
-        gateways.map(|parent| (parent.key(self.namespace), parent))
+        gateways.map(|parent| (parent.key(&self.key.0), parent))
+    }
+
+    pub(super) fn routing(&self, view: &View<'a>) -> Result<Routing<'a>, Unknown> {
+        Ok(Routing { route: Some(self.key.clone()), shares: self.shares(view)? })
     }
 
     /// The API allows one rule.
-    pub(super) fn shares(&self, view: &View<'a>) -> Result<Vec<Share<'a>>, Unknown> {
+    fn shares(&self, view: &View<'a>) -> Result<Vec<Share<'a>>, Unknown> {
         let backends = self.spec.rules.iter().take(1).flat_map(|rule| &rule.backend_refs);
         let share = |backend: &Reference| {
             let weight = backend.weight.unwrap_or(1).clamp(0, MOST_WEIGHT).cast_unsigned();
@@ -111,12 +139,12 @@ impl<'a> Route<'a> {
         view: &View<'a>,
         backend: &Reference,
     ) -> Result<Result<ServicePort<'a>, Fault>, Unknown> {
-        let key = backend.key(self.namespace);
+        let key = backend.key(&self.key.0);
         let name = format_args!("{}/{}", key.0, key.1);
         if !backend.is("", "Service") {
             return Ok(Err(("InvalidKind", format!("{name} is not a Service"))));
         }
-        if key.0 != self.namespace && !self.is_granted(view, &key)? {
+        if key.0 != self.key.0 && !self.is_granted(view, &key)? {
             return Ok(Err((
                 "RefNotPermitted",
                 format!("no ReferenceGrant allows Service {name}"),
@@ -127,8 +155,7 @@ impl<'a> Route<'a> {
 
     fn is_granted(&self, view: &View, (namespace, name): &Key) -> Result<bool, Unknown> {
         let is_from = |from: &Reference| {
-            from.is(GROUP, &self.kind.kind.name())
-                && from.namespace.as_deref() == Some(self.namespace)
+            from.is(GROUP, &self.kind.kind.name()) && from.namespace.as_ref() == Some(&self.key.0)
         };
         let is_to = |to: &Reference| {
             to.is("", "Service") && to.name.as_ref().is_none_or(|only| only == name)
