@@ -5,7 +5,7 @@
 //!
 //! | Module | Decides |
 //! |---|---|
-//! | `owners` | Which Gateways and Services are ours |
+//! | `owners`, `records` | Which Gateways and Services are ours |
 //! | `policies` | Which policies are in force, and what they say |
 //! | `endpoints`, `backends` | A Service's endpoints, and their weights in a listener |
 //! | `routes` | Which routes attach to each listener, and what they are told |
@@ -24,6 +24,7 @@ mod hosts;
 mod instances;
 mod owners;
 mod policies;
+mod records;
 mod routes;
 mod slices;
 mod targets;

@@ -2,11 +2,14 @@
 
 use std::net::IpAddr;
 
-use super::class;
+use super::{
+    class,
+    records::{is_in_service, recorded_classes, went_with_its_crd},
+};
 use crate::{
-    index::{Kind, Link, Unknown},
+    index::Unknown,
     kinds::{
-        AddressClaim, CLASS_PREFIX, Claim, Condition, GatewayInstance, Phase, Service,
+        CLASS_PREFIX, Condition, Service,
         gateway_api::{Gateway, GatewayClass},
         is_true,
     },
@@ -53,12 +56,6 @@ pub(super) fn has_our_status(conditions: &[Condition]) -> bool {
     conditions.iter().any(|condition| condition.r#type == SCHEDULED)
 }
 
-/// The classes that its instances were made under.
-fn recorded_classes<'a>(view: &View<'a>, owner: &Owner) -> Vec<&'a str> {
-    let instances = view.readable::<GatewayInstance>(&Link::Owner(owner.clone()));
-    instances.flat_map(|object| &object.spec.tenbin.source).map(|source| &*source.class).collect()
-}
-
 /// Whether it is in service and has not itself been moved to the other controller's class that it
 /// names. Then a `controllerName` or our own flag has changed, which may be a slip.
 fn is_disowned(view: &View, owner: &Owner, class: &str) -> bool {
@@ -91,29 +88,6 @@ fn class_of_service<'a>(view: &View<'a>, service: &'a Service) -> Option<&'a str
         Some(class) => class.strip_prefix(CLASS_PREFIX),
         None => view.settings.default_service_class.as_deref().or_else(earlier),
     }
-}
-
-/// What a claim records of its owner's kind. A Service's has no CRD to lose.
-pub(super) fn definition(view: &View, owner: &Owner) -> Option<String> {
-    let uid = view.definition(Kind::Gateway);
-    (matches!(owner, Owner::Gateway(_)) && !uid.is_empty()).then(|| uid.into())
-}
-
-fn bound_claims<'a>(view: &View<'a>, owner: &Owner) -> impl Iterator<Item = &'a Claim> + use<'a> {
-    let claims = view.readable::<AddressClaim>(&Link::Owner(owner.clone()));
-    claims.map(|claim| &claim.spec).filter(|claim| claim.phase == Phase::Bound)
-}
-
-/// Whether it has a bound VIP, or has lost its claims and may have had one.
-fn is_in_service(view: &View, owner: &Owner) -> bool {
-    let has = |kind| !view.linked(kind, &Link::Owner(owner.clone())).is_empty();
-    let is_stored = || has(Kind::GatewayInstance) || !view.stored(owner).is_empty();
-    bound_claims(view, owner).next().is_some() || (!has(Kind::AddressClaim) && is_stored())
-}
-
-fn went_with_its_crd(view: &View, owner: &Owner) -> bool {
-    let mut recorded = bound_claims(view, owner).flat_map(|claim| &claim.owner_definition);
-    recorded.any(|uid| uid != view.definition(Kind::Gateway))
 }
 
 /// `None` if there is no such class to ask.

@@ -3,6 +3,7 @@
 
 mod api_server;
 mod features;
+mod last_good;
 mod limits;
 mod mistakes;
 mod routes;

@@ -54,6 +54,14 @@ pub fn policy(gateway: &str, defaults: Value) -> Value {
     )
 }
 
+/// On the class `network`.
+pub fn class_policy(defaults: Value) -> Value {
+    let mut policy = policy("network", defaults);
+    policy["metadata"]["namespace"] = "tenbin-system".into();
+    policy["spec"]["targetRefs"][0]["kind"] = "GatewayClass".into();
+    policy
+}
+
 /// Each port's name, protocol, number in the Service, and number on the backends.
 const PORTS: [(&str, &str, u16, u16); 4] =
     [("a", "TCP", 7, 7), ("b", "UDP", 7, 13), ("web", "TCP", 80, 80), ("dns", "UDP", 53, 53)];

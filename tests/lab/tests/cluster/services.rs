@@ -94,10 +94,7 @@ fn an_address_is_asked_for_and_released_with_the_type(platform: &Platform) {
 #[test]
 fn node_ports_follow_the_traffic_policy_and_its_health_check() {
     let platform = one_chassis();
-    let mut through_nodes = policy("network", json!({"tenbin": {"backends": "nodePorts"}}));
-    through_nodes["metadata"]["namespace"] = "tenbin-system".into();
-    through_nodes["spec"]["targetRefs"][0]["kind"] = "GatewayClass".into();
-    platform.apply([through_nodes]);
+    platform.apply([class_policy(json!({"tenbin": {"backends": "nodePorts"}}))]);
     [11, 12, 13].into_iter().for_each(|number| platform.add_node(number));
 
     let mut pods = endpoints("local", "", &[11, 12]);

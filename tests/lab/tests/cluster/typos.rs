@@ -12,12 +12,6 @@ fn allowing(prefix: &str) -> Value {
     json!({"tenbin": {"allowedSources": [prefix]}})
 }
 
-fn on_class(mut policy: Value) -> Value {
-    policy["metadata"]["namespace"] = "tenbin-system".into();
-    policy["spec"]["targetRefs"][0]["kind"] = "GatewayClass".into();
-    policy
-}
-
 #[track_caller]
 fn allowed_sources(platform: &Platform, gateway: &str) -> Value {
     let instance = on_chassis(platform, &format!("default/{gateway}/0"));
@@ -52,7 +46,8 @@ fn an_invalid_policy_keeps_its_place_and_its_last_good_version() {
     assert!(addresses_of(&closed).is_empty() && on_chassis(&platform, "default/b/0").is_null());
 
     // An API server would drop a misspelt field for a client that doesn't ask it to be strict.
-    let misspelt = json!({"spec": {"default": {"tenbin": {"allowedSources": null, "allowedSource": ["203.0.113.0/25"]}}}});
+    let fields = json!({"allowedSources": null, "allowedSource": ["203.0.113.0/25"]});
+    let misspelt = json!({"spec": {"default": {"tenbin": fields}}});
     platform.cluster.run(&format!("patch gatewaypolicy a --type=merge -p {misspelt}"));
     let refused = platform.expect("gatewaypolicy a", ANCESTOR, &["Accepted=False/Invalid"]);
     assert!(refused["status"].to_string().contains("allowedSource: "), "{refused}");
@@ -70,7 +65,7 @@ fn an_invalid_policy_keeps_its_place_and_its_last_good_version() {
 #[test]
 fn a_misspelt_class_leaves_the_last_good_version_whole() {
     let platform = one_chassis();
-    platform.apply([on_class(policy("network", allowing("203.0.113.0/25")))]);
+    platform.apply([class_policy(allowing("203.0.113.0/25"))]);
     let (vip, bystander) = (serve(&platform, "a"), Bystander::new(&platform));
     let before = on_chassis(&platform, "default/a/0");
     platform
@@ -122,7 +117,7 @@ fn a_misspelt_target_moves_nothing() {
 #[test]
 fn an_override_on_the_class_beats_the_tenants_default_field_by_field() {
     let platform = one_chassis();
-    let mut enforced = on_class(policy("network", json!({})));
+    let mut enforced = class_policy(json!({}));
     enforced["spec"]["override"] = allowing("203.0.113.0/25");
     let own = json!({"tenbin": {"allowedSources": ["0.0.0.0/0"], "idleTimeoutSeconds": 9}});
     platform.apply([enforced, policy("a", own)]);

@@ -11,7 +11,7 @@ use crate::{
     index::{Kind, Link, Unknown},
     kinds::{AddressClaim, Claim, Family, GatewayInstance, Phase},
     names::{self, Owner},
-    reconcile::{Action, Edit, Plan, instances, owners},
+    reconcile::{Action, Edit, Plan, instances, records},
     state::View,
 };
 
@@ -25,7 +25,7 @@ pub(crate) fn new_claim(
 ) -> Claim {
     let (namespace, gateway) = (owner.namespace().into(), owner.qualified_name());
     let (target, label, since) = (target.into(), label.into(), view.now.as_second());
-    let owner_definition = owners::definition(view, owner);
+    let owner_definition = records::definition(view, owner);
     Claim { address, namespace, gateway, replica, target, label, phase, since, owner_definition }
 }
 
@@ -100,7 +100,7 @@ impl<'v, 'a> Claims<'v, 'a> {
     /// Notes which CRD the owner is of, on the claims that no placement has seen to.
     pub(super) fn note_definition(&self) -> Vec<Edit> {
         let note = |&claim: &&AddressClaim| {
-            let owner_definition = owners::definition(self.view, self.owner);
+            let owner_definition = records::definition(self.view, self.owner);
             record(Some(claim), Claim { owner_definition, ..claim.spec.clone() })
         };
         self.objects

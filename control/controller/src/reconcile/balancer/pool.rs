@@ -106,7 +106,8 @@ impl<'a> Pool<'_, 'a> {
         let leaving = self.count(Kind::AddressClaim, &leaving);
         if leaving >= (site.size(family) / LEAVING_SHARE).max(LEAVING_SHARE) {
             return Err(format!(
-                "its namespace has {leaving} VIPs retiring or resting on Target {target}, and must wait for one"
+                "its namespace has {leaving} VIPs retiring or resting on Target {target}, and must \
+                 wait for one"
             ));
         }
         let reserved =
