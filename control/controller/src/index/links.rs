@@ -10,14 +10,14 @@ use serde_json::Value;
 use super::Kind;
 use crate::{
     kinds::{
-        ASKED_ADDRESSES, Family, Phase, PolicyTarget,
+        ASKED_ADDRESSES, Family, MOST_REPLICAS, Phase, PolicyTarget,
         gateway_api::{GROUP, Reference},
     },
     names::{Key, Owner},
 };
 
 /// One of each family for every replica.
-const MOST_INGRESS: usize = 14;
+const MOST_INGRESS: usize = 2 * MOST_REPLICAS;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Link {

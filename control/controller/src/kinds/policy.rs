@@ -13,7 +13,7 @@ use tenbin_slice::Forwarding;
 use super::{Condition, NamedReference, gateway_api::Reference};
 
 /// A Gateway's status has room for its hostname and this many pairs of addresses.
-const MOST_REPLICAS: i64 = 7;
+pub(crate) const MOST_REPLICAS: usize = 7;
 
 /// Gives GatewayClasses their Targets.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]

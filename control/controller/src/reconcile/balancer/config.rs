@@ -54,7 +54,7 @@ impl Config {
         Self {
             is_certain: is_known && lost.is_none() && policy_gone_since.is_none(),
             policy_gone_since,
-            enforced_sources: policies.enforced().allowed_sources().cloned(),
+            enforced_sources: policies.enforced_sources(),
             is_changing: policies.is_changing || policy_gone_since.is_some(),
             fault: policies.fault.or(lost.map(|message| ("Invalid", message))),
             source: Source {

@@ -40,8 +40,6 @@ pub(super) struct Built {
     pub(super) edit: Option<Edit>,
     /// Why it is not all that was asked for.
     pub(super) fault: Option<Fault>,
-    /// Why some endpoints are left out.
-    pub(super) endpoint_fault: Option<Fault>,
 }
 
 pub(super) struct InstanceBuilder<'v, 'a> {
@@ -89,11 +87,11 @@ impl<'a> InstanceBuilder<'_, 'a> {
         let Listeners { all: listeners, routes, is_partial, fault, endpoint_fault } =
             inputs.listeners(&self.resolver, &Reachability::new(self.view, &label, &addresses));
         if let (Err(Unknown(why)), true) = (found, is_partial) {
-            return Built { edit: None, fault: fault.or(Some(("Invalid", why))), endpoint_fault };
+            return Built { edit: None, fault: fault.or(Some(("Invalid", why))) };
         }
 
         let instance = Instance { name: self.owner.in_slice(replica), addresses, listeners };
-        let kind = "CycloudNetworkDataplaneTarget".into();
+        let kind = Kind::Target.to_string();
         let spec = InstanceSpec {
             dataplane_target_ref: NamedReference { kind, name: target },
             tenbin: InstanceDetails {
@@ -103,7 +101,7 @@ impl<'a> InstanceBuilder<'_, 'a> {
                 routes,
             },
         };
-        Built { edit: self.edit(replica, spec), fault, endpoint_fault }
+        Built { edit: self.edit(replica, spec), fault: fault.or(endpoint_fault) }
     }
 
     /// For listeners with no record of how they were made: whether they have backends, and no node.

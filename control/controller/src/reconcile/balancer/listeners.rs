@@ -41,7 +41,7 @@ pub(super) struct Listeners {
     pub(super) is_partial: bool,
     /// Why it is not all that was asked for.
     pub(super) fault: Option<Fault>,
-    /// Why some endpoints are left out.
+    /// Why some of a Service's own endpoints are left out.
     pub(super) endpoint_fault: Option<Fault>,
 }
 
@@ -145,6 +145,11 @@ impl<'a> Inputs<'_, 'a> {
             planned.push((listener, backends.unwrap_or_default()));
         }
         made.routes.sort_by_key(|route| (route.protocol, route.port));
+        // A Gateway's routes say this.
+        if matches!(self.owner, Owner::Service(_)) {
+            made.endpoint_fault =
+                planned.iter().find_map(|(listener, backends)| backends.fault(listener, reach));
+        }
         made.fill(planned, reach);
         made
     }
@@ -161,8 +166,6 @@ impl Listeners {
             self.fault.get_or_insert(("Invalid", message));
         }
         for (mut listener, backends) in planned {
-            self.endpoint_fault =
-                self.endpoint_fault.take().or_else(|| backends.fault(&listener, reach));
             backends.fill(&mut listener, cap.unwrap_or(usize::MAX), reach);
             self.all.push(listener);
         }

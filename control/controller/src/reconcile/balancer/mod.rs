@@ -171,8 +171,6 @@ fn converge<'a>(
         let built = builder.build(held);
         plan.edits.extend(built.edit);
         progress.note(built.fault);
-        // A Gateway's routes say this.
-        progress.note(built.endpoint_fault.filter(|_| matches!(owner, Owner::Service(_))));
     }
     progress.note(request.fault.clone());
     plan.edits.extend(if moves.is_empty() { claims.note_definition() } else { moves });

@@ -4,6 +4,8 @@
 mod options;
 mod status;
 
+use tenbin_slice::Prefix;
+
 pub(super) use self::{options::Options, status::status};
 use crate::{
     index::{Entry, Kind, Link, Unknown},
@@ -107,8 +109,8 @@ impl InForce {
         Options::new(&overrides.chain([fields]).chain(defaults).collect::<Vec<_>>())
     }
 
-    /// What the class's `override` says alone.
-    pub(super) fn enforced(&self) -> Options {
-        Options::new(&Vec::from_iter(&self.class.r#override))
+    /// The `allowedSources` of the class's `override`.
+    pub(super) fn enforced_sources(&self) -> Option<Vec<Prefix>> {
+        Options::new(&[self.class.r#override.as_ref()?]).allowed_sources().cloned()
     }
 }

@@ -107,8 +107,8 @@ fn targets_in_force(
     policy: &impl Policy,
     is_valid: bool,
 ) -> Vec<PolicyTarget> {
-    let is_astray = policy.targets().iter().any(|target| resolve(view, namespace, target).is_err());
     let exists = |target: &PolicyTarget| resolve(view, namespace, target).is_ok();
+    let is_astray = !policy.targets().iter().all(exists);
     let earlier = policy.status().into_iter().flat_map(|status| &status.tenbin.target_refs);
     let mut kept: Vec<_> = earlier.filter(|_| is_astray || !is_valid).collect();
     // One that is missing may be applied again, but most are earlier slips.

@@ -21,7 +21,7 @@ use crate::{
 pub(crate) struct GatewayListener<'a> {
     pub(crate) spec: &'a Listener,
     /// The kind of route for its protocol.
-    pub(crate) natural: Option<&'static RouteKind>,
+    natural: Option<&'static RouteKind>,
     /// The same, unless `allowedRoutes` leaves it out.
     pub(crate) allowed: Option<&'static RouteKind>,
     pub(crate) conflict: Option<Fault>,
