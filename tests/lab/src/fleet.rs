@@ -285,6 +285,15 @@ impl Drop for Fleet {
             let kernel = self.lab().router.sh("ip route show table all proto bird");
             eprintln!("--- the router\n{kernel}\n{}", self.ask_router("show route"));
             eprintln!("{}", self.ask_router("show bfd sessions"));
+            eprintln!("{}", self.ask_router("show protocols"));
+            for number in self.numbers() {
+                let (remote, host) = (self.site.remote(number), &self.chassis(number).host);
+                for label in LABELS.into_iter().filter_map(|name| remote.try_label(name)) {
+                    eprintln!("lb{number:02}: {} is {}: {}", label.name, label.state, label.reason);
+                }
+                eprintln!("{}", host.sh("ip route show table all type blackhole"));
+                eprintln!("{}", self.tell_daemon(number, self.daemon.report()));
+            }
             for (number, scrape) in
                 self.numbers().filter_map(|n| Some((n, self.chassis(n).get("/metrics")?)))
             {

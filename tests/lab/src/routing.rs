@@ -36,6 +36,14 @@ impl RoutingDaemon {
         }
     }
 
+    /// The commands that show why a session is down.
+    pub(crate) fn report(self) -> &'static str {
+        match self {
+            Self::Bird => "show protocols",
+            Self::Frr => "show bgp summary\nshow bgp nexthop\nshow interface brief",
+        }
+    }
+
     /// On a chassis. Returns the process that speaks BGP, and any others, zebra first.
     pub(crate) fn start(
         self,
