@@ -120,6 +120,7 @@ async fn start_forwarding(
         ports: chassis.ports.clone(),
         macs,
         backends: tables::backends(labels.held.iter().map(|held| &held.edition.slice().instances)),
+        has_frr: chassis.routing.frr_socket.is_some(),
         vitals: vitals.clone(),
         repairs: counters.kernel_repairs.clone(),
         full_reads: counters.kernel_full_reads.clone(),

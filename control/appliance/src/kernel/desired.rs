@@ -22,7 +22,7 @@ use tenbin_forward::{NextHop, PROBE_MAC, PortId};
 use super::{mirror::Mirror, neighbours::PROBE_GATEWAYS, tap::Taps};
 use crate::{
     config::PROBE_TABLE,
-    netlink::{address_family, append_route, is_errno, unspecified},
+    netlink::{address_family, append_route, dump_addresses, is_errno, unspecified},
 };
 
 /// High, so that the gateways neither displace a management default route nor outrank BGP's.
@@ -80,9 +80,7 @@ impl Observed {
                 .with_context(|| format!("the tap {} has been deleted", tap.name()))?;
             tap.is_enabled = link.header.flags.contains(LinkFlags::Up);
             links.push(link);
-            let mut request = netlink.address().get();
-            request.message_mut().header.index = tap.index;
-            addresses.extend(request.execute().try_collect::<Vec<_>>().await?);
+            addresses.extend(dump_addresses(netlink, tap.index).await?);
         }
         for version in [IpVersion::V4, IpVersion::V6] {
             // A kernel without policy routing has none.

@@ -19,6 +19,7 @@ use tracing::info;
 
 use super::{
     mirror::Mirror, neighbours::Key, reconciler::Reconciler, resolver::Resolver, tap::Taps,
+    zebra::AddressRepeater,
 };
 use crate::{netlink, workers::Vitals};
 
@@ -56,6 +57,8 @@ pub(super) struct Task {
     mirror: Mirror,
     reconciler: Reconciler,
     resolver: Resolver,
+    /// Only with FRR.
+    repeater: Option<AddressRepeater>,
     vitals: watch::Receiver<Vitals>,
     path_mtus: BTreeMap<IpAddr, (u16, Instant)>,
     network: Arc<Network>,
@@ -71,6 +74,7 @@ impl Task {
         supervisor: &Supervisor,
         mut taps: Taps,
         backends: &[IpAddr],
+        has_frr: bool,
         vitals: watch::Receiver<Vitals>,
         [repairs, full_reads]: [IntCounter; 2],
     ) -> Result<Self> {
@@ -82,6 +86,7 @@ impl Task {
             taps,
             mirror,
             resolver: Resolver::default(),
+            repeater: has_frr.then(AddressRepeater::new),
             vitals,
             path_mtus: BTreeMap::new(),
             network: Arc::default(),
@@ -173,6 +178,9 @@ impl Task {
         let news = self.mirror.catch_up(&self.netlink, &self.taps).await?;
         if std::mem::take(&mut self.is_repair_due) || news.may_need_repair {
             self.reconciler.repair(&self.netlink, &mut self.taps, &self.mirror).await?;
+        }
+        if let Some(repeater) = &mut self.repeater {
+            repeater.repeat_if_due(&self.netlink, &self.taps).await;
         }
         let ports = self.taps.iter().map(|(_, tap)| Port {
             mac: tap.mac,

@@ -18,6 +18,7 @@ use rtnetlink::{
     },
     packet_route::{
         AddressFamily, RouteNetlinkMessage,
+        address::AddressMessage,
         route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol},
     },
     sys::AsyncSocket,
@@ -84,6 +85,15 @@ pub(crate) async fn dump_routes(
         routes.extend(dump.await.context("read the kernel's routes")?);
     }
     Ok(routes)
+}
+
+pub(crate) async fn dump_addresses(
+    netlink: &Handle,
+    interface_index: u32,
+) -> Result<Vec<AddressMessage>, rtnetlink::Error> {
+    let mut request = netlink.address().get();
+    request.message_mut().header.index = interface_index;
+    request.execute().try_collect().await
 }
 
 /// Adds a route beside any others with its prefix and metric, which `rtnetlink` has no call for.

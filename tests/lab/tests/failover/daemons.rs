@@ -3,7 +3,11 @@
 use std::{fs, net::Ipv6Addr};
 
 use nix::{
-    sys::{ptrace, signal::Signal::SIGTERM, wait::waitpid},
+    sys::{
+        ptrace,
+        signal::Signal::{SIGKILL, SIGTERM},
+        wait::waitpid,
+    },
     unistd::Pid,
 };
 use serde_json::{Value, json};
@@ -46,6 +50,15 @@ fn await_med(fleet: &Fleet, med: u32, routes: usize) {
 fn move_to(fleet: &Fleet, band: u32) {
     let command: &[&str] = if band == LOWER { &["drain", "--force"] } else { &["undrain"] };
     output_of(fleet.site.tenbin(&[1]).args(command));
+}
+
+/// Stops only the thread that reads routes and links, so BFD goes on. `ptrace::detach` ends that.
+fn hold_up_route_reader(fleet: &Fleet) -> Pid {
+    let reader = Pid::from_raw(fleet.route_reader(1).id().cast_signed());
+    ptrace::seize(reader, ptrace::Options::empty()).unwrap();
+    ptrace::interrupt(reader).unwrap();
+    waitpid(reader, None).unwrap();
+    reader
 }
 
 /// Waits until the label has this state in a family, and returns the reason.
@@ -103,11 +116,7 @@ fn ten_thousand_vips_change_band_while_the_daemon_is_busy(daemon: RoutingDaemon)
     fleet.push(&slice, &[1]);
     await_med(&fleet, UPPER, routes);
 
-    // Only the thread that reads netlink is held up, so BFD goes on.
-    let reader = Pid::from_raw(fleet.route_reader(1).id().cast_signed());
-    ptrace::seize(reader, ptrace::Options::empty()).unwrap();
-    ptrace::interrupt(reader).unwrap();
-    waitpid(reader, None).unwrap();
+    let reader = hold_up_route_reader(&fleet);
     move_to(&fleet, LOWER);
     wait_until("the kernel to have the change", || {
         let all = fleet.chassis(1).host.sh("ip route show table all proto 179");
@@ -119,6 +128,30 @@ fn ten_thousand_vips_change_band_while_the_daemon_is_busy(daemon: RoutingDaemon)
 
     move_to(&fleet, UPPER);
     await_med(&fleet, UPPER, routes);
+}
+
+with_each_daemon!(sessions_come_up_on_a_tap_that_is_made_while_the_daemon_is_busy);
+fn sessions_come_up_on_a_tap_that_is_made_while_the_daemon_is_busy(daemon: RoutingDaemon) {
+    let mut fleet = alone(daemon);
+    let kill = |fleet: &mut Fleet| {
+        fleet.stop(1, SIGKILL);
+        fleet.await_routes(0, &[]);
+    };
+    let restart = |fleet: &mut Fleet, reader| {
+        fleet.start_again(1);
+        ptrace::detach(reader, None).unwrap();
+        fleet.push(&fleet.slice(0, 2), &[1]);
+        fleet.await_order(0, &[1]);
+    };
+
+    kill(&mut fleet);
+    let reader = hold_up_route_reader(&fleet);
+    restart(&mut fleet, reader);
+
+    // Now it has yet to hear that the old tap has gone, too.
+    let reader = hold_up_route_reader(&fleet);
+    kill(&mut fleet);
+    restart(&mut fleet, reader);
 }
 
 with_each_daemon!(bgp_loses_one_family_and_keeps_the_other);
