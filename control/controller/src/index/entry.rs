@@ -10,13 +10,16 @@ use std::{
 
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
 use serde::Deserialize;
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::{Map, Value, value::RawValue};
 
 use super::{Kind, Link, Object, kind::AnyObject, links::links};
 use crate::{
     kinds::{ADOPT, ASKED_ADDRESSES, SOURCE_RANGES},
     names::Key,
 };
+
+/// How many objects down the fields that links come from lie, as `status.tenbin.targetRefs` does.
+const LINK_DEPTH: u8 = 3;
 
 /// The metadata that the API server sets or checks itself, and so can always be read.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -65,7 +68,7 @@ impl Entry {
     pub(crate) fn new(kind: Kind, identity: Identity, json: &str) -> Self {
         let (mut object, error) = match without_managed_fields(json) {
             Ok(object) => (object, None),
-            Err(error) => (json!({"metadata": {"uid": identity.uid}}), Some(error.to_string())),
+            Err(error) => (salvage(json, LINK_DEPTH), Some(error.to_string())),
         };
         prune(kind, &mut object);
         let version = object["metadata"]["resourceVersion"].take();
@@ -125,6 +128,15 @@ fn without_managed_fields(json: &str) -> serde_json::Result<Value> {
     let (metadata, _) = fields(metadata.map_or("{}", RawValue::get), "managedFields")?;
     object.insert("metadata".into(), metadata.into());
     Ok(object.into())
+}
+
+/// The fields that can be parsed, to this depth, so that the object keeps its links.
+fn salvage(json: &str, depth: u8) -> Value {
+    serde_json::from_str(json).unwrap_or_else(|_| {
+        let fields = serde_json::from_str::<BTreeMap<String, &RawValue>>(json);
+        let fields = fields.into_iter().filter(|_| depth > 0).flatten();
+        fields.map(|(name, raw)| (name, salvage(raw.get(), depth - 1))).collect()
+    })
 }
 
 fn keep_only(object: Option<&mut Value>, is_kept: impl Fn(&str) -> bool) {

@@ -33,6 +33,11 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// Has the reconciler run again no later than this.
+    pub(super) fn wake_by(&mut self, due: Option<i64>) {
+        self.due = self.due.into_iter().chain(due).min();
+    }
+
     pub(super) fn of(edits: impl IntoIterator<Item = Edit>) -> Self {
         Self { edits: edits.into_iter().collect(), ..Self::default() }
     }

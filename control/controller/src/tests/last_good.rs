@@ -116,3 +116,32 @@ fn what_somebody_meant_does_open_and_remove() {
     assert_eq!(sim.instances("own")[0].1.listeners[0].allowed_sources, None);
     assert!(stored(&sim, "n/heir").is_empty());
 }
+
+#[test]
+fn a_deleted_policys_guard_ends_on_time_while_its_gateway_names_another_class() {
+    let mut sim = platform();
+    sim.spec("Gateway", "n/own", json!({"gatewayClassName": "bare"}));
+    sim.settle();
+    sim.delete(POLICY, "n/guard");
+    sim.wait(4);
+    assert!(sim.instances("own")[0].1.listeners[0].allowed_sources.is_some());
+    sim.wait(5);
+    assert_eq!(sim.instances("own")[0].1.listeners[0].allowed_sources, None);
+}
+
+#[test]
+fn a_policy_that_is_nested_too_deep_to_parse_keeps_its_place() {
+    let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+    for fields in [
+        json!({"spec": {"default": {"tenbin": {"later": deep}}}}),
+        json!({"spec": {"later": deep, "targetRefs": []}}),
+        json!({"status": {"tenbin": {"later": deep}}, "spec": {"targetRefs": []}}),
+    ] {
+        let mut sim = platform();
+        let before = stored(&sim, "n/own");
+        sim.apply(POLICY, "n/guard", fields);
+        (0..3).for_each(|_| sim.wait(1000));
+        assert_eq!(stored(&sim, "n/own"), before);
+        assert_eq!(sim.condition("Gateway", "n/own", "Programmed"), "False/Invalid");
+    }
+}

@@ -173,7 +173,7 @@ impl<'v, 'a> Claims<'v, 'a> {
                     record(Some(object), Claim { phase: Phase::Released, ..claim.clone() })
                 }
                 _ if view.now.as_second() < due => {
-                    plan.due = plan.due.into_iter().chain([due]).min();
+                    plan.wake_by(Some(due));
                     None
                 }
                 Phase::Retiring => advance(view, object, Phase::Released),

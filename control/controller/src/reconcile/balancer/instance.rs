@@ -40,6 +40,8 @@ pub(super) struct Built {
     pub(super) edit: Option<Edit>,
     /// Why it is not all that was asked for.
     pub(super) fault: Option<Fault>,
+    /// When it will change with time alone.
+    pub(super) due: Option<i64>,
 }
 
 pub(super) struct InstanceBuilder<'v, 'a> {
@@ -87,7 +89,11 @@ impl<'a> InstanceBuilder<'_, 'a> {
         let Listeners { all: listeners, routes, is_partial, fault, endpoint_fault } =
             inputs.listeners(&self.resolver, &Reachability::new(self.view, &label, &addresses));
         if let (Err(Unknown(why)), true) = (found, is_partial) {
-            return Built { edit: None, fault: fault.or(Some(("Invalid", why))) };
+            return Built {
+                edit: None,
+                fault: fault.or(Some(("Invalid", why))),
+                due: config.due(),
+            };
         }
 
         let instance = Instance { name: self.owner.in_slice(replica), addresses, listeners };
@@ -101,7 +107,7 @@ impl<'a> InstanceBuilder<'_, 'a> {
                 routes,
             },
         };
-        Built { edit: self.edit(replica, spec), fault: fault.or(endpoint_fault) }
+        Built { edit: self.edit(replica, spec), fault: fault.or(endpoint_fault), due: config.due() }
     }
 
     /// For listeners with no record of how they were made: whether they have backends, and no node.

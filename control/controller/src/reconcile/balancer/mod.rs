@@ -170,6 +170,7 @@ fn converge<'a>(
     for held in by_replica(&specs).values() {
         let built = builder.build(held);
         plan.edits.extend(built.edit);
+        plan.wake_by(built.due);
         progress.note(built.fault);
     }
     progress.note(request.fault.clone());
