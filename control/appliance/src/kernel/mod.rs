@@ -27,7 +27,6 @@ pub(crate) struct Setup {
     pub(crate) ports: Vec<config::Port>,
     pub(crate) macs: Vec<Mac>,
     pub(crate) backends: Vec<IpAddr>,
-    pub(crate) has_frr: bool,
     pub(crate) vitals: watch::Receiver<Vitals>,
     pub(crate) repairs: IntCounter,
     pub(crate) full_reads: IntCounter,
@@ -42,12 +41,11 @@ pub(crate) struct Kernel {
 impl Kernel {
     /// Makes each port's tap, with its addresses and gateways.
     pub(crate) async fn start(supervisor: &Supervisor, setup: Setup) -> Result<(Self, Vec<File>)> {
-        let start = async move |supervisor: Supervisor| {
-            let Setup { ports, macs, backends, has_frr, vitals, repairs, full_reads } = setup;
+        let start = async |supervisor: Supervisor| {
+            let Setup { ports, macs, backends, vitals, repairs, full_reads } = setup;
             let (taps, files) = tap::Taps::open(&ports, &macs)?;
             let task =
-                Task::new(&supervisor, taps, &backends, has_frr, vitals, [repairs, full_reads])
-                    .await?;
+                Task::new(&supervisor, taps, &backends, vitals, [repairs, full_reads]).await?;
             let ((requests, inbox), snapshot) = (mpsc::unbounded_channel(), task.subscribe());
             supervisor.spawn("kernel", task.run(inbox, supervisor.watchdog("kernel")));
             Ok((Self { requests, snapshot }, files))
@@ -70,6 +68,11 @@ impl Kernel {
     /// Undoes [`add_backends`](Self::add_backends).
     pub(crate) fn remove_backends(&self, backends: Vec<IpAddr>) {
         self.send(Request::RemoveBackends(backends));
+    }
+
+    /// For a routing daemon that may have missed the taps' addresses. It takes up to a second.
+    pub(crate) fn repeat_addresses(&self) {
+        self.send(Request::RepeatAddresses);
     }
 
     pub(crate) fn serve(&self, request: tenbin_forward::Request) {

@@ -13,13 +13,12 @@ use prometheus::IntCounter;
 use rtnetlink::Handle;
 use tenbin_api::Family;
 use tenbin_forward::{Network, Port};
-use tenbin_server::{Supervisor, Watchdog, every};
+use tenbin_server::{Supervisor, WarnOnce, Watchdog, every};
 use tokio::sync::{mpsc, watch};
 use tracing::info;
 
 use super::{
-    mirror::Mirror, neighbours::Key, reconciler::Reconciler, resolver::Resolver, tap::Taps,
-    zebra::AddressRepeater,
+    mirror::Mirror, neighbours::Key, reconciler::Reconciler, resolver::Resolver, tap::Taps, zebra,
 };
 use crate::{netlink, workers::Vitals};
 
@@ -48,6 +47,7 @@ pub(super) enum Request {
     /// The sender is dropped when the new neighbours have been resolved.
     AddBackends(Vec<IpAddr>, Option<SyncSender<()>>),
     RemoveBackends(Vec<IpAddr>),
+    RepeatAddresses,
     OfWorker(tenbin_forward::Request),
 }
 
@@ -57,8 +57,6 @@ pub(super) struct Task {
     mirror: Mirror,
     reconciler: Reconciler,
     resolver: Resolver,
-    /// Only with FRR.
-    repeater: Option<AddressRepeater>,
     vitals: watch::Receiver<Vitals>,
     path_mtus: BTreeMap<IpAddr, (u16, Instant)>,
     network: Arc<Network>,
@@ -66,6 +64,9 @@ pub(super) struct Task {
     awaited: Option<(Vec<Key>, SyncSender<()>)>,
     is_repair_due: bool,
     is_count_due: bool,
+    /// At the next upkeep, which limits the pace.
+    is_repeat_due: bool,
+    log: WarnOnce,
     snapshot: watch::Sender<Snapshot>,
 }
 
@@ -74,7 +75,6 @@ impl Task {
         supervisor: &Supervisor,
         mut taps: Taps,
         backends: &[IpAddr],
-        has_frr: bool,
         vitals: watch::Receiver<Vitals>,
         [repairs, full_reads]: [IntCounter; 2],
     ) -> Result<Self> {
@@ -86,13 +86,14 @@ impl Task {
             taps,
             mirror,
             resolver: Resolver::default(),
-            repeater: has_frr.then(AddressRepeater::new),
             vitals,
             path_mtus: BTreeMap::new(),
             network: Arc::default(),
             awaited: None,
             is_repair_due: true,
             is_count_due: true,
+            is_repeat_due: false,
+            log: WarnOnce::default(),
             snapshot: watch::Sender::default(),
         };
         task.resolver.add_backends(backends, &task.network);
@@ -113,7 +114,7 @@ impl Task {
         loop {
             tokio::select! {
                 biased;
-                _ = upkeep.tick() => self.upkeep(),
+                _ = upkeep.tick() => self.upkeep().await,
                 Some(request) = requests.recv() => self.serve(request),
                 event = self.mirror.events.next() => self.mirror.apply(event?, &self.taps),
                 Ok(()) = self.vitals.changed() => {}
@@ -132,10 +133,15 @@ impl Task {
         }
     }
 
-    fn upkeep(&mut self) {
+    async fn upkeep(&mut self) {
         self.is_repair_due = true;
         self.resolver.refresh(&self.mirror.neighbours);
         self.path_mtus.retain(|_, (_, learnt)| learnt.elapsed() < PATH_MTU_LIFETIME);
+        if std::mem::take(&mut self.is_repeat_due)
+            && let Err(error) = zebra::repeat_addresses(&self.netlink, &self.taps).await
+        {
+            self.log.warn(format!("cannot repeat the taps' addresses for zebra: {error:#}"));
+        }
     }
 
     fn serve(&mut self, request: Request) {
@@ -150,6 +156,7 @@ impl Task {
                 self.resolver.remove_backends(backends, &self.network);
                 self.is_count_due |= self.snapshot.borrow().unresolved.0 > 0;
             }
+            Request::RepeatAddresses => self.is_repeat_due = true,
             Request::OfWorker(Resolve { port, address }) => self.resolver.hurry((port, address)),
             Request::OfWorker(LowerPathMtu { backend, mtu }) => {
                 let is_lower = self.path_mtus.get(&backend).is_none_or(|&(known, _)| mtu < known);
@@ -178,9 +185,6 @@ impl Task {
         let news = self.mirror.catch_up(&self.netlink, &self.taps).await?;
         if std::mem::take(&mut self.is_repair_due) || news.may_need_repair {
             self.reconciler.repair(&self.netlink, &mut self.taps, &self.mirror).await?;
-        }
-        if let Some(repeater) = &mut self.repeater {
-            repeater.repeat_if_due(&self.netlink, &self.taps).await;
         }
         let ports = self.taps.iter().map(|(_, tap)| Port {
             mac: tap.mac,

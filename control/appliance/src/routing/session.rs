@@ -1,5 +1,21 @@
 //! What a routing daemon says of its BGP sessions.
 
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Report {
+    /// IPv4, then IPv6.
+    pub(super) channels: [Channel; 2],
+    /// A session is down, perhaps since the daemon has missed a tap's address.
+    pub(super) may_lack_addresses: bool,
+    /// A neighbour whose IPv6 routes are sent with a next hop that it can't reach.
+    pub(super) lacks_next_hop: Option<String>,
+}
+
+impl From<[Channel; 2]> for Report {
+    fn from(channels: [Channel; 2]) -> Self {
+        Self { channels, ..Self::default() }
+    }
+}
+
 /// One address family, over all sessions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Channel {

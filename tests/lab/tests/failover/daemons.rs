@@ -154,6 +154,32 @@ fn sessions_come_up_on_a_tap_that_is_made_while_the_daemon_is_busy(daemon: Routi
     restart(&mut fleet, reader);
 }
 
+#[test]
+fn frr_gets_back_the_addresses_that_it_loses_when_the_tap_is_renamed() {
+    let fleet = alone(RoutingDaemon::Frr);
+    let (host, reader) = (&fleet.chassis(1).host, hold_up_route_reader(&fleet));
+    host.sh("ip link set tenbin0 down; ip link set tenbin0 name other");
+    wait_until("the name to be put back", || host.sh("ip link").contains("tenbin0"));
+    fleet.await_routes(0, &[]);
+    host.sh("ip link set tenbin0 up");
+    ptrace::detach(reader, None).unwrap();
+    fleet.await_order(0, &[1]);
+}
+
+#[test]
+fn an_ipv6_session_whose_next_hop_frr_has_lost_does_not_count() {
+    let fleet = alone(RoutingDaemon::Frr);
+    let [_, v6] = Fleet::vips(0);
+    fleet.chassis(1).host.sh("ip -6 address flush dev tenbin0 scope global");
+    wait_until("the router to lose the route", || fleet.next_hops(v6).is_empty());
+    let reason = await_family(&fleet, "ipv6", "withdrawn");
+    await_family(&fleet, "ipv4", "announced");
+
+    let cure = reason.split('`').nth(1).unwrap_or_else(|| panic!("no command in {reason:?}"));
+    fleet.tell_daemon(1, cure);
+    fleet.await_order(0, &[1]);
+}
+
 with_each_daemon!(bgp_loses_one_family_and_keeps_the_other);
 fn bgp_loses_one_family_and_keeps_the_other(daemon: RoutingDaemon) {
     let fleet = Fleet::with_spare_running(daemon, Layout::n_plus_one());
