@@ -112,10 +112,14 @@ impl<'a> InstanceBuilder<'_, 'a> {
 
     /// For listeners with no record of how they were made: whether they have backends, and no node.
     fn leads_to_pods(&self, listeners: &[Listener]) -> bool {
+        let mut backends = listeners.iter().flat_map(|listener| &listener.backends).peekable();
+        // First, since whoever reads the nodes runs again at each change to one.
+        if backends.peek().is_none() {
+            return false;
+        }
         let nodes = self.view.all::<Node>().flat_map(internal_addresses);
         let nodes: HashSet<IpAddr> = nodes.filter_map(|address| address.parse().ok()).collect();
-        let mut backends = listeners.iter().flat_map(|listener| &listener.backends).peekable();
-        backends.peek().is_some() && backends.all(|backend| !nodes.contains(&backend.address))
+        backends.all(|backend| !nodes.contains(&backend.address))
     }
 
     /// From its GatewayInstance, or else a chassis. A new replica starts as its siblings are.

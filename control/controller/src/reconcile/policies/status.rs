@@ -112,7 +112,7 @@ fn targets_in_force(
     let earlier = policy.status().into_iter().flat_map(|status| &status.tenbin.target_refs);
     let mut kept: Vec<_> = earlier.filter(|_| is_astray || !is_valid).collect();
     // One that is missing may be applied again, but most are earlier slips.
-    kept.sort_by_key(|target| !exists(target));
+    kept.sort_by_cached_key(|target| !exists(target));
     let mut targets = vec![];
     for target in policy.targets().iter().chain(kept) {
         if !targets.contains(target) && targets.len() < MOST_TARGETS {
