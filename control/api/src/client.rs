@@ -19,7 +19,7 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 /// Long enough for the largest push to wait behind another.
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// Shorter than the chassis's, so that no request goes into a connection as it is being closed.
@@ -144,13 +144,13 @@ impl Client {
         Ok(Self { http, base: "http://localhost".parse().expect("a valid URL") })
     }
 
-    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         url.path_segments_mut().expect("an HTTP URL").pop_if_empty().push("v1").extend(path);
         self.http.request(method, url)
     }
 
-    async fn get<T: DeserializeOwned>(
+    pub(crate) async fn get<T: DeserializeOwned>(
         &self,
         path: &str,
         query: impl Serialize,
@@ -177,7 +177,8 @@ impl Client {
     }
 
     pub async fn put(&self, slice: &Slice, condition: &Condition) -> Result<Written, Error> {
-        json(self.write(Method::PUT, &slice.label, condition).json(slice)).await
+        json(self.write(Method::PUT, &["labels", &slice.label, "slice"], condition).json(slice))
+            .await
     }
 
     pub async fn patch(
@@ -186,11 +187,16 @@ impl Client {
         patch: &Patch,
         condition: &Condition,
     ) -> Result<Written, Error> {
-        json(self.write(Method::PATCH, label, condition).json(patch)).await
+        json(self.write(Method::PATCH, &["labels", label, "slice"], condition).json(patch)).await
     }
 
-    fn write(&self, method: Method, label: &str, condition: &Condition) -> RequestBuilder {
-        let request = self.request(method, &["labels", label, "slice"]).timeout(TIMEOUT);
+    pub(crate) fn write(
+        &self,
+        method: Method,
+        path: &[&str],
+        condition: &Condition,
+    ) -> RequestBuilder {
+        let request = self.request(method, path).timeout(TIMEOUT);
         let request = request.query(&[("takeover", condition.takeover.then_some(true))]);
         match &condition.if_match {
             Some(digest) => request.header(IF_MATCH, format!("\"{digest}\"")),
@@ -263,6 +269,6 @@ async fn send(request: RequestBuilder) -> Result<Response, Error> {
     Err(response.json().await.unwrap_or_else(stranger).into())
 }
 
-async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
+pub(crate) async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
     Ok(send(request).await?.json().await?)
 }

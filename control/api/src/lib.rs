@@ -5,6 +5,7 @@
 mod client;
 pub mod features;
 mod problem;
+pub mod proxy;
 pub mod secrets;
 mod status;
 mod traffic;

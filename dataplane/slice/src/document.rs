@@ -13,22 +13,13 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DisplayFromStr, serde_as};
 use utoipa::ToSchema;
 
-use crate::{HealthCheck, Prefix};
+use crate::{
+    HealthCheck, Prefix,
+    fields::{constant, equals, is_default, some_written_out, written_out},
+};
 
 pub(crate) const VERSION: u32 = 1;
 const TABLE_SIZE: u32 = 16_381;
-
-pub(crate) const fn constant<const N: u32>() -> u32 {
-    N
-}
-
-pub(crate) fn equals<const N: u32>(value: &u32) -> bool {
-    *value == N
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -43,16 +34,6 @@ pub struct Slice {
     // Required, so that a file cut short after its first line doesn't read as an empty slice.
     #[serde(deserialize_with = "written_out")]
     pub instances: Vec<Arc<Instance>>,
-}
-
-/// YAML reads `key:` with nothing after it as an empty list; emptying a list takes `[]` here.
-fn written_out<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
-where
-    D: serde::Deserializer<'de>,
-    T: Deserialize<'de>,
-{
-    Option::deserialize(deserializer)?
-        .ok_or_else(|| serde::de::Error::custom("has no value; write [] for an empty list"))
 }
 
 impl Slice {
@@ -118,14 +99,6 @@ pub struct Listener {
     /// `nat` only: a header with the client's address starts each stream, datagram and probe.
     #[serde(default, skip_serializing_if = "is_default")]
     pub proxy_protocol: Option<ProxyProtocol>,
-}
-
-/// An allow list whose entries were all commented out must not come to mean "everyone".
-fn some_written_out<'de, D>(deserializer: D) -> Result<Option<Vec<Prefix>>, D::Error>
-where
-    D: serde::Deserializer<'de>,
-{
-    Ok(Some(Option::deserialize(deserializer)?.unwrap_or_default()))
 }
 
 impl Listener {

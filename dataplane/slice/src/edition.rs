@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use crate::{
     Digest, Instance, Invalid, Slice,
     digest::Hashes,
-    document::is_default,
+    fields::is_default,
     index::Index,
     limits, require,
     validate::{Size, check_instances, check_owner, check_size},

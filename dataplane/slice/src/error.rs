@@ -22,7 +22,8 @@ impl Invalid {
     }
 
     pub fn under(self, parent: impl Display) -> Self {
-        Self { field: format!("{parent}.{}", self.field), ..self }
+        let dot = if self.field.is_empty() { "" } else { "." };
+        Self { field: format!("{parent}{dot}{}", self.field), ..self }
     }
 }
 

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Invalid, Listener, Protocol,
-    document::{constant, equals, is_default},
+    fields::{constant, equals, is_default},
     require,
 };
 

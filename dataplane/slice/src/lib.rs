@@ -4,6 +4,7 @@ mod digest;
 mod document;
 mod edition;
 mod error;
+pub mod fields;
 mod health_check;
 mod index;
 pub mod limits;

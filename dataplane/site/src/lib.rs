@@ -1,0 +1,29 @@
+//! A site is everything that a proxy serves for one Gateway: its types, validation and digest.
+
+mod digest;
+mod document;
+mod duration;
+mod filter;
+pub mod hostname;
+pub mod limits;
+mod matches;
+mod read;
+mod tls;
+mod validate;
+
+pub use tenbin_slice::{Invalid, ReadError};
+
+pub use self::{
+    digest::Digest,
+    document::{
+        Backend, BackendProtocol, Listener, Patch, Protocol, Route, Rule, Site, Sites, Timeouts,
+    },
+    duration::Duration,
+    filter::{
+        Cors, Filter, FilterKind, Fraction, Header, HeaderModifier, Mirror, PathModifier,
+        PathModifierKind, Redirect, Rewrite, Scheme,
+    },
+    limits::Limits,
+    matches::{GrpcMatch, Match, MatchKind, PathKind, PathMatch, ValueMatch, pattern},
+    tls::{AltName, BackendTls, Certificate, ClientCertificates, Key},
+};

@@ -1,0 +1,143 @@
+//! A site, its listeners and its limits.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use tenbin_slice::require;
+
+use super::{check_hostname, check_name, each, unique};
+use crate::{Certificate, Invalid, Limits, Listener, Protocol, Route, Site, limits};
+
+impl Site {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        check_name("name", &self.name)?;
+        if let Some(addresses) = &self.addresses {
+            require!(!addresses.is_empty(), "addresses", "is empty; leave it out to take any");
+            each("addresses", addresses, limits::ADDRESSES, |address| {
+                require!(!address.is_unspecified(), "", "leave `addresses` out to take any");
+                Ok(())
+            })?;
+            unique("addresses", addresses.iter().map(|address| address.to_canonical()))?;
+        }
+        each("listeners", &self.listeners, limits::LISTENERS, Listener::validate)?;
+        unique("listeners", self.listeners.iter().map(|listener| &listener.name))?;
+        self.check_ports()?;
+        each("routes", &self.routes, limits::MATCHES, |route| self.check_route(route))?;
+        unique("routes", self.routes.iter().map(|route| &route.name))?;
+        self.limits.validate().map_err(|error| error.under("limits"))?;
+        each("trustedProxies", &self.trusted_proxies, limits::ENDPOINTS, |_| Ok(()))?;
+        self.check_size()
+    }
+
+    fn check_ports(&self) -> Result<(), Invalid> {
+        let (mut ports, mut hosts) = (HashMap::new(), HashMap::new());
+        for (index, listener) in self.listeners.iter().enumerate() {
+            let (field, port) = (format_args!("listeners[{index}]"), listener.port);
+            let first: &Listener = ports.entry(port).or_insert(listener);
+            let (name, protocol) = (&first.name, first.protocol);
+            let fits = (protocol == Protocol::Http) == (listener.protocol == Protocol::Http);
+            require!(fits, field, "listener {name:?} has port {port} for {protocol}");
+            if let Some(other) = hosts.insert((port, &listener.hostname), &listener.name) {
+                let reason = format_args!("listener {other:?} has the same port and hostname");
+                return Err(Invalid::new(field, reason));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_route(&self, route: &Route) -> Result<(), Invalid> {
+        if let Some(names) = &route.listeners {
+            require!(!names.is_empty(), "listeners", "is empty; leave it out to take all");
+            each("listeners", names, limits::LISTENERS, |name| {
+                let exists = self.listeners.iter().any(|listener| listener.name == *name);
+                require!(exists, "", "the site has no listener {name:?}");
+                Ok(())
+            })?;
+        }
+        route.validate()
+    }
+
+    fn check_size(&self) -> Result<(), Invalid> {
+        let (mut matches, mut patterns) = (0, 0);
+        for route in &self.routes {
+            let listeners = route.listeners.as_ref().map_or(self.listeners.len(), Vec::len);
+            for rule in &route.rules {
+                matches += rule.matches.len().max(1) * route.hostnames.len().max(1) * listeners;
+                patterns += rule.matches.iter().flat_map(|one| one.patterns()).count();
+            }
+        }
+        let most = limits::MATCHES;
+        let counted = "each once for each hostname and listener";
+        require!(matches <= most, "routes", "{matches} matches, {counted}, are past {most}");
+        let most = limits::PATTERNS;
+        require!(patterns <= most, "routes", "{patterns} regular expressions are past {most}");
+        let most = limits::SITE_BYTES;
+        require!(self.json().len() <= most, "", "is past the limit of {} MiB", most >> 20);
+        Ok(())
+    }
+}
+
+impl Listener {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        check_name("name", &self.name)?;
+        require!(self.port != 0, "port", "must be from 1 to 65535");
+        self.hostname.iter().try_for_each(|name| check_hostname("hostname", name, true))?;
+        match (&self.certificates, self.protocol) {
+            (None, Protocol::Https) => return Err(Invalid::new("", "HTTPS needs `certificates`")),
+            (Some(_), Protocol::Http) => {
+                return Err(Invalid::new("certificates", "goes with HTTPS or TLS"));
+            }
+            (Some(pairs), _) => {
+                require!(!pairs.is_empty(), "certificates", "is empty");
+                each("certificates", pairs, limits::CERTIFICATES, Certificate::validate)?;
+            }
+            (None, _) => {}
+        }
+        let Some(clients) = &self.client_certificates else { return Ok(()) };
+        require!(self.certificates.is_some(), "clientCertificates", "goes with `certificates`");
+        check_no_file("clientCertificates.ca", &clients.ca_file)?;
+        require!(clients.ca.is_some(), "clientCertificates", "needs `ca` or `caFile`");
+        Ok(())
+    }
+}
+
+impl Certificate {
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
+        check_no_file("certificate", &self.certificate_file)?;
+        check_no_file("key", &self.key_file)?;
+        require!(self.certificate.is_some(), "", "needs `certificate` or `certificateFile`");
+        require!(self.key.is_some(), "", "needs `key` or `keyFile`");
+        Ok(())
+    }
+}
+
+/// Reading a file has put the contents in its place by now.
+pub(super) fn check_no_file(field: &str, file: &Option<PathBuf>) -> Result<(), Invalid> {
+    let place = format_args!("{field}File");
+    require!(file.is_none(), place, "a push may name no file; put its contents in `{field}`");
+    Ok(())
+}
+
+impl Limits {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        for (field, value, least, most) in [
+            ("connections", self.connections, 1, u32::MAX),
+            ("requests", self.requests, 1, u32::MAX),
+            ("streams", self.streams, 1, 1000),
+            ("headBytes", self.head_bytes, 1024, limits::HEAD_BYTES),
+        ] {
+            let fits = value.is_none_or(|value| (least..=most).contains(&value));
+            require!(fits, field, "must be from {least} to {most}");
+        }
+        for (field, timeout) in [
+            ("headTimeout", self.head_timeout),
+            ("keepAliveTimeout", self.keep_alive_timeout),
+            ("stallTimeout", self.stall_timeout),
+            ("connectTimeout", self.connect_timeout),
+            ("responseTimeout", self.response_timeout),
+            ("idleTimeout", self.idle_timeout),
+        ] {
+            require!(timeout.is_none_or(|timeout| !timeout.0.is_zero()), field, "can't be zero");
+        }
+        Ok(())
+    }
+}
