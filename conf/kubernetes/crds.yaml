@@ -923,6 +923,30 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   label:
                     type: string
+                  proxies:
+                    description: Where an instance's HTTP, HTTPS and TLS ports lead.
+                    nullable: true
+                    properties:
+                      definitions:
+                        default: []
+                        description: The kinds that its site is made of.
+                        items:
+                          properties:
+                            kind:
+                              type: string
+                            uid:
+                              description: Of its CRD, which tells objects that were deleted from those that went with it.
+                              type: string
+                          required:
+                          - kind
+                          - uid
+                          type: object
+                        type: array
+                      pool:
+                        default: ""
+                        description: The ProxyPool.
+                        type: string
+                    type: object
                   routes:
                     default: []
                     items:
@@ -1147,3 +1171,195 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: proxypools.tenbin.example
+spec:
+  group: tenbin.example
+  names:
+    categories:
+    - tenbin
+    kind: ProxyPool
+    plural: proxypools
+    singular: proxypool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Ready
+      type: string
+    - jsonPath: .status.summary
+      name: Proxies
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for PoolSpec via `CustomResource`
+        properties:
+          spec:
+            description: The proxies of the GatewayClasses whose parametersRef names it.
+            properties:
+              addresses:
+                description: The proxies. One with both families is listed in each.
+                items:
+                  anyOf:
+                  - format: ipv4
+                  - format: ipv6
+                  type: string
+                maxItems: 256
+                minItems: 1
+                type: array
+              apiPort:
+                default: 7443
+                format: int32
+                maximum: 65535.0
+                minimum: 1.0
+                type: integer
+              drainSeconds:
+                default: 300
+                description: How long a proxy that has left the pool keeps its open connections.
+                format: int32
+                maximum: 65535.0
+                minimum: 0.0
+                type: integer
+              limits:
+                description: What each Gateway may use of each proxy.
+                properties:
+                  bodyBytes:
+                    minimum: 1.0
+                    type: integer
+                  connectTimeout:
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  connections:
+                    minimum: 1.0
+                    type: integer
+                  headBytes:
+                    minimum: 1.0
+                    type: integer
+                  headTimeout:
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  idleTimeout:
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  keepAliveTimeout:
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  requests:
+                    minimum: 1.0
+                    type: integer
+                  responseTimeout:
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  stallTimeout:
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  streams:
+                    minimum: 1.0
+                    type: integer
+                type: object
+              port:
+                default: 7080
+                description: Where each takes the chassis's connections, with a PROXY header.
+                format: int32
+                maximum: 65535.0
+                minimum: 1.0
+                type: integer
+              secretName:
+                default: tenbin-proxy
+                description: In the controller's namespace, with ca.crt, and token or tls.crt and tls.key.
+                type: string
+              serverName:
+                description: >-
+                  The name in the certificates of the proxies' APIs. By default each must have
+                  its address.
+                nullable: true
+                type: string
+              serviceRef:
+                description: A Service whose endpoints are the proxies, whether or not they are ready.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    description: By default the controller's.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: give serviceRef or addresses
+              rule: has(self.serviceRef) != has(self.addresses)
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              proxies:
+                default: []
+                items:
+                  properties:
+                    address:
+                      type: string
+                    leftAt:
+                      description: When it left the pool, in seconds since 1970.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    message:
+                      type: string
+                    state:
+                      description: Pending, Synced, Draining, Failing or Foreign.
+                      type: string
+                  required:
+                  - address
+                  - message
+                  - state
+                  type: object
+                type: array
+              summary:
+                default: ""
+                type: string
+            type: object
+        required:
+        - spec
+        title: ProxyPool
+        type: object
+        x-kubernetes-validations:
+        - message: the name is over 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

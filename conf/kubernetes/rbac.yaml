@@ -35,6 +35,22 @@ rules:
   - {apiGroups: [""], resources: [services/status], verbs: [patch]}
   # To tell an object that was deleted from one that went with its CRD.
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes, tlsroutes, listenersets, backendtlspolicies]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes/status, grpcroutes/status, tlsroutes/status, listenersets/status, backendtlspolicies/status]
+    verbs: [patch]
+  - {apiGroups: [tenbin.example], resources: [proxypools], verbs: [list, watch]}
+  # On a pool itself, only to remove the annotation after an adoption.
+  - {apiGroups: [tenbin.example], resources: [proxypools, proxypools/status], verbs: [patch]}
+---
+# For the certificates that Gateways and BackendTLSPolicies name. Only a cluster with proxies binds it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tenbin-certificate-reader}
+rules:
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -47,6 +63,7 @@ kind: Role
 metadata: {name: tenbin-controller, namespace: tenbin-system}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [tenbin-chassis], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [tenbin-proxy], verbs: [get, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [tenbin-ledger], verbs: [list, watch, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenbin-controller], verbs: [get, update]}
   # A creation can't be limited to a name.
@@ -67,7 +84,7 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
 rules:
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gateways, tcproutes, udproutes, referencegrants]
+    resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes, backendtlspolicies, referencegrants]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - apiGroups: [loadbalancing.cycloud.jp]
     resources: [cycloudgatewaypolicies]
@@ -81,7 +98,7 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gateways, tcproutes, udproutes, referencegrants]
+    resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes, backendtlspolicies, referencegrants]
     verbs: [get, list, watch]
   - {apiGroups: [loadbalancing.cycloud.jp], resources: [cycloudgatewaypolicies], verbs: [get, list, watch]}
   - {apiGroups: [network.loadbalancing.cycloud.jp], resources: [gatewayinstances], verbs: [get, list, watch]}

@@ -1,5 +1,7 @@
 //! The fields of Gateway API v1 that the controller uses.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::apis::meta::v1::LabelSelector,
@@ -9,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Condition;
+pub(crate) use super::{routes::*, tls::*};
 
 pub(crate) const GROUP: &str = "gateway.networking.k8s.io";
 
@@ -19,6 +22,11 @@ pub(crate) fn definitions() -> Vec<CustomResourceDefinition> {
         Gateway::crd(),
         TCPRoute::crd(),
         UDPRoute::crd(),
+        HTTPRoute::crd(),
+        GRPCRoute::crd(),
+        TLSRoute::crd(),
+        ListenerSet::crd(),
+        BackendTLSPolicy::crd(),
         ReferenceGrant::crd(),
     ];
     let approval =
@@ -103,11 +111,21 @@ pub(crate) struct GatewaySpec {
     pub(crate) listeners: Vec<Listener>,
     pub(crate) addresses: Vec<Address>,
     pub(crate) infrastructure: Infrastructure,
+    pub(crate) allowed_listeners: AllowedListeners,
+    pub(crate) tls: GatewayTls,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct AllowedListeners {
+    pub(crate) namespaces: Namespaces,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Infrastructure {
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) parameters_ref: Option<Reference>,
 }
 
@@ -124,6 +142,8 @@ pub(crate) struct Listener {
     pub(crate) name: String,
     pub(crate) protocol: String,
     pub(crate) port: i64,
+    pub(crate) hostname: Option<String>,
+    pub(crate) tls: ListenerTls,
     pub(crate) allowed_routes: AllowedRoutes,
 }
 
@@ -131,19 +151,20 @@ pub(crate) struct Listener {
 #[serde(default)]
 pub(crate) struct AllowedRoutes {
     pub(crate) kinds: Vec<Reference>,
-    pub(crate) namespaces: RouteNamespaces,
+    pub(crate) namespaces: Namespaces,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct RouteNamespaces {
+pub(crate) struct Namespaces {
     pub(crate) from: Option<String>,
     pub(crate) selector: Option<LabelSelector>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct GatewayStatus {
+    pub(crate) attached_listener_sets: Option<i64>,
     pub(crate) addresses: Vec<Address>,
     pub(crate) conditions: Vec<Condition>,
     pub(crate) listeners: Vec<ListenerStatus>,
@@ -158,57 +179,25 @@ pub(crate) struct ListenerStatus {
     pub(crate) conditions: Vec<Condition>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "gateway.networking.k8s.io",
+    version = "v1",
+    kind = "ListenerSet",
+    namespaced,
+    status = "ListenerSetStatus"
+)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct RouteSpec {
-    pub(crate) parent_refs: Vec<Reference>,
-    pub(crate) rules: Vec<Rule>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Rule {
-    pub(crate) backend_refs: Vec<Reference>,
+pub(crate) struct ListenerSetSpec {
+    pub(crate) parent_ref: Reference,
+    pub(crate) listeners: Vec<Listener>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct RouteStatus {
-    pub(crate) parents: Vec<ParentStatus>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ParentStatus {
-    pub(crate) parent_ref: Reference,
-    pub(crate) controller_name: String,
+pub(crate) struct ListenerSetStatus {
     pub(crate) conditions: Vec<Condition>,
-}
-
-#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[kube(
-    group = "gateway.networking.k8s.io",
-    version = "v1",
-    kind = "TCPRoute",
-    namespaced,
-    status = "RouteStatus"
-)]
-pub(crate) struct TcpRouteSpec {
-    #[serde(flatten)]
-    pub(crate) route: RouteSpec,
-}
-
-#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[kube(
-    group = "gateway.networking.k8s.io",
-    version = "v1",
-    kind = "UDPRoute",
-    namespaced,
-    status = "RouteStatus"
-)]
-pub(crate) struct UdpRouteSpec {
-    #[serde(flatten)]
-    pub(crate) route: RouteSpec,
+    pub(crate) listeners: Vec<ListenerStatus>,
 }
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

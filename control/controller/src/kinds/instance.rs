@@ -39,6 +39,25 @@ pub(crate) struct InstanceDetails {
     pub(crate) source: Option<Source>,
     #[serde(default)]
     pub(crate) routes: Vec<RouteRecord>,
+    #[serde(default)]
+    pub(crate) proxies: Option<ProxyRecord>,
+}
+
+/// Where an instance's HTTP, HTTPS and TLS ports lead.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct ProxyRecord {
+    /// The ProxyPool.
+    pub(crate) pool: String,
+    /// The kinds that its site is made of.
+    pub(crate) definitions: Vec<Definition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct Definition {
+    pub(crate) kind: String,
+    /// Of its CRD, which tells objects that were deleted from those that went with it.
+    pub(crate) uid: String,
 }
 
 /// The route that has a listener's traffic.

@@ -10,12 +10,15 @@ mod fleet;
 pub(crate) mod gateway_api;
 mod instance;
 mod policy;
+mod pool;
+mod routes;
 mod service;
+mod tls;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
-pub(crate) use self::{conditions::*, fleet::*, instance::*, policy::*, service::*};
+pub(crate) use self::{conditions::*, fleet::*, instance::*, policy::*, pool::*, service::*};
 
 pub(crate) fn definitions() -> Vec<CustomResourceDefinition> {
     vec![
@@ -25,5 +28,6 @@ pub(crate) fn definitions() -> Vec<CustomResourceDefinition> {
         GatewayPolicy::crd(),
         GatewayInstance::crd(),
         AddressClaim::crd(),
+        ProxyPool::crd(),
     ]
 }

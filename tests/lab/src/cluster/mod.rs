@@ -3,6 +3,7 @@
 mod controller;
 pub mod manifests;
 mod platform;
+mod proxy;
 
 use std::{
     fs,
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 pub use self::{
     controller::{DNS, SECONDARY, ZONE},
     platform::{Platform, addresses_of},
+    proxy::Proxy,
 };
 use crate::{Host, Process, Site, binary, output_of, project, unpacked, wait_for, wait_until};
 
@@ -87,11 +89,26 @@ impl Cluster {
 
     pub fn install_gateway_api(&self) {
         match std::env::var_os("GATEWAY_API_CRDS") {
-            Some(folder) => drop(output_of(self.kubectl("apply --server-side -f").arg(folder))),
+            Some(folders) => std::env::split_paths(&folders).for_each(|folder| {
+                output_of(self.kubectl("apply --server-side -f").arg(folder));
+            }),
             None => self.apply(output_of(
                 Command::new(binary("tenbin-controller")).args(["crds", "--gateway-api"]),
             )),
         }
+    }
+
+    /// Adds stand-ins for the kinds of Gateway API that `GATEWAY_API_CRDS` has left out.
+    fn install_application_kinds(&self) {
+        let installed = self.run("get crd -o name");
+        let all =
+            output_of(Command::new(binary("tenbin-controller")).args(["crds", "--gateway-api"]));
+        let is_missing = |crd: &&str| {
+            let name = crd.lines().find_map(|line| line.strip_prefix("  name: "));
+            name.is_some_and(|name| !installed.contains(&format!("/{name}")))
+        };
+        all.split("---\n").filter(is_missing).for_each(|crd| self.apply(crd));
+        self.await_crds();
     }
 
     fn install(&self) {

@@ -93,6 +93,7 @@ pub(super) fn status(view: &View, gateway: &Gateway, outcome: Outcome) -> Option
     let old = Served::Gateway(gateway).conditions();
     let findings = [Finding { holds, ..accepted }, programmed.clone(), scheduled];
     let status = GatewayStatus {
+        attached_listener_sets: None,
         addresses: addresses
             .map(|(kind, value)| Address { r#type: Some(kind.into()), value })
             .collect(),

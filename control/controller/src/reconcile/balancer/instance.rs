@@ -105,6 +105,7 @@ impl<'a> InstanceBuilder<'_, 'a> {
                 instance: instance.canonical().into(),
                 source,
                 routes,
+                proxies: None,
             },
         };
         Built { edit: self.edit(replica, spec), fault: fault.or(endpoint_fault), due: config.due() }

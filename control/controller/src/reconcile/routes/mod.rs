@@ -130,7 +130,7 @@ impl<'a> Route<'a> {
             let weight = backend.weight.unwrap_or(1).clamp(0, MOST_WEIGHT).cast_unsigned();
             Ok(Share { weight, port: self.resolve(view, backend)? })
         };
-        backends.map(share).collect()
+        backends.map(|backend| share(&backend.to)).collect()
     }
 
     /// The grant comes before the Service, so that a tenant can't learn what another has.
