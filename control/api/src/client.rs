@@ -1,6 +1,6 @@
 //! Talks to one chassis.
 
-use std::{path::Path, time::Duration};
+use std::{net::SocketAddr, path::Path, time::Duration};
 
 use bytes::Bytes;
 use reqwest::{
@@ -121,11 +121,27 @@ impl Client {
         })
     }
 
-    pub fn new(
-        url: &str,
+    pub fn new(url: &str, credentials: &Credentials) -> Result<Self, Error> {
+        Self::connecting(Self::parse_url(url)?, None, credentials)
+    }
+
+    /// For a server at `address` whose certificate has `name` instead, as a Pod's does.
+    pub fn named(
+        name: &str,
+        address: SocketAddr,
+        credentials: &Credentials,
+    ) -> Result<Self, Error> {
+        let base = Self::parse_url(&format!("{name}:{}", address.port()))?;
+        let no_name = || Error::Settings(format!("{name:?} is not a DNS name"));
+        base.domain().ok_or_else(no_name)?;
+        Self::connecting(base, Some(address), credentials)
+    }
+
+    fn connecting(
+        base: Url,
+        address: Option<SocketAddr>,
         Credentials { ca, token, identity }: &Credentials,
     ) -> Result<Self, Error> {
-        let base = Self::parse_url(url)?;
         let no_ca = || Error::Settings("needs the CA that signed the chassis's certificate".into());
         let tls = tls(ca.as_ref().ok_or_else(no_ca)?.roots()?, identity.as_ref())?;
         let mut headers = HeaderMap::new();
@@ -135,7 +151,11 @@ impl Client {
             value.set_sensitive(true);
             headers.insert(AUTHORIZATION, value);
         }
-        Ok(Self { http: builder(tls).default_headers(headers).build()?, base })
+        let mut http = builder(tls).default_headers(headers);
+        if let Some((name, address)) = base.domain().zip(address) {
+            http = http.resolve(name, address);
+        }
+        Ok(Self { http: http.build()?, base })
     }
 
     /// Through the Unix socket of a chassis on this machine.

@@ -59,11 +59,8 @@ impl Site {
     fn check_size(&self) -> Result<(), Invalid> {
         let (mut matches, mut patterns) = (0, 0);
         for route in &self.routes {
-            let listeners = route.listeners.as_ref().map_or(self.listeners.len(), Vec::len);
-            for rule in &route.rules {
-                matches += rule.matches.len().max(1) * route.hostnames.len().max(1) * listeners;
-                patterns += rule.matches.iter().flat_map(|one| one.patterns()).count();
-            }
+            let own = route.size(self.listeners.len());
+            (matches, patterns) = (matches + own.0, patterns + own.1);
         }
         let most = limits::MATCHES;
         let counted = "each once for each hostname and listener";
@@ -73,6 +70,18 @@ impl Site {
         let most = limits::SITE_BYTES;
         require!(self.json().len() <= most, "", "is past the limit of {} MiB", most >> 20);
         Ok(())
+    }
+}
+
+impl Route {
+    /// What it counts towards [`limits::MATCHES`] and [`limits::PATTERNS`], in a site with this many
+    /// listeners.
+    pub fn size(&self, listeners: usize) -> (usize, usize) {
+        let copies =
+            self.hostnames.len().max(1) * self.listeners.as_ref().map_or(listeners, Vec::len);
+        let matches: usize = self.rules.iter().map(|rule| rule.matches.len().max(1)).sum();
+        let all = self.rules.iter().flat_map(|rule| &rule.matches);
+        (matches * copies, all.flat_map(|one| one.patterns()).count())
     }
 }
 
