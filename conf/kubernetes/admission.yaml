@@ -29,3 +29,29 @@ metadata: {name: tenbin-controller-only}
 spec:
   policyName: tenbin-controller-only
   validationActions: [Deny]
+---
+# Roles can't tell one Service from another, and the controller needs to write only its aliases.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: tenbin-aliases-only}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    - name: the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:tenbin-system:tenbin-controller'
+  validations:
+    - expression: >-
+        [object, oldObject].all(service, service == null || (
+        service.spec.type == 'ExternalName' && !has(service.spec.externalIPs) &&
+        service.metadata.name.startsWith('gateway-') &&
+        has(service.metadata.annotations) && 'tenbin.example/propagated' in service.metadata.annotations))
+      message: tenbin-controller may write only the aliases of Gateways
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: tenbin-aliases-only}
+spec:
+  policyName: tenbin-aliases-only
+  validationActions: [Deny]

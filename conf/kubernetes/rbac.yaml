@@ -45,6 +45,13 @@ rules:
   # On a pool itself, only to remove the annotation after an adoption.
   - {apiGroups: [tenbin.example], resources: [proxypools, proxypools/status], verbs: [patch]}
 ---
+# For the alias of a Gateway with infrastructure labels. admission.yaml keeps it to such Services.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tenbin-alias-writer}
+rules:
+  - {apiGroups: [""], resources: [services], verbs: [create, patch, delete]}
+---
 # For the certificates that Gateways and BackendTLSPolicies name. Only a cluster with proxies binds it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -30,3 +30,10 @@ kind: ClusterRoleBinding
 metadata: {name: tenbin-certificate-reader}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenbin-certificate-reader}
 subjects: [{kind: ServiceAccount, name: tenbin-controller, namespace: tenbin-system}]
+---
+# Optional: lets it give a Gateway with infrastructure labels or annotations a Service that has them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: tenbin-alias-writer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenbin-alias-writer}
+subjects: [{kind: ServiceAccount, name: tenbin-controller, namespace: tenbin-system}]

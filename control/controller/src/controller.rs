@@ -16,13 +16,14 @@ use tracing::{info, warn};
 
 use crate::{
     chassis::Fleet,
-    cluster::{Election, Events, Watcher, Writer},
+    cluster::{Election, Events, NamedReader, Watcher, Writer},
     dns,
     driver::{Driver, Outputs},
     engine::Engine,
     http,
     index::Kind,
     metrics::Metrics,
+    proxies::Pools,
     settings::Settings,
 };
 
@@ -48,6 +49,9 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
         events: events.clone(),
     };
     Kind::ALL.iter().for_each(|&kind| _ = tasks.spawn(watcher.clone().run(kind)));
+    tasks.spawn(NamedReader::new(client.clone(), updates.clone()).run(outputs.needed.subscribe()));
+    let (orders, pushes) = (outputs.proxy_orders.subscribe(), metrics.proxy_pushes.clone());
+    tasks.spawn(Pools { orders, updates: updates.clone(), pushes }.run());
     let (access, orders) = (outputs.access.subscribe(), outputs.orders.subscribe());
     tasks.spawn(Fleet { access, orders, updates, pushes: metrics.pushes.clone() }.run());
 

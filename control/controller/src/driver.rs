@@ -16,7 +16,8 @@ use crate::{
     dns::Zone,
     engine::Engine,
     metrics::Metrics,
-    state::Update,
+    proxies,
+    state::{Needed, Update},
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -31,6 +32,8 @@ pub(crate) struct Outputs {
     pub(crate) rounds: watch::Sender<u64>,
     pub(crate) access: watch::Sender<Access>,
     pub(crate) orders: watch::Sender<Orders>,
+    pub(crate) proxy_orders: watch::Sender<proxies::Orders>,
+    pub(crate) needed: watch::Sender<Needed>,
     pub(crate) zone: watch::Sender<Option<Zone>>,
     pub(crate) has_started: watch::Sender<bool>,
 }
@@ -108,7 +111,8 @@ impl Driver {
     }
 
     fn publish(&mut self, is_idle: bool) {
-        let Outputs { rounds, access, orders, zone, has_started } = &self.outputs;
+        let Outputs { rounds, access, orders, proxy_orders, needed, zone, has_started } =
+            &self.outputs;
         let (answers, state) = (self.engine.take_answers(), self.engine.state());
         if let Some(answers) = answers {
             zone.send_if_modified(|zone| {
@@ -122,6 +126,8 @@ impl Driver {
         }
         set(rounds, state.index.round());
         orders.send_if_modified(|orders| orders.refresh(state));
+        proxy_orders.send_if_modified(|orders| orders.refresh(state));
+        set(needed, state.named.needed.clone());
         if state.index.is_complete() {
             set(access, Access::of(state));
         }

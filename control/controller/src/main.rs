@@ -1,7 +1,7 @@
-//! Turns Gateways and Services into slices, schedules them over a fleet, and serves their names.
+//! Turns Gateways and Services into slices and sites, schedules them over a fleet, and serves their names.
 //!
 //! The way is one-directional: [`kinds`] are watched into an [`index`], the [`engine`] runs the pure
-//! [reconcilers](reconcile) that a change can touch, and [`cluster`] and [`chassis`] do the writing.
+//! [reconcilers](reconcile) that a change can touch, and [`cluster`], [`chassis`] and [`proxies`] write.
 
 mod chassis;
 mod cluster;
@@ -15,6 +15,7 @@ mod index;
 mod kinds;
 mod metrics;
 mod names;
+mod proxies;
 mod reconcile;
 mod settings;
 mod state;

@@ -21,6 +21,7 @@ pub(crate) struct Metrics {
     pub(crate) is_leader: IntGauge,
     pub(crate) writes: IntCounterVec,
     pub(crate) pushes: IntCounterVec,
+    pub(crate) proxy_pushes: IntCounterVec,
     pub(crate) planning: HistogramVec,
     pub(crate) queries: IntCounterVec,
     pub(crate) watch_failing: IntGaugeVec,
@@ -29,6 +30,10 @@ pub(crate) struct Metrics {
     services: IntGaugeVec,
     instances: IntGaugeVec,
     reachable: IntGaugeVec,
+    proxies: IntGaugeVec,
+    failing_proxies: IntGaugeVec,
+    sites: IntGaugeVec,
+    named: IntGaugeVec,
     installed: IntGaugeVec,
     unreadable: IntGaugeVec,
 }
@@ -76,6 +81,11 @@ impl Metrics {
             is_leader: gauge("leader", "Whether this replica leads.")?,
             writes: counters("writes_total", &["kind", "result"], "Writes to the cluster.")?,
             pushes: counters("pushes_total", &["result"], "Batches sent to chassis.")?,
+            proxy_pushes: counters("proxy_pushes_total", &["result"], "Batches sent to proxies.")?,
+            proxies: gauges("proxies", "pool", "Proxies in each ProxyPool.")?,
+            failing_proxies: gauges("proxies_failing", "pool", "Proxies that take no pushes.")?,
+            sites: gauges("sites", "pool", "Sites that each ProxyPool is given.")?,
+            named: gauges("named_objects", "kind", "Secrets and ConfigMaps read by name.")?,
             planning: register(&registry, HistogramVec::new(planning, &["reconciler"]))?,
             queries: counters("dns_queries_total", &["code"], "DNS queries answered.")?,
             is_watching: gauge("watching", "Whether it has a whole view of the cluster.")?,
@@ -109,10 +119,27 @@ impl Metrics {
             &self.reachable,
             observations.map(|(name, seen)| (name, seen.status.is_ok().into())),
         );
+        self.count_proxies(state);
         let tables = || Kind::ALL.iter().map(|&kind| (kind, index.table(kind)));
         replace(&self.installed, tables().map(|(kind, table)| (kind, table.is_installed.into())));
         let unreadable = |table: &Table| table.entries().filter(|e| e.error().is_some()).count();
         replace(&self.unreadable, tables().map(|(kind, table)| (kind, unreadable(table))));
+    }
+
+    fn count_proxies(&self, State { proxies, named, .. }: &State) {
+        let pools = || proxies.pools.iter();
+        replace(&self.proxies, pools().map(|(name, pool)| (name, pool.listed().count())));
+        let failing = pools().map(|(name, pool)| {
+            let applied = pool.listed().filter_map(|ip| proxies.applied.get(&(name.clone(), ip)));
+            (name, applied.filter(|applied| applied.trouble.is_some()).count())
+        });
+        replace(&self.failing_proxies, failing);
+        replace(
+            &self.sites,
+            proxies.desired.iter().map(|(name, d)| (name, d.contents.sites.len())),
+        );
+        let count = |kind| (kind, named.needed.keys().filter(|name| name.kind == kind).count());
+        replace(&self.named, [Kind::Secret, Kind::ConfigMap].map(count));
     }
 
     pub(crate) fn encode(&self) -> String {

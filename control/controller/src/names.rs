@@ -123,3 +123,24 @@ pub(crate) fn claim(address: IpAddr) -> String {
         IpAddr::V6(address) => address.segments().map(|segment| format!("{segment:04x}")).join("-"),
     }
 }
+
+/// Of a Gateway's site on the proxies.
+pub(crate) fn site((namespace, name): &Key) -> String {
+    format!("{namespace}/{name}")
+}
+
+/// `None` for a name that no controller made.
+pub(crate) fn gateway_of_site(name: &str) -> Option<Key> {
+    name.split_once('/').map(|(namespace, name)| (namespace.into(), name.into()))
+}
+
+/// Of the Service that is an alias of a Gateway's DNS name. It must start with a letter.
+pub(crate) fn alias(gateway: &str) -> String {
+    const PREFIX: &str = "gateway-";
+    format!("{PREFIX}{}", label(gateway, LABEL_LEN - PREFIX.len()))
+}
+
+/// A Gateway's name, as far as a label's value holds it.
+pub(crate) fn label_value(gateway: &str) -> String {
+    if gateway.len() <= LABEL_LEN { gateway.into() } else { label(gateway, LABEL_LEN) }
+}

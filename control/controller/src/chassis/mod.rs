@@ -10,16 +10,17 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use prometheus::IntCounterVec;
-use tenbin_api::{Client, Credentials, secrets};
+use tenbin_api::{Client, Credentials};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
 };
 
+pub(crate) use self::push::{CHECK, SLOW};
 use self::{poll::Poller, push::Pusher};
 use crate::{
     fleet::DesiredSlices,
-    index::ledger::Ledger,
+    index::{Kind, Name, credentials, ledger::Ledger},
     kinds::Dataplane,
     state::{State, Update},
 };
@@ -30,27 +31,25 @@ pub(crate) struct Access {
     /// By the name of each Dataplane.
     endpoints: BTreeMap<String, String>,
     credentials: Credentials,
-    /// The Secret's namespace and name.
+    /// Where the credentials are from.
     secret: String,
 }
 
 impl Access {
     pub(crate) fn of(State { index, settings, .. }: &State) -> Self {
-        let secret = format!("{}/{}", settings.namespace, settings.secret);
-        let read = |key: &str| {
-            let text =
-                String::from_utf8_lossy(&index.all::<Secret>().next()?.data.as_ref()?.get(key)?.0);
-            Some(secrets::Secret::new(format!("{key} in Secret {secret}"), text.into()))
-        };
-        let identity = read("tls.crt").zip(read("tls.key"));
-        let credentials = Credentials { ca: read("ca.crt"), token: read("token"), identity };
+        let key = (settings.namespace.clone(), settings.secret.clone());
+        let name = Name { kind: Kind::Secret, key };
+        let credentials = credentials(&name, |key| {
+            let bytes = index.all::<Secret>().next()?.data.as_ref()?.get(key)?;
+            Some(String::from_utf8_lossy(&bytes.0).into())
+        });
         let endpoints = index.all::<Dataplane>().map(|d| (d.name_any(), d.spec.endpoint.clone()));
-        Self { endpoints: endpoints.collect(), credentials, secret }
+        Self { endpoints: endpoints.collect(), credentials, secret: name.to_string() }
     }
 
     fn client(&self, endpoint: &str) -> Result<Client, String> {
         Client::new(endpoint, &self.credentials)
-            .map_err(|error| format!("check the endpoint, and Secret {}: {error}", self.secret))
+            .map_err(|error| format!("check the endpoint, and {}: {error}", self.secret))
     }
 }
 

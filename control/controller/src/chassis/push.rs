@@ -23,9 +23,9 @@ use crate::{
 };
 
 /// How often drift is looked for.
-const CHECK: Duration = Duration::from_secs(1);
+pub(crate) const CHECK: Duration = Duration::from_secs(1);
 /// After this, statuses stop waiting for a push.
-const SLOW: Duration = Duration::from_secs(3);
+pub(crate) const SLOW: Duration = Duration::from_secs(3);
 
 /// By label.
 type Applied = BTreeMap<String, AppliedSlice>;

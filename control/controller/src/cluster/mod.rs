@@ -3,6 +3,8 @@
 mod events;
 mod health;
 mod lease;
+mod named;
+mod tasks;
 mod unparsed;
 mod watch;
 mod write;
@@ -11,6 +13,8 @@ pub(crate) use self::{
     events::Events,
     health::WatchHealth,
     lease::Election,
+    named::NamedReader,
+    tasks::Tasks,
     watch::Watcher,
     write::{Done, Writer},
 };

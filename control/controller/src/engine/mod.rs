@@ -6,7 +6,7 @@ mod queue;
 mod retries;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     mem::take,
     net::IpAddr,
     sync::Arc,
@@ -21,11 +21,11 @@ use self::{
     retries::Retries,
 };
 use crate::{
-    index::{Kind, Link},
+    index::{Kind, Link, Name},
     names::Owner,
     reconcile::{Edit, Plan, Task},
     settings::Settings,
-    state::{Changes, Output, State, Update, View},
+    state::{Changes, Output, Reads, State, Update, View},
 };
 
 /// The addresses of each name that has changed. One that is gone has none.
@@ -56,6 +56,10 @@ pub(crate) struct Engine {
     state: State,
     role: Role,
     dependencies: Dependencies,
+    /// The Secrets and ConfigMaps that each task needs.
+    names: HashMap<Task, Vec<Name>>,
+    /// The sites that a new leader has yet to work out.
+    unplanned: HashSet<Task>,
     queue: Queue,
     retries: Retries,
     timers: BTreeSet<(Timestamp, Task)>,
@@ -68,6 +72,8 @@ impl Engine {
             state: State::new(settings),
             role: Role::Follower,
             dependencies: Dependencies::default(),
+            names: HashMap::new(),
+            unplanned: HashSet::new(),
             queue: Queue::default(),
             retries: Retries::default(),
             timers: BTreeSet::new(),
@@ -80,7 +86,9 @@ impl Engine {
     }
 
     pub(crate) fn update(&mut self, update: Update) {
-        if self.role != Role::Follower || !matches!(update, Update::Applied { .. }) {
+        if self.role != Role::Follower
+            || !matches!(update, Update::Applied { .. } | Update::Pushed(..))
+        {
             self.state.update(update);
         }
     }
@@ -96,6 +104,7 @@ impl Engine {
     pub(crate) fn follow(&mut self) {
         self.role = Role::Follower;
         self.state.stand_down();
+        self.names.drain().for_each(|(_, old)| self.state.named.replace_use(&old, &[]));
         let names = self.dependencies.all().filter(|task| matches!(task, Task::Host(_)));
         let names: Vec<_> = names.cloned().collect();
         (self.dependencies, self.queue, self.retries, self.timers) = Default::default();
@@ -129,14 +138,32 @@ impl Engine {
             Lane::Slices => is_complete,
             _ => is_complete && role == Role::Leader,
         })?;
+        // A status must not speak for a site that is older than its Gateway. Sites write nothing.
+        if let Some(site) = task.prerequisite().filter(|site| self.queue.take(site)) {
+            self.run(site, lane, now);
+        }
+        Some(self.run(task, lane, now))
+    }
+
+    fn run(&mut self, task: Task, lane: Lane, now: Timestamp) -> Step {
         let view = View::new(&self.state, now);
-        let plan = task.plan(&view, &self.retries.refusals(&task));
+        let mut plan = task.plan(&view, &self.retries.refusals(&task));
+        let Reads { topics, mut names, is_early, .. } = view.into_reads();
+        if is_early {
+            plan = Plan::default();
+        } else {
+            self.unplanned.remove(&task);
+        }
         if plan.is_over {
             self.dependencies.forget(&task);
         } else {
-            self.dependencies.set(&task, view.into_topics());
+            self.dependencies.set(&task, topics);
         }
-        Some(Step { reconciler: task.reconciler(), job: self.start(task, lane, plan, now) })
+        names.sort_unstable();
+        names.dedup();
+        self.state.named.replace_use(&self.names.remove(&task).unwrap_or_default(), &names);
+        self.names.extend((!names.is_empty()).then(|| (task.clone(), names)));
+        Step { reconciler: task.reconciler(), job: self.start(task, lane, plan, now) }
     }
 
     fn start(&mut self, task: Task, lane: Lane, plan: Plan, now: Timestamp) -> Option<Job> {
@@ -199,7 +226,13 @@ impl Engine {
         if self.role == Role::Reading && state.is_complete() && !labels.any(|l| l.awaits_reading())
         {
             self.role = Role::Leader;
+            let sites = self.queue.waiting().filter(|task| matches!(task, Task::Site(_)));
+            self.unplanned = sites.cloned().collect();
         }
+        // Once what is desired has caught up with them.
+        state.proxies.has_every_site |= self.role == Role::Leader
+            && self.unplanned.is_empty()
+            && self.queue.is_idle(&Task::Ledger);
     }
 
     fn enqueue_everything(&mut self) {
@@ -230,7 +263,12 @@ fn lane_of(task: &Task, state: &State) -> Lane {
         Task::Host(_) => Lane::Names,
         Task::Slice(_) | Task::Ledger => Lane::Slices,
         Task::Status(Kind::GatewayPolicy | Kind::TrafficPolicy, _) => Lane::InService,
-        Task::Status(..) | Task::Adoption => Lane::Statuses,
+        Task::Site(_) => Lane::InService,
+        Task::Status(..)
+        | Task::ListenerSets(_)
+        | Task::Infrastructure(_)
+        | Task::Pool(_)
+        | Task::Adoption => Lane::Statuses,
         Task::Balancer(owner) => {
             let claims = state.index.table(Kind::AddressClaim).linked(&Link::Owner(owner.clone()));
             if claims.is_empty() { Lane::New } else { Lane::InService }

@@ -13,9 +13,9 @@ const WRITERS_PER_LANE: usize = 4 * WRITERS_PER_NAMESPACE;
 pub(super) enum Lane {
     /// DNS, which writes nothing.
     Names,
-    /// What goes to the chassis.
+    /// What goes to the chassis and the proxies.
     Slices,
-    /// Policies, and what has a VIP.
+    /// Policies, sites, and what has a VIP.
     InService,
     Statuses,
     /// What has no VIP yet.
@@ -66,7 +66,7 @@ pub(super) struct Queue {
 impl Queue {
     /// A task that is writing runs again anyway when it has finished.
     pub(super) fn push(&mut self, task: &Task, lane: impl FnOnce() -> Lane) {
-        if !self.writing.contains_key(task) && !self.waiting.contains(task) {
+        if self.is_idle(task) {
             self.waiting.insert(task.clone());
             self.lanes[lane() as usize].push(task.clone());
         }
@@ -79,9 +79,23 @@ impl Queue {
         others.rotate_left(self.turn);
         let mut lanes =
             [Lane::Names, Lane::Slices].into_iter().chain(others).filter(|&l| is_open(l));
-        let (task, lane) = lanes.find_map(|lane| Some((self.lanes[lane as usize].pop()?, lane)))?;
-        self.waiting.remove(&task);
-        Some((task, lane))
+        lanes.find_map(|lane| {
+            let mut tasks = std::iter::from_fn(|| self.lanes[lane as usize].pop());
+            Some((tasks.find(|task| self.waiting.remove(task))?, lane))
+        })
+    }
+
+    /// Takes a task out of its turn, and says whether it was waiting.
+    pub(super) fn take(&mut self, task: &Task) -> bool {
+        self.waiting.remove(task)
+    }
+
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &Task> {
+        self.waiting.iter()
+    }
+
+    pub(super) fn is_idle(&self, task: &Task) -> bool {
+        !self.writing.contains_key(task) && !self.waiting.contains(task)
     }
 
     pub(super) fn is_empty(&self, lane: Lane) -> bool {

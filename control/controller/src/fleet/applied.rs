@@ -13,7 +13,7 @@ use super::{Contents, StoredInstance, StoredSlice};
 use crate::kinds::SyncState;
 
 /// A refusal may have been for want of room, or of a setting that has been mended since.
-const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
+pub(super) const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
 
 /// By chassis and label.
 pub(crate) type AppliedSlices = BTreeMap<(String, String), AppliedSlice>;
@@ -112,19 +112,22 @@ impl AppliedSlice {
         let size = |instance: &Instance| {
             instance.listeners.iter().map(|listener| 1 + listener.backends.len()).sum::<usize>()
         };
-        let named = problem.field.as_ref().and_then(|field| {
-            let (index, _) = field.strip_prefix("upsert[")?.split_once(']')?;
-            index.parse().ok().filter(|&index| index < patch.upsert.len())
-        });
-        let largest = || (0..patch.upsert.len()).max_by_key(|&index| size(&patch.upsert[index]));
-        let Some(index) = named.or_else(largest).filter(|_| [413, 422].contains(&problem.status))
-        else {
-            return false;
-        };
-        // Its place in the batch would change the message from one try to the next.
-        let why = problem.detail.replace(&format!("upsert[{index}]."), "");
+        let sizes: Vec<_> = patch.upsert.iter().map(|instance| size(instance)).collect();
+        let Some((index, why)) = blame(problem, &sizes) else { return false };
         let instance = patch.upsert.remove(index);
         self.refusals.insert(instance.name.clone(), Refusal { instance, why, at: Some(now) });
         true
     }
+}
+
+/// Which of a patch's upserts, of these sizes, a refusal is for, and why.
+pub(super) fn blame(problem: &Problem, sizes: &[usize]) -> Option<(usize, String)> {
+    let named = problem.field.as_ref().and_then(|field| {
+        let (index, _) = field.strip_prefix("upsert[")?.split_once(']')?;
+        index.parse().ok().filter(|&index| index < sizes.len())
+    });
+    let largest = || (0..sizes.len()).max_by_key(|&index| sizes[index]);
+    let index = named.or_else(largest).filter(|_| [413, 422].contains(&problem.status))?;
+    // Its place in the batch would change the message from one try to the next.
+    Some((index, problem.detail.replace(&format!("upsert[{index}]."), "")))
 }

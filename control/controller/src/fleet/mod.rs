@@ -1,14 +1,18 @@
-//! The chassis: what each says of itself, what it holds, and what that makes of each label. It has
-//! no I/O.
+//! The chassis and the proxies: what each says of itself, what it holds, and what that makes of each
+//! label and pool. It has no I/O.
 
 mod applied;
 mod observation;
+mod pools;
+mod sites;
 mod slice;
 mod topology;
 
 pub(crate) use self::{
     applied::{AppliedSlice, AppliedSlices},
     observation::{Observation, Observations, summarize},
-    slice::{Contents, DesiredSlice, DesiredSlices, StoredInstance, StoredSlice},
+    pools::{Membership, ProxyAddresses, ResolvedPool, resolve_pools},
+    sites::{AppliedSites, DesiredPools, PoolContents, SitePlan, Verdict, WantedSite},
+    slice::{Contents, Desired, DesiredSlice, DesiredSlices, StoredInstance, StoredSlice},
     topology::{Holder, Label, Reserved, SliceState, Topology},
 };

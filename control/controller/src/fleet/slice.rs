@@ -118,13 +118,15 @@ impl Contents {
     }
 }
 
-/// Its generation is in the ledger before any chassis has it.
+/// Its generation is in the ledger before any chassis or proxy has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct DesiredSlice {
+pub(crate) struct Desired<C> {
     pub(crate) owner: String,
     pub(crate) generation: u64,
-    pub(crate) contents: Arc<Contents>,
+    pub(crate) contents: Arc<C>,
 }
+
+pub(crate) type DesiredSlice = Desired<Contents>;
 
 /// By label.
 pub(crate) type DesiredSlices = BTreeMap<String, DesiredSlice>;

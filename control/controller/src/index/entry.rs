@@ -14,7 +14,7 @@ use serde_json::{Map, Value, value::RawValue};
 
 use super::{Kind, Link, Object, kind::AnyObject, links::links};
 use crate::{
-    kinds::{ADOPT, ASKED_ADDRESSES, SOURCE_RANGES},
+    kinds::{ADOPT, ASKED_ADDRESSES, PROPAGATED, SOURCE_RANGES},
     names::Key,
 };
 
@@ -147,8 +147,9 @@ fn keep_only(object: Option<&mut Value>, is_kept: impl Fn(&str) -> bool) {
 
 /// Drops what is never read: it may be large, unreadable, or change all the time.
 fn prune(kind: Kind, object: &mut Value) {
+    let is_ours = object["metadata"]["annotations"][PROPAGATED].is_string();
     keep_only(object.pointer_mut("/metadata/annotations"), |name| {
-        [ADOPT, SOURCE_RANGES].contains(&name) || ASKED_ADDRESSES.contains(&name)
+        is_ours || [ADOPT, SOURCE_RANGES].contains(&name) || ASKED_ADDRESSES.contains(&name)
     });
     // A list leaves these two out of its items, and a watch doesn't.
     keep_only(Some(object), |name| !["apiVersion", "kind"].contains(&name));

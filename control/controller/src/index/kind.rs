@@ -58,6 +58,7 @@ macro_rules! kinds {
 
 kinds! {
     GatewayClass, Gateway, TCPRoute, UDPRoute, ReferenceGrant,
+    HTTPRoute, GRPCRoute, TLSRoute, ListenerSet, BackendTLSPolicy, ProxyPool,
     Namespace, Node, Service, EndpointSlice, Secret, ConfigMap,
     Dataplane, Target, TrafficPolicy, GatewayPolicy, GatewayInstance, AddressClaim
 }

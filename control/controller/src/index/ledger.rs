@@ -1,4 +1,4 @@
-//! Who this installation is, and the highest generation that it has used for each label.
+//! Who this installation is, and the highest generation that it has used for each label and pool.
 //!
 //! The owner is made of the ConfigMap's UID, which no manifest can bring back, and a generation is
 //! written here before it is pushed. So a chassis with another owner shows that the cluster was
@@ -8,13 +8,19 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Map, Value, json};
-use tenbin_api::LabelStatus;
+use tenbin_api::{LabelStatus, proxy::Written};
+use tenbin_site::Digest;
 
 use super::Entry;
 
 pub(crate) const NAME: &str = "tenbin-ledger";
 const GENERATION: &str = "generation.";
 const ADOPTED_FROM: &str = "adopted-from.";
+
+/// What stands for a ProxyPool where the others take a label. No label starts so.
+pub(crate) fn pool_key(pool: &str) -> String {
+    format!("_pool.{pool}")
+}
 
 /// Empty until the first leader makes it.
 #[derive(Clone, Default)]
@@ -55,8 +61,15 @@ impl Ledger {
         !label.file_owned && !is_blank && !self.knows(&label.name, &label.owner, label.generation)
     }
 
+    /// Whether a proxy has sites that are not ours to overwrite.
+    pub(crate) fn is_foreign_proxy(&self, pool: &str, written: &Written) -> bool {
+        let Written { owner, generation, digest } = written;
+        let is_blank = owner.is_none() && *generation == 0 && *digest == Digest::of_all([]);
+        !is_blank && !self.knows(&pool_key(pool), owner, *generation)
+    }
+
     /// The patch that gives these labels their next generation.
-    pub(crate) fn advancing(&self, labels: &[&str]) -> Value {
+    pub(crate) fn advancing(&self, labels: &[String]) -> Value {
         let next = labels.iter().map(|label| {
             (format!("{GENERATION}{label}"), json!((self.generation(label) + 1).to_string()))
         });

@@ -19,13 +19,32 @@ use crate::{
 /// One of each family for every replica.
 const MOST_INGRESS: usize = 2 * MOST_REPLICAS;
 
+/// What has listeners: a Gateway or a ListenerSet.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Parent {
+    pub(crate) kind: Kind,
+    pub(crate) key: Key,
+}
+
+impl Parent {
+    pub(crate) fn gateway(key: Key) -> Self {
+        Self { kind: Kind::Gateway, key }
+    }
+
+    pub(crate) fn named_by(reference: &Reference, own_namespace: &str) -> Option<Self> {
+        let mut kinds = [Kind::Gateway, Kind::ListenerSet].into_iter();
+        let kind = kinds.find(|kind| reference.is(GROUP, &kind.name()))?;
+        Some(Self { kind, key: reference.key(own_namespace) })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Link {
     /// Of a Gateway.
     Class(String),
-    /// Of a route: a Gateway that it names.
-    Parent(Key),
-    /// Of an EndpointSlice.
+    /// Of a route or a ListenerSet.
+    Parent(Parent),
+    /// Of an EndpointSlice, of a BackendTLSPolicy on it, or of a route that leads to it.
     Service(Key),
     /// Of a policy in this namespace: what it names, or was last applied to.
     Policy(String, PolicyTarget),
@@ -59,6 +78,22 @@ fn address(text: &str) -> Option<Link> {
     text.trim().parse().ok().map(Link::Address)
 }
 
+fn parent(reference: &Value, namespace: &str) -> Option<Link> {
+    Parent::named_by(&Reference::deserialize(reference).ok()?, namespace).map(Link::Parent)
+}
+
+fn service(reference: &Value, namespace: &str) -> Option<Link> {
+    let reference = Reference::deserialize(reference).ok()?;
+    reference.is("", "Service").then(|| Link::Service(reference.key(namespace)))
+}
+
+/// Of a rule, with those of its mirrors.
+fn backends_of(rule: &Value) -> impl Iterator<Item = &Value> {
+    let backends = || items(&rule["backendRefs"]);
+    let filters = backends().chain([rule]).flat_map(|part| items(&part["filters"]));
+    backends().chain(filters.map(|filter| &filter["requestMirror"]["backendRef"]))
+}
+
 pub(super) fn links(kind: Kind, namespace: &str, object: &Value) -> Vec<Link> {
     let (metadata, spec) = (&object["metadata"], &object["spec"]);
     let mut links: Vec<_> = match kind {
@@ -89,11 +124,15 @@ pub(super) fn links(kind: Kind, namespace: &str, object: &Value) -> Vec<Link> {
         }
         Kind::GatewayInstance => of_instance(&spec["tenbin"]),
         Kind::AddressClaim => of_claim(spec),
+        Kind::ListenerSet => Vec::from_iter(parent(&spec["parentRef"], namespace)),
+        Kind::BackendTLSPolicy => {
+            items(&spec["targetRefs"]).filter_map(|to| service(to, namespace)).collect()
+        }
         // Routes of every kind.
         _ => {
-            let parents = items(&spec["parentRefs"]).filter_map(|p| Reference::deserialize(p).ok());
-            let gateways = parents.filter(|parent| parent.is(GROUP, "Gateway"));
-            gateways.map(|gateway| Link::Parent(gateway.key(namespace))).collect()
+            let parents = items(&spec["parentRefs"]).filter_map(|to| parent(to, namespace));
+            let backends = items(&spec["rules"]).flat_map(backends_of);
+            parents.chain(backends.filter_map(|to| service(to, namespace))).collect()
         }
     };
     links.sort();

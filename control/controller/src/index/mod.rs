@@ -4,6 +4,7 @@ mod entry;
 mod kind;
 pub(crate) mod ledger;
 mod links;
+mod named;
 mod table;
 
 use std::sync::Arc;
@@ -12,7 +13,8 @@ use self::ledger::Ledger;
 pub(crate) use self::{
     entry::{Entry, Identity, Unknown},
     kind::{Kind, Object},
-    links::Link,
+    links::{Link, Parent},
+    named::{Material, Name, Reading, credentials},
     table::{Event, Table},
 };
 

@@ -37,6 +37,11 @@ impl Finding {
         Self { kind, holds, reason, message }
     }
 
+    /// For a condition that is only there while it is true.
+    pub(crate) fn that(kind: &'static str, reason: &'static str, message: &str) -> Self {
+        Self { kind, holds: true, reason, message: message.into() }
+    }
+
     fn status(&self) -> &'static str {
         if self.holds { "True" } else { "False" }
     }
@@ -76,6 +81,19 @@ pub(crate) fn stamp(
         }
     }
     conditions
+}
+
+/// The same, and takes out those of the `optional` types that are no longer found.
+pub(crate) fn restamp(
+    old: &[Condition],
+    optional: &[&str],
+    findings: Vec<Finding>,
+    generation: Option<i64>,
+    now: Timestamp,
+) -> Vec<Condition> {
+    let is_over = |kind: &str| optional.contains(&kind) && findings.iter().all(|f| f.kind != kind);
+    let kept: Vec<_> = old.iter().filter(|old| !is_over(&old.r#type)).cloned().collect();
+    stamp(&kept, findings, generation, now)
 }
 
 pub(crate) fn is_true(conditions: &[Condition], kind: &str) -> bool {

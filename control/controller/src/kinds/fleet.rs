@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Condition;
 
-/// On a Target, tells the controller to take over the slices that it finds under the label.
+/// On a Target or a ProxyPool, tells the controller to take over the slices or sites that it finds.
 pub(crate) const ADOPT: &str = "tenbin.example/adopt";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

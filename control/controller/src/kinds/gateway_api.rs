@@ -121,6 +121,12 @@ pub(crate) struct AllowedListeners {
     pub(crate) namespaces: Namespaces,
 }
 
+impl AllowedListeners {
+    pub(crate) fn are_any(&self) -> bool {
+        self.namespaces.from.as_ref().is_some_and(|from| from != "None")
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Infrastructure {

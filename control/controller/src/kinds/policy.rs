@@ -14,6 +14,8 @@ use super::{Condition, NamedReference, gateway_api::Reference};
 
 /// A Gateway's status has room for its hostname and this many pairs of addresses.
 pub(crate) const MOST_REPLICAS: usize = 7;
+/// In the status of any policy.
+pub(crate) const MOST_ANCESTORS: usize = 16;
 
 /// Gives GatewayClasses their Targets.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]

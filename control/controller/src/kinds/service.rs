@@ -16,6 +16,8 @@ pub(crate) const ASKED_ADDRESSES: [&str; 3] = [
 ];
 /// The annotation that `loadBalancerSourceRanges` replaced. Kubernetes still honours it.
 pub(crate) const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+/// On what was made for a Gateway: the labels and annotations that it was given from there, as JSON.
+pub(crate) const PROPAGATED: &str = "tenbin.example/propagated";
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = v1::Service)]

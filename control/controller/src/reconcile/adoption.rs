@@ -1,4 +1,4 @@
-//! Takes over slices that an earlier life of the cluster wrote, when an administrator says so.
+//! Takes over slices and sites that an earlier life of the cluster wrote, when an administrator says so.
 //!
 //! First the claims are made to say what the slice does. The ledger takes the label only once the
 //! instances have been made of those, so the first push keeps every flow.
@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use kube::ResourceExt;
 use serde_json::json;
+use tenbin_api::proxy::Written;
 
 use super::{
     Edit, Plan,
@@ -15,25 +16,50 @@ use super::{
 };
 use crate::{
     fleet::StoredSlice,
-    index::Link,
-    kinds::{ADOPT, AddressClaim, Phase, Target},
+    index::{Link, Object, ledger::pool_key},
+    kinds::{ADOPT, AddressClaim, Phase, ProxyPool, Target},
     names::Owner,
     state::View,
 };
 
-/// One Target at a time, since two may name one label, and there is one ledger.
+/// One Target or pool at a time, since two may name one label, and there is one ledger.
 pub(super) fn plan(view: &View) -> Plan {
-    let is_asked = |t: &&Target| t.annotations().get(ADOPT).is_some_and(|value| value == "true");
-    let mut steps = view.all::<Target>().filter(is_asked).map(|target| next_step(view, target));
-    Plan::of(steps.find(|edits| !edits.is_empty()).unwrap_or_default())
+    let targets = view.all::<Target>().filter(is_asked).map(|target| next_step(view, target));
+    let pools = view.all().filter(is_asked).map(|pool| Vec::from_iter(take_pool(view, pool)));
+    Plan::of(targets.chain(pools).find(|edits| !edits.is_empty()).unwrap_or_default())
+}
+
+fn is_asked(object: &&impl Object) -> bool {
+    object.annotations().get(ADOPT).is_some_and(|value| value == "true")
+}
+
+fn done(object: &impl Object) -> Edit {
+    Edit::patch(object, json!({"metadata": {"annotations": {ADOPT: null}}}))
+}
+
+/// The ledger has room for one other owner, so its proxies are pushed to before the next one's.
+fn take_pool(view: &View, pool: &ProxyPool) -> Option<Edit> {
+    let (name, ledger) = (pool.name_any(), view.ledger());
+    let members = view.proxy_pool(&name)?.members.keys();
+    let proxies: Vec<_> =
+        members.map(|&address| view.proxy(&name, address)).collect::<Option<_>>()?;
+    let written = proxies.iter().flat_map(|proxy| &proxy.written);
+    let is_left = |it: &&Written| {
+        ledger.is_foreign_proxy(&name, it) || (it.owner.is_some() && it.owner != ledger.owner())
+    };
+    let Some(newest) = written.filter(is_left).max_by_key(|written| written.generation) else {
+        return proxies.iter().any(|proxy| proxy.written.is_some()).then(|| done(pool));
+    };
+    let patch = ledger.adopting(&pool_key(&name), &newest.owner, newest.generation);
+    let object = ledger.object().filter(|_| ledger.is_foreign_proxy(&name, newest))?;
+    Some(Edit::patch(object, patch))
 }
 
 fn next_step(view: &View, target: &Target) -> Vec<Edit> {
     let name = &target.spec.target_label;
     let label = view.label(name);
     let Some(slice) = &label.foreign else {
-        let done = || Edit::patch(target, json!({"metadata": {"annotations": {ADOPT: null}}}));
-        return Vec::from_iter(label.is_writable().then(done));
+        return Vec::from_iter(label.is_writable().then(|| done(target)));
     };
     let mut edits = inherit(view, target, slice);
     if edits.is_empty() && is_recorded(view, name) {

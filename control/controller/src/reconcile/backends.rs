@@ -10,7 +10,7 @@ use tenbin_slice::{Backend, Forwarding, Listener, limits::BACKENDS_PER_LISTENER,
 
 use super::endpoints::{Endpoints, Members, Readiness, Resolver, Share};
 use crate::{
-    fleet::{Label, Reserved},
+    fleet::{Label, ProxyAddresses, Reserved},
     index::Unknown,
     kinds::Fault,
     state::View,
@@ -23,8 +23,10 @@ pub(super) const MOST_BACKENDS: usize = 8192;
 /// Where an instance is, which limits what it can reach.
 pub(super) struct Reachability<'a> {
     reserved: &'a Reserved,
+    proxies: &'a ProxyAddresses,
     pub(super) label: &'a Label,
-    vips: &'a [IpAddr],
+    pub(super) vips: &'a [IpAddr],
+    uses_node_ports: bool,
 }
 
 /// What a route asks of one listener.
@@ -36,8 +38,32 @@ pub(super) struct RouteBackends {
 }
 
 impl<'a> Reachability<'a> {
-    pub(super) fn new(view: &View<'a>, label: &str, vips: &'a [IpAddr]) -> Self {
-        Self { reserved: view.reserved(), label: view.label(label), vips }
+    pub(super) fn new(
+        view: &View<'a>,
+        label: &str,
+        vips: &'a [IpAddr],
+        uses_node_ports: bool,
+    ) -> Self {
+        let (reserved, proxies) = (view.reserved(), view.proxy_addresses());
+        Self { reserved, proxies, label: view.label(label), vips, uses_node_ports }
+    }
+
+    /// Whether its chassis would take it as a backend.
+    pub(super) fn allows_host(&self, address: IpAddr) -> bool {
+        why_not_a_host(address).is_none()
+            && !self.reserved.contains(address)
+            && self.label.allows_backend(address)
+    }
+
+    /// Why a tenant's traffic may not go there, from a chassis or from a proxy.
+    pub(super) fn refusal(&self, endpoint: SocketAddr) -> Option<Fault> {
+        let address = endpoint.ip();
+        let why = if !self.allows_host(address) {
+            "outside the backends that the chassis allow"
+        } else {
+            self.proxies.contains(endpoint, self.uses_node_ports).then_some("a proxy")?
+        };
+        Some(("RefNotPermitted", format!("endpoint {address} is {why}")))
     }
 
     fn families(&self, Endpoints { v4, v6 }: Endpoints, mode: Forwarding) -> Vec<Members> {
@@ -50,17 +76,11 @@ impl<'a> Reachability<'a> {
     }
 
     fn endpoint_fault(&self, listener: &Listener, endpoint: SocketAddr) -> Option<Fault> {
-        let (address, port) = (endpoint.ip(), listener.port);
-        if why_not_a_host(address).is_some()
-            || self.reserved.contains(address)
-            || !self.label.allows_backend(address)
-        {
-            let message =
-                format!("endpoint {address} is outside the backends that the chassis allow");
-            return Some(("RefNotPermitted", message));
-        }
-        (listener.forwarding != Forwarding::Nat && endpoint.port() != port)
-            .then(|| ("UnsupportedValue", format!("only nat can lead port {port} to {endpoint}")))
+        let port = listener.port;
+        let is_misled = listener.forwarding != Forwarding::Nat && endpoint.port() != port;
+        let misled =
+            || ("UnsupportedValue", format!("only nat can lead port {port} to {endpoint}"));
+        self.refusal(endpoint).or_else(|| is_misled.then(misled))
     }
 }
 

@@ -175,6 +175,18 @@ impl<'v, 'a> Resolver<'v, 'a> {
             return Ok(Ok(known.clone()));
         }
         let members = self.members(key, &index.1)?;
+        // A node would pass the connection on, perhaps with the chassis's address as its source.
+        let is_proxy = |&(member, port): &(&Endpoint, u16)| {
+            let mut addresses = member.addresses.iter().filter_map(|address| address.parse().ok());
+            addresses
+                .any(|ip| self.view.proxy_addresses().contains(SocketAddr::new(ip, port), true))
+        };
+        if uses_node_ports && members.iter().any(is_proxy) {
+            return Ok(Err((
+                "RefNotPermitted",
+                format!("Service {}/{} leads to a proxy", key.0, key.1),
+            )));
+        }
         let endpoints = match node_port.filter(|_| uses_node_ports) {
             Some(port) => sorted(self.nodes(spec, &members).into_iter().map(|(a, r)| (a, port, r))),
             None => sorted(members.into_iter().filter_map(|(member, port)| {

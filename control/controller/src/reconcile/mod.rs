@@ -8,27 +8,42 @@
 //! | `owners`, `records` | Which Gateways and Services are ours |
 //! | `policies` | Which policies are in force, and what they say |
 //! | `endpoints`, `backends` | A Service's endpoints, and their weights in a listener |
+//! | `grants`, `certificates` | What a reference may lead to, and the keys and authorities there |
+//! | `listeners` | A Gateway's listeners with its ListenerSets', and what they are told |
 //! | `routes` | Which routes attach to each listener, and what they are told |
+//! | `sites`, `backend_tls` | What a Gateway's proxies should have |
+//! | `proxied` | The listener of a slice that leads to proxies |
 //! | `balancer` | A Gateway's or a Service's VIPs, instances and status |
 //! | `slices`, `instances` | What each label should hold, and how far each chassis has got |
 //! | `hosts` | Each DNS name's addresses |
-//! | `class`, `targets`, `adoption` | The administrator's kinds |
+//! | `infrastructure` | The labels and annotations of what is made for a Gateway |
+//! | `class`, `targets`, `pools`, `adoption` | The administrator's kinds |
 
 mod adoption;
+mod backend_tls;
 mod backends;
 mod balancer;
+mod certificates;
 mod class;
 mod edit;
 mod endpoints;
+mod grants;
 mod hosts;
+mod infrastructure;
 mod instances;
+mod listeners;
 mod owners;
 mod policies;
+mod pools;
+mod proxied;
 mod records;
 mod routes;
+mod sites;
 mod slices;
 mod targets;
 
+#[cfg(test)]
+pub(crate) use self::proxied::PROBE_HOST;
 pub(crate) use self::{
     edit::{Action, Edit, Notice, Plan, Refusals},
     owners::Served,
@@ -45,9 +60,14 @@ use crate::{
 pub(crate) enum Task {
     Host(Owner),
     Balancer(Owner),
+    /// Of a Gateway, as are the next two.
+    Site(Key),
+    ListenerSets(Key),
+    Infrastructure(Key),
     Status(Kind, Key),
     /// Of a label.
     Slice(String),
+    Pool(String),
     Ledger,
     Adoption,
 }
@@ -64,6 +84,7 @@ fn status_reconciler(kind: Kind) -> Option<(&'static str, StatusReconciler)> {
         Kind::Dataplane => ("targets", |v, e| with(e, |it| targets::of_dataplane(v, it))),
         Kind::Target => ("targets", |v, e| with(e, |it| targets::of_target(v, it))),
         Kind::GatewayInstance => ("instances", |v, e| with(e, |it| instances::status(v, it))),
+        Kind::BackendTLSPolicy => ("policies", backend_tls::status),
         Kind::GatewayPolicy => ("policies", policies::status::<GatewayPolicy>),
         Kind::TrafficPolicy => ("policies", policies::status::<TrafficPolicy>),
         _ => routes::kind_of(kind).and(Some(("routes", routes::status as StatusReconciler)))?,
@@ -77,11 +98,20 @@ impl Task {
     pub(crate) fn of(subject: Subject) -> Vec<Self> {
         match subject {
             Subject::Object(Kind::Gateway, key) => Self::of(Subject::Owner(Owner::Gateway(key))),
+            Subject::Object(Kind::ProxyPool, (_, name)) => vec![Self::Pool(name)],
             Subject::Object(Kind::Service, key) => Self::of(Subject::Owner(Owner::Service(key))),
             Subject::Object(kind, key) => {
                 Vec::from_iter(status_reconciler(kind).map(|_| Self::Status(kind, key)))
             }
-            Subject::Owner(owner) => vec![Self::Host(owner.clone()), Self::Balancer(owner)],
+            Subject::Owner(owner) => {
+                let mut tasks = vec![Self::Host(owner.clone())];
+                if let Owner::Gateway(key) = &owner {
+                    let own = [Self::Site, Self::ListenerSets, Self::Infrastructure];
+                    tasks.extend(own.map(|task| task(key.clone())));
+                }
+                tasks.push(Self::Balancer(owner));
+                tasks
+            }
             Subject::Label(label) => vec![Self::Slice(label)],
         }
     }
@@ -90,8 +120,11 @@ impl Task {
     pub(crate) fn namespace(&self) -> &str {
         match self {
             Self::Host(owner) | Self::Balancer(owner) => owner.namespace(),
-            Self::Status(_, key) => &key.0,
-            Self::Slice(_) | Self::Ledger | Self::Adoption => "",
+            Self::Site(key)
+            | Self::ListenerSets(key)
+            | Self::Infrastructure(key)
+            | Self::Status(_, key) => &key.0,
+            Self::Slice(_) | Self::Pool(_) | Self::Ledger | Self::Adoption => "",
         }
     }
 
@@ -103,7 +136,21 @@ impl Task {
             Self::Balancer(Owner::Service(_)) => "services",
             Self::Status(kind, _) => status_reconciler(*kind).map_or("", |(name, _)| name),
             Self::Slice(_) | Self::Ledger => "slices",
+            Self::Site(_) => "sites",
+            Self::ListenerSets(_) => "listenersets",
+            Self::Infrastructure(_) => "infrastructure",
+            Self::Pool(_) => "pools",
             Self::Adoption => "adoption",
+        }
+    }
+
+    /// What must be current before it runs.
+    pub(crate) fn prerequisite(&self) -> Option<Self> {
+        match self {
+            Self::Balancer(Owner::Gateway(key)) | Self::ListenerSets(key) => {
+                Some(Self::Site(key.clone()))
+            }
+            _ => None,
         }
     }
 
@@ -115,6 +162,10 @@ impl Task {
                 Some((entry, (_, plan))) => Plan::of(plan(view, entry)),
                 None => Plan::over(),
             },
+            Self::Site(gateway) => sites::plan(view, gateway),
+            Self::ListenerSets(gateway) => balancer::sets::plan(view, gateway),
+            Self::Infrastructure(gateway) => infrastructure::plan(view, gateway),
+            Self::Pool(name) => pools::plan(view, name),
             Self::Slice(label) => slices::contents(view, label),
             Self::Ledger => slices::publish(view),
             Self::Adoption => adoption::plan(view),

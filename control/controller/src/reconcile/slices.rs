@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 
 use super::{Edit, Plan};
 use crate::{
-    fleet::{Contents, DesiredSlice, DesiredSlices, StoredInstance},
+    fleet::{Contents, Desired, DesiredPools, DesiredSlices, StoredInstance},
     index::{Kind, Link, ledger},
     kinds::{AddressClaim, GatewayInstance, Phase},
     names::Owner,
@@ -66,7 +66,7 @@ fn is_given_up(view: &View, label: &str, name: &str, stored: &StoredInstance) ->
     })
 }
 
-/// Gives each label that has changed its next generation.
+/// Gives each label and pool that has changed its next generation.
 pub(super) fn publish(view: &View) -> Plan {
     let ledger = view.ledger();
     let Some((object, owner)) = ledger.object().zip(ledger.owner()) else {
@@ -74,20 +74,36 @@ pub(super) fn publish(view: &View) -> Plan {
         let metadata = ObjectMeta { name, namespace, ..ObjectMeta::default() };
         return Plan::of([Edit::create(&ConfigMap { metadata, ..ConfigMap::default() })]);
     };
-    let (old, mut new, mut changed) = (&view.untracked().slices, DesiredSlices::new(), vec![]);
-    for (label, contents) in view.contents() {
-        let (owner, generation) = (owner.clone(), ledger.generation(label));
-        let mut slice = DesiredSlice { owner, generation, contents: contents.clone() };
-        let is_pushed = old.get(label).is_some_and(|old| {
-            (&old.owner, old.generation) == (&slice.owner, generation)
-                && (old.contents == *contents || contents.restates(&old.contents))
-        });
-        if !is_pushed && !contents.is_partial {
-            slice.generation += 1;
-            changed.push(label.as_str());
+    let (state, mut changed) = (view.untracked(), vec![]);
+    // `is_current` says whether what was pushed under this owner and generation will do.
+    let mut generation = |key: String, is_current: &dyn Fn(u64) -> bool| {
+        let generation = ledger.generation(&key);
+        if is_current(generation) {
+            return generation;
         }
-        new.insert(label.clone(), slice);
+        changed.push(key);
+        generation + 1
+    };
+    let (mut slices, mut pools) = (DesiredSlices::new(), DesiredPools::new());
+    for (label, contents) in view.contents() {
+        let old = state.slices.get(label).filter(|old| {
+            old.owner == owner && (old.contents == *contents || contents.restates(&old.contents))
+        });
+        let is_current = |now| contents.is_partial || old.is_some_and(|old| old.generation == now);
+        let (generation, contents) = (generation(label.clone(), &is_current), contents.clone());
+        slices.insert(label.clone(), Desired { owner: owner.clone(), generation, contents });
+    }
+    for (pool, contents) in view.pool_contents() {
+        // A removal that has been carried out is not worth a generation.
+        let old = state.proxies.desired.get(pool).filter(|Desired { contents: old, .. }| {
+            *old == contents
+                || (old.sites == contents.sites && contents.removals.is_subset(&old.removals))
+        });
+        let is_current = |now| old.is_some_and(|old| (&old.owner, old.generation) == (&owner, now));
+        let generation = generation(ledger::pool_key(pool), &is_current);
+        pools.insert(pool.clone(), Desired { owner: owner.clone(), generation, contents });
     }
     let edit = (!changed.is_empty()).then(|| Edit::patch(object, ledger.advancing(&changed)));
-    Plan { output: (new != *old).then_some(Output::Slices(new)), ..Plan::of(edit) }
+    let is_news = (&slices, &pools) != (&state.slices, &state.proxies.desired);
+    Plan { output: is_news.then_some(Output::Desired(slices, pools)), ..Plan::of(edit) }
 }

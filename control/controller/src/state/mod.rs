@@ -2,6 +2,8 @@
 //! other. Each change says which topics it touches, and a [`View`] notes which were read.
 
 mod fleet;
+mod named;
+mod proxies;
 mod topic;
 mod view;
 
@@ -13,16 +15,20 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use self::{fleet::Fleet, topic::Topic};
+use self::{fleet::Fleet, named::Named, proxies::Proxies, topic::Topic};
 pub(crate) use self::{
+    named::Needed,
+    proxies::Place,
     topic::{Changes, Subject, TopicId},
-    view::View,
+    view::{Reads, View},
 };
 use crate::{
-    fleet::{AppliedSlice, Contents, DesiredSlices, Observation},
-    index::{Event, Index, Kind, Link},
+    fleet::{
+        AppliedSites, AppliedSlice, Contents, DesiredPools, DesiredSlices, Observation, SitePlan,
+    },
+    index::{Event, Index, Kind, Link, Name, Reading},
     kinds::Claim,
-    names::Owner,
+    names::{Key, Owner},
     settings::Settings,
 };
 
@@ -34,6 +40,8 @@ pub(crate) enum Update {
     Cluster(Kind, Event),
     Observed { chassis: String, seen: Observation },
     Applied { chassis: String, label: String, applied: AppliedSlice },
+    Read(Name, Reading),
+    Pushed(Place, AppliedSites),
 }
 
 /// The addresses of one DNS name.
@@ -50,13 +58,16 @@ pub(crate) enum Output {
     Host(Owner, Host),
     /// `None` for a label that can't be written.
     Contents(String, Option<Contents>),
-    Slices(DesiredSlices),
+    Site(Key, Box<SitePlan>),
+    Desired(DesiredSlices, DesiredPools),
 }
 
 pub(crate) struct State {
     pub(crate) settings: Arc<Settings>,
     pub(crate) index: Index,
+    pub(crate) named: Named,
     pub(crate) fleet: Fleet,
+    pub(crate) proxies: Proxies,
     pub(crate) hosts: HashMap<Owner, Host>,
     /// Whether names can be told from the index. Otherwise each keeps the VIPs that it had.
     pub(crate) knows_names: bool,
@@ -69,6 +80,7 @@ pub(crate) struct State {
     /// Claims that are being created, so that no other reconciler picks their addresses.
     pub(crate) reservations: HashMap<IpAddr, Claim>,
     is_fleet_stale: bool,
+    are_pools_stale: bool,
     /// A CRD has come or gone.
     has_new_kinds: bool,
     changes: Changes,
@@ -79,7 +91,9 @@ impl State {
         Self {
             settings,
             index: Index::default(),
+            named: Named::default(),
             fleet: Fleet::default(),
+            proxies: Proxies::default(),
             hosts: HashMap::new(),
             knows_names: false,
             has_zone: false,
@@ -87,6 +101,7 @@ impl State {
             slices: DesiredSlices::new(),
             reservations: HashMap::new(),
             is_fleet_stale: true,
+            are_pools_stale: true,
             has_new_kinds: false,
             changes: Changes::default(),
         }
@@ -95,6 +110,14 @@ impl State {
     pub(crate) fn update(&mut self, update: Update) {
         match update {
             Update::Cluster(kind, event) => self.update_index(kind, event),
+            Update::Read(name, reading) => {
+                if self.named.set(&name, reading) {
+                    self.changes.touch(Topic::Named(&name));
+                }
+            }
+            Update::Pushed(place, applied) => {
+                self.proxies.set_applied(place, Some(applied), &mut self.changes);
+            }
             Update::Observed { chassis, seen } => {
                 self.is_fleet_stale |= self.fleet.observe(chassis, seen, &mut self.changes);
             }
@@ -125,6 +148,8 @@ impl State {
         // It is rare, and may change what any absence means.
         self.has_new_kinds |= installation(&self.index) != before;
         self.is_fleet_stale |= [Kind::Dataplane, Kind::Target, Kind::ConfigMap].contains(&kind);
+        self.are_pools_stale |=
+            [Kind::ProxyPool, Kind::Service, Kind::EndpointSlice].contains(&kind);
     }
 
     pub(crate) fn record(&mut self, output: Output) {
@@ -136,7 +161,8 @@ impl State {
                 self.contents.extend(contents.map(|contents| (label, contents.into())));
                 self.changes.touch(Topic::Contents);
             }
-            Output::Slices(slices) => self.slices = slices,
+            Output::Site(gateway, plan) => self.proxies.set_plan(gateway, *plan, &mut self.changes),
+            Output::Desired(slices, pools) => (self.slices, self.proxies.desired) = (slices, pools),
         }
     }
 
@@ -152,6 +178,7 @@ impl State {
     pub(crate) fn stand_down(&mut self) {
         self.fleet.retain_applied(|_, _| false, &mut self.changes);
         (self.contents, self.slices, self.reservations) = Default::default();
+        self.proxies.stand_down();
         self.is_fleet_stale = true;
     }
 
@@ -164,6 +191,9 @@ impl State {
     pub(crate) fn take_changes(&mut self, now: Timestamp) -> Changes {
         if std::mem::take(&mut self.is_fleet_stale) {
             self.fleet.refresh(&self.index, &mut self.changes);
+        }
+        if std::mem::take(&mut self.are_pools_stale) {
+            self.proxies.refresh(&self.index, &self.settings, &mut self.changes);
         }
         let knows_names = self.is_complete() && self.knows_fleet(now);
         if std::mem::replace(&mut self.knows_names, knows_names) != knows_names {

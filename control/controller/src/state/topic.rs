@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::{
-    index::{Entry, Kind, Link},
+    index::{Entry, Kind, Link, Name},
     names::{Key, Owner},
 };
 
@@ -26,10 +26,25 @@ pub(super) enum Topic<'a> {
     StoredUnder(&'a str),
     /// A VIP may have become free.
     Pool,
-    /// What the labels should hold.
+    /// What the labels and the pools should hold.
     Contents,
     /// Whether the index can be trusted for DNS.
     KnowsNames,
+    Named(&'a Name),
+    /// A ProxyPool's settings and members.
+    ProxyPool(&'a str),
+    /// Whether each proxy of a pool has been read, and takes pushes.
+    Proxies(&'a str),
+    /// Whose sites each proxy of a pool has.
+    ProxyOwners(&'a str),
+    /// What has been worked out for a Gateway's site.
+    Site(&'a Key),
+    /// Of a Gateway, on one route.
+    Verdict(&'a Key, &'a (Kind, Key)),
+    /// Which version of a Gateway's site each proxy has.
+    Pushed(&'a Key),
+    /// Which proxies have any version of it.
+    Held(&'a Key),
 }
 
 /// A topic's hash. A collision only runs a reconciler that had nothing to do.

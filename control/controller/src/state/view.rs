@@ -1,7 +1,12 @@
 //! The state as one run of a reconciler sees it. It notes each read, and the reconciler runs again
 //! when any of that changes.
 
-use std::{cell::RefCell, collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -10,9 +15,12 @@ use super::{
     topic::{Topic, TopicId},
 };
 use crate::{
-    fleet::{AppliedSlice, Contents, Label, Observation, Reserved, StoredInstance},
-    index::{Entry, Kind, Link, Object, Unknown, ledger::Ledger},
-    names::{Key, Owner},
+    fleet::{
+        AppliedSites, AppliedSlice, Contents, Label, Observation, PoolContents, ProxyAddresses,
+        Reserved, ResolvedPool, SitePlan, StoredInstance, Verdict,
+    },
+    index::{Entry, Kind, Link, Material, Name, Object, Reading, Unknown, ledger::Ledger},
+    names::{self, Key, Owner},
     settings::Settings,
 };
 
@@ -29,20 +37,31 @@ pub(crate) struct View<'a> {
     state: &'a State,
     pub(crate) settings: &'a Settings,
     pub(crate) now: Timestamp,
-    read: RefCell<Vec<TopicId>>,
+    reads: RefCell<Reads>,
+}
+
+/// What one run has read.
+#[derive(Default)]
+pub(crate) struct Reads {
+    pub(crate) topics: Vec<TopicId>,
+    pub(crate) names: Vec<Name>,
+    /// One of those has yet to be read, so the run counts for nothing.
+    pub(crate) is_early: bool,
+    /// Why the API server did not give one of them.
+    failure: Option<Unknown>,
 }
 
 impl<'a> View<'a> {
     pub(crate) fn new(state: &'a State, now: Timestamp) -> Self {
-        Self { state, settings: &state.settings, now, read: RefCell::default() }
+        Self { state, settings: &state.settings, now, reads: RefCell::default() }
     }
 
-    pub(crate) fn into_topics(self) -> Vec<TopicId> {
-        self.read.into_inner()
+    pub(crate) fn into_reads(self) -> Reads {
+        self.reads.into_inner()
     }
 
     fn read(&self, topic: Topic) -> &'a State {
-        self.read.borrow_mut().push(topic.id());
+        self.reads.borrow_mut().topics.push(topic.id());
         self.state
     }
 
@@ -97,6 +116,33 @@ impl<'a> View<'a> {
     /// Those that can be read.
     pub(crate) fn all<K: Object>(&self) -> impl Iterator<Item = &'a K> + use<'a, K> {
         self.read(Topic::Any(K::KIND)).index.all()
+    }
+
+    /// A Secret or a ConfigMap, which is kept for as long as some reconciler asks for it.
+    pub(crate) fn named(&self, name: &Name) -> Result<Option<&'a Material>, Unknown> {
+        if !name.is_possible() {
+            return Ok(None);
+        }
+        let reading = self.read(Topic::Named(name)).named.get(name);
+        let mut reads = self.reads.borrow_mut();
+        reads.names.push(name.clone());
+        reads.is_early |= reading.is_none();
+        match reading {
+            Some(Reading::Found(material)) => Ok(Some(material)),
+            Some(Reading::Missing) => Ok(None),
+            Some(Reading::Forbidden) => Err(Unknown(format!(
+                "the controller may not read {name}; it needs the role tenbin-certificate-reader"
+            ))),
+            Some(Reading::Failed(why)) => {
+                Err(reads.failure.insert(Unknown(format!("{name} can't be read: {why}"))).clone())
+            }
+            None => Err(Unknown(format!("{name} has yet to be read"))),
+        }
+    }
+
+    /// Why the API server has failed to give something that this run has [named](Self::named).
+    pub(crate) fn failed_read(&self) -> Option<Unknown> {
+        self.reads.borrow().failure.clone()
     }
 
     pub(crate) fn ledger(&self) -> Ledger {
@@ -179,5 +225,55 @@ impl<'a> View<'a> {
     pub(crate) fn frozen_host(&self, owner: &Owner) -> Option<Host> {
         (!self.state.knows_names)
             .then(|| self.read(Topic::KnowsNames).hosts.get(owner).cloned().unwrap_or_default())
+    }
+}
+
+/// The proxies.
+impl<'a> View<'a> {
+    pub(crate) fn proxy_pool(&self, name: &str) -> Option<&'a ResolvedPool> {
+        self.read(Topic::ProxyPool(name)).proxies.pools.get(name)
+    }
+
+    pub(crate) fn proxy_addresses(&self) -> &'a ProxyAddresses {
+        &self.read(Topic::Reserved).proxies.addresses
+    }
+
+    /// What a proxy has, for a reader that looks at none of its sites.
+    pub(crate) fn proxy(&self, pool: &str, address: IpAddr) -> Option<&'a AppliedSites> {
+        self.read(Topic::Proxies(pool));
+        self.read(Topic::ProxyOwners(pool)).proxies.applied.get(&(pool.into(), address))
+    }
+
+    /// The same for one that looks only at this Gateway's site.
+    pub(crate) fn proxy_for(
+        &self,
+        gateway: &Key,
+        pool: &str,
+        address: IpAddr,
+    ) -> Option<&'a AppliedSites> {
+        self.read(Topic::Proxies(pool));
+        self.read(Topic::Pushed(gateway)).proxies.applied.get(&(pool.into(), address))
+    }
+
+    /// The pools in which some proxy has a Gateway's site.
+    pub(crate) fn pools_holding(&self, gateway: &Key) -> BTreeSet<String> {
+        let (all, name) = (&self.read(Topic::Held(gateway)).proxies.applied, names::site(gateway));
+        let holders = all.iter().filter(|(_, applied)| applied.digest_of(&name).is_some());
+        holders.map(|((pool, _), _)| pool.clone()).collect()
+    }
+
+    pub(crate) fn site(&self, gateway: &Key) -> Option<&'a SitePlan> {
+        self.read(Topic::Site(gateway)).proxies.plans.get(gateway)
+    }
+
+    pub(crate) fn verdict(&self, gateway: &Key, route: &(Kind, Key)) -> Option<&'a Verdict> {
+        self.read(Topic::Verdict(gateway, route)).proxies.plans.get(gateway)?.verdicts.get(route)
+    }
+
+    /// Of every pool.
+    pub(crate) fn pool_contents(&self) -> impl Iterator<Item = (&'a String, Arc<PoolContents>)> {
+        let proxies = &self.read(Topic::Contents).proxies;
+        let contents = |pool| proxies.contents.get(pool).cloned().unwrap_or_default();
+        proxies.pools.keys().map(move |pool| (pool, contents(pool)))
     }
 }

@@ -2,10 +2,15 @@
 //! tests cover the I/O.
 
 mod api_server;
+mod application;
+mod certificates;
 mod features;
 mod last_good;
 mod limits;
+mod listener_sets;
 mod mistakes;
+mod pools;
+mod proxies;
 mod routes;
 mod scheduling;
 mod services;

@@ -1,7 +1,8 @@
-//! The engine, an API server and some chassis, each of which moves only when told to.
+//! The engine, an API server, some chassis and some proxies, each of which moves only when told to.
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    net::IpAddr,
     sync::Arc,
     time::Instant,
 };
@@ -12,12 +13,12 @@ use serde_json::Value;
 use tenbin_api::Status;
 use tenbin_slice::Patch;
 
-use super::api_server::ApiServer;
+use super::{api_server::ApiServer, proxies::Proxy};
 use crate::{
     Command,
     engine::{Engine, Job},
     fleet::{AppliedSlices, Observation},
-    index::Kind,
+    index::{Kind, Name, Reading},
     settings::Settings,
     state::Update,
 };
@@ -29,6 +30,9 @@ pub(super) struct Sim {
     pub(super) takes_pushes: bool,
     /// What the chassis hold.
     pub(super) slices: AppliedSlices,
+    pub(super) proxies: BTreeMap<IpAddr, Proxy>,
+    /// The Secrets and ConfigMaps that are read by name.
+    pub(super) named: BTreeMap<Name, Reading>,
     pub(super) settings: Arc<Settings>,
     pub(super) engine: Engine,
     jobs: VecDeque<Job>,
@@ -45,10 +49,20 @@ fn settings(flags: &str) -> Arc<Settings> {
 impl Sim {
     pub(super) fn blank() -> Self {
         let (api, settings) = (ApiServer::new(), settings(""));
-        let (chassis, slices, jobs, runs) = Default::default();
+        let (chassis, slices, proxies, named, jobs, runs) = Default::default();
         let engine = Engine::new(settings.clone());
-        let mut sim =
-            Self { api, chassis, takes_pushes: true, slices, settings, engine, jobs, runs };
+        let mut sim = Self {
+            api,
+            chassis,
+            takes_pushes: true,
+            slices,
+            proxies,
+            named,
+            settings,
+            engine,
+            jobs,
+            runs,
+        };
         sim.restart("");
         sim
     }
@@ -143,6 +157,7 @@ impl Sim {
             for chassis in self.chassis.keys().cloned().collect::<Vec<_>>() {
                 has_moved |= self.sync(&chassis);
             }
+            has_moved |= self.read_named() | self.sync_proxies();
             while self.reconcile() {
                 has_moved = true;
             }
@@ -162,7 +177,7 @@ impl Sim {
         self.run();
         let outputs = |sim: &Self| {
             let state = sim.engine.state();
-            (state.hosts.clone(), state.contents.clone())
+            (state.hosts.clone(), state.contents.clone(), state.proxies.plans.clone())
         };
         let before = outputs(self);
         self.engine.resync(usize::MAX);

@@ -188,7 +188,11 @@ impl<'v, 'a> Claims<'v, 'a> {
     /// Whether no instance has the VIP, and every chassis of its label is known to be without it.
     fn is_dropped(&self, claim: &Claim) -> bool {
         let mut holders = self.view.label(&claim.label).holders.iter();
-        self.view.linked(Kind::GatewayInstance, &Link::Address(claim.address)).is_empty()
+        // A site that stays as it is may have the VIP, and would get the next owner's requests.
+        let is_in_site = matches!(self.owner, Owner::Gateway(key)
+            if self.view.site(key).is_some_and(|site| site.doubt.is_some()));
+        !is_in_site
+            && self.view.linked(Kind::GatewayInstance, &Link::Address(claim.address)).is_empty()
             && holders.all(|holder| holder.is_reachable && holder.slice == SliceState::Current)
             && !self.view.untracked().fleet.has_vip(claim.address)
     }

@@ -44,6 +44,7 @@ impl Config {
             fields.tenbin.get_or_insert_default().health_check = Some(check);
             options = policies.options(&fields);
         }
+        options.has_proxies = request.ports.iter().any(|port| port.is_proxied);
         let is_known = !policies.is_incomplete && class::fault(view, class).is_none();
         let lost = is_known.then(|| lost_policy(view, owner, &policies.names, &options)).flatten();
         let definition = view.definition(Kind::GatewayPolicy);

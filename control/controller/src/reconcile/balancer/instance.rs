@@ -11,19 +11,21 @@ use tenbin_slice::{Instance, Listener};
 use super::{
     config::Config,
     listeners::{Inputs, Listeners},
+    proxies::{self, Proxies, Rollout},
     request::Request,
 };
 use crate::{
     index::{Kind, Link, Unknown},
     kinds::{
-        Claim, Fault, GatewayInstance, InstanceDetails, InstanceSpec, NamedReference, RouteRecord,
-        Source,
+        Claim, Fault, GatewayInstance, InstanceDetails, InstanceSpec, NamedReference, ProxyRecord,
+        RouteRecord, Source,
     },
     names::Owner,
     reconcile::{
         Action, Edit,
         backends::Reachability,
         endpoints::{Resolver, internal_addresses},
+        proxied::is_proxied,
     },
     state::View,
 };
@@ -34,12 +36,15 @@ struct LastGood<'a> {
     listeners: &'a [Listener],
     source: Option<&'a Source>,
     routes: &'a [RouteRecord],
+    proxies: Option<&'a ProxyRecord>,
 }
 
 pub(super) struct Built {
     pub(super) edit: Option<Edit>,
     /// Why it is not all that was asked for.
     pub(super) fault: Option<Fault>,
+    /// How far its proxies have got, if it has any.
+    pub(super) rollout: Rollout,
     /// When it will change with time alone.
     pub(super) due: Option<i64>,
 }
@@ -75,6 +80,11 @@ impl<'a> InstanceBuilder<'_, 'a> {
             false => old.source.map(|source| Source { policy_gone_since, ..source.clone() }),
         };
         let recorded = source.as_ref().map(|source| source.uses_node_ports);
+        let uses_node_ports =
+            recorded.or_else(|| self.leads_to_pods(old.listeners).then_some(false));
+        let reach = Reachability::new(self.view, &label, &addresses, uses_node_ports == Some(true));
+        let (gateway, last) = (self.owner.key(), (old.listeners, old.proxies));
+        let proxies = proxies::choose(self.view, gateway, self.request, last, &reach);
         let inputs = Inputs {
             view: self.view,
             owner: self.owner,
@@ -83,15 +93,20 @@ impl<'a> InstanceBuilder<'_, 'a> {
             is_certain,
             last_good: old.listeners,
             routes: old.routes,
-            uses_node_ports: recorded
-                .or_else(|| self.leads_to_pods(old.listeners).then_some(false)),
+            proxies: &proxies,
+            uses_node_ports,
         };
         let Listeners { all: listeners, routes, is_partial, fault, endpoint_fault } =
-            inputs.listeners(&self.resolver, &Reachability::new(self.view, &label, &addresses));
+            inputs.listeners(&self.resolver, &reach);
+        let Proxies { record, rollout, backends } =
+            if listeners.iter().any(is_proxied) { proxies } else { Proxies::default() };
+        // A new VIP would be announced and named with nothing behind it.
+        let is_early = rollout.is_pending && backends.is_empty() && old.listeners.is_empty();
         if let (Err(Unknown(why)), true) = (found, is_partial) {
             return Built {
                 edit: None,
                 fault: fault.or(Some(("Invalid", why))),
+                rollout,
                 due: config.due(),
             };
         }
@@ -105,15 +120,17 @@ impl<'a> InstanceBuilder<'_, 'a> {
                 instance: instance.canonical().into(),
                 source,
                 routes,
-                proxies: None,
+                proxies: record,
             },
         };
-        Built { edit: self.edit(replica, spec), fault: fault.or(endpoint_fault), due: config.due() }
+        let edit = self.edit(replica, spec).filter(|_| !is_early);
+        Built { edit, fault: fault.or(endpoint_fault), rollout, due: config.due() }
     }
 
     /// For listeners with no record of how they were made: whether they have backends, and no node.
     fn leads_to_pods(&self, listeners: &[Listener]) -> bool {
-        let mut backends = listeners.iter().flat_map(|listener| &listener.backends).peekable();
+        let direct = listeners.iter().filter(|listener| !is_proxied(listener));
+        let mut backends = direct.flat_map(|listener| &listener.backends).peekable();
         // First, since whoever reads the nodes runs again at each change to one.
         if backends.peek().is_none() {
             return false;
@@ -133,7 +150,8 @@ impl<'a> InstanceBuilder<'_, 'a> {
         if let Some(entry) = own {
             let details = &entry.object::<GatewayInstance>()?.spec.tenbin;
             let (source, routes) = (details.source.as_ref(), &details.routes);
-            return Ok(LastGood { source, routes, ..bare(&details.instance) });
+            let proxies = details.proxies.as_ref();
+            return Ok(LastGood { source, routes, proxies, ..bare(&details.instance) });
         }
         if let Some(stored) = self.view.stored(self.owner).iter().find(|s| s.number == replica) {
             let unreadable =

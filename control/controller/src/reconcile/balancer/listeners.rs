@@ -4,6 +4,7 @@ use tenbin_slice::{Listener, Protocol, limits::BACKENDS_PER_LISTENER};
 
 use super::{
     config::Config,
+    proxies::Proxies,
     request::{Port, Request},
 };
 use crate::{
@@ -14,6 +15,7 @@ use crate::{
     reconcile::{
         backends::{self, MOST_BACKENDS, Reachability, RouteBackends},
         endpoints::{Resolver, Routing, Share},
+        proxied::is_proxied,
         routes,
     },
     state::View,
@@ -29,6 +31,7 @@ pub(super) struct Inputs<'v, 'a> {
     pub(super) last_good: &'a [Listener],
     /// The routes of `last_good`.
     pub(super) routes: &'a [RouteRecord],
+    pub(super) proxies: &'v Proxies,
     /// `None` if that can't be told, so that the last good backends stay.
     pub(super) uses_node_ports: Option<bool>,
 }
@@ -50,6 +53,11 @@ impl<'a> Inputs<'_, 'a> {
         self.last_good.iter().find(|old| (old.protocol, old.port) == (port.protocol, port.number))
     }
 
+    /// The same, unless it led to proxies. Those must not stay behind a listener with other settings.
+    fn old_direct(&self, port: &Port) -> Option<&Listener> {
+        self.old(port).filter(|old| !is_proxied(old))
+    }
+
     fn old_route(&self, protocol: Protocol, port: u16) -> Option<&RouteRecord> {
         self.routes.iter().find(|route| (route.protocol, route.port) == (protocol, port))
     }
@@ -61,16 +69,19 @@ impl<'a> Inputs<'_, 'a> {
 
     /// The ports that are no longer asked for, and stay for now with the routes that they had.
     fn kept_ports(&self) -> Vec<Port<'a>> {
-        let Request { ports, doubtful_ports, .. } = self.request;
+        let Request { ports, doubtful_ports, keeps_ports, .. } = self.request;
         let stays = |old: &&Listener| {
-            (self.is_frozen() || doubtful_ports.contains(&old.port.into()))
+            (self.is_frozen() || *keeps_ports || doubtful_ports.contains(&old.port.into()))
                 && ports.iter().all(|port| (port.protocol, port.number) != (old.protocol, old.port))
         };
-        let keep = |&Listener { protocol, port: number, .. }: &Listener| {
+        let keep = |old @ &Listener { protocol, port: number, .. }: &Listener| {
+            if is_proxied(old) {
+                return Port::proxied(protocol, number);
+            }
             let route = self.old_route(protocol, number).ok_or(Unknown("it has no route".into()));
             let routing =
                 route.and_then(|route| routes::recorded(self.view, self.owner.key(), route));
-            Port { protocol, number, routing }
+            Port { protocol, number, is_proxied: false, routing }
         };
         self.last_good.iter().filter(stays).map(keep).collect()
     }
@@ -79,7 +90,11 @@ impl<'a> Inputs<'_, 'a> {
     fn settings(&self, port: &Port, label: &Label, made: &mut Listeners) -> Option<Listener> {
         let (old, Port { protocol, number, .. }) = (self.old(port), port);
         if self.is_certain && (old.is_some() || !self.is_frozen()) {
-            let fresh = self.config.options.listener(*protocol, *number).map_err(str::to_owned);
+            let fresh = self
+                .config
+                .options
+                .listener(*protocol, *number, port.is_proxied)
+                .map_err(str::to_owned);
             match fresh.and_then(|fresh| label.missing_feature(&fresh).map_or(Ok(fresh), Err)) {
                 Ok(fresh) => return Some(fresh),
                 Err(why) => {
@@ -112,7 +127,7 @@ impl<'a> Inputs<'_, 'a> {
             }
             Ok(None) => {
                 let was_meant = old.is_some_and(|old| old.definition == definition);
-                if was_meant || self.old(port).is_none_or(|old| old.backends.is_empty()) {
+                if was_meant || self.old_direct(port).is_none_or(|old| old.backends.is_empty()) {
                     return Some(&[]);
                 }
                 let message = format!(
@@ -133,11 +148,16 @@ impl<'a> Inputs<'_, 'a> {
         let mut made = Listeners { is_partial, ..Listeners::default() };
         for port in self.request.ports.iter().chain(&kept) {
             let Some(mut listener) = self.settings(port, reach.label, &mut made) else { continue };
+            if is_proxied(&listener) {
+                listener.backends.clone_from(&self.proxies.backends);
+                made.all.push(listener);
+                continue;
+            }
             let backends = self.shares(port, &mut made).zip(self.uses_node_ports);
             let backends = backends.and_then(|(shares, node_ports)| {
                 RouteBackends::new(shares, &listener, node_ports, resolver, reach).ok()
             });
-            if let (None, Some(old)) = (&backends, self.old(port)) {
+            if let (None, Some(old)) = (&backends, self.old_direct(port)) {
                 (listener.backends, listener.reject_weight) =
                     (old.backends.clone(), old.reject_weight);
             }

@@ -7,7 +7,9 @@
 //! | `placement`, `pool` | Targets and VIPs |
 //! | `claims` | How a VIP is taken, retired, released and restored |
 //! | `instance`, `listeners` | Each replica's GatewayInstance |
+//! | `proxies` | Which proxies a replica leads to |
 //! | `outcome` | Whether it is in service |
+//! | `sets` | What a Gateway's ListenerSets are told |
 
 pub(super) mod claims;
 mod config;
@@ -17,8 +19,10 @@ mod listeners;
 mod outcome;
 mod placement;
 mod pool;
+mod proxies;
 mod request;
 mod service;
+pub(super) mod sets;
 
 use self::{
     claims::Claims,
@@ -172,6 +176,7 @@ fn converge<'a>(
         plan.edits.extend(built.edit);
         plan.wake_by(built.due);
         progress.note(built.fault);
+        progress.rollouts.insert(held[0].replica, built.rollout);
     }
     progress.note(request.fault.clone());
     plan.edits.extend(if moves.is_empty() { claims.note_definition() } else { moves });

@@ -1,9 +1,10 @@
 //! How far a Gateway or a Service has got, in terms that fit both.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use tenbin_slice::Forwarding;
 
+use super::proxies::Rollout;
 use crate::{
     kinds::{Claim, Fault, Finding, Phase},
     reconcile::{instances, owners::SCHEDULED},
@@ -22,6 +23,8 @@ pub(super) struct Progress {
     pub(super) is_changing: bool,
     /// Some of its claims have been lost, so its status is all that lists those VIPs.
     pub(super) lacks_claims: bool,
+    /// By replica.
+    pub(super) rollouts: BTreeMap<u32, Rollout>,
 }
 
 pub(super) struct Vip {
@@ -69,9 +72,14 @@ impl Progress {
         };
         let unplaced =
             (bound.is_empty() && vips.is_empty()).then(|| ("Pending", "it has no Target".into()));
+        let mut programmed = Finding::unless("Programmed", fault);
+        if programmed.holds {
+            programmed.message =
+                self.rollouts.into_values().find_map(|it| it.remark).unwrap_or_default();
+        }
         Some(Outcome {
             refusal: self.refusal,
-            programmed: Finding::unless("Programmed", fault),
+            programmed,
             scheduled: Finding::unless(SCHEDULED, self.shortfall.or(unplaced)),
             vips,
         })
@@ -79,7 +87,11 @@ impl Progress {
 
     /// `None` for as long as that is open. One replica in service is enough.
     fn service_fault(&self, view: &View, bound: &[&Claim]) -> Option<Option<Fault>> {
-        let outcomes = bound.iter().map(|claim| service_of(view, claim));
+        let outcomes = bound.iter().map(|claim| match self.rollouts.get(&claim.replica) {
+            Some(Rollout { fault: Some(fault), .. }) => Some(Err(fault.clone())),
+            Some(Rollout { is_pending: true, .. }) => None,
+            _ => service_of(view, claim),
+        });
         let outcomes = outcomes.collect::<Option<Vec<_>>>().filter(|_| !self.is_changing)?;
         let mut faults = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
         Some(match faults.clone().find(|(reason, _)| *reason == "Invalid") {
@@ -94,7 +106,7 @@ fn forwarding(view: &View, claim: &Claim) -> Option<Forwarding> {
 }
 
 /// Whether a VIP carries traffic, or `None` while a push is under way.
-fn service_of(view: &View, claim: &Claim) -> Option<Result<(), Fault>> {
+pub(super) fn service_of(view: &View, claim: &Claim) -> Option<Result<(), Fault>> {
     let instance = instances::of(view, claim)?;
     let status = instance.status.as_ref()?;
     let current = status.conditions.iter();

@@ -21,6 +21,10 @@ pub(super) struct Request<'a> {
     pub(super) ports: Vec<Port<'a>>,
     /// The ports of listeners that can't be served. What was on each before stays.
     pub(super) doubtful_ports: Vec<i64>,
+    /// Not all of its listeners can be told, so no port is closed.
+    pub(super) keeps_ports: bool,
+    /// The ProxyPool of its class.
+    pub(super) pool: Option<&'a str>,
     pub(super) addresses: Vec<IpAddr>,
     /// A family that it can do without.
     pub(super) optional_family: Option<Family>,
@@ -33,6 +37,16 @@ pub(super) struct Request<'a> {
 pub(super) struct Port<'a> {
     pub(super) protocol: Protocol,
     pub(super) number: u16,
+    /// It leads to proxies, and its routes are theirs to know.
+    pub(super) is_proxied: bool,
     /// `None` if it has no route.
     pub(super) routing: Result<Option<Routing<'a>>, Unknown>,
+}
+
+impl Port<'_> {
+    pub(super) fn proxied(protocol: Protocol, number: u16) -> Self {
+        // For while a frozen port still leads to the backends that it had.
+        let routing = Err(Unknown("its routes are in its site".into()));
+        Self { protocol, number, is_proxied: true, routing }
+    }
 }

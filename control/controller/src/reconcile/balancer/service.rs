@@ -20,13 +20,11 @@ use crate::{
     reconcile::{
         Edit,
         endpoints::{Routing, ServicePort, Share, protocol_of},
+        listeners::MOST_PORTS,
         owners::{SCHEDULED, SERVICE_PROGRAMMED, has_our_status},
     },
     state::View,
 };
-
-/// Each port is a listener on every VIP, of the 65,536 that a chassis has for all tenants.
-const MOST_PORTS: usize = 256;
 
 /// Those that can be served, and why some can't.
 fn ports(service: &Service) -> (Vec<Port<'_>>, Option<Fault>) {
@@ -42,7 +40,7 @@ fn ports(service: &Service) -> (Vec<Port<'_>>, Option<Fault>) {
         };
         let own = Share { weight: 1, port: Ok(ServicePort { key: key_of(service), spec, port }) };
         let routing = Ok(Some(Routing { route: None, shares: vec![own] }));
-        ports.push(Port { protocol, number, routing });
+        ports.push(Port { protocol, number, is_proxied: false, routing });
     }
     (ports, fault)
 }
@@ -78,11 +76,11 @@ pub(super) fn request(service: &Service) -> Request<'_> {
         refusal,
         fault,
         ports,
-        doubtful_ports: vec![],
         addresses: addresses.unwrap_or_default(),
         optional_family,
         fields: PolicySettings { tenbin: Some(tenbin), ..PolicySettings::default() },
         health_check_node_port: spec.health_check_node_port,
+        ..Request::default()
     }
 }
 

@@ -6,6 +6,7 @@ use tenbin_slice::{Instance, Listener, Prefix, Protocol, Slice, Syntax};
 use crate::{
     fleet::Label,
     kinds::{Family, PolicyRules, PolicySettings},
+    reconcile::proxied::{self, PROBE_HOST},
 };
 
 pub(crate) struct Options {
@@ -14,6 +15,9 @@ pub(crate) struct Options {
     pub(crate) uses_node_ports: bool,
     tcp: Result<Listener, String>,
     udp: Result<Listener, String>,
+    proxied: Result<Listener, String>,
+    /// Whether they are for a Gateway with ports that lead to proxies.
+    pub(crate) has_proxies: bool,
 }
 
 impl Options {
@@ -38,13 +42,19 @@ impl Options {
             "proxyProtocol": proxy_protocol,
         });
         fields.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
+        let listener = |fields: &Value| match levels.iter().find_map(|level| level.unknown_field())
+        {
+            Some(name) => Err(unknown_field(name)),
+            None => validated(&fields.to_string()),
+        };
         let [tcp, udp] = [Protocol::Tcp, Protocol::Udp].map(|protocol| {
             fields["protocol"] = json!(protocol);
-            match levels.iter().find_map(|level| level.unknown_field()) {
-                Some(name) => Err(unknown_field(name)),
-                None => validated(&fields.to_string()),
-            }
+            listener(&fields).and_then(|listener| match proxied::is_proxied(&listener) {
+                true => Err(format!("healthCheck.host: {PROBE_HOST} is reserved")),
+                false => Ok(listener),
+            })
         });
+        proxied::settings().into_iter().for_each(|(name, value)| fields[name] = value);
         let replicas = levels.iter().find_map(|level| level.network.as_ref()?.replicas);
         Self {
             replicas: replicas.and_then(|count| count.try_into().ok()).unwrap_or(1),
@@ -52,23 +62,41 @@ impl Options {
             uses_node_ports: own().find_map(|level| level.backends.as_deref()) == Some("nodePorts"),
             tcp,
             udp,
+            proxied: listener(&fields),
+            has_proxies: false,
         }
     }
 
     /// With no backends yet.
-    pub(crate) fn listener(&self, protocol: Protocol, port: u16) -> Result<Listener, &str> {
-        let template = if protocol == Protocol::Tcp { &self.tcp } else { &self.udp };
+    pub(crate) fn listener(
+        &self,
+        protocol: Protocol,
+        port: u16,
+        is_proxied: bool,
+    ) -> Result<Listener, &str> {
+        let template = match protocol {
+            _ if is_proxied => &self.proxied,
+            Protocol::Tcp => &self.tcp,
+            Protocol::Udp => &self.udp,
+        };
         template.as_ref().map(|t| Listener { port, ..t.clone() }).map_err(String::as_str)
+    }
+
+    fn templates(&self) -> impl Iterator<Item = &Listener> {
+        [&self.tcp, &self.udp]
+            .into_iter()
+            .chain(self.has_proxies.then_some(&self.proxied))
+            .flatten()
     }
 
     /// Why this label's chassis can't all take them.
     pub(crate) fn missing_feature(&self, label: &Label) -> Option<String> {
-        [&self.tcp, &self.udp].into_iter().flatten().find_map(|l| label.missing_feature(l))
+        self.templates().find_map(|l| label.missing_feature(l))
     }
 
     /// `None` if they allow all, or fit no listener.
     pub(crate) fn allowed_sources(&self) -> Option<&Vec<Prefix>> {
-        [&self.tcp, &self.udp].into_iter().flatten().next()?.allowed_sources.as_ref()
+        self.templates().next()?.allowed_sources.as_ref()
     }
 }
 

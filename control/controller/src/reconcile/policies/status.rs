@@ -6,8 +6,8 @@ use super::{TARGET_KINDS, options, winner};
 use crate::{
     index::{Entry, Kind, Object, Unknown},
     kinds::{
-        AncestorStatus, Fault, Finding, GatewayPolicy, PolicyRecord, PolicyStatus, PolicyTarget,
-        TrafficPolicy,
+        AncestorStatus, Fault, Finding, GatewayPolicy, MOST_ANCESTORS, PolicyRecord, PolicyStatus,
+        PolicyTarget, TrafficPolicy,
         gateway_api::{GROUP, Reference},
         has_same_entries, stamp,
     },
@@ -16,7 +16,6 @@ use crate::{
     state::View,
 };
 
-const MOST_ANCESTORS: usize = 16;
 /// Those of the spec, and twice as many that it had before.
 const MOST_TARGETS: usize = 3 * MOST_ANCESTORS;
 

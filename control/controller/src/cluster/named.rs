@@ -1,0 +1,150 @@
+//! Reads the Secrets and ConfigMaps that reconcilers name, each by its name and none by a list.
+//!
+//! A watch takes a connection, so there are only so many. The other objects are polled.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use k8s_openapi::ByteString;
+use kube::{
+    Api, Client,
+    api::{WatchEvent, WatchParams},
+};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{
+    sync::{Mutex, Semaphore, mpsc, watch},
+    time::{sleep, timeout},
+};
+
+use super::{Tasks, unparsed::Unparsed};
+use crate::{
+    index::{Kind, Material, Name, Reading},
+    state::{Needed, Update},
+};
+
+const WATCHES: usize = 512;
+const WATCHES_PER_NAMESPACE: usize = 64;
+const READS_PER_NAMESPACE: usize = 2;
+const POLL: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(2);
+/// Between two reads in one namespace, but for each object's first.
+const PACE: Duration = Duration::from_millis(50);
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The API server ends a watch before this, unless the connection is dead.
+const WATCH_PATIENCE: Duration = Duration::from_secs(300);
+
+/// One namespace's, so that it can't keep another's waiting.
+struct Share {
+    watches: Semaphore,
+    reads: Semaphore,
+    pace: Mutex<()>,
+}
+
+#[derive(Clone)]
+pub(crate) struct NamedReader {
+    client: Client,
+    updates: mpsc::Sender<Update>,
+    watches: Arc<Semaphore>,
+}
+
+impl NamedReader {
+    pub(crate) fn new(client: Client, updates: mpsc::Sender<Update>) -> Self {
+        Self { client, updates, watches: Semaphore::new(WATCHES).into() }
+    }
+
+    pub(crate) async fn run(self, mut needed: watch::Receiver<Needed>) -> Result<()> {
+        let (mut tasks, mut shares) = (Tasks::default(), HashMap::<String, Weak<Share>>::new());
+        loop {
+            let wanted = needed.borrow_and_update().clone();
+            shares.retain(|_, share| share.strong_count() > 0);
+            tasks.follow(&wanted, |name, _| {
+                let known = shares.entry(name.key.0.clone()).or_default();
+                let share = known.upgrade().unwrap_or_else(|| {
+                    let [watches, reads] =
+                        [WATCHES_PER_NAMESPACE, READS_PER_NAMESPACE].map(Semaphore::new);
+                    Arc::new(Share { watches, reads, pace: Mutex::default() })
+                });
+                *known = Arc::downgrade(&share);
+                self.clone().follow(name.clone(), share)
+            });
+            tokio::select! {
+                changed = needed.changed() => changed?,
+                failure = tasks.failure() => return Err(failure),
+            }
+        }
+    }
+
+    async fn follow(self, name: Name, share: Arc<Share>) -> Result<()> {
+        let api = Api::namespaced_with(self.client.clone(), &name.key.0, &name.kind.resource());
+        loop {
+            let turn = share.reads.acquire().await?;
+            let found = timeout(PATIENCE, api.get_opt(&name.key.1)).await;
+            drop(turn);
+            let reading = match &found {
+                Ok(Ok(Some(object))) => Reading::Found(material(&name, object).into()),
+                Ok(Ok(None)) => Reading::Missing,
+                Ok(Err(kube::Error::Api(status))) if status.code == 403 => Reading::Forbidden,
+                Ok(Err(kube::Error::Api(status))) => Reading::Failed(status.message.clone()),
+                // Other errors may quote the answer.
+                _ => Reading::Failed("the API server gave no proper answer".into()),
+            };
+            self.updates.send(Update::Read(name.clone(), reading)).await?;
+            match found.ok().and_then(Result::ok) {
+                Some(object) => {
+                    let version = object.map(|object| object.identity.resource_version);
+                    if self.await_change(&api, &name, version, &share).await.is_none() {
+                        sleep(POLL).await;
+                    }
+                }
+                None => sleep(RETRY).await,
+            }
+            let _turn = share.pace.lock().await;
+            sleep(PACE).await;
+        }
+    }
+
+    /// Returns when the object may have another version, and `None` if it can't be watched.
+    async fn await_change(
+        &self,
+        api: &Api<Unparsed>,
+        name: &Name,
+        version: Option<String>,
+        share: &Share,
+    ) -> Option<()> {
+        let _permits = (share.watches.try_acquire().ok()?, self.watches.try_acquire().ok()?);
+        let only = WatchParams::default().fields(&format!("metadata.name={}", name.key.1));
+        let changes = async {
+            // From the latest state, which comes first. The object's own version may be compacted.
+            let mut events = api.watch(&only, "").await.ok()?.boxed();
+            while let Some(event) = events.next().await {
+                match event.ok()? {
+                    WatchEvent::Added(object)
+                        if Some(&object.identity.resource_version) == version.as_ref() => {}
+                    WatchEvent::Bookmark(_) => {}
+                    WatchEvent::Error(_) => return None,
+                    _ => break,
+                }
+            }
+            Some(())
+        };
+        timeout(WATCH_PATIENCE, changes).await.unwrap_or(Some(()))
+    }
+}
+
+fn material(name: &Name, object: &Unparsed) -> Material {
+    #[derive(Default, Deserialize)]
+    struct Data {
+        data: HashMap<String, Value>,
+    }
+    let Data { data } = serde_json::from_str(object.json.get()).unwrap_or_default();
+    Material::new(name, |key| match name.kind {
+        Kind::Secret => String::from_utf8(ByteString::deserialize(data.get(key)?).ok()?.0).ok(),
+        _ => data.get(key)?.as_str().map(Into::into),
+    })
+}

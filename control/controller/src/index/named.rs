@@ -1,0 +1,99 @@
+//! The Secrets and ConfigMaps that are read one by one, for as long as a reconciler names them.
+//!
+//! Only what is needed of each is kept, and no message quotes it.
+
+use std::{fmt, sync::Arc};
+
+use rustls::sign::CertifiedKey;
+use tenbin_api::{
+    Credentials,
+    secrets::{Secret, crypto},
+};
+use tenbin_site::Certificate;
+
+use super::Kind;
+use crate::names::Key;
+
+const PAIR_BYTES: usize = 64 << 10;
+/// Room for all of a system's authorities.
+const CA_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Name {
+    pub(crate) kind: Kind,
+    pub(crate) key: Key,
+}
+
+impl Name {
+    /// Whether an object could have it. A reference may hold any text, which must not get into a URL.
+    pub(crate) fn is_possible(&self) -> bool {
+        let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        let is_part = |part: &str| !part.is_empty() && part.bytes().all(is_allowed);
+        is_part(&self.key.0) && self.key.1.split('.').all(is_part)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.key.0, self.key.1)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Reading {
+    Found(Arc<Material>),
+    Missing,
+    /// The controller is not allowed to read it.
+    Forbidden,
+    /// Why the API server gave no answer.
+    Failed(String),
+}
+
+/// What an object is good for, or why it is not.
+#[derive(PartialEq)]
+pub(crate) struct Material {
+    pub(crate) pair: Result<Certificate, String>,
+    pub(crate) ca: Result<String, String>,
+    pub(crate) credentials: Credentials,
+}
+
+impl Material {
+    /// `text` gives the value of one of the object's keys.
+    pub(crate) fn new(name: &Name, text: impl Fn(&str) -> Option<String>) -> Self {
+        let read = |key: &str, most: usize| match text(key) {
+            None => Err(format!("{name} has no {key}")),
+            Some(text) if text.len() > most => {
+                Err(format!("{key} in {name} is past the limit of {} KiB", most >> 10))
+            }
+            Some(text) => Ok((Secret::new(format!("{key} in {name}"), text.clone()), text)),
+        };
+        let pair = read("tls.crt", PAIR_BYTES).and_then(|(chain, chain_text)| {
+            let (key, key_text) = read("tls.key", PAIR_BYTES)?;
+            let parsed = chain.certificates().and_then(|chain| Ok((chain, key.key()?)));
+            let (chain, key) = parsed.map_err(|error| error.to_string())?;
+            CertifiedKey::from_der(chain, key, &crypto()).map_err(|error| {
+                format!("tls.crt and tls.key in {name} are no usable pair: {error}")
+            })?;
+            Ok(Certificate::new(only_certificates(&chain_text), key_text))
+        });
+        let ca = read("ca.crt", CA_BYTES).and_then(|(ca, text)| {
+            ca.roots().map(|_| only_certificates(&text)).map_err(|error| error.to_string())
+        });
+        Self { pair, ca, credentials: credentials(name, text) }
+    }
+}
+
+/// A proxy shows certificates to its API's readers, and some files have their key among them.
+fn only_certificates(pem: &str) -> String {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
+    bodies.map(|body| format!("{BEGIN}{body}{END}\n")).collect()
+}
+
+/// For the API of a chassis or a proxy.
+pub(crate) fn credentials(name: &Name, text: impl Fn(&str) -> Option<String>) -> Credentials {
+    let read = |key: &str| Some(Secret::new(format!("{key} in {name}"), text(key)?));
+    let identity = read("tls.crt").zip(read("tls.key"));
+    Credentials { ca: read("ca.crt"), token: read("token"), identity }
+}

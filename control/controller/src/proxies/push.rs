@@ -1,0 +1,141 @@
+//! Keeps one proxy's sites in line with what is desired.
+
+use std::{pin::pin, time::Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tenbin_api::{
+    Condition, Error,
+    proxy::{ProxyClient, State},
+};
+use tenbin_site::Patch;
+use tokio::time::timeout;
+use tracing::{debug, warn};
+
+use super::Pools;
+use crate::{
+    chassis::{CHECK, SLOW},
+    fleet::{AppliedSites, Desired, PoolContents},
+    state::{Place, Update},
+};
+
+pub(super) struct Pusher {
+    pub(super) place: Place,
+    pub(super) pools: Pools,
+}
+
+impl Pusher {
+    pub(super) async fn run(mut self, client: Result<ProxyClient, String>) -> Result<()> {
+        let (mut applied, mut silence) = (AppliedSites::default(), None);
+        loop {
+            self.pools.orders.mark_unchanged();
+            let outcome = match &client {
+                Ok(client) => self.sync(client, &mut applied).await,
+                Err(why) => Err(anyhow!("{why}")),
+            };
+            let why = outcome.as_ref().err().map(ToString::to_string);
+            let trouble = match outcome.as_ref().err().and_then(|error| error.downcast_ref()) {
+                // Its sites have changed under us.
+                Some(Error::Refused(problem)) if problem.status == 412 => continue,
+                // The first reason stands for a whole outage, so that no status flutters.
+                Some(Error::Transport(_)) => silence.get_or_insert(why).clone(),
+                _ => {
+                    silence = None;
+                    why
+                }
+            };
+            if let Some(why) = &trouble {
+                self.pools.pushes.with_label_values(&["failed"]).inc();
+                if applied.trouble != trouble {
+                    warn!(pool = self.place.0, proxy = %self.place.1, ?why, "cannot push");
+                }
+            }
+            applied.trouble = trouble;
+            self.report(applied.clone()).await;
+            let _ = timeout(CHECK, self.pools.orders.changed()).await;
+        }
+    }
+
+    async fn report(&self, applied: AppliedSites) {
+        let _ = self.pools.updates.send(Update::Pushed(self.place.clone(), applied)).await;
+    }
+
+    async fn sync(&self, client: &ProxyClient, applied: &mut AppliedSites) -> Result<()> {
+        let mut before = applied.clone();
+        let mut push = pin!(self.push(client, applied));
+        if let Ok(outcome) = timeout(SLOW, &mut push).await {
+            return outcome;
+        }
+        before.trouble.get_or_insert_with(|| "it is slow to answer".into());
+        self.report(before).await;
+        push.await
+    }
+
+    async fn push(&self, client: &ProxyClient, applied: &mut AppliedSites) -> Result<()> {
+        let (pool, status) = (&self.place.0, client.status().await?);
+        let mut written = status.written;
+        let is_known = applied.written.as_ref().is_some_and(|old| old.digest == written.digest);
+        if !is_known || applied.sites.is_none() {
+            let digests = client.digests().await?;
+            (written, applied.sites) = (digests.written, Some(digests.sites.into()));
+        }
+        applied.written = Some(written.clone());
+        let faults = status.faults.into_iter().rev();
+        applied.faults = faults.map(|f| (f.site, format!("{}: {}", f.part, f.reason))).collect();
+
+        // After the status, so that the ledger has every generation that we pushed.
+        let (desired, is_foreign, has_every_site) = {
+            let orders = self.pools.orders.borrow();
+            let is_foreign = orders.ledger.is_foreign_proxy(pool, &written);
+            (orders.pools.get(pool).cloned(), is_foreign, orders.has_every_site)
+        };
+        let desired = desired.context("this replica no longer leads")?;
+        ensure!(!status.file_owned, "a file on the proxy owns its sites");
+        ensure!(
+            !is_foreign && written.generation <= desired.generation,
+            "the sites there are not ours to overwrite"
+        );
+        // Any push makes it pass its health check.
+        if status.state != State::Empty || has_every_site {
+            while self.push_batch(client, &desired, applied).await? {}
+        }
+        Ok(())
+    }
+
+    /// Returns whether there was anything to send.
+    async fn push_batch(
+        &self,
+        client: &ProxyClient,
+        Desired { owner, generation, contents }: &Desired<PoolContents>,
+        applied: &mut AppliedSites,
+    ) -> Result<bool> {
+        let written = applied.written.clone().context("it has not been read")?;
+        let (owner, generation) = (Some(owner.clone()), *generation);
+        // Even an empty patch fences off an older leader.
+        let needs_word = (&written.owner, written.generation) != (&owner, generation);
+        let condition = Condition {
+            if_match: Some(written.digest.to_string()),
+            takeover: written.owner.is_some() && written.owner != owner,
+        };
+        let mut patch =
+            Patch { owner, generation, ..applied.patch_towards(contents, Instant::now()) };
+        let mut has_sent = false;
+        while needs_word || !patch.upsert.is_empty() || !patch.remove.is_empty() {
+            has_sent = true;
+            match client.patch(&patch, &condition).await {
+                Err(Error::Refused(why))
+                    if applied.leave_out((&mut patch, contents), &why, Instant::now()) =>
+                {
+                    debug!(pool = self.place.0, why = ?why.detail, "a site was refused");
+                    self.pools.pushes.with_label_values(&["refused"]).inc();
+                }
+                written => {
+                    applied.written = Some(written?);
+                    applied.apply(&patch, contents);
+                    self.pools.pushes.with_label_values(&["applied"]).inc();
+                    break;
+                }
+            }
+        }
+        Ok(has_sent)
+    }
+}

@@ -1,0 +1,88 @@
+//! From references to certificates, their keys, and authorities.
+
+use tenbin_site::Certificate;
+
+use super::grants::{self, Referrer};
+use crate::{
+    index::{Kind, Material, Name, Unknown},
+    kinds::{
+        Fault,
+        gateway_api::{Gateway, Reference},
+    },
+    names::key_of,
+    state::View,
+};
+
+type Resolved<T> = Result<Result<T, Fault>, Unknown>;
+
+/// What a list of references leads to. Those that are good are used without the others.
+pub(super) struct Found<T> {
+    pub(super) all: Vec<T>,
+    pub(super) fault: Option<Fault>,
+}
+
+/// It goes on past an `Unknown`, so that all are read at once.
+fn gather<T>(each: impl Iterator<Item = Resolved<T>>) -> Result<Found<T>, Unknown> {
+    let mut found = Found { all: vec![], fault: None };
+    for one in each.collect::<Vec<_>>() {
+        match one? {
+            Ok(one) => found.all.push(one),
+            Err(fault) => _ = found.fault.get_or_insert(fault),
+        }
+    }
+    Ok(found)
+}
+
+/// `reasons` are for a reference of none of the `kinds`, and for one to no usable object.
+fn resolve<'a, T>(
+    view: &View<'a>,
+    (from, reference): (Referrer, &Reference),
+    kinds: &[Kind],
+    [odd_kind, unusable]: [&'static str; 2],
+    part: impl Fn(&'a Material) -> &'a Result<T, String>,
+) -> Resolved<&'a T> {
+    let key = reference.key(from.1);
+    let Some(&kind) = kinds.iter().find(|kind| reference.is("", &kind.name())) else {
+        return Ok(Err((odd_kind, format!("{}/{} is not a {}", key.0, key.1, kinds[0]))));
+    };
+    if let Some(fault) = grants::refusal(view, from, kind, &key)? {
+        return Ok(Err(fault));
+    }
+    let name = Name { kind, key };
+    Ok(match view.named(&name)? {
+        Some(material) => part(material).as_ref().map_err(|why| (unusable, why.clone())),
+        None => Err((unusable, format!("there is no {name}"))),
+    })
+}
+
+pub(super) fn pairs<'a>(
+    view: &View<'a>,
+    from: Referrer,
+    references: &[Reference],
+    reason: &'static str,
+) -> Result<Found<&'a Certificate>, Unknown> {
+    let pair = |to| resolve(view, (from, to), &[Kind::Secret], [reason; 2], |found| &found.pair);
+    gather(references.iter().map(pair))
+}
+
+/// `odd_kind` is the reason for a reference to neither a ConfigMap nor a Secret.
+pub(super) fn authorities<'a>(
+    view: &View<'a>,
+    from: Referrer,
+    references: &[Reference],
+    odd_kind: &'static str,
+) -> Result<Found<&'a String>, Unknown> {
+    let (kinds, reasons) = ([Kind::ConfigMap, Kind::Secret], [odd_kind, "InvalidCACertificateRef"]);
+    gather(
+        references.iter().map(|to| resolve(view, (from, to), &kinds, reasons, |found| &found.ca)),
+    )
+}
+
+/// What a Gateway shows to its backends.
+pub(super) fn of_client<'a>(
+    view: &View<'a>,
+    gateway: &Gateway,
+) -> Result<Found<&'a Certificate>, Unknown> {
+    let reference = gateway.spec.tls.backend.client_certificate_ref.as_slice();
+    pairs(view, (Kind::Gateway, &key_of(gateway).0), reference, "InvalidClientCertificateRef")
+}

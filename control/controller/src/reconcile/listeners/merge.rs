@@ -1,0 +1,125 @@
+//! A Gateway's listeners, and after them those of its ListenerSets.
+
+use std::collections::HashMap;
+
+use tenbin_site::limits::LISTENERS;
+
+use super::{GatewayListener, selects, tls};
+use crate::{
+    index::{Kind, Link, Parent, Unknown},
+    kinds::{
+        Fault,
+        gateway_api::{Gateway, Listener, ListenerSet},
+    },
+    names::key_of,
+    reconcile::class,
+    state::View,
+};
+
+/// Each port is a listener on every VIP, of the 65,536 that a chassis has for all tenants.
+pub(crate) const MOST_PORTS: usize = 256;
+
+pub(crate) struct Merged<'a> {
+    /// In their order of precedence.
+    pub(crate) listeners: Vec<GatewayListener<'a>>,
+    /// Those that the Gateway allows, the oldest first.
+    pub(crate) sets: Vec<&'a ListenerSet>,
+    /// Why some of the listeners of its own namespace can't be told. Another tenant's are left out.
+    pub(crate) doubt: Option<Unknown>,
+    /// The listeners that hold each port, by whether it is UDP's.
+    taken: HashMap<(i64, bool), Vec<&'a Listener>>,
+}
+
+pub(crate) fn allows_set(view: &View, gateway: &Gateway, namespace: &str) -> bool {
+    let rule = &gateway.spec.allowed_listeners.namespaces;
+    selects(view, (rule, "None"), &key_of(gateway).0, namespace)
+}
+
+fn socket(listener: &Listener) -> (i64, bool) {
+    (listener.port, listener.protocol == "UDP")
+}
+
+/// Why no connection could be told to be for just one of the two.
+fn conflict(one: &Listener, other: &Listener) -> Option<Fault> {
+    let port = one.port;
+    match (&*one.protocol, &*other.protocol) {
+        _ if socket(one) != socket(other) => None,
+        ("HTTP", "HTTP") | ("HTTPS" | "TLS", "HTTPS" | "TLS") => (one.hostname == other.hostname)
+            .then(|| {
+                ("HostnameConflict", format!("another listener has port {port} and its hostname"))
+            }),
+        _ => Some(("ProtocolConflict", format!("another listener has port {port}"))),
+    }
+}
+
+impl<'a> Merged<'a> {
+    /// As its class takes them.
+    pub(crate) fn of(view: &View<'a>, gateway: &'a Gateway) -> Self {
+        Self::new(view, gateway, class::pool_of(view, &gateway.spec.gateway_class_name).is_some())
+    }
+
+    pub(crate) fn new(view: &View<'a>, gateway: &'a Gateway, has_proxies: bool) -> Self {
+        let own = Parent::gateway(key_of(gateway));
+        let mut merged =
+            Self { listeners: vec![], sets: vec![], doubt: None, taken: HashMap::new() };
+        merged.add(&own, &gateway.spec.listeners, has_proxies);
+        let sets = view.linked(Kind::ListenerSet, &Link::Parent(own.clone())).iter();
+        let mut sets: Vec<_> = sets.filter(|set| allows_set(view, gateway, &set.key.0)).collect();
+        sets.sort_by_key(|entry| entry.age());
+        for entry in sets {
+            match entry.object::<ListenerSet>() {
+                Ok(set) => {
+                    let parent = Parent { kind: entry.kind, key: entry.key.clone() };
+                    merged.add(&parent, &set.spec.listeners, has_proxies);
+                    merged.sets.push(set);
+                }
+                Err(doubt) if entry.key.0 == own.key.0 => merged.doubt = Some(doubt),
+                Err(_) => {}
+            }
+        }
+        let doubt = tls::resolve(view, gateway, &mut merged.listeners);
+        Self { doubt: merged.doubt.take().or(doubt), ..merged }
+    }
+
+    /// One that conflicts with an earlier object's loses. Of the rest, two that conflict both do.
+    fn add(&mut self, parent: &Parent, specs: &'a [Listener], has_proxies: bool) {
+        let with_earlier = |spec: &Listener| {
+            self.taken.get(&socket(spec))?.iter().find_map(|other| conflict(spec, other))
+        };
+        let specs: Vec<_> = specs.iter().map(|spec| (spec, with_earlier(spec))).collect();
+        for &(spec, ref lost) in &specs {
+            let mut listener = GatewayListener::new(parent, spec, has_proxies);
+            let has_room = self.listeners.len() < LISTENERS
+                && (self.taken.len() < MOST_PORTS || self.taken.contains_key(&socket(spec)));
+            if !has_room {
+                let message = format!(
+                    "the Gateway is at its limit of {LISTENERS} listeners or {MOST_PORTS} ports"
+                );
+                listener.refusal.get_or_insert(("TooManyListeners", message));
+            } else if listener.is_supported() {
+                let mut rivals =
+                    specs.iter().filter(|it| it.1.is_none() && !std::ptr::eq(it.0, spec));
+                listener.conflict =
+                    lost.clone().or_else(|| rivals.find_map(|it| conflict(spec, it.0)));
+            }
+            // A mistake of the Gateway's own hands its port to no ListenerSet.
+            if listener.fault().is_none() || !listener.is_of_set() {
+                self.taken.entry(socket(spec)).or_default().push(spec);
+            }
+            self.listeners.push(listener);
+        }
+    }
+
+    /// The Gateway's own.
+    pub(crate) fn own(&self) -> &[GatewayListener<'a>] {
+        &self.listeners[..self.listeners.partition_point(|listener| !listener.is_of_set())]
+    }
+
+    /// Each set, with its listeners.
+    pub(crate) fn by_set(&self) -> impl Iterator<Item = (&'a ListenerSet, &[GatewayListener<'a>])> {
+        let mut rest = &self.listeners[self.own().len()..];
+        self.sets
+            .iter()
+            .filter_map(move |&set| Some((set, rest.split_off(..set.spec.listeners.len())?)))
+    }
+}

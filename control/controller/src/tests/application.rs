@@ -1,0 +1,191 @@
+//! What HTTP, gRPC and TLS routes become, and what they are told.
+
+use serde_json::{Value, json};
+
+use super::Sim;
+
+impl Sim {
+    /// `Accepted` and `ResolvedRefs`, on its first parent.
+    pub(super) fn verdict(&self, kind: &str, name: &str) -> [String; 2] {
+        ["Accepted", "ResolvedRefs"]
+            .map(|it| self.condition(kind, name, &format!("/parents/0 {it}")))
+    }
+
+    pub(super) fn route_names(&mut self) -> Vec<String> {
+        let site = self.site();
+        let routes = site["routes"].as_array().into_iter().flatten();
+        routes.map(|route| route["name"].as_str().unwrap().into()).collect()
+    }
+}
+
+fn to(service: &str) -> Value {
+    json!({"name": service, "port": 80})
+}
+
+fn open_to_all(sim: &mut Sim) {
+    let all = json!({"namespaces": {"from": "All"}});
+    sim.listeners(
+        "a",
+        json!([{"name": "web", "protocol": "HTTP", "port": 80, "allowedRoutes": all}]),
+    );
+}
+
+#[test]
+fn a_rule_keeps_its_meaning_and_one_that_cannot_be_served_opens_nothing() {
+    let mut sim = Sim::application();
+    sim.spec(
+        "Service",
+        "n/x",
+        json!({"ports": [{"port": 80, "appProtocol": "kubernetes.io/h2c"}]}),
+    );
+    sim.spec("ProxyPool", "p", json!({"limits": {"connections": 9}}));
+    let path = |value| json!([{"path": {"value": value}}]);
+    let mirror = |name| json!({"type": "RequestMirror", "requestMirror": {"backendRef": to(name), "percent": 5}});
+    let set = |name| json!({"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": [{"name": name, "value": "1"}]}});
+    let headers = json!([{"name": "A", "value": "1"}, {"name": "a", "value": "2"}]);
+    sim.http_route("n/a", json!([
+        {
+            "name": "good", "matches": [{"headers": headers}], "timeouts": {"request": "1s"},
+            "filters": [mirror("x"), mirror("none")],
+            "backendRefs": [{"name": "x", "port": 80, "weight": 3, "filters": [set("b")]}, to("none")],
+            "backends": [{"endpoints": ["198.51.100.1:1"]}],
+        },
+        {"matches": path("/framing"), "filters": [set("content-length")], "backendRefs": [to("x")]},
+        {"matches": path("/guarded"), "filters": [{"type": "ExtensionRef"}], "backendRefs": [to("x")]},
+        {"matches": path("/later"), "retry": {}, "backendRefs": [to("x")]},
+        {"matches": [{"path": {"type": "RegularExpression", "value": "("}}], "backendRefs": [to("x")]},
+    ]));
+    let (site, endpoints) = (sim.site(), json!(["198.18.0.0:80", "198.18.0.1:80"]));
+    let copy = json!({"backend": {"endpoints": endpoints, "protocol": "HTTP2"}, "percent": 5});
+    let bare = |value| json!({"matches": [{"path": {"type": "PathPrefix", "value": value}}]});
+    let good = json!({
+        "name": "good", "matches": [{"headers": [headers[0]]}], "timeouts": {"request": "1s"},
+        "filters": [{"type": "RequestMirror", "requestMirror": copy}],
+        "backends": [{"endpoints": endpoints, "weight": 3, "protocol": "HTTP2", "filters": [set("b")]}, {"invalid": true}],
+    });
+    assert_eq!(
+        site["routes"][0]["rules"],
+        json!([good, bare("/framing"), bare("/guarded"), bare("/later")])
+    );
+    assert_eq!(site["limits"], json!({"connections": 9}));
+    assert_eq!(sim.verdict("HTTPRoute", "n/a"), ["True/Accepted", "False/BackendNotFound"]);
+    let conditions =
+        |sim: &Sim| sim.get("HTTPRoute", "n/a")["status"]["parents"][0]["conditions"].to_string();
+    let blamed =
+        [0, 1, 2, 3, 4].map(|rule| conditions(&sim).contains(&format!("Dropped Rule {rule}")));
+    assert_eq!(blamed, [false, true, false, true, true]);
+
+    sim.http_route("n/a", json!([{"filters": [set("te")]}]));
+    assert!(sim.route_names().is_empty() && !conditions(&sim).contains("PartiallyInvalid"));
+    assert_eq!(sim.verdict("HTTPRoute", "n/a")[0], "False/UnsupportedValue");
+    assert_eq!(sim.get("Gateway", "n/a")["status"]["listeners"][0]["attachedRoutes"], 0);
+}
+
+#[test]
+fn a_route_attaches_where_its_kind_and_hostnames_fit() {
+    let mut sim = Sim::application();
+    sim.listeners(
+        "a",
+        json!([
+            {"name": "wild", "protocol": "HTTP", "port": 80, "hostname": "*.a.example"},
+            {"name": "other", "protocol": "HTTP", "port": 80, "hostname": "b.example"},
+            {"name": "tls", "protocol": "TLS", "port": 443, "tls": {"mode": "Passthrough"}},
+            {"name": "tcp", "protocol": "TCP", "port": 81},
+        ]),
+    );
+    let rules = json!([{"matches": [{"method": {"service": "s"}}], "backendRefs": [to("x")]}]);
+    let mut route = |kind, name: &str, host, rules: &Value| {
+        let spec = json!({"parentRefs": [{"name": "a"}], "hostnames": [host], "rules": rules});
+        sim.spec(kind, &format!("n/{name}"), spec);
+    };
+    let plain = json!([{"backendRefs": [to("x")]}]);
+    route("HTTPRoute", "a", "w.a.example", &plain);
+    route("HTTPRoute", "astray", "a.example", &plain);
+    route("GRPCRoute", "rival", "*.a.example", &rules);
+    route("GRPCRoute", "grpc", "b.example", &rules);
+    route("TLSRoute", "tls", "c.example", &plain);
+    route("TCPRoute", "tcp", "c.example", &plain);
+    assert_eq!(
+        sim.route_names(),
+        ["HTTPRoute/n/a", "GRPCRoute/n/grpc", "TLSRoute/n/tls/passthrough"]
+    );
+    let routes = sim.site()["routes"].take();
+    assert_eq!(
+        [0, 1, 2].map(|n| routes[n]["listeners"].clone()),
+        ["wild", "other", "tls"].map(|l| json!([l]))
+    );
+    assert_eq!(routes[1]["rules"][0]["matches"], json!([{"grpc": {"service": "s"}}]));
+    assert_eq!(
+        sim.verdict("HTTPRoute", "n/astray"),
+        ["False/NoMatchingListenerHostname", "True/ResolvedRefs"]
+    );
+    assert_eq!(sim.verdict("GRPCRoute", "n/rival")[0], "False/HostnameConflict");
+
+    let listeners = sim.instances("a").remove(0).1.listeners;
+    let ports =
+        listeners.iter().map(|listener| (listener.port, listener.backends[0].port.unwrap()));
+    assert!(ports.eq([(80, 7080), (81, 80), (443, 7080)]));
+}
+
+#[test]
+fn one_tenants_size_or_unreadable_route_costs_no_other() {
+    let mut sim = Sim::application();
+    open_to_all(&mut sim);
+    let patterns = |count| {
+        let one = json!({"path": {"type": "RegularExpression", "value": "/a+"}});
+        json!(vec![json!({"matches": vec![one; 50]}); count])
+    };
+    for (name, fifties) in
+        [("greedy/old", 10), ("greedy/new", 9), ("modest/late", 2), ("huge/one", 21)]
+    {
+        sim.http_route(name, patterns(fifties));
+    }
+    sim.http_route("odd/one", json!(1));
+    assert_eq!(
+        sim.route_names(),
+        ["HTTPRoute/n/a", "HTTPRoute/greedy/old", "HTTPRoute/modest/late"]
+    );
+    assert_eq!(
+        ["greedy/new", "huge/one"].map(|name| sim.verdict("HTTPRoute", name)[0].clone()),
+        ["False/TooLarge"; 2]
+    );
+    assert_eq!(sim.programmed("a"), "True/Programmed");
+
+    // One that turns unreadable keeps its last good version, and the rest go on.
+    sim.http_route("modest/late", json!(1));
+    sim.delete("HTTPRoute", "greedy/old");
+    assert_eq!(
+        sim.route_names(),
+        ["HTTPRoute/n/a", "HTTPRoute/greedy/new", "HTTPRoute/modest/late"]
+    );
+}
+
+#[test]
+fn infrastructure_labels_follow_their_gateway() {
+    let mut sim = Sim::application();
+    let own = json!({"labels": {"team": "a", "old": "1"}, "annotations": {"note": "b"}});
+    sim.spec("Gateway", "n/a", json!({"infrastructure": own}));
+    sim.settle();
+    sim.spec("Gateway", "n/a", json!({"infrastructure": {"labels": {"old": null}}}));
+    sim.settle();
+    for (kind, name) in [("Service", "n/gateway-a"), ("GatewayInstance", "n/a-0")] {
+        let metadata = &sim.get(kind, name)["metadata"];
+        assert_eq!(
+            metadata["labels"],
+            json!({"team": "a", "gateway.networking.k8s.io/gateway-name": "a"})
+        );
+        assert_eq!(metadata["annotations"]["note"], "b");
+    }
+    assert_eq!(sim.get("Service", "n/gateway-a")["spec"]["externalName"], "a.n.lb.example");
+
+    sim.spec("Gateway", "n/a", json!({"infrastructure": null}));
+    sim.settle();
+    assert!(sim.get("Service", "n/gateway-a").is_null());
+    assert_eq!(sim.get("GatewayInstance", "n/a-0")["metadata"]["labels"], json!({}));
+
+    sim.service("n/gateway-a", 0, 1);
+    let tenants = sim.get("Service", "n/gateway-a").clone();
+    sim.spec("Gateway", "n/a", json!({"infrastructure": own}));
+    sim.settle();
+    assert_eq!(*sim.get("Service", "n/gateway-a"), tenants);
+}
