@@ -189,6 +189,8 @@ tests:
       - {series: 'tenbin_controller_watch_failing{instance="c1", kind="Node"}', values: 0x7 1 1}
       - {series: 'tenbin_controller_unreadable_objects{instance="c1", kind="Gateway"}', values: 1x9}
       - {series: 'tenbin_controller_unreadable_objects{instance="c1", kind="Node"}', values: 0x9}
+      - {series: 'tenbin_controller_proxies_failing{instance="c1", pool="shared"}', values: 1x9}
+      - {series: 'tenbin_controller_proxies_failing{instance="c1", pool="rolling"}', values: 0x7 1 1}
       - {series: 'tenbin_controller_kind_installed{instance="c1", kind="AddressClaim"}', values: 0x9}
       - {series: 'tenbin_controller_kind_installed{instance="c1", kind="GatewayInstance"}', values: 1x9}
       - {series: 'tenbin_controller_kind_installed{instance="c1", kind="UDPRoute"}', values: 0x9}
@@ -203,6 +205,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, kind: Gateway}
             exp_annotations: {summary: The controller has set apart a Gateway that it cannot read}
+      - alertname: TenbinControllerCannotPushSites
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: shared}
+            exp_annotations: {summary: A proxy of pool shared takes no pushes}
       - alertname: TenbinControllerKindMissing
         eval_time: 9m
         exp_alerts:

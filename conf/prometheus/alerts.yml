@@ -110,6 +110,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The controller has set apart a {{ $labels.kind }} that it cannot read"}
 
+      - alert: TenbinControllerCannotPushSites
+        expr: max by (pool) (tenbin_controller_proxies_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A proxy of pool {{ $labels.pool }} takes no pushes"}
+
       - alert: TenbinControllerKindMissing
         expr: max by (kind) (tenbin_controller_kind_installed{kind=~"GatewayInstance|AddressClaim"}) == 0
         for: 5m
