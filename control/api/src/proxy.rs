@@ -1,9 +1,11 @@
 //! The types of a proxy's API, and its client.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::collections::BTreeMap;
 
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
+pub use tenbin_route::{Explanation, Fault, Question};
+pub use tenbin_site::HEALTH_PATH;
 use tenbin_site::{Digest, Patch, Sites};
 
 use crate::{
@@ -13,9 +15,6 @@ use crate::{
 
 /// Where `tenbin-proxy` serves the CLI with the default `state_dir`.
 pub const DEFAULT_SOCKET: &str = "/var/lib/tenbin-proxy/api.sock";
-/// What a proxy answers to a PROXY header with the command LOCAL, and beside its metrics: 200 while
-/// it has its sites and is not stopping, and otherwise 503.
-pub const HEALTH_PATH: &str = "/healthz";
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,15 +54,6 @@ pub struct Written {
     pub generation: u64,
 }
 
-/// A listener or a route that can't be used as it is written, while the rest of its site is.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Fault {
-    pub site: String,
-    /// Such as `listener "https"`.
-    pub part: String,
-    pub reason: String,
-}
-
 /// What a writer needs in order to send only the sites that differ.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Digests {
@@ -71,55 +61,6 @@ pub struct Digests {
     pub written: Written,
     /// By name.
     pub sites: BTreeMap<String, Digest>,
-}
-
-/// A request that is only imagined.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Question {
-    /// With the scheme `http`, `https` or `tls`.
-    pub url: String,
-    /// `GET` by default.
-    #[serde(default)]
-    pub method: Option<String>,
-    /// Each as `Name: value`.
-    #[serde(default)]
-    pub headers: Vec<String>,
-    /// What the URL's host resolves to. It may be left out if only one site could be meant.
-    #[serde(default)]
-    pub address: Option<std::net::IpAddr>,
-}
-
-/// Which rule takes a request, and why.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Explanation {
-    pub site: Option<String>,
-    pub listener: Option<String>,
-    /// As it is matched and sent on.
-    pub path: Option<String>,
-    /// The rules for this host in their order of precedence, up to a hundred.
-    pub rules: Vec<RuleVerdict>,
-    /// What the client gets, in a sentence.
-    pub outcome: String,
-    pub backends: Vec<BackendShare>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct RuleVerdict {
-    pub route: String,
-    /// Its name, or else its place from 0.
-    pub rule: String,
-    /// The match in words.
-    pub matches: String,
-    pub wins: bool,
-    /// Why it wins, loses or doesn't match.
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct BackendShare {
-    pub weight: u32,
-    pub endpoints: Vec<SocketAddr>,
 }
 
 /// Talks to one proxy.

@@ -1,19 +1,8 @@
 //! What the control side counts. Each part is given its own, and a scrape reads them all.
 
 use anyhow::Result;
-use prometheus::{IntCounter, IntCounterVec, Opts, Registry};
-
-#[derive(Clone)]
-pub(crate) struct Results {
-    pub(crate) applied: IntCounter,
-    pub(crate) refused: IntCounter,
-}
-
-impl Results {
-    pub(crate) fn count<T, E>(&self, result: &Result<T, E>) {
-        if result.is_ok() { &self.applied } else { &self.refused }.inc();
-    }
-}
+use prometheus::{IntCounter, Registry};
+use tenbin_server::metrics::Results;
 
 pub(crate) struct Counters {
     pub(crate) registry: Registry,
@@ -33,12 +22,7 @@ impl Counters {
             let counter = IntCounter::new(name, help)?;
             registry.register(Box::new(counter.clone())).map(|()| counter)
         };
-        let results = |name, help| {
-            let counters = IntCounterVec::new(Opts::new(name, help), &["result"])?;
-            let [applied, refused] =
-                ["applied", "refused"].map(|result| counters.with_label_values(&[result]));
-            registry.register(Box::new(counters)).map(|()| Results { applied, refused })
-        };
+        let results = |name, help| Results::register(&registry, name, help);
         Ok(Self {
             reloads: results("reloads_total", "Reloads after SIGHUP.")?,
             pushes: results("pushes_total", "Writes to a slice through the API.")?,

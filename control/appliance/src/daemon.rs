@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use tenbin_forward::Steering;
-use tenbin_server::{Credentials, Supervisor, every};
+use tenbin_server::{Credentials, Supervisor, every, systemd};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::watch,
@@ -28,7 +28,6 @@ use crate::{
     reload::Reloader,
     routing,
     sync::{self, FlowSync},
-    systemd,
     tables::{self, Draft, Tables},
     workers::{self, Ends, Vitals, Workers},
 };
@@ -48,7 +47,7 @@ pub(crate) async fn run(path: &Path) -> Result<()> {
     let stop = async {
         any(&mut stops).await;
         info!("stopping");
-        systemd::stopping();
+        systemd::stopping("moving the traffic away");
         reloads.abort();
         tokio::select! {
             () = maintenance.stop() => {}

@@ -20,7 +20,6 @@ mod readiness;
 mod reload;
 mod routing;
 mod sync;
-mod systemd;
 mod tables;
 mod workers;
 
@@ -60,6 +59,7 @@ fn run(config: &Path) -> anyhow::Result<()> {
 fn main() -> ExitCode {
     let Arguments { config, check, openapi } = tenbin_program::parse();
     tenbin_program::start_background_log(&["netlink_packet_route", "netlink_proto"]);
+    tenbin_program::abort_on_panic();
     let result = if openapi {
         serde_json::to_writer_pretty(std::io::stdout(), &api::document()).map_err(Into::into)
     } else if check {

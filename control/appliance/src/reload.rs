@@ -3,14 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use tenbin_server::{Credentials, unblocked};
+use tenbin_server::{Credentials, metrics::Results, systemd, unblocked};
 use tokio::signal::unix::Signal;
-use tracing::{error, info, warn};
+use tracing::warn;
 
-use crate::{
-    config::Chassis, counters::Results, labels::Labels, maintenance::Maintenance, systemd,
-    tables::Tables,
-};
+use crate::{config::Chassis, labels::Labels, maintenance::Maintenance, tables::Tables};
 
 const UNCHANGED: &str = "the reload changed nothing";
 
@@ -29,21 +26,7 @@ impl Reloader {
             systemd::reloading();
             let result = self.reload().await;
             self.maintenance.keep_all();
-            match &result {
-                Ok(()) => {
-                    info!("reloaded");
-                    systemd::ready("forwarding");
-                }
-                Err(error) => {
-                    error!("{error:#}");
-                    systemd::ready(&format!(
-                        "forwarding, but the last reload was refused: {error:#}"
-                    ));
-                }
-            }
-            // Whoever sees the count can then read why.
-            unblocked(tenbin_program::flush_log).await;
-            self.results.count(&result);
+            self.results.conclude_reload("forwarding", &result).await;
         }
         Ok(())
     }

@@ -57,5 +57,6 @@ async fn run(command: Command) -> Result<()> {
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     tenbin_program::start_background_log(&[]);
+    tenbin_program::abort_on_panic();
     tenbin_program::exit_code(run(tenbin_program::parse()).await)
 }

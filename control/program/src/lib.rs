@@ -5,5 +5,5 @@ mod log;
 
 pub use self::{
     arguments::parse,
-    log::{exit_code, flush_log, lost_log_lines, start_background_log, start_log},
+    log::{abort_on_panic, exit_code, flush_log, lost_log_lines, start_background_log, start_log},
 };

@@ -76,6 +76,18 @@ pub fn start_background_log(noisy: &[&str]) {
     }));
 }
 
+/// For a program that can't go on without any of its parts. Builds unwind, for the proxy's sake, so
+/// in a release this ends the process once the panic has been logged.
+pub fn abort_on_panic() {
+    if !cfg!(debug_assertions) {
+        let log = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            log(panic);
+            std::process::abort();
+        }));
+    }
+}
+
 fn start(noisy: &[&str], writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
     let filter = filter.with_env_var("TENBIN_LOG").from_env_lossy();

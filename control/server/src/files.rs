@@ -3,12 +3,12 @@
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt as _},
     path::Path,
 };
 
 use anyhow::{Context, Result};
-use atomic_write_file::{AtomicWriteFile, unix::OpenOptionsExt};
+use atomic_write_file::{AtomicWriteFile, OpenOptions, unix::OpenOptionsExt};
 
 /// Makes a state folder and a folder in it, and keeps other processes out until the file is closed.
 pub fn lock_folder(folder: &Path, inner: &str, program: &str) -> Result<File> {
@@ -21,7 +21,23 @@ pub fn lock_folder(folder: &Path, inner: &str, program: &str) -> Result<File> {
 
 /// After a crash at any moment, the file is the old one or the new.
 pub fn replace<'a>(path: &Path, parts: impl IntoIterator<Item = &'a [u8]>) -> io::Result<()> {
-    let mut file = AtomicWriteFile::options().preserve_owner(false).open(path)?;
+    write(&mut AtomicWriteFile::options(), path, parts)
+}
+
+/// The same for a file that only its owner may read.
+pub fn replace_private<'a>(
+    path: &Path,
+    parts: impl IntoIterator<Item = &'a [u8]>,
+) -> io::Result<()> {
+    write(AtomicWriteFile::options().preserve_mode(false).mode(0o600), path, parts)
+}
+
+fn write<'a>(
+    options: &mut OpenOptions,
+    path: &Path,
+    parts: impl IntoIterator<Item = &'a [u8]>,
+) -> io::Result<()> {
+    let mut file = options.preserve_owner(false).open(path)?;
     parts.into_iter().try_for_each(|part| file.write_all(part))?;
     file.commit()
 }

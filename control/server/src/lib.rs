@@ -1,15 +1,18 @@
 //! What the daemons share: a bounded HTTP server, TLS and credentials, problem documents, the
 //! journalled store, and supervised tasks.
 
+pub mod api;
 mod authenticator;
 pub mod body;
 mod credentials;
 pub mod files;
 pub mod http;
 pub mod journal;
+pub mod metrics;
 mod problem;
 mod settings;
 mod supervisor;
+pub mod systemd;
 mod time;
 mod warn_once;
 
@@ -17,7 +20,7 @@ pub use self::{
     authenticator::{ALL_ROLES, Access, Authenticator},
     credentials::{Credentials, authorize},
     problem::Refusal,
-    settings::{ApiSettings, Credential, Role},
+    settings::{ApiSettings, Credential, MetricsSettings, Role, parse_settings},
     supervisor::{Failures, Supervisor, Watchdog, detached, unblocked},
     time::{every, poll_for, unix_millis},
     warn_once::WarnOnce,

@@ -1,10 +1,28 @@
-//! The `[api]` table of a daemon's file.
+//! What the daemons' files have in common.
 
 use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf};
 
+use config::{Config, Environment, File, FileFormat};
 use rustls::pki_types::ServerName;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use tenbin_slice::{Invalid, check_label_name, require};
+
+/// TOML, with the environment on top.
+pub fn parse_settings<T: DeserializeOwned>(
+    text: &str,
+    overrides: Environment,
+) -> anyhow::Result<T> {
+    let file = File::from_str(text, FileFormat::Toml);
+    let merged = Config::builder().add_source(file).add_source(overrides).build();
+    // The cause would repeat the message.
+    merged.and_then(Config::try_deserialize).map_err(|error| anyhow::anyhow!("{error}"))
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MetricsSettings {
+    pub listen: SocketAddr,
+}
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]

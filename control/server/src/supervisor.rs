@@ -8,6 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result, anyhow};
+use axum::{
+    http::{StatusCode, header::CONNECTION},
+    response::IntoResponse,
+};
 use futures_util::FutureExt;
 use tokio::{
     runtime::{self, Handle},
@@ -109,6 +113,12 @@ impl Supervisor {
     /// A loop that has stopped feeding its watchdog.
     pub fn stalled(&self) -> Option<&'static str> {
         lock(&self.feedings).iter().find(|(_, fed)| fed.elapsed() > STALL).map(|&(name, _)| name)
+    }
+
+    /// The answer to a probe of whether the daemon is alive.
+    pub fn liveness(&self) -> impl IntoResponse + use<> {
+        let stalled = |part| (StatusCode::SERVICE_UNAVAILABLE, format!("{part} has stalled\n"));
+        ([(CONNECTION, "close")], self.stalled().map(stalled).map_or(Ok("ok\n"), Err))
     }
 }
 

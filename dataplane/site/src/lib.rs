@@ -27,3 +27,7 @@ pub use self::{
     matches::{GrpcMatch, Match, MatchKind, PathKind, PathMatch, ValueMatch, pattern},
     tls::{AltName, BackendTls, Certificate, ClientCertificates, Key},
 };
+
+/// What a proxy answers to a PROXY header with the command LOCAL, and beside its metrics: 200 while
+/// it has its sites and is not stopping, and otherwise 503.
+pub const HEALTH_PATH: &str = "/healthz";

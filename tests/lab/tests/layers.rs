@@ -10,7 +10,7 @@ use tenbin_lab::project;
 
 const CONTROLLER: &str = "kinds settings names index fleet state reconcile engine metrics cluster chassis \
     proxies dns http driver controller main tests";
-const APPLIANCE: &str = "config counters systemd netlink devices labels preflight workers kernel health \
+const APPLIANCE: &str = "config counters netlink devices labels preflight workers kernel health \
     tables readiness sync routing announce catch_up maintenance reload overview page metrics api daemon main";
 
 fn sources(path: &Path) -> Vec<PathBuf> {

@@ -6,13 +6,13 @@ use axum::{
     Extension, Json,
     body::Body,
     extract::{Path, Query, Request, State},
-    http::{StatusCode, header},
+    http::StatusCode,
     response::{IntoResponse, Response},
 };
 use futures_util::StreamExt;
 use serde::{Deserialize, de::DeserializeOwned};
 use tenbin_api::{Drain, Problem, Status, Written};
-use tenbin_server::{Access, Refusal, body, detached, http::streamed, unblocked};
+use tenbin_server::{Access, Refusal, api::tagged, body, detached, http::streamed, unblocked};
 use tenbin_slice::{Patch, Slice};
 use tokio::time::timeout;
 use tracing::warn;
@@ -36,10 +36,6 @@ pub(super) async fn status(
     let mut status = api.overview.status();
     status.labels.retain(|label| access.covers(&label.name));
     Json(status)
-}
-
-fn tagged(digest: impl std::fmt::Display, response: impl IntoResponse) -> Response {
-    ([(header::ETAG, format!("\"{digest}\""))], response).into_response()
 }
 
 /// A label's slice, with its digest as the ETag

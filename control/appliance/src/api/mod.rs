@@ -7,10 +7,9 @@ mod state;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::{Json, Router, middleware::from_fn_with_state, routing::get};
-use tenbin_server::{ALL_ROLES, Role, Supervisor, authorize, http};
-use tracing::warn;
+use tenbin_server::{ALL_ROLES, Role, Supervisor, authorize};
 use utoipa::openapi::{
     Info, OpenApi,
     security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
@@ -68,20 +67,7 @@ pub(crate) fn serve(supervisor: &Supervisor, api: Api, chassis: &Chassis) -> Res
     });
     let (all, credentials) =
         (guarded.into_iter().fold(Router::new(), Router::merge), api.credentials.clone());
-    let (router, socket) = (credentials.protect(all.with_state(api.into())), chassis.socket_path());
-    let served = http::serve_unix(&socket, router.clone());
-    match served.with_context(|| format!("socket: cannot listen on {}", socket.display())) {
-        // Nobody asked for this one, so it is no reason not to forward.
-        Err(error) if chassis.socket.is_none() => warn!("{error:#}"),
-        served => _ = supervisor.spawn("the API's socket", served?),
-    }
-    let Some(settings) = &chassis.api else { return Ok(()) };
-    supervisor.spawn("the API's credentials", credentials.clone().follow_files());
-    let tls = move || Some(credentials.tls().expect("[api] lasts until a restart"));
-    let served = http::serve_tcp(settings.listen, router, tls);
-    supervisor.spawn(
-        "the API",
-        served.with_context(|| format!("api.listen: cannot listen on {}", settings.listen))?,
-    );
-    Ok(())
+    let socket = (&*chassis.socket_path(), chassis.socket.is_some());
+    let routes = all.with_state(api.into());
+    tenbin_server::api::serve(supervisor, routes, credentials, socket, chassis.api.as_ref())
 }

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use tenbin_server::Credentials;
+use tenbin_server::{Credentials, metrics::Results};
 use tenbin_worker::Captures;
 use tokio::sync::{Mutex, watch};
 
-use crate::{
-    counters::Results, maintenance::Maintenance, overview::Overview, readiness, workers::Scanner,
-};
+use crate::{maintenance::Maintenance, overview::Overview, readiness, workers::Scanner};
 
 pub(super) type Shared = State<Arc<Api>>;
 

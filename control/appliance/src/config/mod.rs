@@ -4,16 +4,16 @@ mod access;
 mod validate;
 
 use std::{
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
-use config::{Config, Environment, File, FileFormat};
+use anyhow::{Context, Result};
+use config::Environment;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_with::{DisplayFromStr, OneOrMany, PickFirst};
-use tenbin_server::{ApiSettings, Authenticator};
+use tenbin_server::{ApiSettings, Authenticator, MetricsSettings, parse_settings};
 use tenbin_slice::Prefix;
 
 pub(crate) use self::access::{FlowSync, PROBE_TABLE, Routing};
@@ -37,7 +37,7 @@ pub(crate) struct Chassis {
     pub(crate) sync: Option<FlowSync>,
     #[serde(default)]
     pub(crate) routing: Routing,
-    pub(crate) metrics: Option<Metrics>,
+    pub(crate) metrics: Option<MetricsSettings>,
     #[serde(default)]
     pub(crate) labels: Vec<Label>,
 }
@@ -111,12 +111,6 @@ impl Port {
     pub(crate) fn is_pci(&self) -> bool {
         self.device_name().contains(':')
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Metrics {
-    pub(crate) listen: SocketAddr,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -195,10 +189,7 @@ impl Chassis {
     }
 
     fn parse(text: &str, overrides: Environment) -> Result<Self> {
-        let file = File::from_str(text, FileFormat::Toml);
-        let merged = Config::builder().add_source(file).add_source(overrides).build();
-        // The cause would repeat the message.
-        let chassis: Self = merged.and_then(Config::try_deserialize).map_err(|e| anyhow!("{e}"))?;
+        let chassis: Self = parse_settings(text, overrides)?;
         chassis.validate()?;
         Ok(chassis)
     }

@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use tenbin_api::{LabelStatus, Problem, SliceVersion};
+use tenbin_server::api::{check_digest, check_stamp};
 use tenbin_server::unix_millis;
 use tenbin_slice::{Edition, Invalid, Patch, Scope, Slice};
 
@@ -85,24 +86,15 @@ impl Write {
                 return conflict(format!("label {label:?} has just been written"));
             }
         };
-        let (owner, generation) = self.change.owner_and_generation();
-        if let Some(holder) =
-            current.owner().as_ref().filter(|_| !takeover && owner != current.owner())
-        {
-            return conflict(format!("{holder:?} owns label {label:?}; takeover overrides that"));
+        let what = format_args!("label {label:?}");
+        if !takeover {
+            check_stamp(
+                what,
+                (current.owner(), current.generation()),
+                self.change.owner_and_generation(),
+            )?;
         }
-        if generation < current.generation() && !takeover {
-            return conflict(format!(
-                "generation {generation} is lower than label {label:?}'s {}; takeover overrides that",
-                current.generation()
-            ));
-        }
-        let digest = held.edition.digest().to_string();
-        if if_match.as_ref().is_some_and(|digests| !digests.contains(&digest)) {
-            let detail = format_args!("the digest of label {label:?} is now {digest}");
-            return Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail));
-        }
-        Ok(())
+        check_digest(what, current.digest(), if_match.as_deref())
     }
 
     /// Gives `new` its version, and counts a push that vouches for it.

@@ -2,9 +2,9 @@
 
 use strum::VariantArray;
 use tenbin_forward::{DropReason, HostKind};
+use tenbin_server::metrics::Families;
 use tenbin_worker::Stats;
 
-use super::families::Families;
 use crate::{
     devices::{self, Ports},
     overview::Overview,

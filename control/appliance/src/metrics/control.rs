@@ -2,8 +2,8 @@
 
 use strum::VariantArray;
 use tenbin_api::{LabelState, LabelStatus};
+use tenbin_server::metrics::Families;
 
-use super::families::Families;
 use crate::overview::Overview;
 
 pub(super) fn describe(overview: &Overview, out: &mut Families) {

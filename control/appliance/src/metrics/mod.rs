@@ -3,7 +3,6 @@
 
 mod chassis;
 mod control;
-mod families;
 mod nat_ports;
 mod shares;
 mod traffic;
@@ -23,10 +22,10 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
-use tenbin_server::{Supervisor, http, unblocked};
+use tenbin_server::{Supervisor, http, metrics::Families, unblocked};
 use tokio::sync::Semaphore;
 
-use self::{families::Families, traffic::Cursor};
+use self::traffic::Cursor;
 use crate::{devices::Ports, overview::Overview, page};
 
 /// A scrape can take a core for seconds, and must not keep a push or a beat from it.
@@ -87,8 +86,7 @@ async fn metrics(State(sources): State<Sources>) -> impl IntoResponse {
 }
 
 async fn health(State(Sources { supervisor, .. }): State<Sources>) -> impl IntoResponse {
-    let stalled = |part| (StatusCode::SERVICE_UNAVAILABLE, format!("{part} has stalled\n"));
-    ([(CONNECTION, "close")], supervisor.stalled().map(stalled).map_or(Ok("ok\n"), Err))
+    supervisor.liveness()
 }
 
 async fn readiness(State(Sources { overview, .. }): State<Sources>) -> impl IntoResponse {

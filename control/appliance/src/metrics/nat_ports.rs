@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use tenbin_api::Family;
 use tenbin_forward::{Listeners, NAT_PORTS};
-
-use super::families::Families;
+use tenbin_server::metrics::Families;
 
 pub(super) fn describe(listeners: &Listeners, out: &mut Families) {
     let mut pools = BTreeMap::<_, HashMap<_, u64>>::new();

@@ -2,8 +2,7 @@
 
 use strum::VariantArray;
 use tenbin_forward::{Shortage, Tables};
-
-use super::families::Families;
+use tenbin_server::metrics::Families;
 
 pub(super) fn describe(tables: &Tables, out: &mut Families) {
     for usage in tables.label_usage() {

@@ -7,6 +7,7 @@
 use std::fmt::Write;
 
 use tenbin_forward::{Health, ListenerTraffic, Service, Traffic};
+use tenbin_server::metrics::escaped;
 
 use crate::{health, tables};
 
@@ -95,8 +96,7 @@ fn write_series(
         return;
     }
     let (label, Service { address, protocol, port }) = (listener.label, listener.service);
-    let instance =
-        listener.instance.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let instance = escaped(&listener.instance.name);
     // Prometheus keeps `instance` for the scraped target.
     let start = format!(
         r#"{name}{{label="{label}",instance_name="{instance}",vip="{address}",protocol="{protocol}",port="{port}""#

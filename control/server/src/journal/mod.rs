@@ -13,6 +13,8 @@ use crate::{files, unix_millis};
 pub trait Format {
     /// The files' extension, and their second word.
     const KIND: &str;
+    /// Whether the files are for their owner alone.
+    const HAS_KEYS: bool = false;
     type Document;
     type Whole: Serialize + DeserializeOwned + 'static;
     type Patch: Serialize + DeserializeOwned;
@@ -81,7 +83,8 @@ impl<F: Format> Store<F> {
             }
             _ => {
                 let (bytes, journal) = file::begin::<F>(whole());
-                files::replace(&path, [&bytes[..]])?;
+                let replace = if F::HAS_KEYS { files::replace_private } else { files::replace };
+                replace(&path, [&bytes[..]])?;
                 journal
             }
         };

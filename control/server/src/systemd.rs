@@ -8,18 +8,18 @@ fn notify(states: &[NotifyState]) {
 }
 
 /// `status` shows in `systemctl status`.
-pub(crate) fn ready(status: &str) {
+pub fn ready(status: &str) {
     notify(&[Ready, Status(&status.replace('\n', " "))]);
 }
 
-pub(crate) fn reloading() {
+pub fn reloading() {
     notify(&Vec::from_iter([Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
 }
 
-pub(crate) fn stopping() {
-    notify(&[Stopping, Status("moving the traffic away")]);
+pub fn stopping(status: &str) {
+    notify(&[Stopping, Status(status)]);
 }
 
-pub(crate) fn alive() {
+pub fn alive() {
     notify(&[Watchdog]);
 }

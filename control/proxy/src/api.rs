@@ -1,0 +1,127 @@
+//! The API: its routes, and who may call each.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use axum::{
+    Json, Router,
+    extract::{Query, Request, State},
+    http::StatusCode,
+    middleware::from_fn_with_state,
+    response::Response,
+    routing::{get, post, put},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use tenbin_api::{
+    Problem,
+    proxy::{self, Digests, Explanation, Question, Status},
+};
+use tenbin_http::{Phase, Proxy};
+use tenbin_server::{Refusal, Role, api::tagged, authorize, body, metrics::Results, unblocked};
+use tracing::warn;
+
+use crate::store::{Change, Push, Store, written};
+
+const MOST_FAULTS: usize = 1000;
+
+pub(crate) struct Api {
+    pub(crate) name: String,
+    /// The file that owns the sites.
+    pub(crate) owner: Option<PathBuf>,
+    pub(crate) proxy: Arc<Proxy>,
+    pub(crate) store: Arc<Mutex<Store>>,
+    pub(crate) pushes: Results,
+}
+
+type Shared = State<Arc<Api>>;
+
+pub(crate) fn routes(api: Api) -> Router {
+    let reading = Router::new()
+        .route("/v1/status", get(status))
+        .route("/v1/sites", get(sites))
+        .route("/v1/digests", get(digests))
+        .route("/v1/explain", post(explain));
+    let put_sites = async |api, query, request| write(api, query, request, Change::Replace).await;
+    let patch_sites = async |api, query, request| write(api, query, request, Change::Patch).await;
+    let writing = Router::new().route("/v1/sites", put(put_sites).patch(patch_sites));
+    let only = |roles: &'static [Role]| from_fn_with_state(roles, authorize);
+    let all =
+        reading.route_layer(only(&[Role::Read])).merge(writing.route_layer(only(&[Role::Write])));
+    all.with_state(api.into())
+}
+
+async fn status(State(api): Shared) -> Json<Status> {
+    let (sites, load) = (api.proxy.sites(), api.proxy.load());
+    Json(Status {
+        name: api.name.clone(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        features: vec![],
+        state: match api.proxy.phase() {
+            Phase::Serving if api.proxy.has_sites() => proxy::State::Serving,
+            Phase::Serving => proxy::State::Empty,
+            _ => proxy::State::Stopping,
+        },
+        written: written(&sites),
+        file_owned: api.owner.is_some(),
+        sites: sites.iter().len(),
+        faults: sites.faults().take(MOST_FAULTS).cloned().collect(),
+        connections: load.connections,
+        requests: load.requests,
+    })
+}
+
+async fn sites(State(api): Shared) -> Response {
+    let sites = api.proxy.sites();
+    unblocked(move || {
+        let mut document = sites.document();
+        document.sites.iter_mut().for_each(|site| *site = site.redacted().into());
+        tagged(sites.digest, Json(document))
+    })
+    .await
+}
+
+async fn digests(State(api): Shared) -> Response {
+    let all = api.proxy.sites();
+    let sites = all.iter().map(|site| (site.name().to_string(), site.digest)).collect();
+    body::large_json(Digests { written: written(&all), sites }).await
+}
+
+async fn explain(State(api): Shared, request: Request) -> Result<Json<Explanation>, Refusal> {
+    let ((question, _), sites) = (body::parse::<Question>(request).await?, api.proxy.sites());
+    let explained = unblocked(move || sites.table.explain(&question)).await;
+    Ok(Json(explained.map_err(|why| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, why))?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WriteQuery {
+    #[serde(default)]
+    takeover: bool,
+}
+
+async fn write<T: DeserializeOwned + Send + 'static>(
+    State(api): Shared,
+    Query(WriteQuery { takeover }): Query<WriteQuery>,
+    request: Request,
+    change: fn(T) -> Change,
+) -> Result<Response, Refusal> {
+    let result = async {
+        if let Some(path) = &api.owner {
+            let detail = format_args!("the file {} owns the sites", path.display());
+            return Err(Problem::new(StatusCode::CONFLICT, detail));
+        }
+        let if_match = body::if_match(request.headers());
+        let ((body, room), store) = (body::parse(request).await?, api.store.clone());
+        let push = Push { change: change(body), if_match, takeover };
+        // The body's room is taken for as long as the write is queued, even if its caller hangs up.
+        unblocked(move || (Store::lock(&store).push(push), room).0).await
+    };
+    let result = result.await;
+    api.pushes.count(&result);
+    let written = result.inspect_err(|Problem { status, detail, .. }| {
+        warn!(status, ?detail, "a push was refused");
+    })?;
+    Ok(tagged(written.digest, Json(written)))
+}

@@ -1,0 +1,50 @@
+//! Tenbin's application balancer: workers that proxy HTTP and TLS, and a control side that feeds
+//! them sites.
+
+mod access_log;
+mod api;
+mod check;
+mod config;
+mod daemon;
+mod metrics;
+mod setup;
+mod store;
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use clap::Parser;
+
+#[cfg(panic = "abort")]
+compile_error!("a panic must end only its own request, so build with panic = \"unwind\"");
+
+/// An application load balancer for HTTP, gRPC and TLS.
+///
+/// SIGHUP reloads the file and its sites. SIGTERM fails the health check and then lets requests
+/// finish; a second one stops at once. TENBIN_LOG sets the log level.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The proxy's file
+    #[arg(long, value_name = "FILE", default_value = "/etc/tenbin/proxy.toml")]
+    config: PathBuf,
+    /// Check the file, its credentials and its sites, and open no port
+    #[arg(long)]
+    check: bool,
+}
+
+fn run(config: &Path) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(daemon::run(config));
+    // A thread that waits for a disk must not keep the process from ending.
+    runtime.shutdown_background();
+    result
+}
+
+fn main() -> ExitCode {
+    let Arguments { config, check } = tenbin_program::parse();
+    tenbin_program::start_background_log(&["rustls"]);
+    tenbin_program::exit_code(if check { check::report(&config) } else { run(&config) })
+}

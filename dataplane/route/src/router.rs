@@ -1,0 +1,201 @@
+//! One site's routes, with an index by host and path for each listener.
+
+use std::{borrow::Cow, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use tenbin_site::{self as site, BackendTls, Match, Protocol, Scheme, Site};
+
+use crate::{
+    Found, Request,
+    hosts::Hosts,
+    matcher::{Matcher, Slot},
+    path,
+    paths::Paths,
+    rule::{Rule, TlsSettings},
+};
+
+/// A listener or a route that can't be used as it is written, while the rest of its site is.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Fault {
+    pub site: String,
+    /// Such as `listener "https"`.
+    pub part: String,
+    pub reason: String,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "site {:?}, {}: {}", self.site, self.part, self.reason)
+    }
+}
+
+/// What metrics and the log know a route by.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Route {
+    pub site: Arc<str>,
+    /// Empty for requests that no route took.
+    pub name: Box<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    NoRoute,
+    /// A backend might read the path as one that belongs to another rule.
+    AmbiguousPath,
+}
+
+pub struct Router {
+    pub site: Arc<Site>,
+    pub unrouted: Arc<Route>,
+    pub backend_tls: Vec<BackendTls>,
+    pub faults: Vec<Fault>,
+    pub(crate) routes: Vec<(Arc<Route>, Box<[Rule]>)>,
+    pub(crate) matchers: Vec<Matcher>,
+    /// For each of the site's listeners.
+    pub(crate) listeners: Vec<Index>,
+    /// Earlier versions of routes, in use since the new ones have faults.
+    kept: Vec<site::Route>,
+}
+
+pub(crate) struct Index {
+    pub(crate) hosts: Hosts<Paths>,
+    origin: (Scheme, u16),
+}
+
+fn matchers(place: usize, route: &site::Route) -> Result<Vec<Matcher>, String> {
+    let (any, mut matchers) = ([Match::default()], vec![]);
+    for (index, rule) in route.rules.iter().enumerate() {
+        for one in if rule.matches.is_empty() { &any } else { &rule.matches[..] } {
+            let matcher = Matcher::new(place, index, one);
+            matchers.push(matcher.map_err(|why| format!("rules[{index}]: {why}"))?);
+        }
+    }
+    Ok(matchers)
+}
+
+impl Router {
+    /// Takes a valid site. A route with a fault stays as `previous` had it, or else is left out.
+    pub fn new(site: Arc<Site>, previous: Option<&Self>) -> Self {
+        let (mut used, mut all, mut faults) = (vec![], vec![], vec![]);
+        for route in &site.routes {
+            let earlier = || {
+                let old = previous.into_iter().flat_map(|p| p.kept.iter().chain(&p.site.routes));
+                let old = old.into_iter().find(|old| old.name == route.name)?;
+                Some((Cow::Owned(old.clone()), matchers(used.len(), old).ok()?))
+            };
+            let usable = match matchers(used.len(), route) {
+                Ok(matchers) => Some((Cow::Borrowed(route), matchers)),
+                Err(why) => {
+                    let earlier = earlier();
+                    let fate = earlier
+                        .as_ref()
+                        .map_or("it is left out", |_| "its last good version stays");
+                    let (part, reason) =
+                        (format!("route {:?}", route.name), format!("{why}; {fate}"));
+                    faults.push(Fault { site: site.name.clone(), part, reason });
+                    earlier
+                }
+            };
+            if let Some((route, matchers)) = usable {
+                used.push(route);
+                all.extend(matchers);
+            }
+        }
+        // Stable, so ties go to the earlier route and then the earlier rule.
+        all.sort_by_key(Matcher::rank);
+
+        let (mut tls, name) = (TlsSettings::default(), Arc::<str>::from(site.name.as_str()));
+        let named = |route: &str| Arc::new(Route { site: name.clone(), name: route.into() });
+        let routes = used.iter().map(|route| {
+            let rules = route.rules.iter().enumerate();
+            (named(&route.name), rules.map(|(at, rule)| Rule::new(at, rule, &mut tls)).collect())
+        });
+        Self {
+            routes: routes.collect(),
+            backend_tls: tls.into_list(),
+            listeners: site.listeners.iter().map(|on| Index::new(on, &used, &all)).collect(),
+            kept: used
+                .into_iter()
+                .filter(|r| matches!(r, Cow::Owned(_)))
+                .map(Cow::into_owned)
+                .collect(),
+            unrouted: named(""),
+            matchers: all,
+            faults,
+            site,
+        }
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.routes.iter().map(|(route, _)| route).chain([&self.unrouted])
+    }
+
+    /// `listener` is its place in the site.
+    #[inline]
+    pub fn find(&self, listener: usize, request: &Request) -> Result<Found<'_>, Miss> {
+        let first = self.first(listener, request, request.path()).ok_or(Miss::NoRoute)?;
+        if let Some(path) = &request.lenient_path {
+            // A rule that spells out the odd characters has asked for them.
+            let is_asked_for = match &first.slot {
+                Slot::Exact(own) | Slot::Prefix(own) => path::lenient_reading(own) != Ok(None),
+                Slot::Pattern => false,
+            };
+            let other = self.first(listener, request, path);
+            if !is_asked_for
+                && other.is_some_and(|o| (o.route, o.rule) != (first.route, first.rule))
+            {
+                return Err(Miss::AmbiguousPath);
+            }
+        }
+        Ok(self.found(listener, first))
+    }
+
+    /// For a TLS listener, by the server name alone.
+    pub fn find_stream(&self, listener: usize, host: &str) -> Option<Found<'_>> {
+        let paths = self.listeners[listener].hosts.matching(host).next()?;
+        Some(self.found(listener, &self.matchers[paths.candidates("/").next()?]))
+    }
+
+    #[inline]
+    pub(crate) fn first(&self, listener: usize, request: &Request, path: &str) -> Option<&Matcher> {
+        self.listeners[listener].hosts.matching(request.host()).find_map(|paths| {
+            let mut candidates = paths.candidates(path).map(|number| &self.matchers[number]);
+            candidates.find(|matcher| matcher.check(request, path).is_ok())
+        })
+    }
+
+    #[inline]
+    pub(crate) fn found(&self, listener: usize, matcher: &Matcher) -> Found<'_> {
+        let (route, rules) = &self.routes[matcher.route];
+        let prefix_len = if let Slot::Prefix(prefix) = &matcher.slot { prefix.len() } else { 0 };
+        let origin = self.listeners[listener].origin;
+        Found { route, rule: &rules[matcher.rule], prefix_len, origin }
+    }
+}
+
+impl AsRef<Self> for Router {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+impl Index {
+    fn new(listener: &site::Listener, routes: &[Cow<site::Route>], matchers: &[Matcher]) -> Self {
+        let is_on: Vec<_> = routes.iter().map(|route| route.is_on(listener)).collect();
+        let mut hosts = Hosts::<Paths>::default();
+        for (number, matcher) in matchers.iter().enumerate().filter(|(_, m)| is_on[m.route]) {
+            let names = &routes[matcher.route].hostnames;
+            let any = names.is_empty().then_some(None);
+            for name in names.iter().map(|name| Some(name.as_str())).chain(any) {
+                let slot = match listener.protocol {
+                    Protocol::Tls if matcher.rule > 0 => continue,
+                    Protocol::Tls => &Slot::Prefix("".into()),
+                    _ => &matcher.slot,
+                };
+                hosts.get_or_insert(name, Paths::default).push(slot, number);
+            }
+        }
+        let scheme = if listener.protocol == Protocol::Http { Scheme::Http } else { Scheme::Https };
+        Self { hosts, origin: (scheme, listener.port) }
+    }
+}
