@@ -10,14 +10,15 @@ use tenbin_http::Sites;
 
 use crate::{config::Config, setup::Inputs};
 
-/// A fault fails it, though a running proxy would serve the other sites.
-pub(crate) fn report(path: &Path) -> Result<()> {
+/// A fault fails it unless that is allowed, though a running proxy would serve the other sites.
+pub(crate) fn report(path: &Path, allows_faults: bool) -> Result<()> {
     let config = Config::read(path)?;
     let (inputs, mut out) = (Inputs::read(&config, &Sites::default())?, stdout());
     inputs.warnings(&config).iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
     let faults: Vec<_> =
         inputs.sites.iter().flat_map(Sites::faults).map(ToString::to_string).collect();
-    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    ensure!(allows_faults || faults.is_empty(), "{}", faults.join("\n"));
+    faults.iter().try_for_each(|fault| writeln!(out, "warning: {fault}"))?;
     let sites = inputs.sites.map_or("its sites come by push".into(), |sites| sites.to_string());
     Ok(writeln!(out, "{}: ok; {sites}", path.display())?)
 }

@@ -33,6 +33,9 @@ struct Arguments {
     /// Check the file, its credentials and its sites, and open no port
     #[arg(long)]
     check: bool,
+    /// Let the check pass if a reload would: only warn of an unusable certificate or pattern
+    #[arg(long, requires = "check")]
+    allow_faults: bool,
 }
 
 fn run(config: &Path) -> anyhow::Result<()> {
@@ -44,7 +47,8 @@ fn run(config: &Path) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    let Arguments { config, check } = tenbin_program::parse();
+    let Arguments { config, check, allow_faults } = tenbin_program::parse();
     tenbin_program::start_background_log(&["rustls"]);
-    tenbin_program::exit_code(if check { check::report(&config) } else { run(&config) })
+    let result = if check { check::report(&config, allow_faults) } else { run(&config) };
+    tenbin_program::exit_code(result)
 }
