@@ -179,6 +179,11 @@ impl Client {
     }
 
     pub async fn status(&self) -> Result<Status, Error> {
+        self.status_as().await
+    }
+
+    /// The same in a type of the caller's, such as one that also takes a proxy's.
+    pub async fn status_as<T: DeserializeOwned>(&self) -> Result<T, Error> {
         json(self.request(Method::GET, &["status"]).timeout(STATUS_TIMEOUT)).await
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
-pub use tenbin_route::{Explanation, Fault, Question};
+pub use tenbin_route::{BackendShare, Explanation, Fault, Question};
 pub use tenbin_site::HEALTH_PATH;
 use tenbin_site::{Digest, Patch, Sites};
 
@@ -69,7 +69,7 @@ pub struct ProxyClient(pub Client);
 
 impl ProxyClient {
     pub async fn status(&self) -> Result<Status, Error> {
-        json(self.0.request(Method::GET, &["status"]).timeout(STATUS_TIMEOUT)).await
+        self.0.status_as().await
     }
 
     /// With no keys.

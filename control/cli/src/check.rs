@@ -1,23 +1,35 @@
 //! `tenbin check`.
 
-use std::{io::Write, net::SocketAddr, path::PathBuf};
+use std::{
+    io::Write,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
+use tenbin_site::{Listener, Protocol, Sites};
+use tenbin_slice::Slice;
 
 use crate::{
-    offline,
-    output::{self, Output},
+    offline::{self, Document},
+    output::{self, Output, first_few},
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A YAML or JSON file
-    slice: PathBuf,
+    /// A slice or sites, in YAML or JSON
+    file: PathBuf,
 }
 
 pub(crate) fn run(arguments: &Arguments, out: &mut Output) -> Result<()> {
-    let slice = offline::label(&arguments.slice, vec![])?.slice;
+    match Document::read(&arguments.file)? {
+        Document::Slice(slice) => check_slice(&slice, out),
+        Document::Sites(sites) => check_sites(&arguments.file, &sites, out),
+    }
+}
+
+fn check_slice(slice: &Slice, out: &mut Output) -> Result<()> {
     if out.wants_json {
         let (digest, listeners) = (slice.digest().to_string(), slice.listeners().count());
         return out.json(&json!({"label": slice.label, "digest": digest, "listeners": listeners}));
@@ -42,4 +54,62 @@ pub(crate) fn run(arguments: &Arguments, out: &mut Output) -> Result<()> {
     writeln!(out, "{}\n", output::table(header, &[3], rows))?;
     writeln!(out, "The slice for label {} is valid.\nDigest: {}", slice.label, slice.digest())?;
     Ok(())
+}
+
+/// A fault fails it, though a proxy would serve the rest.
+fn check_sites(path: &Path, document: &Sites, out: &mut Output) -> Result<()> {
+    let (prepared, sites) = (offline::prepared(path, document)?, || document.sites.iter());
+    let faults: Vec<_> = prepared.faults().collect();
+    let listeners = sites().flat_map(|site| site.listeners.iter().map(move |one| (site, one)));
+    let routes = sites().flat_map(|site| site.routes.iter().map(move |one| (site, one)));
+    if out.wants_json {
+        out.json(&json!({
+            "digest": prepared.digest,
+            "sites": sites().len(),
+            "listeners": listeners.count(),
+            "routes": routes.count(),
+            "faults": faults,
+        }))?;
+    } else {
+        let rows = listeners.map(|(site, listener)| {
+            [
+                site.name.clone(),
+                listener.name.clone(),
+                protocol(listener),
+                site.addresses.as_ref().map_or("any".into(), |all| first_few(all, "none")),
+                listener.port.to_string(),
+                listener.hostname.clone().unwrap_or("any".into()),
+            ]
+        });
+        let header = ["SITE", "LISTENER", "PROTOCOL", "ADDRESSES", "PORT", "HOSTNAME"];
+        writeln!(out, "{}\n", output::table(header, &[4], rows))?;
+        let rows = routes.map(|(site, route)| {
+            [
+                site.name.clone(),
+                route.name.clone(),
+                route.listeners.as_ref().map_or("all".into(), |names| first_few(names, "none")),
+                first_few(&route.hostnames, "any"),
+                route.rules.len().to_string(),
+            ]
+        });
+        let header = ["SITE", "ROUTE", "LISTENERS", "HOSTNAMES", "RULES"];
+        writeln!(out, "{}\n", output::table(header, &[4], rows))?;
+        if faults.is_empty() {
+            writeln!(out, "The sites are valid.")?;
+        }
+        writeln!(out, "Digest: {}", prepared.digest)?;
+    }
+    // Escaped here, since an error is printed line by line.
+    let lines = faults.iter().map(|fault| output::plain(&format!("{}: {fault}", path.display())));
+    ensure!(faults.is_empty(), lines.collect::<Vec<_>>().join("\n"));
+    Ok(())
+}
+
+fn protocol(listener: &Listener) -> String {
+    let note = match listener {
+        Listener { protocol: Protocol::Tls, certificates: None, .. } => ", passed through",
+        Listener { client_certificates: Some(_), .. } => ", with client certificates",
+        _ => "",
+    };
+    format!("{}{note}", listener.protocol)
 }

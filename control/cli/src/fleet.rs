@@ -1,109 +1,116 @@
-//! The chassis that a command is for, and asking them all at once.
+//! Asking several chassis or proxies at once.
 
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures_util::future::join_all;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tenbin_api::{Client, Credentials, DEFAULT_SOCKET, Error, Status};
+use tenbin_api::{
+    Client, Error, Status,
+    proxy::{self, ProxyClient},
+};
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Which chassis")]
-pub(crate) struct Targets {
-    /// A chassis's API; repeat it, or separate several by commas
-    #[arg(
-        short,
-        long,
-        global = true,
-        env = "TENBIN_CHASSIS",
-        value_name = "URL",
-        value_delimiter = ','
-    )]
-    chassis: Vec<String>,
-    /// The authority that signed the chassis's certificates
-    #[arg(long, global = true, env = "TENBIN_CA", value_name = "FILE")]
-    ca: Option<PathBuf>,
-    /// A bearer token
-    #[arg(long, global = true, env = "TENBIN_TOKEN_FILE", value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// A client certificate
-    #[arg(long, global = true, env = "TENBIN_CERTIFICATE", value_name = "FILE", requires = "key")]
-    certificate: Option<PathBuf>,
-    /// Its key
-    #[arg(long, global = true, env = "TENBIN_KEY", value_name = "FILE", requires = "certificate")]
-    key: Option<PathBuf>,
-    /// Without --chassis, the socket of the chassis on this machine
-    #[arg(long, global = true, env = "TENBIN_SOCKET", value_name = "FILE", default_value = DEFAULT_SOCKET)]
-    socket: PathBuf,
+use crate::output::short;
+
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Kind {
+    Chassis,
+    Proxy,
 }
 
-pub(crate) struct Chassis {
+pub(crate) struct Server {
     /// As the user wrote it.
     pub(crate) address: String,
+    /// Only its answer tells what it is.
+    pub(crate) listed_as: Kind,
     pub(crate) client: Client,
 }
 
-pub(crate) struct Fleet(pub(crate) Vec<Chassis>);
+pub(crate) struct Fleet(pub(crate) Vec<Server>);
 
-impl Targets {
-    pub(crate) fn connect(&self) -> Result<Fleet> {
-        if self.chassis.is_empty() {
-            let address = self.socket.display().to_string();
-            std::os::unix::net::UnixStream::connect(&self.socket).with_context(|| {
-                format!("name a chassis with --chassis or --socket: cannot connect to {address}")
-            })?;
-            return Ok(Fleet(vec![Chassis { address, client: Client::local(&self.socket)? }]));
-        }
-        let ca: &Path = self
-            .ca
-            .as_deref()
-            .context("--chassis needs --ca, the authority that signed its certificate")?;
-        let identity = self.certificate.as_deref().zip(self.key.as_deref());
-        let credentials = Credentials::read(ca, self.token_file.as_deref(), identity)?;
-        let connect = |url: &String| {
-            Ok(Chassis { address: url.clone(), client: Client::new(url, &credentials)? })
-        };
-        self.chassis.iter().map(connect).collect::<Result<_>>().map(Fleet)
-    }
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "it is the status of neither a chassis nor a proxy")]
+enum AnyStatus {
+    Chassis(Status),
+    Proxy(proxy::Status),
 }
 
 pub(crate) struct Answer<'a, T> {
-    pub(crate) chassis: &'a Chassis,
-    /// The chassis's own name for itself.
+    pub(crate) server: &'a Server,
+    /// Its own name for itself.
     pub(crate) name: String,
     pub(crate) value: T,
 }
 
 pub(crate) struct Answers<'a, T> {
+    kind: Kind,
     pub(crate) good: Vec<Answer<'a, T>>,
     /// Each address with its error.
     failed: Vec<(&'a str, Error)>,
 }
 
 impl Fleet {
+    /// `question` gives the name with the answer.
+    async fn ask_each<T>(
+        &self,
+        kind: Kind,
+        question: impl AsyncFn(&Client, AnyStatus) -> Result<(String, Option<T>), Error>,
+    ) -> Answers<'_, T> {
+        let asked =
+            self.0.iter().map(async |s| question(&s.client, s.client.status_as().await?).await);
+        let mut answers = Answers::new(kind);
+        for (server, answer) in self.0.iter().zip(join_all(asked).await) {
+            match answer {
+                Ok((name, value)) => value.into_iter().for_each(|v| answers.add(server, &name, v)),
+                Err(error) => answers.failed.push((&server.address, error)),
+            }
+        }
+        answers
+    }
+
+    /// The chassis's and the proxies', however they were listed.
+    pub(crate) async fn statuses(&self) -> (Answers<'_, Status>, Answers<'_, proxy::Status>) {
+        let (mut chassis, mut proxies) = (Answers::new(Kind::Chassis), Answers::new(Kind::Proxy));
+        let asked = self.0.iter().map(|server| server.client.status_as());
+        for (server, status) in self.0.iter().zip(join_all(asked).await) {
+            match (status, server.listed_as) {
+                (Ok(AnyStatus::Chassis(s)), _) => chassis.add(server, &s.name.clone(), s),
+                (Ok(AnyStatus::Proxy(s)), _) => proxies.add(server, &s.name.clone(), s),
+                (Err(error), Kind::Chassis) => chassis.failed.push((&server.address, error)),
+                (Err(error), Kind::Proxy) => proxies.failed.push((&server.address, error)),
+            }
+        }
+        (chassis, proxies)
+    }
+
     /// `question` gives `None` for a chassis that it does not concern.
     pub(crate) async fn ask<T>(
         &self,
         question: impl AsyncFn(&Client, Status) -> Result<Option<T>, Error>,
     ) -> Answers<'_, T> {
-        let asked = self.0.iter().map(async |chassis| {
-            let status = chassis.client.status().await?;
-            let name = status.name.clone();
-            Ok(question(&chassis.client, status).await?.map(|value| Answer {
-                chassis,
-                name,
-                value,
-            }))
-        });
-        let mut answers = Answers { good: vec![], failed: vec![] };
-        for (chassis, answer) in self.0.iter().zip(join_all(asked).await) {
-            match answer {
-                Ok(answer) => answers.good.extend(answer),
-                Err(error) => answers.failed.push((&chassis.address, error)),
+        let asked = self.ask_each(Kind::Chassis, async |client, status| match status {
+            AnyStatus::Chassis(status) => {
+                Ok((status.name.clone(), question(client, status).await?))
             }
-        }
-        answers
+            AnyStatus::Proxy(_) => Err(Error::Settings("it is a proxy, not a chassis".into())),
+        });
+        asked.await
+    }
+
+    pub(crate) async fn ask_proxies<T>(
+        &self,
+        question: impl AsyncFn(ProxyClient, proxy::Status) -> Result<T, Error>,
+    ) -> Result<Answers<'_, T>> {
+        let asked = self.ask_each(Kind::Proxy, async |client, status| match status {
+            AnyStatus::Proxy(status) => Ok((
+                status.name.clone(),
+                Some(question(ProxyClient(client.clone()), status).await?),
+            )),
+            AnyStatus::Chassis(_) => {
+                Err(Error::Settings("it is a chassis; name a proxy with --proxy".into()))
+            }
+        });
+        asked.await.or_else(|| "no proxy is listed".into())
     }
 
     /// Asks those that hold the label, or all if none is given.
@@ -124,8 +131,25 @@ impl Fleet {
     }
 }
 
-impl<T> Answers<'_, T> {
-    /// Fails at once if there is nothing to show: with the chassis's errors, or else with `nothing`.
+impl<'a, T> Answers<'a, T> {
+    fn new(kind: Kind) -> Self {
+        Self { kind, good: vec![], failed: vec![] }
+    }
+
+    fn add(&mut self, server: &'a Server, name: &str, value: T) {
+        self.good.push(Answer { server, name: name.into(), value });
+    }
+
+    /// How many were asked.
+    pub(crate) fn count(&self) -> usize {
+        self.good.len() + self.failed.len()
+    }
+
+    pub(crate) fn values(&self) -> Vec<&T> {
+        self.good.iter().map(|answer| &answer.value).collect()
+    }
+
+    /// Fails at once if there is nothing to show: with the errors, or else with `nothing`.
     pub(crate) fn or_else(self, nothing: impl FnOnce() -> String) -> Result<Self> {
         if self.good.is_empty() {
             self.finish()?;
@@ -142,19 +166,34 @@ impl<T> Answers<'_, T> {
         Ok(())
     }
 
-    /// One object for each chassis, with either `key` or `error`.
+    /// One object for each chassis or proxy, with either `key` or `error`.
     pub(crate) fn to_json(&self, key: &str) -> Value
     where
         T: Serialize,
     {
-        let good = self
-            .good
-            .iter()
-            .map(|a| json!({"address": a.chassis.address, "chassis": a.name, key: a.value}));
+        let good = self.good.iter().map(
+            |a| json!({"address": a.server.address, self.kind.to_string(): a.name, key: a.value}),
+        );
         let failed = self
             .failed
             .iter()
             .map(|(address, e)| json!({"address": address, "error": e.to_string()}));
         good.chain(failed).collect()
+    }
+}
+
+impl<T> Answers<'_, (T, String)> {
+    /// Of documents with their digests, the one that all have. There must be a good answer.
+    pub(crate) fn agreed(&self, what: &str) -> Result<&T> {
+        let (document, digest) = &self.good[0].value;
+        let digests: Vec<_> =
+            self.good.iter().map(|a| format!("{} has {}", a.name, short(&a.value.1))).collect();
+        ensure!(
+            self.good.iter().all(|answer| answer.value.1 == *digest),
+            "the {what} differ, so ask one {}: {}",
+            self.kind,
+            digests.join(", ")
+        );
+        Ok(document)
     }
 }

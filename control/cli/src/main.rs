@@ -7,6 +7,7 @@ mod live;
 mod offline;
 mod output;
 mod replay;
+mod targets;
 
 use std::{
     io::{self, Write},
@@ -18,7 +19,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::live::{backends, capture, diff, drain, flows, slices, status, top};
 
-/// Runs Tenbin chassis, checks slices, and shows what Tenbin does with packets.
+/// Runs Tenbin chassis and proxies, checks their files, and shows what they do with traffic.
 ///
 /// Exits with 0 for success, 1 for bad input or a failure, and 2 for a wrong call.
 #[derive(Parser)]
@@ -30,16 +31,16 @@ struct Arguments {
     #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]
-    targets: fleet::Targets,
+    targets: targets::Targets,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show who holds each label, and what is amiss between chassis
+    /// Show who holds each label, each proxy's state, and what is amiss
     Status,
-    /// Print a label's slice
+    /// Print a label's slice, or the proxies' sites
     Get(slices::Get),
-    /// Replace a label's slice on every listed chassis that holds it
+    /// Replace a label's slice on every listed chassis that holds it, or the proxies' sites
     Push(slices::Push),
     /// Show what a slice would change, and what share of new flows would move
     Diff(diff::Arguments),
@@ -47,7 +48,7 @@ enum Command {
     Backends(backends::Arguments),
     /// List flows
     Flows(flows::Arguments),
-    /// Show which backend a flow goes to
+    /// Show which backend a flow goes to, or which rule takes a URL and why
     Explain(explain::Arguments),
     /// Record a VIP's packets before and after forwarding, as pcapng
     Capture(capture::Arguments),
@@ -57,7 +58,7 @@ enum Command {
     Drain(drain::Drain),
     /// Let drained labels take their traffic back
     Undrain(drain::Undrain),
-    /// Validate a slice, and print its listeners and its digest
+    /// Validate a slice or sites, and print the listeners and the digest
     Check(check::Arguments),
     /// Run a capture through the pipeline, and write what the appliance would send
     Replay(replay::Arguments),
@@ -68,17 +69,17 @@ enum Command {
 async fn run(Arguments { command, json, targets }: Arguments) -> Result<()> {
     let out = &mut output::Output::new(json);
     match command {
-        Command::Status => status::run(&targets.connect()?, out).await,
-        Command::Get(get) => get.run(&targets.connect()?, out).await,
-        Command::Push(push) => push.run(&targets.connect()?, out).await,
-        Command::Diff(diff) => diff.run(&targets.connect()?, out).await,
-        Command::Backends(backends) => backends.run(&targets.connect()?, out).await,
-        Command::Flows(flows) => flows.run(&targets.connect()?, out).await,
+        Command::Status => status::run(&targets.all()?, out).await,
+        Command::Get(get) => get.run(&targets, out).await,
+        Command::Push(push) => push.run(&targets, out).await,
+        Command::Diff(diff) => diff.run(&targets.chassis()?, out).await,
+        Command::Backends(backends) => backends.run(&targets.chassis()?, out).await,
+        Command::Flows(flows) => flows.run(&targets.chassis()?, out).await,
         Command::Explain(explain) => explain.run(&targets, out).await,
-        Command::Capture(capture) => capture.run(&targets.connect()?).await,
-        Command::Top(top) => top.run(&targets.connect()?, out).await,
-        Command::Drain(drain) => drain.run(&targets.connect()?, out).await,
-        Command::Undrain(undrain) => undrain.run(&targets.connect()?, out).await,
+        Command::Capture(capture) => capture.run(&targets.chassis()?).await,
+        Command::Top(top) => top.run(&targets.chassis()?, out).await,
+        Command::Drain(drain) => drain.run(&targets.chassis()?, out).await,
+        Command::Undrain(undrain) => undrain.run(&targets.chassis()?, out).await,
         Command::Check(arguments) => check::run(&arguments, out),
         Command::Replay(arguments) => replay::run(&arguments, out),
         Command::Completions { shell } => {

@@ -1,14 +1,47 @@
-//! A slice from a file, as the one label of an imaginary chassis.
+//! A slice or sites from a file, as an imaginary chassis or proxy would take them.
 
-use std::{net::IpAddr, path::Path};
+use std::{collections::BTreeMap, net::IpAddr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
+use serde::de::IgnoredAny;
 use tenbin_forward::{Builder, Label};
-use tenbin_slice::Slice;
+use tenbin_site::Sites;
+use tenbin_slice::{ReadError, Slice, Syntax, limits::SLICE_BYTES, read_text};
 
-/// Also checks the limits of a chassis.
+pub(crate) enum Document {
+    Slice(Arc<Slice>),
+    Sites(Sites),
+}
+
+impl Document {
+    /// A file with the key `sites` has sites. It is read only once, since it may be a pipe.
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let text = read_text(path, SLICE_BYTES)?;
+        let has_sites = || {
+            let keys = Syntax::Yaml.parse::<BTreeMap<String, IgnoredAny>>(&text);
+            keys.is_ok_and(|keys| keys.contains_key("sites"))
+        };
+        match Slice::parse(&text) {
+            Ok(slice) => Ok(Self::Slice(within_limits(path, Label::new(slice, vec![]))?.slice)),
+            // Mostly that is the key that a slice stops at, however broken the rest is.
+            Err(error) if error.field == "sites" || has_sites() => {
+                Ok(Self::Sites(Sites::from_text(path, &text)?))
+            }
+            Err(error) => Err(ReadError::Invalid { path: path.into(), error }.into()),
+        }
+    }
+}
+
 pub(crate) fn label(path: &Path, nat_addresses: Vec<IpAddr>) -> Result<Label> {
-    let label = Label::new(Slice::read(path)?, nat_addresses);
+    within_limits(path, Label::new(Slice::read(path)?, nat_addresses))
+}
+
+fn within_limits(path: &Path, label: Label) -> Result<Label> {
     Builder::check(std::slice::from_ref(&label)).context(path.display().to_string())?;
     Ok(label)
+}
+
+/// With their routers and keys, as a proxy that had none before would serve them.
+pub(crate) fn prepared(path: &Path, sites: &Sites) -> Result<tenbin_http::Sites> {
+    tenbin_http::Sites::default().replaced(sites).context(path.display().to_string())
 }

@@ -1,6 +1,9 @@
 //! Tables for people and JSON for scripts.
 
-use std::io::{self, StdoutLock, Write};
+use std::{
+    fmt::Display,
+    io::{self, StdoutLock, Write},
+};
 
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
@@ -18,6 +21,23 @@ impl Output {
 
     pub(crate) fn json(&mut self, value: &impl serde::Serialize) -> Result<()> {
         Ok(writeln!(self, "{}", serde_json::to_string(value)?)?)
+    }
+
+    /// As YAML, unless JSON is wanted.
+    pub(crate) fn document(&mut self, value: &impl serde::Serialize) -> Result<()> {
+        if self.wants_json {
+            return self.json(value);
+        }
+        Ok(write!(self, "{}", serde_saphyr::to_string(value)?)?)
+    }
+
+    /// After an empty line, if there are any.
+    pub(crate) fn warnings(&mut self, all: impl IntoIterator<Item: Display>) -> Result<()> {
+        for (index, warning) in all.into_iter().enumerate() {
+            let gap = if index == 0 { "\n" } else { "" };
+            writeln!(self, "{gap}Warning: {}", plain(&warning.to_string()))?;
+        }
+        Ok(())
     }
 }
 
@@ -43,6 +63,17 @@ pub(crate) fn plain(text: &str) -> String {
 /// Enough of a digest to tell two apart.
 pub(crate) fn short(digest: &str) -> String {
     digest.chars().take(12).collect()
+}
+
+/// A list that fits a line, or else `none`.
+pub(crate) fn first_few(all: &[impl Display], none: &str) -> String {
+    const SHOWN: usize = 4;
+    let shown: Vec<_> = all.iter().take(SHOWN).map(ToString::to_string).collect();
+    match all.len() {
+        0 => none.into(),
+        1..=SHOWN => shown.join(", "),
+        count => format!("{} and {} more", shown.join(", "), count - SHOWN),
+    }
 }
 
 /// A table with no lines, whose `numeric` columns are aligned right.

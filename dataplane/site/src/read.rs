@@ -15,11 +15,15 @@ impl Sites {
     /// Reads and validates a YAML or JSON file. The files that it names are relative to it, and
     /// their contents take their place.
     pub fn read(path: &Path) -> Result<Self, ReadError> {
-        let text = read_text(path, limits::DOCUMENT_BYTES)?;
+        Self::from_text(path, &read_text(path, limits::DOCUMENT_BYTES)?)
+    }
+
+    /// The same for a file that has been read already.
+    pub fn from_text(path: &Path, text: &str) -> Result<Self, ReadError> {
         let is_json = path.extension().is_some_and(|extension| extension == "json");
         let syntax = if is_json { Syntax::Json } else { Syntax::Yaml };
         let read = || {
-            let mut document: Self = syntax.parse(&text)?;
+            let mut document: Self = syntax.parse(text)?;
             for (index, site) in document.sites.iter_mut().enumerate() {
                 let loaded = Arc::make_mut(site).load_files(path.parent().unwrap_or(path));
                 loaded.map_err(|error| error.within("sites", index))?;

@@ -1,10 +1,12 @@
-//! The commands that talk to running chassis.
+//! The commands that talk to running chassis and proxies.
 
 pub(crate) mod backends;
 pub(crate) mod capture;
 pub(crate) mod diff;
 pub(crate) mod drain;
 pub(crate) mod flows;
+mod pool;
+mod sites;
 pub(crate) mod slices;
 pub(crate) mod status;
 pub(crate) mod top;

@@ -2,48 +2,40 @@
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use tenbin_api::{Condition, features};
 use tenbin_slice::Slice;
 
+use super::sites;
 use crate::{
     fleet::Fleet,
-    offline,
-    output::{Output, plain, short, table},
+    offline::Document,
+    output::{Output, plain, table},
+    targets::Targets,
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Get {
-    label: String,
+    /// With none, the proxies' sites, without their keys
+    label: Option<String>,
 }
 
 impl Get {
-    pub(crate) async fn run(self, fleet: &Fleet, out: &mut Output) -> Result<()> {
-        let label = &self.label;
+    pub(crate) async fn run(self, targets: &Targets, out: &mut Output) -> Result<()> {
+        let Some(label) = &self.label else { return sites::get(&targets.proxies()?, out).await };
+        let fleet = targets.chassis()?;
         let answers =
             fleet.ask_holders(Some(label), async |client| client.slice(label).await).await?;
-        let (slice, digest) = &answers.good[0].value;
-        let digests: Vec<_> =
-            answers.good.iter().map(|a| format!("{} has {}", a.name, short(&a.value.1))).collect();
-        ensure!(
-            answers.good.iter().all(|answer| answer.value.1 == *digest),
-            "the slices differ, so ask one chassis: {}",
-            digests.join(", ")
-        );
-        if out.wants_json {
-            out.json(slice)?;
-        } else {
-            write!(out, "{}", serde_saphyr::to_string(slice)?)?;
-        }
+        out.document(answers.agreed("slices")?)?;
         answers.finish()
     }
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Push {
-    /// A YAML or JSON file
-    slice: PathBuf,
-    /// Only where the slice still has this digest
+    /// A slice or sites, in YAML or JSON
+    file: PathBuf,
+    /// Only where they still have this digest
     #[arg(long, value_name = "DIGEST")]
     if_match: Option<String>,
     /// Override another owner and a higher generation
@@ -52,10 +44,16 @@ pub(crate) struct Push {
 }
 
 impl Push {
-    pub(crate) async fn run(self, fleet: &Fleet, out: &mut Output) -> Result<()> {
-        let slice = offline::label(&self.slice, vec![])?.slice;
-        check_features(fleet, &slice).await?;
+    pub(crate) async fn run(self, targets: &Targets, out: &mut Output) -> Result<()> {
         let condition = Condition { if_match: self.if_match, takeover: self.takeover };
+        let slice = match Document::read(&self.file)? {
+            Document::Slice(slice) => slice,
+            Document::Sites(all) => {
+                return sites::push(&targets.proxies()?, &all, &condition, out).await;
+            }
+        };
+        let fleet = targets.chassis()?;
+        check_features(&fleet, &slice).await?;
         let answers = fleet
             .ask_holders(Some(&slice.label), async |c| c.put(&slice, &condition).await)
             .await?;

@@ -5,21 +5,23 @@ use std::{
     io::Write,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::json;
 use tenbin_api::{LabelState, LabelStatus, Status};
 
+use super::pool;
 use crate::{
     fleet::Fleet,
-    output::{Output, plain, short, table},
+    output::{Output, short, table},
 };
 
 type Holders<'a> = Vec<(&'a str, &'a LabelStatus)>;
 
 #[derive(Serialize)]
 struct Finding<'a> {
-    label: &'a str,
+    /// `None` for one about proxies.
+    label: Option<&'a str>,
     kind: &'static str,
     message: String,
 }
@@ -89,27 +91,37 @@ fn findings<'a>(label: &'a str, holders: &Holders, is_fleet: bool) -> Vec<Findin
     found
         .into_iter()
         .chain(unready)
-        .filter_map(|(kind, message)| Some(Finding { label, kind, message: message? }))
+        .filter_map(|(kind, message)| Some(Finding { label: Some(label), kind, message: message? }))
         .collect()
 }
 
 pub(crate) async fn run(fleet: &Fleet, out: &mut Output) -> Result<()> {
-    let answers = fleet.ask(async |_, status| Ok(Some(status))).await;
-    let statuses: Vec<_> = answers.good.iter().map(|answer| &answer.value).collect();
+    let (chassis, proxies) = fleet.statuses().await;
+    let (statuses, pool) = (chassis.values(), proxies.values());
     let labels = by_label(&statuses);
-    let findings: Vec<_> =
-        labels.iter().flat_map(|(label, all)| findings(label, all, fleet.0.len() > 1)).collect();
+    let findings: Vec<_> = (labels.iter())
+        .flat_map(|(label, all)| findings(label, all, chassis.count() > 1))
+        .chain(pool::findings(&pool).map(|(kind, message)| Finding { label: None, kind, message }))
+        .collect();
     if out.wants_json {
-        out.json(&json!({"chassis": answers.to_json("status"), "findings": findings}))?;
-    } else if !statuses.is_empty() {
-        show_labels(&statuses, out)?;
-        show_peers(&statuses, out)?;
-        for (index, Finding { label, message, .. }) in findings.iter().enumerate() {
-            let gap = if index == 0 { "\n" } else { "" };
-            writeln!(out, "{gap}Warning: {}", plain(&format!("{label}: {message}")))?;
+        let (chassis, proxies) = (chassis.to_json("status"), proxies.to_json("status"));
+        out.json(&json!({"chassis": chassis, "proxies": proxies, "findings": findings}))?;
+    } else {
+        if !statuses.is_empty() {
+            show_labels(&statuses, out)?;
+            show_peers(&statuses, out)?;
         }
+        if !pool.is_empty() {
+            writeln!(out, "{}{}", if statuses.is_empty() { "" } else { "\n" }, pool::table(&pool))?;
+        }
+        out.warnings(findings.iter().map(|Finding { label, message, .. }| {
+            label.map_or(message.clone(), |label| format!("{label}: {message}"))
+        }))?;
     }
-    answers.finish()
+    match (chassis.finish(), proxies.finish()) {
+        (Err(chassis), Err(proxies)) => bail!("{chassis}\n{proxies}"),
+        (chassis, proxies) => chassis.and(proxies),
+    }
 }
 
 pub(super) fn show_labels(statuses: &[&Status], out: &mut Output) -> Result<()> {

@@ -158,7 +158,7 @@ impl Arguments {
             for answer in &now.good {
                 // One that has just started or restarted has no rates yet.
                 let earlier = before.good.iter().find(|earlier| {
-                    earlier.chassis.address == answer.chassis.address
+                    earlier.server.address == answer.server.address
                         && earlier.value.uptime_seconds < answer.value.uptime_seconds
                 });
                 earlier.inspect(|earlier| screen.add(&answer.name, &earlier.value, &answer.value));

@@ -2,6 +2,7 @@
 
 mod captures;
 mod commands;
+mod sites;
 
 use std::{
     fs,

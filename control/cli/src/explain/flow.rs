@@ -1,45 +1,20 @@
-//! `tenbin explain`.
+//! Which backend a flow goes to.
 
 use std::{
     io::Write,
-    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use tenbin_api::{ExplainQuery, Explanation};
 use tenbin_forward::{Builder, Label, Service};
-use tenbin_slice::{Protocol, Slice};
+use tenbin_slice::Slice;
 
 use crate::{
-    fleet::Targets,
     offline,
     output::{Output, mode, plain},
+    targets::Targets,
 };
-
-#[derive(clap::Args)]
-pub(crate) struct Arguments {
-    /// Ask this YAML or JSON file instead of running chassis
-    #[arg(long)]
-    slice: Option<PathBuf>,
-    /// tcp or udp
-    #[arg(value_parser = protocol)]
-    protocol: Protocol,
-    /// Such as 203.0.113.5:40000 or [2001:db8:c::5]:40000
-    #[arg(value_parser = endpoint)]
-    client: SocketAddr,
-    /// Such as 192.0.2.10:443
-    #[arg(value_parser = endpoint)]
-    vip: SocketAddr,
-}
-
-pub(crate) fn protocol(text: &str) -> Result<Protocol, &'static str> {
-    text.parse().or(Err("expected tcp or udp"))
-}
-
-fn endpoint(text: &str) -> Result<SocketAddr, &'static str> {
-    text.parse().or(Err("expected ADDRESS:PORT, with an IPv6 address in brackets"))
-}
 
 fn from_file(
     path: &Path,
@@ -98,40 +73,40 @@ fn show(explanation: &Explanation, out: &mut Output) -> Result<()> {
     Ok(())
 }
 
-impl Arguments {
-    pub(crate) async fn run(self, targets: &Targets, out: &mut Output) -> Result<()> {
-        let Self { slice, protocol, client, vip } = self;
-        ensure!(client.is_ipv4() == vip.is_ipv4(), "{client} and {vip} are of different families");
-        let (query, flow) = (
-            ExplainQuery { protocol, client, vip },
-            format!("Flow      {protocol} {client} -> {vip}"),
-        );
-        if let Some(path) = slice {
-            let explanation = from_file(&path, query)?;
-            if out.wants_json {
-                return out.json(&explanation);
-            }
-            writeln!(out, "{flow}")?;
-            return show(&explanation, out);
-        }
-
-        let fleet = targets.connect()?;
-        let answers = fleet.ask(async |client, _| match client.explain(&query).await {
-            Err(error) if error.status() == Some(404) => Ok(None),
-            explanation => explanation.map(Some),
-        });
-        let answers = answers
-            .await
-            .or_else(|| format!("no listed chassis has a listener on {protocol} {vip}"))?;
+pub(super) async fn run(
+    query: ExplainQuery,
+    slice: Option<PathBuf>,
+    targets: &Targets,
+    out: &mut Output,
+) -> Result<()> {
+    let ExplainQuery { protocol, client, vip } = query;
+    ensure!(client.is_ipv4() == vip.is_ipv4(), "{client} and {vip} are of different families");
+    let flow = format!("Flow      {protocol} {client} -> {vip}");
+    if let Some(path) = slice {
+        let explanation = from_file(&path, query)?;
         if out.wants_json {
-            out.json(&answers.to_json("explanation"))?;
-        } else {
-            writeln!(out, "{flow}")?;
-            for answer in &answers.good {
-                writeln!(out, "\nChassis   {}", plain(&answer.name))?;
-                show(&answer.value, out)?;
-            }
+            return out.json(&explanation);
         }
-        answers.finish()
+        writeln!(out, "{flow}")?;
+        return show(&explanation, out);
     }
+
+    let fleet = targets.chassis()?;
+    let answers = fleet.ask(async |client, _| match client.explain(&query).await {
+        Err(error) if error.status() == Some(404) => Ok(None),
+        explanation => explanation.map(Some),
+    });
+    let answers = answers
+        .await
+        .or_else(|| format!("no listed chassis has a listener on {protocol} {vip}"))?;
+    if out.wants_json {
+        out.json(&answers.to_json("explanation"))?;
+    } else {
+        writeln!(out, "{flow}")?;
+        for answer in &answers.good {
+            writeln!(out, "\nChassis   {}", plain(&answer.name))?;
+            show(&answer.value, out)?;
+        }
+    }
+    answers.finish()
 }
