@@ -3,14 +3,18 @@
 use std::sync::OnceLock;
 
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Condition, gateway_api::Reference};
+use super::{Condition, gateway_api::Reference, instance::any_object};
 
 /// What a site spells as a route does. It is read with its rule, so that it can spoil no other.
 pub(crate) type Fields = Map<String, Value>;
+
+fn any_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": any_object(generator)})
+}
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -24,7 +28,9 @@ pub(crate) struct RouteSpec {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Rule {
     pub(crate) backend_refs: Vec<BackendReference>,
+    #[schemars(schema_with = "any_objects")]
     pub(crate) matches: Vec<Fields>,
+    #[schemars(schema_with = "any_objects")]
     pub(crate) filters: Vec<Fields>,
     /// Its name and timeouts, and whatever another channel or a later release has.
     #[serde(flatten)]
@@ -39,6 +45,7 @@ pub(crate) struct Rule {
 pub(crate) struct BackendReference {
     #[serde(flatten)]
     pub(crate) to: Reference,
+    #[schemars(schema_with = "any_objects")]
     pub(crate) filters: Vec<Fields>,
 }
 
