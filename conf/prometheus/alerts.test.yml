@@ -215,3 +215,99 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, kind: AddressClaim}
             exp_annotations: {summary: "The CRD of AddressClaim is gone, so changes are not served"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="proxy", instance="px01"}', values: 1 0x20}
+      - {series: 'tenbin_proxy_build_info{job="proxy", instance="px01"}', values: 1 stale}
+      - {series: 'up{job="other", instance="px01"}', values: 0x20}
+      - {series: 'tenbin_proxy_serving{instance="empty"}', values: 0x15}
+      - {series: 'tenbin_proxy_serving{instance="stopping"}', values: 1x13 0 0}
+      - {series: 'tenbin_proxy_site_faults{instance="px01", site="shop"}', values: 2x15}
+      - {series: 'tenbin_proxy_site_faults{instance="px02", site="shop"}', values: 2x15}
+      - {series: 'tenbin_proxy_site_faults{instance="px01", site="mended"}', values: 1x13 0 0}
+      - {series: 'tenbin_proxy_pushes_total{instance="px01", result="refused"}', values: 0+1x15}
+      - {series: 'tenbin_proxy_pushes_total{instance="px02", result="refused"}', values: 0x11 1x3}
+      - {series: 'tenbin_proxy_pushes_total{instance="px02", result="applied"}', values: 0+1x15}
+      - {series: 'tenbin_proxy_reloads_total{instance="px01", result="refused"}', values: 0x13 1 1}
+      - {series: 'tenbin_proxy_reloads_total{instance="px02", result="refused"}', values: 1x15}
+      - {series: 'tenbin_proxy_reloads_total{instance="px02", result="applied"}', values: 0+1x15}
+    alert_rule_test:
+      - {alertname: TenbinChassisDown, eval_time: 15m}
+      - alertname: TenbinProxyDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: proxy, instance: px01}
+            exp_annotations: {summary: The proxy px01 does not answer}
+      - alertname: TenbinProxyNotServing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: empty}
+            exp_annotations: {summary: "empty fails its health check: it has no sites, or is still stopping"}
+      - alertname: TenbinProxySiteFaults
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: shop}
+            exp_annotations: {summary: Part of shop is not served as it is written}
+      - alertname: TenbinProxyRefusesPushes
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: px01, result: refused}
+            exp_annotations: {summary: px01 keeps refusing pushes}
+      - alertname: TenbinProxyRefusedReload
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: px01, result: refused}
+            exp_annotations: {summary: "px01 refused its files, and would not start with them"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_proxy_requests_total{site="shop", status="200"}', values: 0+540x15}
+      - {series: 'tenbin_proxy_requests_total{site="shop", status="502"}', values: 0+60x15}
+      - {series: 'tenbin_proxy_errors_total{site="shop", error="connection_refused"}', values: 0+60x15}
+      - {series: 'tenbin_proxy_requests_total{site="busy"}', values: 0+1500x15}
+      - {series: 'tenbin_proxy_errors_total{site="busy", error="connection_refused"}', values: 0+60x15}
+      - {series: 'tenbin_proxy_requests_total{site="quiet"}', values: 0+1x15}
+      - {series: 'tenbin_proxy_errors_total{site="quiet", error="connection_refused"}', values: 0+1x15}
+      - {series: 'tenbin_proxy_requests_total{site="scanned"}', values: 0+180x15}
+      - {series: 'tenbin_proxy_errors_total{site="scanned", error="destination_not_found"}', values: 0+60x15}
+      - {series: 'tenbin_proxy_errors_total{site="scanned", error="http_request_error"}', values: 0+60x15}
+      - {series: 'tenbin_proxy_errors_total{site="scanned", error="client_closed"}', values: 0+60x15}
+      - {series: 'tenbin_proxy_connections{instance="px01"}', values: 75x15}
+      - {series: 'tenbin_proxy_connections_limit{instance="px01"}', values: 100x15}
+      - {series: 'tenbin_proxy_active_requests{instance="px01"}', values: 40x15}
+      - {series: 'tenbin_proxy_active_requests_limit{instance="px01"}', values: 50x15}
+      - {series: 'tenbin_proxy_connections{instance="px02"}', values: 70x15}
+      - {series: 'tenbin_proxy_connections_limit{instance="px02"}', values: 100x15}
+      - {series: 'tenbin_proxy_closed_connections_total{site="shop", reason="limit"}', values: 0+1x15}
+      - {series: 'tenbin_proxy_closed_connections_total{reason="limit"}', values: 0+1x15}
+      - {series: 'tenbin_proxy_closed_connections_total{site="scanned", reason="handshake"}', values: 0+60x15}
+      - {series: 'tenbin_proxy_access_log_lines_lost_total{instance="px01"}', values: 0+120x15}
+      - {series: 'tenbin_proxy_log_lines_lost_total{instance="px01"}', values: 0+60x15}
+      - {series: 'tenbin_proxy_access_log_lines_lost_total{instance="px02"}', values: 0x13 500 500}
+      - {series: 'tenbin_proxy_log_lines_lost_total{instance="px02"}', values: 0x15}
+    alert_rule_test:
+      - alertname: TenbinProxyErrors
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: shop}
+            exp_annotations: {summary: The proxies fail 10% of the requests for shop}
+      - alertname: TenbinProxyNearLimit
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: px01, limit: connections}
+            exp_annotations: {summary: px01 is at 75% of its limit on connections}
+          - exp_labels: {severity: warning, instance: px01, limit: requests}
+            exp_annotations: {summary: px01 is at 80% of its limit on requests}
+      - alertname: TenbinProxyRefusesConnections
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: shop}
+            exp_annotations: {summary: shop is at its limit on connections}
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: A proxy is at its limit on connections}
+      - alertname: TenbinProxyLosesLogLines
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: px01}
+            exp_annotations: {summary: px01 loses 3 lines of its logs a second}

@@ -121,3 +121,66 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "The CRD of {{ $labels.kind }} is gone, so changes are not served"}
+
+  - name: tenbin-proxy
+    rules:
+      - alert: TenbinProxyDown
+        expr: up == 0 and on (job, instance) last_over_time(tenbin_proxy_build_info[1h])
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "The proxy {{ $labels.instance }} does not answer"}
+
+      # Longer than a stop takes.
+      - alert: TenbinProxyNotServing
+        expr: tenbin_proxy_serving == 0
+        for: 3m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} fails its health check: it has no sites, or is still stopping"}
+
+      # Any client can cause the errors that are left out.
+      - alert: TenbinProxyErrors
+        expr: |
+          (sum by (site) (rate(tenbin_proxy_errors_total{error!~"client_.*|http_request_error|destination_not_found"}[5m])) > 0.02)
+          / sum by (site) (rate(tenbin_proxy_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The proxies fail {{ $value | humanizePercentage }} of the requests for {{ $labels.site }}"}
+
+      - alert: TenbinProxySiteFaults
+        expr: max by (site) (tenbin_proxy_site_faults) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Part of {{ $labels.site }} is not served as it is written"}
+
+      # One refusal is how a writer learns that another was first.
+      - alert: TenbinProxyRefusesPushes
+        expr: increase(tenbin_proxy_pushes_total{result="refused"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} keeps refusing pushes"}
+
+      - alert: TenbinProxyRefusedReload
+        expr: increase(tenbin_proxy_reloads_total{result="refused"}[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} refused its files, and would not start with them"}
+
+      # One site alone is refused at 80%.
+      - alert: TenbinProxyNearLimit
+        expr: |
+          label_replace(tenbin_proxy_connections / tenbin_proxy_connections_limit, "limit", "connections", "", "") > 0.7
+          or label_replace(tenbin_proxy_active_requests / tenbin_proxy_active_requests_limit, "limit", "requests", "", "") > 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of its limit on {{ $labels.limit }}"}
+
+      - alert: TenbinProxyRefusesConnections
+        expr: sum by (site) (rate(tenbin_proxy_closed_connections_total{reason="limit"}[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: '{{ or $labels.site "A proxy" }} is at its limit on connections'}
+
+      - alert: TenbinProxyLosesLogLines
+        expr: rate(tenbin_proxy_access_log_lines_lost_total[2m]) + rate(tenbin_proxy_log_lines_lost_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} loses {{ $value | humanize }} lines of its logs a second"}

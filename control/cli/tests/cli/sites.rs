@@ -8,11 +8,11 @@ use crate::{Desk, SLICE};
 
 const SITES: &str = r#"
 sites:
-  - name: "shop\e[2J"
+  - name: "shop\u202e"
     addresses: [192.0.2.10]
     listeners: [{name: web, port: 80, protocol: HTTP}, {name: db, port: 5432, protocol: TLS}]
     routes:
-      - name: "store\nfront"
+      - name: "store\u2028front"
         listeners: [web]
         hostnames: [shop.example]
         rules:
@@ -45,8 +45,11 @@ fn check_tells_sites_by_their_content_and_fails_on_a_fault() {
     };
     let (text, checked) = (check(SITES, &[]).stdout, check(SITES, &["--json"]).json());
     let digest = format!("Digest: {}", checked["digest"].as_str().unwrap());
-    let listener = r"shop\u{1b}[2J db TLS, passed through 192.0.2.10 5432 any";
-    assert_has_lines(&text, &[listener, r"shop\u{1b}[2J store\nfront web shop.example 3", &digest]);
+    let listener = r"shop\u{202e} db TLS, passed through 192.0.2.10 5432 any";
+    assert_has_lines(
+        &text,
+        &[listener, r"shop\u{202e} store\u{2028}front web shop.example 3", &digest],
+    );
     let counts = ["sites", "listeners", "routes", "faults"].map(|key| &checked[key]);
     assert_eq!(json!(counts), json!([2, 3, 2, []]));
 
@@ -56,7 +59,7 @@ fn check_tells_sites_by_their_content_and_fails_on_a_fault() {
     for (text, message) in [
         (SITES.replace("weight", "wait"), "file: sites[0].routes[0].rules[1].backends[0]"),
         (SITES.replace("192.0.2.11", "192.0.2.10"), "file: sites[1].listeners[0]: site"),
-        (format!("ownr: me{SITES}"), "generation, sites"),
+        (format!("ownr: me{SITES}"), "`generation`, `sites`"),
         (SITES.replace("9}, {}]", "9}, {}"), "file: sites[0].routes[0].rules[1]"),
     ] {
         check(&text, &[]).assert_fails(1, message);
@@ -86,7 +89,7 @@ fn explain_says_which_rule_wins_and_why() {
     let cart = "http://shop.example/x/../api/cart --address 192.0.2.10";
     let text = explain(cart).stdout;
     let backends = ["Backend 198.51.100.2:80 (weight 9)", "Backend no endpoints (weight 1)"];
-    assert_has_lines(&text, &[r"Site shop\u{1b}[2J", r"Route store\nfront", "Rule api"]);
+    assert_has_lines(&text, &[r"Site shop\u{202e}", r"Route store\u{2028}front", "Rule api"]);
     assert_has_lines(&text, &backends);
     assert!(text.contains("the method differs") && text.contains("has a longer prefix"), "{text}");
 

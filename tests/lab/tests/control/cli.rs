@@ -11,12 +11,12 @@ use tenbin_lab::{
 
 use crate::{serve, start};
 
-fn json_of(tenbin: &mut Command) -> Value {
+pub(crate) fn json_of(tenbin: &mut Command) -> Value {
     serde_json::from_str(&output_of(tenbin.arg("--json"))).unwrap()
 }
 
 #[track_caller]
-fn assert_fails(tenbin: &mut Command, message: &str) -> String {
+pub(crate) fn assert_fails(tenbin: &mut Command, message: &str) -> String {
     let output = tenbin.output().unwrap();
     let errors = String::from_utf8(output.stderr).unwrap();
     assert!(

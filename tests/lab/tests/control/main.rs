@@ -1,4 +1,5 @@
-//! The API, the state folder, health checks and the command line, against a real `tenbind`.
+//! The API, the state folder, health checks and the command line, against a real `tenbind`
+//! and real proxies.
 
 mod access;
 mod cli;
@@ -6,6 +7,7 @@ mod durability;
 mod health;
 mod on_call;
 mod page;
+mod proxies;
 mod pushes;
 mod scrapes;
 

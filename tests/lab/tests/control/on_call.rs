@@ -46,11 +46,35 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
     stray.send_to(b"", (VIPS.host(V4, VIP), 9)).unwrap();
     site.lab.whoami(V4);
 
+    // The cluster tests have the controller's.
+    let is_ours =
+        |text: &str| !text.contains("tenbin_controller_") && !text.contains("tenbin_proxy_");
+    assert_queries_have_data(
+        &prometheus,
+        is_ours,
+        [("$chassis", "127.0.0.1:9464"), ("$label", "lab")],
+    );
+    for alert in ["TenbinLabelHasNoSpare", "TenbinFlowSyncBehind", "TenbinNoHealthyBackend"] {
+        prometheus.series("ALERTS", |series| series["metric"]["alertname"] == alert);
+    }
+}
+
+/// Of the dashboard's queries and the alerts' metrics, those that are `chosen`.
+pub(crate) fn assert_queries_have_data(
+    prometheus: &Prometheus,
+    chosen: impl Fn(&str) -> bool,
+    variables: [(&str, &str); 2],
+) {
     let dashboard: Value = serde_json::from_str(&read("conf/grafana/tenbin.json")).unwrap();
     let panels = dashboard["panels"].as_array().unwrap();
-    for target in panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap()) {
+    let panels = panels.iter().filter(|panel| panel["type"] != "row");
+    let mut targets: Vec<_> =
+        panels.flat_map(|panel| panel["targets"].as_array().unwrap()).collect();
+    targets.retain(|target| chosen(target["expr"].as_str().unwrap()));
+    assert!(targets.len() > 10);
+    for target in targets {
         let query = target["expr"].as_str().unwrap().replace("$__rate_interval", "5m");
-        let query = query.replace("$chassis", "127.0.0.1:9464").replace("$label", "lab");
+        let query = variables.iter().fold(query, |query, (name, value)| query.replace(name, value));
         let series = prometheus.series(&query, |_| true);
         for field in target["legendFormat"].as_str().unwrap().split("{{").skip(1) {
             let label = field.split_once("}}").unwrap().0;
@@ -63,15 +87,13 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
         else {
             panic!("{variable}")
         };
-        prometheus.series(metric, |series| series["metric"][label.trim()].is_string());
+        if chosen(metric) {
+            prometheus.series(metric, |series| series["metric"][label.trim()].is_string());
+        }
     }
 
-    // The cluster tests have the controller's.
     let metrics = words_with("tenbin_", &read("conf/prometheus/alerts.yml"));
-    for metric in metrics.into_iter().filter(|name| !name.starts_with("tenbin_controller_")) {
+    for metric in metrics.into_iter().filter(|name| chosen(name)) {
         prometheus.series(&metric, |_| true);
-    }
-    for alert in ["TenbinLabelHasNoSpare", "TenbinFlowSyncBehind", "TenbinNoHealthyBackend"] {
-        prometheus.series("ALERTS", |series| series["metric"]["alertname"] == alert);
     }
 }
