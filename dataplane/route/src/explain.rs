@@ -113,7 +113,11 @@ impl<S: AsRef<Router>> Table<S> {
             let speaks = if port.is_tls { "TLS" } else { "plain HTTP" };
             return Ok(refused(format!("refused: port {number} speaks {speaks}")));
         }
-        let answer = if is_tls { "a TLS alert" } else { "404" };
+        let answer = match (port.has_streams, is_tls) {
+            (true, _) => "closed",
+            (_, true) => "a TLS alert",
+            _ => "404",
+        };
         Ok(match port.listener(host) {
             Some(listener) => explain(listener, request),
             None => refused(format!("{answer}: no listener on port {number} takes {host}")),
@@ -152,7 +156,7 @@ fn explain<S: AsRef<Router>>(listener: &Listener<S>, mut request: Request) -> Ex
         let how = if document.certificates.is_some() { "decrypted" } else { "passed through" };
         explanation.outcome = match found {
             Some(found) => format!("{how} to the backends of route {:?}", found.route.name),
-            None => "a TLS alert: no route has this hostname".into(),
+            None => "closed: no route has this hostname".into(),
         };
         found
     } else {

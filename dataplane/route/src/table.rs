@@ -18,6 +18,9 @@ pub struct Table<S> {
 
 pub struct Port<S> {
     pub is_tls: bool,
+    /// Whether a listener's protocol is `TLS`. Gateway API then wants a server name that has no route
+    /// to get a close, not an alert.
+    pub has_streams: bool,
     first: Listener<S>,
     is_shared: bool,
     listeners: Hosts<Listener<S>>,
@@ -68,10 +71,12 @@ impl<S: AsRef<Router>> Table<S> {
         let is_tls = *protocol != Protocol::Http;
         let port = self.ports.entry((address, *number)).or_insert_with(|| Port {
             is_tls,
+            has_streams: false,
             first: copy(),
             is_shared: false,
             listeners: Hosts::default(),
         });
+        port.has_streams |= *protocol == Protocol::Tls;
         port.is_shared |= !Arc::ptr_eq(&port.first.site, &new.site);
         let holder = port.listeners.get_or_insert(hostname.as_deref(), copy);
         let (other, what) = if port.is_tls != is_tls {

@@ -87,7 +87,9 @@ pub(super) async fn accept(
     let to = match chosen {
         Ok(to) => to,
         Err((description, why)) => {
-            alert(&mut wire, description);
+            if let Some(description) = description {
+                alert(&mut wire, description);
+            }
             connection.linger(&mut wire).await;
             return Err(Some(why));
         }
@@ -123,22 +125,24 @@ pub(super) async fn accept(
     Ok((Wire::tls(stream), opened))
 }
 
+/// An error has the alert to send, if any, and the reason to count.
 fn choose(
     client: &Client,
     name: &str,
     counted: &mut Arc<Route>,
-) -> Result<Destination, (AlertDescription, &'static str)> {
-    let unknown = (AlertDescription::UnrecognisedName, "server_name");
+) -> Result<Destination, (Option<AlertDescription>, &'static str)> {
     let sites = client.connection.worker.proxy.sites.load();
     let port = sites.table.port(client.to).filter(|port| port.is_tls);
+    let has_streams = port.is_some_and(|port| port.has_streams);
+    let unknown = ((!has_streams).then_some(AlertDescription::UnrecognisedName), "server_name");
     let listener = port.and_then(|port| port.listener(name)).ok_or(unknown)?;
     let (site, document) = (&listener.site, listener.document());
     counted.clone_from(&site.router.unrouted);
     client.limits.set(site.limits);
     if !client.connection.charge(site) {
-        Err((AlertDescription::InternalError, "limit"))
+        Err((Some(AlertDescription::InternalError), "limit"))
     } else if document.certificates.is_some() && site.terminations[listener.index].is_none() {
-        Err((AlertDescription::InternalError, "certificate"))
+        Err((Some(AlertDescription::InternalError), "certificate"))
     } else if document.protocol == Protocol::Tls
         && site.router.find_stream(listener.index, name).is_none()
     {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Client, handshake};
+use super::Client;
 use crate::{
     Site, backend::Attempts, exchange::Record, failure::Failure, http1::Framed, timer::Timer,
     tunnel, wire::Wire,
@@ -25,9 +25,7 @@ pub(super) async fn serve(client: Client, wire: Wire, to: Destination, mut timer
     }
     record.finish();
     if was_refused {
-        if client.session.is_none() {
-            handshake::refuse(&mut framed.wire);
-        }
+        // With no alert, which Gateway API would take for a backend's answer.
         client.connection.linger(&mut framed.wire).await;
     }
 }
