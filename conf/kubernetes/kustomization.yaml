@@ -5,6 +5,7 @@ resources:
   - rbac.yaml
   - admission.yaml
   - controller.yaml
+  # - proxy.yaml
 images:
   # Where you pushed what scripts/image builds.
   - {name: tenbin-controller, newName: tenbin-controller, newTag: 0.1.0}

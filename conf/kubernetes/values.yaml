@@ -27,5 +27,21 @@ podAnnotations: {}
 # More of the spec of the Service tenbin-dns, such as its type.
 dnsService: {}
 
+# Proxies for HTTP, gRPC and TLS. docs/proxy-pools.md has the Secrets and the ProxyPool that they need.
+proxy:
+  enabled: false
+  # Prefixes with each label's nat_addresses, and the addresses of the chassis's ports. Whoever
+  # connects from there is believed about the client's address.
+  chassis: []
+  replicas: 2
+  threads: 2
+  # How long requests get to finish when a proxy stops.
+  graceSeconds: 60
+  resources:
+    requests: {cpu: 500m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  podAnnotations: {}
+
 # Tenbin's CRDs are upgraded with the chart, and stay when it is uninstalled.
 installCRDs: true

@@ -97,6 +97,7 @@ impl Backend {
                  server {{
                      listen 80; listen [::]:80; listen 8080; listen [::]:8080;
                      location / {{ return 200 'backend{number} $remote_addr\\n'; }}
+                     location /client {{ return 200 '$http_x_forwarded_for\\n'; }}
                      location /health {{ if (-f {files}/sick{number}) {{ return 503; }} return 204; }}
                      location /files/ {{ alias {files}/; dav_methods PUT; }}
                  }}
@@ -117,6 +118,10 @@ impl Backend {
         dnsmasq.arg(format!("--txt-record=whoami.example,backend{}", self.number));
         self.processes.push(Process::start(&mut dnsmasq, &self.folder.join("dnsmasq.log")));
         wait_until("dnsmasq", || self.host.listens_on(53));
+    }
+
+    pub(crate) fn start_websocket_echo(&self) {
+        self.servers.websocket_echo(&self.host);
     }
 
     pub fn start_iperf(&mut self) {

@@ -13,6 +13,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use crate::{Host, wait_for};
 
 pub(crate) const ECHO_PORT: u16 = 7;
+pub(crate) const WEBSOCKET_PORT: u16 = 8081;
 const GREETING_PORT: u16 = 13;
 const GUE_PORT: u16 = 6080;
 /// How often a thread looks whether its servers have been dropped.
@@ -56,6 +57,22 @@ impl Servers {
                 stream.set_read_timeout(None)?;
                 (&stream).write_all(&[greeting])?;
                 std::io::copy(&mut &stream, &mut &stream)
+            });
+        });
+    }
+
+    /// Echoes each text message.
+    pub(crate) fn websocket_echo(&self, host: &Host) {
+        let listener = host.enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, WEBSOCKET_PORT)));
+        self.serve(listener.expect("the WebSocket port"), |listener: &TcpListener, _| {
+            let Ok((stream, _)) = listener.accept() else { return };
+            thread::spawn(move || {
+                stream.set_read_timeout(None).ok()?;
+                let mut socket = tungstenite::accept(stream).ok()?;
+                while let message @ tungstenite::Message::Text(_) = socket.read().ok()? {
+                    socket.send(message).ok()?;
+                }
+                Some(())
             });
         });
     }

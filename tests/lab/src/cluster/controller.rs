@@ -1,6 +1,6 @@
 //! Starts controllers, and asks them over HTTP and DNS.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, process::Command};
 
 use super::Cluster;
 use crate::{Metrics, Process, binary, wait_for};
@@ -19,7 +19,17 @@ impl Cluster {
 
     /// `flags` are split at spaces.
     pub fn start_controller_with(&self, number: u16, flags: &str) -> Process {
+        self.launch(self.host.command(binary("tenbin-controller")), number, flags)
+    }
+
+    /// The first, with all that it can log.
+    pub fn start_verbose_controller(&self) -> Process {
         let mut controller = self.host.command(binary("tenbin-controller"));
+        controller.env("TENBIN_LOG", "debug");
+        self.launch(controller, 1, "")
+    }
+
+    fn launch(&self, mut controller: Command, number: u16, flags: &str) -> Process {
         controller.env("KUBECONFIG", self.folder.join("controller.kubeconfig"));
         controller.envs(Self::controller_settings(number));
         Process::start(

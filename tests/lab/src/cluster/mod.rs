@@ -4,6 +4,7 @@ mod controller;
 pub mod manifests;
 mod platform;
 mod proxy;
+mod store;
 
 use std::{
     fs,
@@ -18,6 +19,7 @@ pub use self::{
     controller::{DNS, SECONDARY, ZONE},
     platform::{Platform, addresses_of},
     proxy::Proxy,
+    store::{Download, Store, WebSocket},
 };
 use crate::{Host, Process, Site, binary, output_of, project, unpacked, wait_for, wait_until};
 
@@ -67,13 +69,18 @@ impl Cluster {
     fn start_servers(&mut self) {
         self.stop();
         let _ = fs::remove_dir_all(self.folder.join("etcd"));
+        let secrets =
+            json!({"level": "Metadata", "resources": [{"resources": ["secrets", "configmaps"]}]});
+        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [secrets]});
+        fs::write(self.folder.join("audit.json"), audit.to_string()).expect("a file");
         let etcd = "--data-dir=etcd --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379 \
                     --listen-peer-urls=http://127.0.0.1:2380";
         let apiserver = "--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
              --tls-cert-file=apiserver.pem --tls-private-key-file=apiserver.key --endpoint-reconciler-type=none \
              --service-account-issuer=https://127.0.0.1:6443 --service-account-key-file=apiserver.pem \
              --service-account-signing-key-file=apiserver.key --token-auth-file=tokens.csv --authorization-mode=RBAC \
-             --service-cluster-ip-range=10.96.0.0/16,2001:db8:96::/112 --disable-admission-plugins=ServiceAccount";
+             --service-cluster-ip-range=10.96.0.0/16,2001:db8:96::/112 --disable-admission-plugins=ServiceAccount \
+             --audit-policy-file=audit.json --audit-log-path=audit.log";
         for (name, flags) in [("etcd", etcd), ("kube-apiserver", apiserver)] {
             let mut server = self.host.command(unpacked(&format!("kubernetes/{name}")));
             server.current_dir(&self.folder).args(flags.split_whitespace());
@@ -99,7 +106,7 @@ impl Cluster {
     }
 
     /// Adds stand-ins for the kinds of Gateway API that `GATEWAY_API_CRDS` has left out.
-    fn install_application_kinds(&self) {
+    pub fn install_application_kinds(&self) {
         let installed = self.run("get crd -o name");
         let all =
             output_of(Command::new(binary("tenbin-controller")).args(["crds", "--gateway-api"]));

@@ -23,25 +23,35 @@ pub struct Proxy {
 }
 
 impl Proxy {
+    /// Where the chassis's connections and probes come from.
+    pub fn senders() -> Value {
+        json!([NAT.prefixed(0), LAN.prefixed(0)].concat())
+    }
+
     pub fn address(number: u8) -> IpAddr {
         LAN.host(Family::V4, PROXY_OFFSET + number)
     }
 }
 
 impl Platform {
-    /// Starts proxies, and applies `conf/kubernetes/examples/proxies.yaml` with them as its pool.
-    /// That makes the GatewayClass `application`.
+    /// Starts proxies, and makes them the pool of the GatewayClass `application`.
     pub fn with_proxies(&self, count: u8) -> Vec<Proxy> {
-        self.fleet.site.authority.issue(&self.fleet.site.path("proxy-api"), "tenbin-proxy");
+        self.add_application_class("tenbin-system");
         let proxies = (1..=count).map(|number| self.start_proxy(number)).collect();
-        self.cluster.install_application_kinds();
-        self.cluster.run(
-            "create secret generic tenbin-proxy -n tenbin-system --from-file=ca.crt=ca.pem --from-file=token",
-        );
-        self.cluster.apply(Cluster::example("proxies"));
         self.set_pool(&Vec::from_iter(1..=count));
         self.expect("proxypool shared", "", &["Ready=True/Ready"]);
         proxies
+    }
+
+    /// Applies `conf/kubernetes/examples/proxies.yaml` for a controller in this namespace, and issues
+    /// the certificate `proxy-api.pem`.
+    pub fn add_application_class(&self, namespace: &str) {
+        self.fleet.site.authority.issue(&self.fleet.site.path("proxy-api"), "tenbin-proxy");
+        self.cluster.install_application_kinds();
+        self.cluster.run(&format!(
+            "create secret generic tenbin-proxy -n {namespace} --from-file=ca.crt=ca.pem --from-file=token"
+        ));
+        self.cluster.apply(Cluster::example("proxies").replace("tenbin-system", namespace));
     }
 
     pub fn set_pool(&self, numbers: &[u8]) {
@@ -50,8 +60,8 @@ impl Platform {
         self.cluster.run(&format!("patch proxypool shared --type=merge -p {patch}"));
     }
 
-    /// It is in no pool yet. The controller reaches it through the management network.
-    pub fn start_proxy(&self, number: u8) -> Proxy {
+    /// The controller reaches it through the management network.
+    pub fn add_proxy_host(&self, number: u8) -> Host {
         let (site, name, own) = (&self.fleet.site, format!("px{number:02}"), PROXY_OFFSET + number);
         let host = site.lab.add_host(&name);
         plug(&host, "management", &site.operator, &name, 1500);
@@ -67,8 +77,13 @@ impl Platform {
         for (address, via) in LAN.hosts(own).iter().zip(MANAGEMENT.hosts(own)) {
             site.operator.sh(&format!("ip route add {address} via {via}"));
         }
+        host
+    }
 
-        let chassis = json!([NAT.prefixed(0), LAN.prefixed(0)].concat());
+    /// It is in no pool yet.
+    pub fn start_proxy(&self, number: u8) -> Proxy {
+        let (site, name) = (&self.fleet.site, format!("px{number:02}"));
+        let (host, chassis) = (self.add_proxy_host(number), Proxy::senders());
         let config = format!(
             "name = '{name}'\nstate_dir = '{name}'\nthreads = 1\n\
              [[listen]]\naddress = '[::]:7080'\nproxy_protocol_from = {chassis}\n\

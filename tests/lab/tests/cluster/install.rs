@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 use tenbin_lab::{
-    Process, Site, binary,
-    cluster::{Cluster, Platform, manifests::*},
+    Host, Process, Site, binary,
+    cluster::{Cluster, Platform, Proxy, Store, manifests::*},
     output_of, project, unpacked, wait_until,
 };
 
@@ -86,6 +86,66 @@ fn the_chart_has_what_the_kustomize_files_have() {
     assert!(String::from_utf8(misspelt.stderr).unwrap().contains("zoen"));
 }
 
+fn image_of(bundle: &Path) -> Value {
+    serde_json::from_slice(&fs::read(bundle.join("config.json")).unwrap()).unwrap()
+}
+
+/// Runs what follows as the image's user, in its root.
+fn container_on(host: &Host, bundle: &Path) -> Command {
+    let (user, mut pod) = (image_of(bundle)["process"]["user"].take(), host.command("unshare"));
+    // A change of user would clear the signal that ends it with this test.
+    pod.args(["--pid", "--fork", "--kill-child"]);
+    let proc = bundle.join("rootfs/proc");
+    fs::create_dir_all(&proc).unwrap();
+    pod.arg(format!("--mount-proc={}", proc.display())).arg("chroot");
+    pod.arg(format!("--userspec={}:{}", user["uid"], user["gid"])).arg(bundle.join("rootfs"));
+    pod
+}
+
+/// Does a kubelet's work for one Pod of the proxies' Deployment, which is not ready until it has sites.
+fn start_proxy_pod(platform: &Platform, bundle: &Path) -> Proxy {
+    let (site, cluster) = (&platform.fleet.site, &platform.cluster);
+    let mut pod = cluster.get("deployment tenbin-proxy -n edge")["spec"]["template"]["spec"].take();
+    let container = pod["containers"][0].take();
+    let [config, api, state] = [0, 1, 2].map(|volume| {
+        let path = container["volumeMounts"][volume]["mountPath"].as_str().unwrap();
+        let folder = bundle.join(format!("rootfs{path}"));
+        fs::create_dir_all(&folder).map(|()| folder).unwrap()
+    });
+    let file = cluster.get("configmap tenbin-proxy -n edge")["data"]["proxy.toml"].take();
+    fs::write(config.join("proxy.toml"), file.as_str().unwrap()).unwrap();
+    for (from, to) in
+        [("proxy-api.pem", "tls.crt"), ("proxy-api.key", "tls.key"), ("token", "token")]
+    {
+        fs::copy(site.path(from), api.join(to)).unwrap();
+    }
+    output_of(Command::new("chmod").args(["-R", "a+rX"]).args([config, api]));
+    output_of(Command::new("chmod").arg("777").arg(state));
+
+    let host = platform.add_proxy_host(1);
+    let mut command = container_on(&host, bundle);
+    command
+        .args(container["command"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()));
+    command.env(container["env"][0]["name"].as_str().unwrap(), "pod");
+    let process = Process::start(&mut command, &site.path("proxy-pod.log"));
+    let url = format!(
+        "127.0.0.1:{}{}",
+        container["ports"][2]["containerPort"], container["readinessProbe"]["httpGet"]["path"]
+    );
+    let answers =
+        |code| host.sh(&format!("curl -so /dev/null -w '%{{http_code}}' {url} || true")) == code;
+    wait_until("the Pod to be unready", || answers("503"));
+
+    let mut slice = endpoints("edge/tenbin-proxy", "", &[]);
+    slice["endpoints"] =
+        json!([{"addresses": [Proxy::address(1)], "conditions": {"ready": false}}]);
+    platform.apply([slice]);
+    let pool = json!({"spec": {"addresses": null, "serviceRef": {"name": "tenbin-proxy"}}});
+    cluster.run(&format!("patch proxypool shared --type=merge -p {pool}"));
+    wait_until("the Pod to be ready", || answers("200"));
+    Proxy { process, host }
+}
+
 /// Does a kubelet's work for the controller's Deployment, with a root that the user can't write to.
 fn start_pod(site: &Site, cluster: &Cluster, namespace: &str, bundle: &Path) -> Process {
     let root = bundle.join("rootfs");
@@ -97,16 +157,11 @@ fn start_pod(site: &Site, cluster: &Cluster, namespace: &str, bundle: &Path) -> 
     fs::write(account.join("token"), token).unwrap();
     output_of(Command::new("chmod").args(["-R", "a+rX"]).arg(root.join("var")));
 
-    let image: Value =
-        serde_json::from_slice(&fs::read(bundle.join("config.json")).unwrap()).unwrap();
+    let image = image_of(bundle);
     let deployment = cluster.get(&format!("deployment tenbin-controller -n {namespace}"));
     let container = &deployment["spec"]["template"]["spec"]["containers"][0];
     let words = [&image["process"]["args"], &container["args"]].map(|all| all.as_array().unwrap());
-    let user = &image["process"]["user"];
-    let mut pod = cluster.host.command("unshare");
-    // A change of user would clear the signal that ends it with this test.
-    pod.args(["--pid", "--fork", "--kill-child", "chroot"]);
-    pod.arg(format!("--userspec={}:{}", user["uid"], user["gid"])).arg(&root);
+    let mut pod = container_on(&cluster.host, bundle);
     pod.args(words.into_iter().flatten().map(|word| word.as_str().unwrap()));
     pod.envs([("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "6443")]);
     pod.env_remove("KUBECONFIG").envs(Cluster::controller_settings(1));
@@ -114,7 +169,7 @@ fn start_pod(site: &Site, cluster: &Cluster, namespace: &str, bundle: &Path) -> 
 }
 
 #[test]
-fn the_chart_installs_and_its_deployment_runs_from_the_image_unprivileged() {
+fn the_chart_installs_and_its_deployments_run_from_the_image_unprivileged() {
     let platform = Platform::installed_by(one_label(), |site| {
         let (archive, bundle) = (site.path("image.tar"), site.path("bundle"));
         output_of(
@@ -125,7 +180,9 @@ fn the_chart_installs_and_its_deployment_runs_from_the_image_unprivileged() {
 
         let cluster = Cluster::bare(site);
         let install = "install tenbin -n edge --create-namespace --set defaultServiceClass=network";
-        output_of(cluster.helm(install).arg(project("conf/kubernetes")));
+        let proxy =
+            format!(r#"--set-json=proxy={{"enabled":true,"chassis":{}}}"#, Proxy::senders());
+        output_of(cluster.helm(install).arg(proxy).arg(project("conf/kubernetes")));
         cluster.await_crds();
         cluster.give_credentials("edge");
         (start_pod(site, &cluster, "edge", &bundle), cluster)
@@ -145,7 +202,11 @@ fn the_chart_installs_and_its_deployment_runs_from_the_image_unprivileged() {
         "{status}"
     );
 
+    platform.add_application_class("edge");
+    let _proxy = start_proxy_pod(&platform, &platform.fleet.site.path("bundle"));
+    assert_eq!(Store::open(&platform).client_seen(platform.fleet.lab()), "203.0.113.10");
+
     // Or every Gateway's VIP would be forgotten.
     output_of(&mut cluster.helm("uninstall tenbin -n edge"));
-    assert_eq!(cluster.get("addressclaims")["items"].as_array().unwrap().len(), 2);
+    assert_eq!(cluster.get("addressclaims")["items"].as_array().unwrap().len(), 3);
 }

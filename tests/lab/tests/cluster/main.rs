@@ -1,6 +1,7 @@
 //! `kubectl apply`, then `dig`, then traffic: the controller with a real API server and real chassis.
 
 mod addresses;
+mod application;
 mod deletions;
 mod disasters;
 mod dns;

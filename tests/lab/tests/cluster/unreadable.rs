@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use tenbin_lab::{
     Prometheus,
-    cluster::{Platform, manifests::*},
+    cluster::{Cluster, Platform, manifests::*},
     fleet::LABELS,
     project, wait_until,
 };
@@ -79,6 +79,8 @@ fn an_instance_of_a_later_release_is_reported_and_holds_up_nobody() {
 #[test]
 fn a_stuck_watch_shows_in_readiness_and_in_an_alert() {
     let platform = one_chassis();
+    // Some of the alerts' metrics are by pool.
+    platform.cluster.apply(Cluster::example("proxies"));
     let (cluster, vip) = (&platform.cluster, serve(&platform, "a"));
     let prometheus =
         Prometheus::scraping(&cluster.host, "127.0.0.1:9401", platform.fleet.lab().folder());

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use nix::sys::signal::Signal::SIGKILL;
 use tenbin_lab::{
+    BIG_FILE,
     cluster::{
-        Cluster, DNS, Platform, ZONE,
+        Cluster, DNS, Platform, Store, ZONE,
         manifests::{endpoints, service},
     },
     fleet::Layout,
@@ -76,4 +77,32 @@ pub(crate) fn run() {
     [1, 3].into_iter().for_each(|number| platform.fleet.start_again(number));
     platform.fleet.await_holders(&vips[..1], &[1, 3]);
     resolve_when(&platform, GATEWAY, 2);
+    serve_https(&mut platform);
+}
+
+fn serve_https(platform: &mut Platform) {
+    println!("\n7. The administrator starts two proxies, and applies examples/proxies.yaml.\n");
+    let _proxies = platform.with_proxies(2);
+    show(&platform.cluster, "get proxypool");
+
+    println!("8. A tenant applies examples/https.yaml: a Gateway of that class, and HTTPRoutes.\n");
+    let store = Store::open(platform);
+    show(&platform.cluster, "get gateway store");
+    let lab = platform.fleet.lab();
+    println!("   $ curl https://{}/client", store.name);
+    println!("   {}", store.client_seen(lab));
+    println!("   That is the client's own address, as the backend has it from X-Forwarded-For.");
+
+    let leader = platform.fleet.next_hops(store.vip).pop_first().expect("a route");
+    platform.fleet.await_holders(&[store.vip], &[leader, 3]);
+    platform.fleet.await_sync(3, 2);
+    let (mut socket, download) = (store.open_websocket(lab), store.begin_download(lab));
+    socket.assert_echoes("before");
+    let megabytes = BIG_FILE.len / 1_000_000;
+    println!("\n9. lb{leader:02} is killed under a WebSocket and a download of {megabytes} MB.\n");
+    platform.fleet.stop(leader, SIGKILL);
+    socket.assert_echoes("after");
+    println!("   The WebSocket still echoes, through the spare.");
+    download.finish(platform.fleet.lab());
+    println!("   The download has finished, with every byte right.");
 }
