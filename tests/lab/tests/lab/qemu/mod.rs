@@ -6,13 +6,25 @@ mod guest;
 use std::fs;
 
 use tenbin_lab::{
-    Folder, Lab, Metrics, Options, Settings, documented_setup, listener,
+    Authority, Folder, Lab, Metrics, Options, Settings, documented_setup, listener,
     plan::{CLIENT, CLIENTS, FAMILIES, GATEWAY, LAN},
     slice,
 };
 
 use self::guest::Guest;
 
+/// Lays the unpacked package over the host's files.
+const INSTALL: &str =
+    "modprobe overlay; mount -t tmpfs none /var; mount -t tmpfs none /tmp; mkdir /var/lib /var/tmp
+    for top in etc usr; do
+      mkdir /run/$top /run/$top.work; cp -r root/$top /run
+      mount -t overlay -o lowerdir=/$top,upperdir=/run/$top,workdir=/run/$top.work none /$top
+    done";
+/// With the package's `$unit`, and the test's `operator` to work it.
+const START_SYSTEMD: &str = "mkdir /run/units; cd /run/units; cp /run/test/operator.service .
+    cp /run/test/root/lib/systemd/system/$unit.service .; echo '[Unit]' > sysinit.target
+    printf '[Service]\\nStandardOutput=append:/run/test/log\\n' >> $unit.service
+    SYSTEMD_UNIT_PATH=/run/units exec /lib/systemd/systemd --unit=operator.service";
 const OPERATOR_UNIT: &str = "[Service]
 ExecStart=/bin/sh -ex /run/test/operator
 StandardOutput=tty
@@ -92,21 +104,14 @@ fn the_package_forwards_under_systemd_on_a_pci_nic_with_vfio_huge_pages_and_rss(
     crate::package::build_and_unpack(folder.path());
     // Two checks fail, and each says what the next lines then do. Then systemd takes over.
     let script = format!(
-        "modprobe overlay; mount -t tmpfs none /var; mount -t tmpfs none /tmp; mkdir /var/lib /var/tmp
-         for top in etc usr; do
-           mkdir /run/$top /run/$top.work; cp -r root/$top /run
-           mount -t overlay -o lowerdir=/$top,upperdir=/run/$top,workdir=/run/$top.work none /$top
-         done
+        "{INSTALL}
          cp slice.yaml /etc/tenbin; grep -v ^state_dir tenbind.toml > /etc/tenbin/tenbind.toml
          tenbind --check | grep \"is bound to the kernel's virtio-pci\"
          modprobe vfio-pci; device=/sys/bus/pci/devices/{NIC}
          echo {NIC} > $device/driver/unbind; echo vfio-pci > $device/driver_override
          echo {NIC} > /sys/bus/pci/drivers_probe
          eval \"$(tenbind --check | grep -o 'echo [0-9]* > [^`]*')\"
-         modprobe tun; mkdir /run/units; cd /run/units; cp /run/test/operator.service .
-         cp /run/test/root/lib/systemd/system/tenbind.service .; echo '[Unit]' > sysinit.target
-         printf '[Service]\\nStandardOutput=append:/run/test/log\\n' >> tenbind.service
-         SYSTEMD_UNIT_PATH=/run/units exec /lib/systemd/systemd --unit=operator.service"
+         modprobe tun; unit=tenbind; {START_SYSTEMD}"
     );
     fs::write(folder.path().join("operator.service"), OPERATOR_UNIT).unwrap();
     fs::write(folder.path().join("operator"), OPERATOR).unwrap();
@@ -128,4 +133,34 @@ fn the_package_forwards_under_systemd_on_a_pci_nic_with_vfio_huge_pages_and_rss(
     let metrics = Metrics(fs::read_to_string(guest.folder.path().join("metrics")).unwrap());
     assert!(metrics.values("forwarded_packets_total", &[]).iter().all(|&count| count > 0));
     assert_eq!((metrics.total("hand_offs_total"), metrics.total("reloads_total")), (0, 1));
+}
+
+#[test]
+fn the_proxy_serves_reloads_and_stops_in_its_units_sandbox() {
+    const OPERATOR: &str = r#"cd /run/test; trap 'cat log; echo b > /proc/sysrq-trigger' EXIT
+        sites=/etc/tenbin/sites.yaml; systemctl start tenbin-proxy
+        pid=$(systemctl show tenbin-proxy --property=MainPID --value)
+        [ $(stat -c %U /proc/$pid) = tenbin-proxy ]; grep 'CapEff:.0*400$' /proc/$pid/status
+        curl -si 127.0.0.1 | grep 302
+        sed -i 's/^#  /  /; s/:3000/:9465/' $sites; systemctl reload tenbin-proxy && exit
+        install -m 640 default.pem default.key /etc/tenbin/proxy-keys
+        echo '      - {name: bad, rules: [{matches: [{path: {type: RegularExpression, value: "("}}]}]}' >> $sites
+        systemctl reload tenbin-proxy
+        until curl -sf --cacert ca.pem https://localhost/livez; do sleep 0.2; done
+        tenbin status | grep 'route "bad"'
+        beat() { systemctl show tenbin-proxy --property=WatchdogTimestampMonotonic; }
+        last=$(beat); while [ $(beat) = $last ]; do sleep 0.2; done
+        systemctl stop tenbin-proxy; grep livez /var/log/tenbin-proxy/access.log
+        systemctl show tenbin-proxy --property=Result | grep =success; echo 'guest:' done; sleep 600
+    "#;
+    let (lab, folder) =
+        (Lab::new(Options { backends: 0, ..Options::new(1, &[]) }), Folder::default());
+    crate::package::build_and_unpack(folder.path());
+    Authority::new(&folder.path().join("ca.pem"))
+        .issue(&folder.path().join("default"), "localhost");
+    fs::write(folder.path().join("operator.service"), OPERATOR_UNIT).unwrap();
+    fs::write(folder.path().join("operator"), OPERATOR).unwrap();
+    let script =
+        format!("{INSTALL}\nroot/DEBIAN/postinst configure; unit=tenbin-proxy; {START_SYSTEMD}");
+    Guest::boot(&lab, folder, &[], &script);
 }
