@@ -49,6 +49,7 @@ fn every_command_and_flag_is_in_the_manual() {
         commands.map_while(|line| line.split_whitespace().next()).filter(|c| *c != "help");
     let mut helps = vec![
         (help("tenbind", &["-h"]), read("docs/deploying.md") + &read("docs/api.md")),
+        (help("tenbin-proxy", &["-h"]), read("docs/proxy.md") + &read("docs/deploying.md")),
         (help("tenbin-controller", &["run", "-h"]), read("docs/kubernetes.md")),
     ];
     for command in commands {
