@@ -122,10 +122,20 @@ impl NamedReader {
         let changes = async {
             // From the latest state, which comes first. The object's own version may be compacted.
             let mut events = api.watch(&only, "").await.ok()?.boxed();
+            if version.is_some() {
+                // Nothing comes if it has just been deleted.
+                let Ok(Some(first)) = timeout(PATIENCE, events.next()).await else {
+                    return Some(());
+                };
+                match first.ok()? {
+                    WatchEvent::Added(it)
+                        if Some(&it.identity.resource_version) == version.as_ref() => {}
+                    WatchEvent::Error(_) => return None,
+                    _ => return Some(()),
+                }
+            }
             while let Some(event) = events.next().await {
                 match event.ok()? {
-                    WatchEvent::Added(object)
-                        if Some(&object.identity.resource_version) == version.as_ref() => {}
                     WatchEvent::Bookmark(_) => {}
                     WatchEvent::Error(_) => return None,
                     _ => break,

@@ -33,9 +33,12 @@ impl Pusher {
                 Err(why) => Err(anyhow!("{why}")),
             };
             let why = outcome.as_ref().err().map(ToString::to_string);
+            let is_outdated = self.pools.orders.has_changed()?;
             let trouble = match outcome.as_ref().err().and_then(|error| error.downcast_ref()) {
                 // Its sites have changed under us.
                 Some(Error::Refused(problem)) if problem.status == 412 => continue,
+                // The pusher for its other address may have had the next generation first.
+                Some(Error::Refused(problem)) if problem.status == 409 && is_outdated => continue,
                 // The first reason stands for a whole outage, so that no status flutters.
                 Some(Error::Transport(_)) => silence.get_or_insert(why).clone(),
                 _ => {

@@ -153,6 +153,7 @@ fn one_tenants_size_or_unreadable_route_costs_no_other() {
 
     // One that turns unreadable keeps its last good version, and the rest go on.
     sim.http_route("modest/late", json!(1));
+    sim.http_route("n/odd", json!(1));
     sim.delete("HTTPRoute", "greedy/old");
     assert_eq!(
         sim.route_names(),

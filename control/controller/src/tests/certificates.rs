@@ -81,6 +81,9 @@ fn a_listener_gets_only_a_usable_certificate_that_it_may_have() {
         assert_eq!(sim.site()["listeners"], json!([own]));
         assert_eq!(sim.programmed("a"), "False/Pending");
     }
+    // Nor does it move the name to a VIP that the site lacks.
+    sim.spec("Gateway", "n/a", json!({"addresses": [{"value": "192.0.2.20"}]}));
+    assert_eq!(sim.site()["addresses"], json!(sim.resolve("a")));
     let (renewed, _) = sim.tls_secret("n/good");
     assert_eq!(sim.site()["listeners"][0]["certificates"][0]["certificate"], renewed);
     sim.delete("Gateway", "n/a");

@@ -102,14 +102,13 @@ fn proxies_that_cannot_be_reached_cost_only_the_gateways_that_change() {
 
 #[test]
 fn a_site_goes_only_when_somebody_meant_it() {
-    let slips: [fn(&mut Sim); 8] = [
+    let slips: [fn(&mut Sim); 7] = [
         |sim| sim.set_installed(Kind::HTTPRoute, false),
         |sim| [false, true].into_iter().for_each(|is| sim.set_installed(Kind::HTTPRoute, is)),
         |sim| sim.set_installed(Kind::Gateway, false),
         |sim| sim.delete("ProxyPool", "p"),
         |sim| sim.delete("GatewayClass", "app"),
         |sim| sim.spec("GatewayClass", "app", json!({"parametersRef": null})),
-        |sim| sim.listeners("a", json!([{"name": "web", "protocol": "HTPP", "port": 80}])),
         |sim| sim.spec("HTTPRoute", "n/a", json!({"hostnames": 1})),
     ];
     for (number, slip) in slips.into_iter().enumerate() {

@@ -122,6 +122,22 @@ fn only_named_secrets_are_read_and_no_key_or_proxy_is_exposed() {
         |file| fs::read_to_string(site.path(file)).unwrap().lines().nth(2).unwrap().to_owned();
     let mut secrets = vec![TOKEN.to_owned(), line_of("store.key")];
 
+    // The watch that is open brings one renewal, and without that right a poll brings the next.
+    let await_certificate = || {
+        let renewed = line_of("store.pem");
+        wait_until("the renewed certificate", || {
+            output_of(store.curl(&site.lab, "https", "/").args(["--write-out", "%{certs}"]))
+                .contains(&renewed)
+        });
+    };
+    let only_get = r#"[{"op":"replace","path":"/rules/0/verbs","value":["get"]}]"#;
+    cluster.run(&format!("patch clusterrole tenbin-certificate-reader --type=json -p {only_get}"));
+    Store::issue_certificate(&platform, &store.name);
+    secrets.push(line_of("store.key"));
+    await_certificate();
+    Store::issue_certificate(&platform, &store.name);
+    secrets.push(line_of("store.key"));
+
     // A key where a certificate belongs, a Secret with no grant, and endpoints that are a proxy.
     cluster.run(
         "create secret generic swapped --from-file=tls.crt=store.key --from-file=tls.key=store.key",
@@ -152,18 +168,18 @@ fn only_named_secrets_are_read_and_no_key_or_proxy_is_exposed() {
         cluster.kubectl(&format!("label service store a=b {AS_CONTROLLER}")).output().unwrap();
     assert!(String::from_utf8(refusal.stderr).unwrap().contains("only the aliases"));
 
-    Store::issue_certificate(&platform, &store.name);
-    secrets.push(line_of("store.key"));
-    let renewed = line_of("store.pem");
-    wait_until("the renewed certificate", || {
-        output_of(store.curl(&site.lab, "https", "/").args(["--write-out", "%{certs}"]))
-            .contains(&renewed)
-    });
+    await_certificate();
 
     let audit = fs::read_to_string(site.path("audit.log")).unwrap();
     let requests = audit.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let ours = requests
         .filter(|it| it["user"]["username"].as_str().unwrap().ends_with(":tenbin-controller"));
+    let is_watch = |it: Value| {
+        it["verb"] == "watch"
+            && it["objectRef"]["name"] == "store"
+            && it["responseStatus"]["code"] == 200
+    };
+    assert!(ours.clone().any(is_watch));
     let read = ours.filter(|it| it["verb"] != "create").map(|it| {
         format!("{}/{}", it["objectRef"]["namespace"], it["objectRef"]["name"]).replace('"', "")
     });

@@ -59,8 +59,8 @@ pub(super) fn request<'a>(view: &View<'a>, gateway: &'a Gateway) -> Request<'a> 
         ports,
         doubtful_ports,
         keeps_ports: merged.doubt.is_some()
-            || (takes_sets && view.require(Kind::ListenerSet).is_err())
-            || view.site(&key_of(gateway)).is_some_and(|site| site.doubt.is_some()),
+            || (takes_sets && view.require(Kind::ListenerSet).is_err()),
+        is_site_frozen: view.site(&key_of(gateway)).is_some_and(|site| site.doubt.is_some()),
         pool: class::pool_of(view, &gateway.spec.gateway_class_name),
         addresses: addresses.unwrap_or_default(),
         ..Request::default()

@@ -69,9 +69,12 @@ impl<'a> Inputs<'_, 'a> {
 
     /// The ports that are no longer asked for, and stay for now with the routes that they had.
     fn kept_ports(&self) -> Vec<Port<'a>> {
-        let Request { ports, doubtful_ports, keeps_ports, .. } = self.request;
+        let Request { ports, doubtful_ports, keeps_ports, is_site_frozen, .. } = self.request;
         let stays = |old: &&Listener| {
-            (self.is_frozen() || *keeps_ports || doubtful_ports.contains(&old.port.into()))
+            (self.is_frozen()
+                || *keeps_ports
+                || (*is_site_frozen && is_proxied(old))
+                || doubtful_ports.contains(&old.port.into()))
                 && ports.iter().all(|port| (port.protocol, port.number) != (old.protocol, old.port))
         };
         let keep = |old @ &Listener { protocol, port: number, .. }: &Listener| {

@@ -40,7 +40,7 @@ use super::{
 };
 use crate::{
     index::{Kind, Link, Unknown},
-    kinds::{Claim, Fault},
+    kinds::{Claim, Fault, Phase},
     names::Owner,
     state::View,
 };
@@ -146,7 +146,9 @@ fn converge<'a>(
     progress.note(config.fault.clone());
 
     let mut moves = vec![];
-    if config.is_certain && request.refusal.is_none() {
+    let keeps_vips =
+        request.is_site_frozen && specs.iter().any(|claim| claim.phase == Phase::Bound);
+    if config.is_certain && request.refusal.is_none() && !keeps_vips {
         let (asked, familiar) = (&request.addresses, served.status_addresses());
         let (options, optional_family) = (&config.options, request.optional_family);
         let needed =

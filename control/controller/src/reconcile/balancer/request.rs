@@ -23,6 +23,8 @@ pub(super) struct Request<'a> {
     pub(super) doubtful_ports: Vec<i64>,
     /// Not all of its listeners can be told, so no port is closed.
     pub(super) keeps_ports: bool,
+    /// Its site stays as it is, so it keeps the ports and the VIPs that the site has.
+    pub(super) is_site_frozen: bool,
     /// The ProxyPool of its class.
     pub(super) pool: Option<&'a str>,
     pub(super) addresses: Vec<IpAddr>,

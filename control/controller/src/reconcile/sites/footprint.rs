@@ -8,7 +8,7 @@ use crate::{
     index::{Kind, Link, Unknown},
     kinds::{AddressClaim, Definition, GatewayInstance, Phase},
     names::Owner,
-    reconcile::{listeners::Merged, proxied::is_proxied},
+    reconcile::proxied::is_proxied,
     state::View,
 };
 
@@ -75,21 +75,10 @@ impl<'a> Footprint<'a> {
             .is_some_and(|pool| backends.any(|it| pool.members.contains_key(&it.address)))
     }
 
-    /// Why a site of these listeners and kinds might lack something that nobody meant to remove.
-    pub(super) fn doubt(
-        &self,
-        view: &View,
-        merged: &Merged,
-        kinds: &BTreeSet<Kind>,
-    ) -> Option<Unknown> {
+    /// Why a site of these kinds might lack something that nobody meant to remove.
+    pub(super) fn doubt(&self, view: &View, kinds: &BTreeSet<Kind>) -> Option<Unknown> {
         if self.is_foreign {
             return Some(Unknown("a chassis has its old instance, which awaits adoption".into()));
-        }
-        let is_open = |port: i64| self.proxied.iter().any(|open| i64::from(open.port) == port);
-        if let Some(odd) =
-            merged.own().iter().find(|it| !it.is_supported() && is_open(it.spec.port))
-        {
-            return Some(Unknown(format!("listener {} has an unknown protocol", odd.spec.name)));
         }
         let mut absent = Kind::ALL.iter().filter(|kind| !kinds.contains(kind));
         let lost = absent.find(|&&kind| {

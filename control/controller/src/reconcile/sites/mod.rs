@@ -86,7 +86,7 @@ fn build<'a>(
         ..Site::default()
     };
     let backends = Backends::new(view, gateway, footprint, pool);
-    let last_good = old.wanted.as_ref().map_or(&[][..], |wanted| &wanted.site.routes);
+    let last_good = old.wanted.as_ref().map(|wanted| &wanted.site.routes[..]);
     let routes = Routes::new(view, (gateway, &merged), &backends, last_good, json_len(&site));
     site.routes = routes.all;
 
@@ -95,7 +95,7 @@ fn build<'a>(
     kinds.extend(backends.uses_policies().then_some(Kind::BackendTLSPolicy));
     let definition =
         |&kind: &Kind| Definition { kind: kind.to_string(), uid: view.definition(kind).into() };
-    let doubt = (footprint.doubt(view, &merged, &kinds))
+    let doubt = (footprint.doubt(view, &kinds))
         .or(limits.err())
         .or(merged.doubt)
         .or(routes.doubt)

@@ -21,7 +21,8 @@ pub(super) struct Routes {
     /// The oldest first, which is how ties are settled.
     pub(super) all: Vec<tenbin_site::Route>,
     pub(super) verdicts: BTreeMap<(Kind, Key), Verdict>,
-    /// Why a route of the Gateway's own namespace can't be told. Another tenant's is left out.
+    /// Why a route of the Gateway's own namespace can't be told, if the proxies may have a version
+    /// of it that this leader doesn't. Another tenant's is left out.
     pub(super) doubt: Option<Unknown>,
 }
 
@@ -41,7 +42,7 @@ impl Routes {
         view: &View<'a>,
         (gateway, merged): (&Gateway, &Merged<'a>),
         backends: &Backends<'_, 'a>,
-        last_good: &[tenbin_site::Route],
+        last_good: Option<&[tenbin_site::Route]>,
         taken: usize,
     ) -> Self {
         let (mut verdicts, mut doubt) = (BTreeMap::new(), None);
@@ -52,8 +53,8 @@ impl Routes {
             let mut verdict = Verdict { generation, ..Verdict::default() };
             let parts =
                 attached.translate(backends, &mut verdict).unwrap_or_else(|Unknown(why)| {
-                    let parts = attached.restore(last_good);
-                    if parts.is_empty() && entry.key.0 == key_of(gateway).0 {
+                    let parts = attached.restore(last_good.unwrap_or_default());
+                    if last_good.is_none() && entry.key.0 == key_of(gateway).0 {
                         doubt = Some(Unknown(why.clone()));
                     }
                     verdict.unresolved = Some(("Unresolved", why));
