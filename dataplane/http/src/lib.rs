@@ -21,6 +21,8 @@ mod server;
 mod site;
 mod sites;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod tls;
 mod tunnel;

@@ -7,6 +7,7 @@ mod kubernetes;
 mod memif;
 mod packets;
 mod pipeline;
+mod proxy;
 mod report;
 mod template;
 mod traffic;
@@ -43,6 +44,8 @@ enum Part {
     BulkCopy,
     /// The controller, with a thousand Gateways
     Kubernetes,
+    /// tenbin-proxy beside HAProxy and nginx, with many sites, and with idle connections
+    Proxy,
     /// The pipeline with no port, and two workers
     Pipeline,
     /// Bytes for each flow in a full table
@@ -88,6 +91,7 @@ fn main() -> Result<()> {
     wants(Part::Failover).then(failover::run);
     wants(Part::BulkCopy).then(|| bulk_copy::run(cpus)).transpose()?;
     wants(Part::Kubernetes).then(kubernetes::run).transpose()?;
+    wants(Part::Proxy).then(|| proxy::run(cpus)).transpose()?;
     wants(Part::Pipeline).then(|| pipeline::run(cpus)).transpose()?;
     wants(Part::Memory).then(|| packets::memory::run(cpus)).transpose()?;
     wants(Part::Floods).then(|| packets::floods::run(cpus)).transpose()?;

@@ -17,3 +17,9 @@ pub(crate) fn percentile(values: &[f64], percent: usize) -> f64 {
     sorted.sort_by(f64::total_cmp);
     sorted[(sorted.len() * percent / 100).min(sorted.len() - 1)]
 }
+
+/// The median, then the least and the greatest.
+pub(crate) fn spread(values: &[f64], decimals: usize) -> String {
+    let [median, least, most] = [50, 0, 100].map(|percent| percentile(values, percent));
+    format!("{median:.decimals$} ({least:.decimals$}-{most:.decimals$})")
+}

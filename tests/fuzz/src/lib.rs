@@ -1,4 +1,6 @@
 //! What `scripts/fuzz` runs. Each function panics if its input breaks a promise.
 
+pub mod http_stream;
+pub mod http_target;
 pub mod pipeline;
 pub mod sync_stream;

@@ -22,3 +22,9 @@ fn the_pipeline_keeps_its_promises() {
 fn the_sync_decoder_keeps_its_promises() {
     assert!(over_random_inputs(tenbin_fuzz::sync_stream::run) > 100);
 }
+
+#[test]
+fn the_http_parsers_keep_their_promises() {
+    assert!(over_random_inputs(tenbin_fuzz::http_stream::run) > 100);
+    assert!(over_random_inputs(tenbin_fuzz::http_target::run) > 100);
+}

@@ -206,3 +206,34 @@ fn unanswered(error: h2::Error) -> Unanswered {
         is_unseen,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{future::poll_fn, io::Read, net::TcpListener, time::Duration};
+
+    use socket2::SockRef;
+    use tokio::net::TcpStream;
+
+    use super::*;
+    use crate::wire::Wire;
+
+    /// The moment between the pool's look at a connection and the write is too short to aim at
+    /// from outside.
+    #[tokio::test]
+    async fn a_request_counts_as_unseen_only_if_the_backend_closed_before_it_came() {
+        for (reads, resets) in [(false, false), (true, false), (true, true)] {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let backend = Some(listener.accept().unwrap().0).filter(|_| reads);
+            let mut upstream = Upstream::http1(Framed::new(Wire::plain(socket)).into(), true);
+            upstream.as_http1().unwrap().wire.output.vec().extend(b"POST");
+            assert!(poll_fn(|cx| upstream.sink().poll_flush(cx)).await.is_ok());
+            if let Some(mut backend) = backend {
+                backend.read_exact(&mut [0; 4]).unwrap();
+                SockRef::from(&backend).set_linger(resets.then_some(Duration::ZERO)).unwrap();
+            }
+            let head = poll_fn(|cx| upstream.poll_head(cx, &Method::POST)).await;
+            assert_eq!(head.err().unwrap().is_unseen, !reads, "{reads} {resets}");
+        }
+    }
+}

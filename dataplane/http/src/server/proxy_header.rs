@@ -57,6 +57,10 @@ fn parse(input: &[u8]) -> Result<Option<(usize, Addresses)>, Closed> {
             (a.destination_address, a.destination_port).into(),
         )
     };
+    // `ppp` takes some beginnings of version 1's line for errors.
+    if input.starts_with(b"PROXY") && !input.contains(&b'\n') {
+        return Ok(None);
+    }
     Ok(Some(match HeaderResult::parse(input) {
         HeaderResult::V2(Ok(header)) => match (header.command, header.protocol, header.addresses) {
             (v2::Command::Local, ..) => (header.len(), None),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{cases::Case, generator::Window};
-use crate::report::{percentile, print_table};
+use crate::report::{percentile, print_table, spread};
 
 /// Above this crossing time, the port and not the forwarder is the limit.
 const FAST_CROSSING_NS: f64 = 110.0;
@@ -23,12 +23,6 @@ impl Round {
         let around = &self.crossings[case..case + 2];
         around.iter().all(|&ns| (ns < FAST_CROSSING_NS) == near).then(|| &self.windows[case])
     }
-}
-
-/// The median, then the least and the greatest.
-fn spread(values: &[f64], decimals: usize) -> String {
-    let [median, least, most] = [50, 0, 100].map(|percent| percentile(values, percent));
-    format!("{median:.decimals$} ({least:.decimals$}-{most:.decimals$})")
 }
 
 fn row(cases: &[Case], rounds: &[Round], case: usize, near: bool) -> Option<(f64, [String; 7])> {

@@ -1,0 +1,13 @@
+//! A real `tenbin-proxy` on loopback, between clients and backends that can be made to misbehave.
+//! They need no root.
+
+mod backends;
+mod changes;
+mod framing;
+mod http2;
+mod limits;
+mod proxy_protocol;
+mod requests;
+mod rig;
+mod streaming;
+mod tls;
