@@ -54,6 +54,8 @@ impl Failure {
     pub(crate) const REQUESTS: Self = limit("the site has too many requests in progress");
     pub(crate) const DESCRIPTORS: Self = limit("the proxy is out of file descriptors or ports");
 
+    pub(crate) const LOOP: Self =
+        new(502, "proxy_loop_detected", "a backend leads back to the proxy");
     pub(crate) const TERMINATED: Self =
         new(502, "connection_terminated", "the backend closed without an answer");
     pub(crate) const INCOMPLETE: Self =
@@ -145,6 +147,7 @@ impl From<Miss> for Failure {
     fn from(miss: Miss) -> Self {
         match miss {
             Miss::NoRoute => Self::NO_ROUTE,
+            Miss::TooCostly => request(431, "the head is too large for so many rules"),
             Miss::AmbiguousPath => Self::bad_request("the path could be read as another rule's"),
         }
     }

@@ -107,10 +107,18 @@ impl Quota {
         (SHARE * free).try_into().unwrap_or(u32::MAX)
     }
 
-    /// One for a site that has `own` and may have `limit`, until the result is dropped.
-    pub(crate) fn slot<'a>(&'a self, own: &'a Count, limit: u32) -> Option<impl Drop + use<'a>> {
-        let whole = self.take().then(|| scopeguard::guard(&self.used, Count::release))?;
-        let release = |(own, _whole): (&Count, _)| own.release();
-        own.take(limit.min(self.share())).then(|| scopeguard::guard((own, whole), release))
+    /// One for a site that has `own` and may have `limit`.
+    pub(crate) fn slot<'a>(&'a self, own: &'a Count, limit: u32) -> Option<[Slot<'a>; 2]> {
+        let whole = self.take().then(|| Slot(&self.used))?;
+        own.take(limit.min(self.share())).then(|| [Slot(own), whole])
+    }
+}
+
+/// It counts until it is dropped.
+pub(crate) struct Slot<'a>(&'a Count);
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.0.release();
     }
 }

@@ -25,7 +25,11 @@ fn a_panic_fails_only_its_own_request() {
 
     let proxy = Arc::new(Proxy::new(1));
     proxy.publish(sites.into());
-    proxy.configure(vec![Listen::bind(address, 1, false).unwrap()], Capacity { connections: 9, requests: 9 }, None);
+    proxy.configure(
+        vec![Listen::bind(address, 1, false).unwrap()],
+        Capacity { connections: 9, requests: 9 },
+        None,
+    );
     let worker = thread::spawn({
         let proxy = proxy.clone();
         move || proxy.work(0, || {})
@@ -33,7 +37,10 @@ fn a_panic_fails_only_its_own_request() {
     let (mut client, mut answers) = (TcpStream::connect(address).unwrap(), String::new());
     client.write_all(b"GET /panic HTTP/1.1\r\nHost: a\r\n\r\nGET / HTTP/1.0\r\n\r\n").unwrap();
     client.read_to_string(&mut answers).unwrap();
-    assert!(answers.starts_with("HTTP/1.1 500") && answers.contains("error=proxy_internal_error"), "{answers}");
+    assert!(
+        answers.starts_with("HTTP/1.1 500") && answers.contains("error=proxy_internal_error"),
+        "{answers}"
+    );
     assert!(answers.contains("HTTP/1.1 404"), "{answers}");
     assert_eq!(proxy.load().requests, 0);
     proxy.enter(Phase::Closing);

@@ -8,7 +8,7 @@ use tenbin_site::Protocol;
 
 use crate::{
     Action, Fields, Found, Listener, Miss, NoBackend, Port, Request, Router, Table,
-    matcher::{Matcher, Mismatch, Slot},
+    matcher::{Budget, Matcher, Mismatch, Slot},
 };
 
 const MOST_RULES: usize = 100;
@@ -166,6 +166,7 @@ fn explain<S: AsRef<Router>>(listener: &Listener<S>, mut request: Request) -> Ex
         explanation.outcome = match found {
             Ok(found) => outcome(found, &mut request),
             Err(Miss::NoRoute) => "404: no rule matches".into(),
+            Err(Miss::TooCostly) => "431: it is too large for so many rules".into(),
             Err(Miss::AmbiguousPath) => format!(
                 "400: a backend could read the path as {}, which another rule takes",
                 request.lenient_path.unwrap_or_default()
@@ -204,16 +205,17 @@ fn outcome(found: Found, request: &mut Request) -> String {
 }
 
 fn verdicts(router: &Router, listener: usize, request: &Request) -> Vec<RuleVerdict> {
-    let (path, mut verdicts) = (request.path(), vec![]);
+    let (path, mut verdicts, mut budget) = (request.path(), vec![], Budget::default());
     let mut winner: Option<(usize, &Matcher)> = None;
     for (level, paths) in router.listeners[listener].hosts.matching(request.host()).enumerate() {
         let candidates: foldhash::HashSet<_> = paths.candidates(path).collect();
         for number in paths.all() {
             let matcher = &router.matchers[number];
             let has_path = candidates.contains(&number).then_some(()).ok_or(Mismatch::Path);
-            let checked = has_path.and_then(|()| matcher.check(request, path));
+            let checked = has_path.and_then(|()| matcher.check(request, path, &mut budget));
             let wins = checked.is_ok() && winner.is_none();
             let reason = match (checked, winner) {
+                (Err(Mismatch::Budget), _) => return verdicts,
                 (Err(Mismatch::Path), _) => "the path differs".into(),
                 (Err(Mismatch::Method), _) => "the method differs".into(),
                 (Err(Mismatch::Header(name)), _) => format!("header {name} is absent or differs"),

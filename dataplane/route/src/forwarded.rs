@@ -8,6 +8,7 @@ use tenbin_slice::Prefix;
 use crate::{Fields, Request};
 
 pub const REQUEST_ID: &str = "x-request-id";
+const LOOP: &str = "cdn-loop";
 const FOR: &str = "x-forwarded-for";
 
 /// What a backend is told of the client.
@@ -83,5 +84,18 @@ pub fn vouch(request: &mut Request, client: &Client, trusted: &[Prefix], id: &st
     fields.add(REQUEST_ID, id);
     if let Some(certificate) = client.certificate {
         fields.add("client-cert", certificate);
+    }
+}
+
+/// How many times the request has been through a Tenbin proxy, by its `CDN-Loop` (RFC 8586).
+/// `Via` would do, but some servers stop compressing when they see it.
+pub fn hops(request: &Request) -> usize {
+    request.fields.items(LOOP).filter(|&item| item == b"tenbin").count()
+}
+
+/// After the filters, so that none can hide a loop.
+pub fn count_hop(request: &mut Request, hops_before: usize) {
+    for _ in hops(request)..=hops_before {
+        request.fields.add(LOOP, "tenbin");
     }
 }

@@ -2,8 +2,7 @@
 
 use std::{cmp::Reverse, fmt};
 
-use regex::bytes::Regex;
-use tenbin_site::{Match, MatchKind, PathKind, ValueMatch, pattern};
+use tenbin_site::{Match, MatchKind, PathKind, Pattern, ValueMatch, pattern};
 
 use crate::{Request, path};
 
@@ -37,7 +36,7 @@ struct Conditions {
 
 enum Text {
     Exact(String),
-    Pattern(Regex, String),
+    Pattern(Pattern, String),
 }
 
 /// The part of a match that a request fails.
@@ -46,6 +45,25 @@ pub(crate) enum Mismatch<'a> {
     Method,
     Header(&'a str),
     Query(&'a str),
+    /// It was not tried to its end.
+    Budget,
+}
+
+/// How many more bytes may be looked at for one request. A site's rules must not be able to keep a
+/// worker from the other sites for more than a few milliseconds.
+pub(crate) struct Budget(usize);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(2 << 20)
+    }
+}
+
+impl Budget {
+    fn spend(&mut self, bytes: usize) -> Result<(), Mismatch<'static>> {
+        self.0 = self.0.checked_sub(bytes).ok_or(Mismatch::Budget)?;
+        Ok(())
+    }
 }
 
 impl Text {
@@ -59,7 +77,7 @@ impl Text {
     fn matches(&self, value: &[u8]) -> bool {
         match self {
             Self::Exact(text) => text.as_bytes() == value,
-            Self::Pattern(regex, _) => regex.is_match(value),
+            Self::Pattern(pattern, _) => pattern.matches(value),
         }
     }
 }
@@ -123,32 +141,49 @@ impl Matcher {
 
     /// For a path that its slot has.
     #[inline]
-    pub(crate) fn check(&self, request: &Request, path: &str) -> Result<(), Mismatch<'_>> {
-        self.conditions.as_ref().map_or(Ok(()), |conditions| conditions.check(request, path))
+    pub(crate) fn check(
+        &self,
+        request: &Request,
+        path: &str,
+        budget: &mut Budget,
+    ) -> Result<(), Mismatch<'_>> {
+        self.conditions.as_ref().map_or(Ok(()), |all| all.check(request, path, budget))
     }
 }
 
 impl Conditions {
-    fn check(&self, request: &Request, path: &str) -> Result<(), Mismatch<'_>> {
-        let (service, method) = path[1..].split_once('/').unwrap_or_default();
-        let texts = [(&self.path, path), (&self.call[0], service), (&self.call[1], method)];
-        let fails = |(text, value): &(&Option<Text>, &str)| {
-            text.as_ref().is_some_and(|text| !text.matches(value.as_bytes()))
-        };
-        if texts.iter().any(fails) {
-            return Err(Mismatch::Path);
+    fn check(
+        &self,
+        request: &Request,
+        path: &str,
+        budget: &mut Budget,
+    ) -> Result<(), Mismatch<'_>> {
+        budget.spend(1)?;
+        if self.path.is_some() || self.call.iter().any(Option::is_some) {
+            budget.spend(path.len())?;
+            let (service, method) = path[1..].split_once('/').unwrap_or_default();
+            let texts = [(&self.path, path), (&self.call[0], service), (&self.call[1], method)];
+            let fails = |(text, value): &(&Option<Text>, &str)| {
+                text.as_ref().is_some_and(|text| !text.matches(value.as_bytes()))
+            };
+            if texts.iter().any(fails) {
+                return Err(Mismatch::Path);
+            }
         }
         if self.method.as_ref().is_some_and(|method| method != request.method.as_str()) {
             return Err(Mismatch::Method);
         }
         for (name, text) in &self.headers {
             let host = (name == "host").then(|| request.authority().as_bytes());
-            if !request.fields.all(name).chain(host).any(|value| text.matches(value)) {
+            let values = || request.fields.all(name).chain(host);
+            budget.spend(request.fields.len() + values().map(<[u8]>::len).sum::<usize>())?;
+            if !values().any(|value| text.matches(value)) {
                 return Err(Mismatch::Header(name));
             }
         }
         for (name, text) in &self.query {
             let query = request.query().as_bytes().get(1..).unwrap_or_default();
+            budget.spend(query.len())?;
             let first = form_urlencoded::parse(query).find(|(other, _)| other == name);
             if !first.is_some_and(|(_, value)| text.matches(value.as_bytes())) {
                 return Err(Mismatch::Query(name));

@@ -8,7 +8,7 @@ use tenbin_site::{self as site, BackendTls, Match, Protocol, Scheme, Site};
 use crate::{
     Found, Request,
     hosts::Hosts,
-    matcher::{Matcher, Slot},
+    matcher::{Budget, Matcher, Mismatch, Slot},
     path,
     paths::Paths,
     rule::{Rule, TlsSettings},
@@ -42,6 +42,8 @@ pub enum Miss {
     NoRoute,
     /// A backend might read the path as one that belongs to another rule.
     AmbiguousPath,
+    /// Trying the rules on it would take too long.
+    TooCostly,
 }
 
 pub struct Router {
@@ -133,14 +135,14 @@ impl Router {
     /// `listener` is its place in the site.
     #[inline]
     pub fn find(&self, listener: usize, request: &Request) -> Result<Found<'_>, Miss> {
-        let first = self.first(listener, request, request.path()).ok_or(Miss::NoRoute)?;
+        let first = self.first(listener, request, request.path())?.ok_or(Miss::NoRoute)?;
         if let Some(path) = &request.lenient_path {
             // A rule that spells out the odd characters has asked for them.
             let is_asked_for = match &first.slot {
                 Slot::Exact(own) | Slot::Prefix(own) => path::lenient_reading(own) != Ok(None),
                 Slot::Pattern => false,
             };
-            let other = self.first(listener, request, path);
+            let other = self.first(listener, request, path)?;
             if !is_asked_for
                 && other.is_some_and(|o| (o.route, o.rule) != (first.route, first.rule))
             {
@@ -157,11 +159,23 @@ impl Router {
     }
 
     #[inline]
-    pub(crate) fn first(&self, listener: usize, request: &Request, path: &str) -> Option<&Matcher> {
-        self.listeners[listener].hosts.matching(request.host()).find_map(|paths| {
-            let mut candidates = paths.candidates(path).map(|number| &self.matchers[number]);
-            candidates.find(|matcher| matcher.check(request, path).is_ok())
-        })
+    fn first(
+        &self,
+        listener: usize,
+        request: &Request,
+        path: &str,
+    ) -> Result<Option<&Matcher>, Miss> {
+        let mut budget = Budget::default();
+        for paths in self.listeners[listener].hosts.matching(request.host()) {
+            for matcher in paths.candidates(path).map(|number| &self.matchers[number]) {
+                match matcher.check(request, path, &mut budget) {
+                    Ok(()) => return Ok(Some(matcher)),
+                    Err(Mismatch::Budget) => return Err(Miss::TooCostly),
+                    Err(_) => {}
+                }
+            }
+        }
+        Ok(None)
     }
 
     #[inline]

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use tenbin_route::{Action, Explanation, Fields, Question, Request, Router, Table};
-use tenbin_site::Sites;
+use tenbin_route::{Action, Explanation, Fields, Miss, Question, Request, Router, Table};
+use tenbin_site::{Sites, pattern};
 
 fn routers(sites: &str) -> Vec<Arc<Router>> {
     let sites = Sites::parse(sites).unwrap().sites;
@@ -14,7 +14,8 @@ fn routers(sites: &str) -> Vec<Arc<Router>> {
 /// On port 8080.
 fn with_routes(routes: &str) -> Arc<Router> {
     let listeners = "[{name: http, port: 8080, protocol: HTTP}]";
-    routers(&format!("sites: [{{name: shop, listeners: {listeners}, routes: [{routes}]}}]")).remove(0)
+    routers(&format!("sites: [{{name: shop, listeners: {listeners}, routes: [{routes}]}}]"))
+        .remove(0)
 }
 
 fn with_rule(rule: &str) -> Arc<Router> {
@@ -30,9 +31,13 @@ fn question(text: &str) -> Question {
 
 fn request(text: &str) -> Request {
     let (Question { method, url, headers, .. }, mut fields) = (question(text), Fields::default());
-    headers.iter().filter_map(|line| line.split_once(": ")).for_each(|(name, value)| fields.add(name, value));
+    headers
+        .iter()
+        .filter_map(|line| line.split_once(": "))
+        .for_each(|(name, value)| fields.add(name, value));
     let (host, target) = url["http://".len()..].split_once(":8080").unwrap();
-    Request::new(method.unwrap().parse().unwrap(), host.as_bytes(), target.as_bytes(), fields).unwrap()
+    Request::new(method.unwrap().parse().unwrap(), host.as_bytes(), target.as_bytes(), fields)
+        .unwrap()
 }
 
 fn explain(router: &Arc<Router>, text: &str) -> Explanation {
@@ -101,7 +106,8 @@ fn the_rule_that_gateway_api_prefers_wins_and_explain_agrees() {
 #[test]
 fn explain_says_why_each_other_rule_lost() {
     let rules = explain(&with_routes(PRECEDENCE), "GET|a/x/../api|tier: gold").rules;
-    let reasons: BTreeMap<_, _> = rules.iter().map(|verdict| (&*verdict.rule, &*verdict.reason)).collect();
+    let reasons: BTreeMap<_, _> =
+        rules.iter().map(|verdict| (&*verdict.rule, &*verdict.reason)).collect();
     for (rule, reason) in [
         ("exact", "the path differs"),
         ("method", "the method differs"),
@@ -112,7 +118,9 @@ fn explain_says_why_each_other_rule_lost() {
     ] {
         assert_eq!(reasons[rule], reason);
     }
-    assert!(rules.iter().any(|v| v.wins && v.matches == "path is under /api, header tier is \"gold\""));
+    assert!(
+        rules.iter().any(|v| v.wins && v.matches == "path is under /api, header tier is \"gold\"")
+    );
 }
 
 #[test]
@@ -128,12 +136,16 @@ fn paths_are_replaced_as_gateway_apis_table_has_it() {
         ("/foo//other.example", "/foo", "/", "/other.example"),
         ("/bar", "/", "/xyz", "/xyz/bar"),
     ] {
-        let path_modifier = format!("{{type: ReplacePrefixMatch, replacePrefixMatch: '{replacement}'}}");
+        let path_modifier =
+            format!("{{type: ReplacePrefixMatch, replacePrefixMatch: '{replacement}'}}");
         let router = with_rule(&format!(
             "{{matches: [{{path: {{value: {prefix}}}}}], backends: [{{endpoints: ['192.0.2.1:80']}}],
             filters: [{{type: URLRewrite, urlRewrite: {{path: {path_modifier}}}}}]}}"
         ));
-        assert_eq!(explain(&router, &format!("GET|a{path}?q")).outcome, format!("sent on as a:8080{expected}?q"));
+        assert_eq!(
+            explain(&router, &format!("GET|a{path}?q")).outcome,
+            format!("sent on as a:8080{expected}?q")
+        );
     }
 }
 
@@ -143,9 +155,14 @@ fn a_redirect_takes_its_port_from_the_filter_the_scheme_or_the_listener() {
         ("{}", "302: a redirect to http://a:8080/p?q"),
         ("{scheme: https, statusCode: 301}", "301: a redirect to https://a/p?q"),
         ("{scheme: https, port: 80}", "302: a redirect to https://a:80/p?q"),
-        ("{hostname: b, port: 80, path: {type: ReplaceFullPath, replaceFullPath: /é}}", "302: a redirect to http://b/%C3%A9?q"),
+        (
+            "{hostname: b, port: 80, path: {type: ReplaceFullPath, replaceFullPath: /é}}",
+            "302: a redirect to http://b/%C3%A9?q",
+        ),
     ] {
-        let router = with_rule(&format!("{{filters: [{{type: RequestRedirect, requestRedirect: {filter}}}]}}"));
+        let router = with_rule(&format!(
+            "{{filters: [{{type: RequestRedirect, requestRedirect: {filter}}}]}}"
+        ));
         assert_eq!(explain(&router, "GET|a/p?q").outcome, outcome);
     }
 }
@@ -160,7 +177,8 @@ fn backends_and_mirrors_get_their_shares() {
     let (mut random, mut counts) = (StdRng::seed_from_u64(1), BTreeMap::<_, u32>::new());
     for _ in 0..10_000 {
         let mut request = request("GET|a/");
-        let (action, decision) = router.find(0, &request).unwrap().decide(&mut request, random.random());
+        let (action, decision) =
+            router.find(0, &request).unwrap().decide(&mut request, random.random());
         let mirrors = decision.mirrors(|| random.random());
         let outcome = match action {
             Action::Forward(backend) => backend.endpoints[0].port().to_string(),
@@ -171,7 +189,8 @@ fn backends_and_mirrors_get_their_shares() {
             *counts.entry(name).or_default() += 1;
         }
     }
-    let shares: Vec<_> = counts.iter().map(|(name, count)| (&**name, (count + 250) / 500 * 5)).collect();
+    let shares: Vec<_> =
+        counts.iter().map(|(name, count)| (&**name, (count + 250) / 500 * 5)).collect();
     assert_eq!(shares, [("1", 60), ("Invalid", 30), ("NoEndpoints", 10), ("mirror", 25)]);
 }
 
@@ -187,7 +206,9 @@ fn cors_answers_only_the_origins_that_it_lists() {
         let (action, decision) = router.find(0, &request).unwrap().decide(&mut request, 0);
         match action {
             Action::Respond(response) => fields = response.fields,
-            _ => [("total", "1"), ("access-control-allow-origin", "*")].iter().for_each(|(n, v)| fields.add(n, v)),
+            _ => [("total", "1"), ("access-control-allow-origin", "*")]
+                .iter()
+                .for_each(|(n, v)| fields.add(n, v)),
         }
         decision.filter_response(&request, &mut fields);
         fields.write(&mut out);
@@ -195,9 +216,19 @@ fn cors_answers_only_the_origins_that_it_lists() {
     };
     let allowed = "total: 1; vary: Origin; expose-headers: total, vary; allow-origin: http://tool; allow-credentials: true; ";
     assert_eq!(answer("OPTIONS|a/|origin: http://tool"), allowed);
-    let preflight = |origin| answer(&format!("OPTIONS|a/|origin: {origin}|access-control-request-method: PUT"));
-    assert!(preflight("https://a.b.shop.example").contains("allow-methods: PUT; allow-headers: a, b; max-age: 5"));
-    for origin in ["https://shop.example", "http://a.shop.example", "https://a.shop.example:1", "https://evil/.shop.example", "null"] {
+    let preflight =
+        |origin| answer(&format!("OPTIONS|a/|origin: {origin}|access-control-request-method: PUT"));
+    assert!(
+        preflight("https://a.b.shop.example")
+            .contains("allow-methods: PUT; allow-headers: a, b; max-age: 5")
+    );
+    for origin in [
+        "https://shop.example",
+        "http://a.shop.example",
+        "https://a.shop.example:1",
+        "https://evil/.shop.example",
+        "null",
+    ] {
         assert!(!preflight(origin).contains("allow-"), "{origin}");
         assert_eq!(answer(&format!("GET|a/|origin: {origin}")), "total: 1; vary: Origin; ");
     }
@@ -206,7 +237,9 @@ fn cors_answers_only_the_origins_that_it_lists() {
 #[test]
 fn a_destination_belongs_to_the_sites_that_name_it_and_a_host_to_one_listener() {
     let site = |name, more, hostname| {
-        format!("{{name: {name}, {more} listeners: [{{name: l, port: 8080, protocol: HTTP, {hostname}}}], routes: [{{name: r, rules: [{{}}]}}]}}")
+        format!(
+            "{{name: {name}, {more} listeners: [{{name: l, port: 8080, protocol: HTTP, {hostname}}}], routes: [{{name: r, rules: [{{}}]}}]}}"
+        )
     };
     let mut sites = vec![
         site("any", "", ""),
@@ -216,7 +249,9 @@ fn a_destination_belongs_to_the_sites_that_name_it_and_a_host_to_one_listener() 
     let all = routers(&format!("sites: [{}]", sites.join(",")));
     let table = Table::new(&all).unwrap();
     let ask = |text, address: Option<&str>| {
-        table.explain(&Question { address: address.map(|a| a.parse().unwrap()), ..question(text) }).map(|e| e.site)
+        table
+            .explain(&Question { address: address.map(|a| a.parse().unwrap()), ..question(text) })
+            .map(|e| e.site)
     };
     assert_eq!(ask("GET|a.example/", Some("192.0.2.1")), Ok(Some("vip".into())));
     assert_eq!(ask("GET|b.example/", Some("192.0.2.1")), Ok(None));
@@ -226,5 +261,25 @@ fn a_destination_belongs_to_the_sites_that_name_it_and_a_host_to_one_listener() 
 
     sites.push(site("stream", "", "hostname: b").replace("HTTP", "TLS"));
     let conflict = Table::new(&routers(&format!("sites: [{}]", sites.join(",")))).err().unwrap();
-    assert_eq!((&*conflict.site, &*conflict.reason), ("stream", "site \"any\" has port 8080 for HTTP"));
+    assert_eq!(
+        (&*conflict.site, &*conflict.reason),
+        ("stream", "site \"any\" has port 8080 for HTTP")
+    );
+}
+
+#[test]
+fn no_rules_can_make_a_request_cost_much() {
+    let rule = "{matches: [{headers: [{type: RegularExpression, name: a, value: '.*y'}]}]}";
+    let router =
+        with_routes(&format!("{{name: web, rules: [{}, {{name: last}}]}}", [rule; 200].join(",")));
+    let find = |bytes| {
+        let found = router.find(0, &request(&format!("GET|a/|a: {}", "x".repeat(bytes))));
+        found.map(|found| found.rule_name())
+    };
+    assert_eq!([find(5000), find(20_000)], [Ok("last"), Err(Miss::TooCostly)]);
+
+    let uuid = "(?i)/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/[^/]{1,255}";
+    assert!(pattern(uuid).unwrap().matches(b"/4BF92F35-77b3-4da6-a3ce-929d0e0e4736/a"));
+    assert!(pattern("a|ab").unwrap().matches(b"ab") && !pattern("a|ab").unwrap().matches(b"abc"));
+    assert!(pattern(".*a.{30}").unwrap_err().contains("size limit"));
 }

@@ -7,6 +7,7 @@ mod filter;
 pub mod hostname;
 pub mod limits;
 mod matches;
+mod pattern;
 mod read;
 mod tls;
 mod validate;
@@ -24,7 +25,8 @@ pub use self::{
         PathModifierKind, Redirect, Rewrite, Scheme,
     },
     limits::Limits,
-    matches::{GrpcMatch, Match, MatchKind, PathKind, PathMatch, ValueMatch, pattern},
+    matches::{GrpcMatch, Match, MatchKind, PathKind, PathMatch, ValueMatch},
+    pattern::{Pattern, pattern},
     tls::{AltName, BackendTls, Certificate, ClientCertificates, Key},
 };
 

@@ -1,10 +1,7 @@
 //! What a request must be like for a rule to take it, spelt as in HTTPRoute.
 
-use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 use tenbin_slice::fields::is_default;
-
-use crate::limits;
 
 /// All of it must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -83,19 +80,4 @@ impl Match {
         let grpc = grpc.flat_map(|grpc| grpc.service.iter().chain(&grpc.method));
         path.into_iter().chain(values).chain(grpc).map(String::as_str)
     }
-}
-
-/// A regular expression that must match a whole value, in time that is linear in its length.
-pub fn pattern(text: &str) -> Result<Regex, String> {
-    let build = |text: &str| {
-        let mut builder = RegexBuilder::new(text);
-        builder.unicode(false).size_limit(limits::PATTERN_BYTES);
-        builder.dfa_size_limit(limits::PATTERN_BYTES).build()
-    };
-    // Alone first, or `a)|(b` would pass and match more than it says.
-    build(text).and_then(|_| build(&format!("^(?:{text})$"))).map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("{text:?} is not a usable regular expression: {cause}")
-    })
 }

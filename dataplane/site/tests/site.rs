@@ -11,7 +11,10 @@ fn every_field_survives_being_stored_and_has_the_digest_that_it_always_had() {
     let document = Sites::parse(EVERY_FIELD).unwrap();
     assert_eq!(Sites::parse(&serde_json::to_string(&document).unwrap()).unwrap(), document);
     let digest = Digest::of_all([document.sites[0].digest()]);
-    assert_eq!(digest.to_string(), "DIGEST");
+    assert_eq!(
+        digest.to_string(),
+        "c597f419f5d9d0e946a31768b5e3f0d49146b262b6c7e0feb9eddb41e008023c"
+    );
 
     let shown = serde_json::to_string(&document.sites[0].redacted()).unwrap();
     assert!(shown.contains("chain") && !format!("{shown}{document:?}").contains("secret"));
@@ -20,7 +23,7 @@ fn every_field_survives_being_stored_and_has_the_digest_that_it_always_had() {
 #[test]
 fn the_manual_has_every_field() {
     let manual = include_str!("../../../docs/sites.md");
-    let keys = EVERY_FIELD.split([' ', '{']).filter_map(|word| word.trim_end().strip_suffix(':'));
+    let keys = EVERY_FIELD.split([' ', '{', '\n']).filter_map(|word| word.strip_suffix(':'));
     assert_eq!(Vec::from_iter(keys.filter(|key| !manual.contains(key))), [""; 0]);
 }
 
@@ -34,26 +37,62 @@ fn a_mistake_is_named_by_its_field() {
         ("5s", "5", "limits.headTimeout: "),
         ("name: pass", "name: http", "listeners[2]: \"http\" is listed twice"),
         ("port: 80,", "port: 443,", "listeners[1]: listener \"http\" has port 443 for HTTP"),
-        ("        hostname: \"*.shop.example\"\n", "", "listeners[2]: listener \"https\" has the same port"),
+        (
+            "        hostname: \"*.shop.example\"\n",
+            "",
+            "listeners[2]: listener \"https\" has the same port",
+        ),
         ("[{certificate: chain, key: secret one}]", "", "listeners[1].certificates: is empty"),
         (", key: secret one", "", "certificates[0]: needs `key` or `keyFile`"),
-        ("{ca: authority, ", "{caFile: /etc/ca.pem, ", "clientCertificates.caFile: a push may name no file"),
-        ("listeners: [https]", "listeners: [htps]", "routes[0].listeners[0]: the site has no listener \"htps\""),
-        ("[www.shop.example]", "[WWW.shop.example]", "hostnames[0]: \"WWW.shop.example\" is not a hostname: write it in lower"),
+        (
+            "{ca: authority, ",
+            "{caFile: /etc/ca.pem, ",
+            "clientCertificates.caFile: a push may name no file",
+        ),
+        (
+            "listeners: [https]",
+            "listeners: [htps]",
+            "routes[0].listeners[0]: the site has no listener \"htps\"",
+        ),
+        (
+            "[www.shop.example]",
+            "[WWW.shop.example]",
+            "hostnames[0]: \"WWW.shop.example\" is not a hostname: write it in lower",
+        ),
         ("[www.shop.example]", "[\"www.shop.example:443\"]", "no scheme, port or path"),
         ("        hostnames:", "        hostname:", "unknown field `hostname`"),
         ("value: /api", "value: api", "matches[0].path.value: \"api\" must start with /"),
         ("value: /api", "value: /a/%2e%2E/b", "can't have //, /./ or /../"),
         ("type: PathPrefix", "type: Exact", "urlRewrite.path: ReplacePrefixMatch needs"),
         ("method: GET", "method: get", "method: \"get\" is not a method"),
-        ("backendRequest: 2s", "backendRequest: 1m", "timeouts.backendRequest: 1m is longer than `request`, 10s"),
-        ("name: a, value: b", "name: Content-Length, value: b", "set[0].name: only the proxy may set"),
+        (
+            "backendRequest: 2s",
+            "backendRequest: 1m",
+            "timeouts.backendRequest: 1m is longer than `request`, 10s",
+        ),
+        (
+            "name: a, value: b",
+            "name: Content-Length, value: b",
+            "set[0].name: only the proxy may set",
+        ),
         ("value: b}", "value: \"b\\r\\nc: d\"}", "set[0].value: has a line break"),
         ("name: a, value: b", "name: Host, value: a b", "set[0].value: is not a host"),
-        ("type: URLRewrite", "type: RequestMirror", "filters[1]: type RequestMirror needs `requestMirror`"),
+        (
+            "type: URLRewrite",
+            "type: RequestMirror",
+            "filters[1]: type RequestMirror needs `requestMirror`",
+        ),
         ("percent: 10", "percent: 101", "requestMirror: can copy from none to all"),
-        ("https://*.shop.example", "shop.example", "allowOrigins[0]: \"shop.example\" is not an origin"),
-        ("198.51.100.11:8443", "0.0.0.0:8443", "backends[0].endpoints[0]: 0.0.0.0:8443 is not a host"),
+        (
+            "https://*.shop.example",
+            "shop.example",
+            "allowOrigins[0]: \"shop.example\" is not an origin",
+        ),
+        (
+            "198.51.100.11:8443",
+            "0.0.0.0:8443",
+            "backends[0].endpoints[0]: 0.0.0.0:8443 is not a host",
+        ),
         ("weight: 9", "weight: 1000001", "backends[0].weight: must be from 0 to 1000000"),
         ("statusCode: 308", "statusCode: 200", "statusCode: must be 301"),
     ] {
@@ -70,21 +109,32 @@ fn a_mistake_is_named_by_its_field() {
 fn a_files_files_are_relative_to_it_and_take_their_places() {
     let folder = tempfile::tempdir().unwrap();
     let (path, mut text) = (folder.path().join("sites.yaml"), EVERY_FIELD.to_owned());
-    for (field, content) in [("certificate", "chain"), ("key", "secret one"), ("ca", "authority"), ("key", "secret two")] {
+    for (field, content) in [
+        ("certificate", "chain"),
+        ("key", "secret one"),
+        ("ca", "authority"),
+        ("key", "secret two"),
+    ] {
         text = text.replace(&format!("{field}: {content}"), &format!("{field}File: {content}.pem"));
-        fs::write(folder.path().join(format!("{content}.pem")), format!("\u{feff}{content}")).unwrap();
+        fs::write(folder.path().join(format!("{content}.pem")), format!("\u{feff}{content}"))
+            .unwrap();
     }
     fs::write(&path, text).unwrap();
     assert_eq!(Sites::read(&path).unwrap(), Sites::parse(EVERY_FIELD).unwrap());
 
     fs::remove_file(folder.path().join("secret two.pem")).unwrap();
     let error = Sites::read(&path).unwrap_err().to_string();
-    assert!(error.contains("rules[0].tls.clientCertificate.keyFile: ") && error.contains("two.pem"), "{error}");
+    assert!(
+        error.contains("rules[0].tls.clientCertificate.keyFile: ") && error.contains("two.pem"),
+        "{error}"
+    );
 }
 
 #[test]
 fn durations_are_gateway_apis() {
-    for (text, canonical) in [("0h0m", "0s"), ("150m", "2h30m"), ("10s30m1h", "1h30m10s"), ("00060m1ms", "1h1ms")] {
+    for (text, canonical) in
+        [("0h0m", "0s"), ("150m", "2h30m"), ("10s30m1h", "1h30m10s"), ("00060m1ms", "1h1ms")]
+    {
         assert_eq!(text.parse::<Duration>().unwrap().to_string(), canonical);
     }
     for text in ["", "1", "1m1", "1d", "1h30m10s20ms50h", "999999h", "1.5h", "-15m"] {
@@ -94,6 +144,12 @@ fn durations_are_gateway_apis() {
 
 #[test]
 fn a_wildcard_stands_for_one_label_or_more() {
-    assert!(["a.example", "a.b.example", "*.b.example"].iter().all(|host| hostname::covers("*.example", host)));
-    assert!(!["example", "anexample", "*.test"].iter().any(|host| hostname::overlap("*.example", host)));
+    assert!(
+        ["a.example", "a.b.example", "*.b.example"]
+            .iter()
+            .all(|host| hostname::covers("*.example", host))
+    );
+    assert!(
+        !["example", "anexample", "*.test"].iter().any(|host| hostname::overlap("*.example", host))
+    );
 }

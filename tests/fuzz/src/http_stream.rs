@@ -1,7 +1,9 @@
 //! What a client or a backend might send on one HTTP/1.1 connection.
 
 use arbitrary::Arbitrary;
-use tenbin_http::parsers::{Decoder, RequestHead, Step, parse_request, parse_response, write_request};
+use tenbin_http::parsers::{
+    Decoder, RequestHead, Step, parse_request, parse_response, write_request,
+};
 use tenbin_route::{Fields, forwarded::clean_trailers};
 
 const WORDS: [&str; 28] = [
@@ -113,7 +115,8 @@ impl Reader<'_> {
 
 /// Each request as a backend would be sent it, and how many bytes were left unread.
 fn forwarded(bytes: &[u8], cut: usize) -> (Vec<Vec<u8>>, usize) {
-    let (mut reader, mut all, mut left) = (Reader { rest: bytes, come: 0, cut }, vec![], bytes.len());
+    let (mut reader, mut all, mut left) =
+        (Reader { rest: bytes, come: 0, cut }, vec![], bytes.len());
     while let Some(Whole { head, body, trailers }) = reader.request() {
         let mut out = vec![];
         let encoder = write_request(&mut out, &head);
@@ -138,10 +141,15 @@ pub fn run(Input { cut, pieces }: &Input) -> usize {
     let (requests, left) = forwarded(&bytes, bytes.len());
     assert_eq!(forwarded(&bytes, cut), (requests.clone(), left), "it depends on how it is cut");
     for request in &requests {
-        assert_eq!(forwarded(request, cut), (vec![request.clone()], 0), "it reads as something else");
+        assert_eq!(
+            forwarded(request, cut),
+            (vec![request.clone()], 0),
+            "it reads as something else"
+        );
     }
     if let Ok(Some((_, len, decoder))) = parse_response(&bytes, &"GET".parse().expect("a method")) {
-        let body = |cut| Reader { rest: &bytes[len..], come: 0, cut }.body(decoder).map(|body| body.0);
+        let body =
+            |cut| Reader { rest: &bytes[len..], come: 0, cut }.body(decoder).map(|body| body.0);
         assert_eq!(body(cut), body(bytes.len()));
     }
     requests.len()

@@ -89,6 +89,7 @@ fn a_backend_can_trust_what_the_proxy_sets() {
         "x-forwarded-for: 127.0.0.1",
         "x-forwarded-proto: http",
         &format!("x-request-id: {id}"),
+        "cdn-loop: tenbin",
     ];
     assert_eq!(headers, expected);
 
@@ -216,4 +217,15 @@ fn the_example_answers_as_it_is() {
     assert_eq!(rig.get("/hello").text(), "ok\n");
     assert_eq!(rig.get("/old/a").header("location"), "http://shop.example:8080/new/a");
     wait_until("the log on standard output", || rig.process().log().contains(r#""rule":"moved""#));
+}
+
+#[test]
+fn a_rule_that_leads_back_to_the_proxy_goes_round_only_a_few_times() {
+    let rig = Rig::new();
+    let hide =
+        json!({"type": "RequestHeaderModifier", "requestHeaderModifier": {"remove": ["CDN-Loop"]}});
+    let rules = json!([{"filters": [hide], "backends": [{"endpoints": [rig.at(HTTP)]}]}]);
+    let rig = rig.started(json!([site(rules)]));
+    assert_eq!(rig.get("/").outcome(), "502 proxy_loop_detected");
+    wait_until("each to be counted", || rig.count("requests_total", &[]) == 6);
 }

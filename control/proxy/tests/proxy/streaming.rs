@@ -3,7 +3,10 @@
 use std::{
     io::{self, Read},
     net::Shutdown,
-    sync::{Arc, atomic::{AtomicUsize, Ordering::Relaxed}},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     thread,
     time::Duration,
 };

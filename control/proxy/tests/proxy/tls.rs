@@ -267,7 +267,7 @@ fn a_bad_certificate_or_expression_fails_alone_and_leaves_a_good_one_in_place() 
     assert!(!pattern_answers());
     let [route, listener] = &faults()[..] else { panic!("{:?}", faults()) };
     assert!(
-        route.contains("size limit") && listener.contains("the key does not go with"),
+        route.contains("exceeded limit") && listener.contains("the key does not go with"),
         "{route} {listener}"
     );
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use http::StatusCode;
+use tenbin_route::forwarded::remove_hop_by_hop;
 use tenbin_site::{BackendProtocol, Scheme};
 
 use super::{
@@ -205,16 +206,17 @@ impl<'a> Forward<'a> {
         poll_fn(|cx| {
             self.upload.advance(cx, client.source(), upstream.sink())?;
             let (awaited, download) = (self.upload.awaited(), &mut self.download);
-            let awaited = match download.poll(cx, upstream.source(), client.sink(), |_| {}) {
-                Poll::Ready(Ok(())) => match awaited.filter(|_| wants_body) {
-                    Some(awaited) => awaited,
-                    None => return Poll::Ready(Ok(())),
-                },
-                Poll::Ready(Err(Fault::Sink)) => return Poll::Ready(Err(Failure::CLIENT_GONE)),
-                Poll::Ready(Err(_)) => return Poll::Ready(Err(Failure::INCOMPLETE)),
-                Poll::Pending if download.is_blocked => Awaited::ClientToRead,
-                Poll::Pending => Awaited::ResponseBody,
-            };
+            let awaited =
+                match download.poll(cx, upstream.source(), client.sink(), remove_hop_by_hop) {
+                    Poll::Ready(Ok(())) => match awaited.filter(|_| wants_body) {
+                        Some(awaited) => awaited,
+                        None => return Poll::Ready(Ok(())),
+                    },
+                    Poll::Ready(Err(Fault::Sink)) => return Poll::Ready(Err(Failure::CLIENT_GONE)),
+                    Poll::Ready(Err(_)) => return Poll::Ready(Err(Failure::INCOMPLETE)),
+                    Poll::Pending if download.is_blocked => Awaited::ClientToRead,
+                    Poll::Pending => Awaited::ResponseBody,
+                };
             self.deadlines.check_client(cx, client)?;
             let taken = self.upload.relay.bytes + download.bytes;
             let progress = taken + client.sink().progress() + upstream.sink().progress() + 1;

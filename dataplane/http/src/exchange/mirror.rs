@@ -8,8 +8,8 @@ use tokio::{task::spawn_local, time::Instant};
 
 use super::{Deadlines, Forward, Upload};
 use crate::{
-    Event, Site, backend::Attempts, body::Nothing, failure::Failure, message::RequestHead,
-    timer::Timer, worker::Worker,
+    Event, Site, backend::Attempts, body::Nothing, failure::Failure, limits::Slot,
+    message::RequestHead, timer::Timer, worker::Worker,
 };
 
 /// In progress for one site, so that a slow mirror holds little.
@@ -21,6 +21,8 @@ pub(super) struct Mirrors<'a> {
     site: &'a Arc<Site>,
     route: &'a Arc<Route>,
     backends: Vec<Backend>,
+    /// For the copy of the body that is kept meanwhile.
+    slot: Option<[Slot<'a>; 2]>,
 }
 
 impl<'a> Mirrors<'a> {
@@ -30,16 +32,19 @@ impl<'a> Mirrors<'a> {
         route: &'a Arc<Route>,
         backends: Vec<Backend>,
     ) -> Option<Self> {
-        (!backends.is_empty()).then(|| Self { worker, site, route, backends })
+        backends.first()?;
+        let slot = worker.proxy.requests.slot(&site.usage.mirrors, MOST_MIRRORS);
+        Some(Self { worker, site, route, backends, slot }).filter(|mirrors| mirrors.slot.is_some())
     }
 
     pub(super) fn send(mut self, head: &RequestHead, body: &[u8]) {
+        let copy = Rc::new((RequestHead { upgrade: None, ..head.clone() }, body.to_vec()));
         for backend in std::mem::take(&mut self.backends) {
             let (worker, site, route) =
                 (self.worker.clone(), self.site.clone(), self.route.clone());
-            let (head, body) = (RequestHead { upgrade: None, ..head.clone() }, body.to_vec());
+            let copy = copy.clone();
             spawn_local(async move {
-                if send(&worker, &site, &route, &backend, &head, body).await.is_err() {
+                if send(&worker, &site, &route, &backend, &copy.0, &copy.1).await.is_err() {
                     worker.note(&route, Event::MirrorDropped);
                 }
             });
@@ -59,7 +64,7 @@ async fn send(
     route: &Arc<Route>,
     backend: &Backend,
     head: &RequestHead,
-    body: Vec<u8>,
+    body: &[u8],
 ) -> Result<(), Failure> {
     let _slot =
         worker.proxy.requests.slot(&site.usage.mirrors, MOST_MIRRORS).ok_or(Failure::REQUESTS)?;
@@ -67,7 +72,7 @@ async fn send(
         Timeouts { request: Some(Duration(site.limits.response)), backend_request: None };
     let deadlines = Deadlines::new(&site.limits, timeouts, &head.request, Instant::now());
     let attempts = Attempts::new(worker, site, route, backend)?;
-    let mut forward = Forward::new(head, attempts, Upload::of_copy(head, body), deadlines);
+    let mut forward = Forward::new(head, attempts, Upload::of_copy(head, body.into()), deadlines);
     let mut timer = Timer::default();
     let (upstream, response) = forward.fetch(&mut Nothing, &mut timer).await?;
     forward.deliver(upstream, &response, &mut Nothing, &mut timer).await

@@ -31,6 +31,9 @@ use crate::{
     tunnel,
 };
 
+/// One site may stand in front of another, but past this it is a loop.
+const MOST_HOPS: usize = 5;
+
 struct Exchange<'a> {
     client: &'a Client,
     downstream: &'a mut dyn Downstream,
@@ -94,6 +97,9 @@ impl<'a> Exchange<'a> {
         };
         let trusted = &site.router.site.trusted_proxies;
         forwarded::vouch(&mut head.request, &sender, trusted, self.record.id());
+        let hops = Some(forwarded::hops(&head.request))
+            .filter(|&hops| hops < MOST_HOPS)
+            .ok_or(Failure::LOOP)?;
         let found = site.router.find(listener, &head.request)?;
         self.record.routed(found);
         let (action, decision) = found.decide(&mut head.request, rand::random());
@@ -106,6 +112,7 @@ impl<'a> Exchange<'a> {
             Action::Fail(why) => return Err(why.into()),
         };
 
+        forwarded::count_hop(&mut head.request, hops);
         let head = &*head;
         let mirrors =
             mirror::Mirrors::new(worker, site, found.route, decision.mirrors(rand::random));

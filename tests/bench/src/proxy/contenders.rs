@@ -30,21 +30,33 @@ impl Contender {
 
     /// In the kernel too, over all its threads.
     pub(super) fn cpu_seconds(&self) -> Result<f64> {
-        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.process.id().cast_signed()))?;
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(
+            self.process.id().cast_signed(),
+        ))?;
         Ok(std::time::Duration::from(clock.now()?).as_secs_f64())
     }
 }
 
 impl Bench<'_> {
     /// `config` has `PLAIN`, `SECURE` and `BACKEND` for their addresses. Its path comes last.
-    fn start(&self, name: &'static str, number: u8, program: &Path, flags: &[&str], config: &str) -> Result<Contender> {
+    fn start(
+        &self,
+        name: &'static str,
+        number: u8,
+        program: &Path,
+        flags: &[&str],
+        config: &str,
+    ) -> Result<Contender> {
         let [plain, secure] = [HTTP, HTTPS].map(|port| address(number, port).to_string());
         let config = config.replace("PLAIN", &plain).replace("SECURE", &secure);
         let path = self.folder.join(format!("{number}.conf"));
         fs::write(&path, config.replace("BACKEND", backend::ADDRESS))?;
         let mut command = self.host.command("taskset");
         command.current_dir(self.folder).arg("--cpu-list").arg(self.cpu.to_string());
-        let process = Process::start(command.arg(program).args(flags).arg(&path), &path.with_extension("log"));
+        let process = Process::start(
+            command.arg(program).args(flags).arg(&path),
+            &path.with_extension("log"),
+        );
         wait_until(name, || std::net::TcpStream::connect(&secure).is_ok());
         Ok(Contender { name, process, number })
     }
@@ -60,10 +72,12 @@ impl Bench<'_> {
             "name = 'bench'\nstate_dir = '{number}'\nthreads = 1\naccess_log = 'off'\n\
              listen = [{{address = 'PLAIN'}}, {{address = 'SECURE'}}]"
         );
-        let tenbin = self.start("Tenbin", number, &binary("tenbin-proxy"), &["--config"], &config)?;
+        let tenbin =
+            self.start("Tenbin", number, &binary("tenbin-proxy"), &["--config"], &config)?;
         // The first site also has the port with TLS.
         let mut sites = sites.clone();
-        let [chain, key] = ["site.pem", "site.key"].map(|name| fs::read_to_string(self.folder.join(name)));
+        let [chain, key] =
+            ["site.pem", "site.key"].map(|name| fs::read_to_string(self.folder.join(name)));
         let listeners = &mut std::sync::Arc::make_mut(&mut sites.sites[0]).listeners;
         listeners.push(tenbin_site::Listener {
             name: "https".into(),
@@ -132,6 +146,12 @@ impl Bench<'_> {
                     }
                 }
             }";
-        self.start("nginx", number, &unpacked("usr/sbin/nginx"), &["-e", "stderr", "-p", ".", "-c"], config)
+        self.start(
+            "nginx",
+            number,
+            &unpacked("usr/sbin/nginx"),
+            &["-e", "stderr", "-p", ".", "-c"],
+            config,
+        )
     }
 }

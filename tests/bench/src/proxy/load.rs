@@ -36,8 +36,11 @@ use super::{
 pub(super) const HOST: &str = "site0.example";
 const STREAMS: usize = 16;
 /// What a browser might add.
-const HEADERS: [(&str, &str); 3] =
-    [("user-agent", "Mozilla/5.0 (X11; Linux x86_64) bench"), ("accept", "*/*"), ("accept-language", "en")];
+const HEADERS: [(&str, &str); 3] = [
+    ("user-agent", "Mozilla/5.0 (X11; Linux x86_64) bench"),
+    ("accept", "*/*"),
+    ("accept-language", "en"),
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Protocol {
@@ -67,10 +70,12 @@ impl Tls {
             kx_groups: vec![aws_lc_rs::kx_group::X25519],
             ..aws_lc_rs::default_provider()
         };
-        let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+        let builder = ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?;
         let roots = Secret::read(&folder.join("ca.pem"))?.roots()?;
         let mut config = builder.with_root_certificates(roots).with_no_client_auth();
-        (config.resumption, config.alpn_protocols) = (Resumption::disabled(), vec![protocol.into()]);
+        (config.resumption, config.alpn_protocols) =
+            (Resumption::disabled(), vec![protocol.into()]);
         Ok(Self(Arc::new(config).into()))
     }
 
@@ -80,7 +85,8 @@ impl Tls {
 
     pub(super) async fn connect_http2(&self, to: SocketAddr) -> Result<SendRequest<Bytes>> {
         let mut builder = h2::client::Builder::new();
-        let handshake = builder.initial_connection_window_size(16 << 20).handshake(self.connect(to).await?);
+        let handshake =
+            builder.initial_connection_window_size(16 << 20).handshake(self.connect(to).await?);
         let (sender, connection) = handshake.await?;
         spawn_local(connection);
         Ok(sender)
@@ -110,8 +116,13 @@ pub(super) async fn get_http1(
     buffer.reserve(expected.len() + 1024);
     while body_starts.is_none_or(|start| buffer.len() < start + expected.len()) {
         ensure!(stream.read_buf(buffer).await? > 0, "the proxy closed a connection");
-        ensure!(buffer.len() < 12 || buffer.starts_with(b"HTTP/1.1 200"), "{}", buffer.escape_ascii());
-        body_starts = body_starts.or_else(|| Some(buffer.windows(4).position(|w| w == b"\r\n\r\n")? + 4));
+        ensure!(
+            buffer.len() < 12 || buffer.starts_with(b"HTTP/1.1 200"),
+            "{}",
+            buffer.escape_ascii()
+        );
+        body_starts =
+            body_starts.or_else(|| Some(buffer.windows(4).position(|w| w == b"\r\n\r\n")? + 4));
     }
     let start = body_starts.context("no head")?;
     ensure!(buffer[start..] == *expected, "a body came back changed");
@@ -121,7 +132,8 @@ pub(super) async fn get_http1(
 
 pub(super) async fn get_http2(sender: &SendRequest<Bytes>, path: &str) -> Result<()> {
     let request = http::Request::get(format!("https://{HOST}{path}"));
-    let request = HEADERS.iter().fold(request, |request, &(name, value)| request.header(name, value));
+    let request =
+        HEADERS.iter().fold(request, |request, &(name, value)| request.header(name, value));
     let response = sender.clone().send_request(request.body(())?, true)?.0.await?;
     ensure!(response.status() == 200, "an answer of {}", response.status());
     let (mut body, mut expected) = (response.into_body(), backend::body(path));
@@ -147,13 +159,21 @@ pub(super) struct Load {
 }
 
 impl Load {
-    pub(super) async fn new(folder: &Path, to: &Contender, case: Case, sites: usize) -> Result<Self> {
-        let tls = Tls::new(folder, if case.protocol == Protocol::Http2 { "h2" } else { "http/1.1" })?;
+    pub(super) async fn new(
+        folder: &Path,
+        to: &Contender,
+        case: Case,
+        sites: usize,
+    ) -> Result<Self> {
+        let tls =
+            Tls::new(folder, if case.protocol == Protocol::Http2 { "h2" } else { "http/1.1" })?;
         let mut clients = vec![];
         for index in 0..case.clients {
             clients.push(match (case.protocol, clients.last()) {
                 (Protocol::Http1, _) => Client::Http1(connect(to.address(HTTP)).await?),
-                (_, Some(Client::Http2(shared))) if index % STREAMS != 0 => Client::Http2(shared.clone()),
+                (_, Some(Client::Http2(shared))) if index % STREAMS != 0 => {
+                    Client::Http2(shared.clone())
+                }
                 (Protocol::Http2, _) => Client::Http2(tls.connect_http2(to.address(HTTPS)).await?),
                 (Protocol::Handshakes, _) => Client::Handshakes(tls.clone(), to.address(HTTPS)),
             });

@@ -27,7 +27,12 @@ const ROUNDS: usize = 9;
 const CASES: [Case; 4] = [
     Case { name: "HTTP/1.1 keep-alive", protocol: Protocol::Http1, clients: 64, path: "/small" },
     Case { name: "HTTP/2 over TLS", protocol: Protocol::Http2, clients: 128, path: "/small" },
-    Case { name: "Full TLS handshakes", protocol: Protocol::Handshakes, clients: 16, path: "/small" },
+    Case {
+        name: "Full TLS handshakes",
+        protocol: Protocol::Handshakes,
+        clients: 16,
+        path: "/small",
+    },
     Case { name: "1 MiB bodies", protocol: Protocol::Http1, clients: 8, path: "/large" },
 ];
 
@@ -83,19 +88,32 @@ async fn compare(bench: &Bench<'_>) -> Result<()> {
             loads.push((contender, Load::new(bench.folder, contender, case, 1).await?));
         }
         let (rates, slowest) = rounds(&loads).await?;
-        let ratios: Vec<_> = (0..ROUNDS).map(|n| rates[0][n] / rates[1][n].max(rates[2][n])).collect();
+        let ratios: Vec<_> =
+            (0..ROUNDS).map(|n| rates[0][n] / rates[1][n].max(rates[2][n])).collect();
         for (index, (contender, load)) in loads.iter().enumerate() {
             let latencies = load.run(4 * WINDOW, Some(slowest / 2.0)).await?;
-            let [median, tail] = [50, 99].map(|p| format!("{:.2}", percentile(&latencies, p) * 1e3));
+            let [median, tail] =
+                [50, 99].map(|p| format!("{:.2}", percentile(&latencies, p) * 1e3));
             let [name, ratio, half] = match index {
                 0 => [case.name.into(), spread(&ratios, 2), format!("{:.0}", slowest / 2.0)],
                 _ => Default::default(),
             };
-            rows.push([name, contender.name.into(), spread(&rates[index], 0), ratio, half, median, tail]);
+            rows.push([
+                name,
+                contender.name.into(),
+                spread(&rates[index], 0),
+                ratio,
+                half,
+                median,
+                tail,
+            ]);
         }
     }
     println!("\nThe proxy on one core: medians of {ROUNDS} rounds, with their range");
     let ratio = "of the better peer";
-    print_table(["", "", "requests a CPU second", ratio, "half load, a second", "p50 ms", "p99 ms"], rows);
+    print_table(
+        ["", "", "requests a CPU second", ratio, "half load, a second", "p50 ms", "p99 ms"],
+        rows,
+    );
     Ok(())
 }

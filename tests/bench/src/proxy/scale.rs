@@ -24,9 +24,14 @@ const CHANGES: usize = 200;
 
 /// A `version` shows in each of its answers.
 fn site(number: usize, version: Option<usize>) -> Arc<Site> {
-    let header = version.map(|version| json!({"set": [{"name": "version", "value": version.to_string()}]}));
-    let filters = Vec::from_iter(header.map(|set| json!({"type": "ResponseHeaderModifier", "responseHeaderModifier": set})));
-    let prefixes = ["/small".into(), "/large".into()].into_iter().chain((2..RULES).map(|n| format!("/other/{n}")));
+    let header =
+        version.map(|version| json!({"set": [{"name": "version", "value": version.to_string()}]}));
+    let filters = Vec::from_iter(
+        header.map(|set| json!({"type": "ResponseHeaderModifier", "responseHeaderModifier": set})),
+    );
+    let prefixes = ["/small".into(), "/large".into()]
+        .into_iter()
+        .chain((2..RULES).map(|n| format!("/other/{n}")));
     let rules = prefixes.map(|prefix: String| {
         json!({"matches": [{"path": {"value": prefix}}], "filters": filters, "backends": [{"endpoints": [backend::ADDRESS]}]})
     });
@@ -45,7 +50,12 @@ pub(super) fn sites(count: usize) -> Sites {
 pub(super) async fn run(bench: &Bench<'_>) -> Result<()> {
     let (one, many) = (bench.tenbin(3, &sites(1)).await?, bench.tenbin(4, &sites(SITES)).await?);
     let memory = many.process.memory_mib("VmRSS");
-    let cases = [("One site", &one, 1), ("Requests for one", &many, 1), ("For any of 100", &many, 100), ("For any of them", &many, SITES)];
+    let cases = [
+        ("One site", &one, 1),
+        ("Requests for one", &many, 1),
+        ("For any of 100", &many, 100),
+        ("For any of them", &many, SITES),
+    ];
     let mut loads = vec![];
     for (_, tenbin, sites) in cases {
         loads.push((tenbin, Load::new(bench.folder, tenbin, CASES[0], sites).await?));
@@ -62,14 +72,18 @@ pub(super) async fn run(bench: &Bench<'_>) -> Result<()> {
     let traffic = async {
         let mut requests = 0;
         while is_changing.get() {
-            requests += loads[2].1.run(Duration::from_millis(200), Some(slowest / 2.0)).await?.len();
+            requests +=
+                loads[2].1.run(Duration::from_millis(200), Some(slowest / 2.0)).await?.len();
         }
         anyhow::Ok(requests)
     };
-    let (requests, delays) = tokio::join!(traffic, async { (change(bench, &many).await, is_changing.set(false)).0 });
+    let (requests, delays) =
+        tokio::join!(traffic, async { (change(bench, &many).await, is_changing.set(false)).0 });
     let (requests, delays) = (requests?, delays?);
     let [median, tail, most] = [50, 99, 100].map(|percent| percentile(&delays, percent) * 1e3);
-    println!("A change to one is on disk and answering in {median:.1} ms (p99 {tail:.1}, at most {most:.1} of {CHANGES})");
+    println!(
+        "A change to one is on disk and answering in {median:.1} ms (p99 {tail:.1}, at most {most:.1} of {CHANGES})"
+    );
     println!("None of the {requests} requests beside them failed");
     Ok(())
 }
