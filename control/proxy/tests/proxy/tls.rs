@@ -143,9 +143,14 @@ fn a_hello_in_pieces_is_terminated_or_passed_through_by_its_name() {
     assert_eq!(rig.logged("host", "pass.example")["protocol"], "TLS");
 
     let address = rig.ip.to_string();
-    for name in ["unrouted.example", "shop.test", &address] {
-        assert!(rig.connect_tls(name).err().unwrap().contains("UnrecognisedName"), "{name}");
+    shop["routes"][2]["rules"][0]["backends"] = json!([]);
+    rig.put(json!([shop]));
+    for name in ["pass.example", "unrouted.example", "shop.test", &address] {
+        assert_eq!(rig.connect_tls(name).err().unwrap(), "unexpected end of file", "{name}");
     }
+    let web_only = json!({"name": "shop", "listeners": [shop["listeners"][0]]});
+    rig.put(json!([web_only]));
+    assert!(rig.connect_tls("shop.test").err().unwrap().contains("UnrecognisedName"));
     let mut alert = [0];
     Peer::connect(rig.at(HTTPS))
         .send("GET / HTTP/1.1\r\n\r\n")
