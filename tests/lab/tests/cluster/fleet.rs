@@ -197,7 +197,10 @@ fn nothing_is_written_while_nothing_changes(cluster: &Cluster) {
         now.1 >= quiet_since.1 + 12
     });
     let manual = include_str!("../../../../docs/metrics.md");
-    cluster.metrics().assert_documented_in(manual.split_once("## The controller").unwrap().1);
+    let (without_pools, _) = manual.split_once("### With proxy pools").unwrap();
+    cluster
+        .metrics()
+        .assert_documented_in(without_pools.split_once("## The controller").unwrap().1);
 }
 
 /// CYCLOUD_EXAMPLE names a copy of them, which this project doesn't have. Otherwise our own
