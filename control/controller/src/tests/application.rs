@@ -135,29 +135,26 @@ fn one_tenants_size_or_unreadable_route_costs_no_other() {
         let one = json!({"path": {"type": "RegularExpression", "value": "/a+"}});
         json!(vec![json!({"matches": vec![one; 50]}); count])
     };
-    for (name, fifties) in
-        [("greedy/old", 10), ("greedy/new", 9), ("modest/late", 2), ("huge/one", 21)]
-    {
-        sim.http_route(name, patterns(fifties));
-    }
+    (1..=4).for_each(|number| sim.http_route(&format!("greedy/r{number}"), patterns(number + 4)));
+    sim.http_route("modest/late", patterns(2));
     sim.http_route("odd/one", json!(1));
+    let served = |names: [&str; 5]| names.map(|name| format!("HTTPRoute/{name}"));
     assert_eq!(
         sim.route_names(),
-        ["HTTPRoute/n/a", "HTTPRoute/greedy/old", "HTTPRoute/modest/late"]
+        served(["n/a", "greedy/r1", "greedy/r2", "greedy/r3", "modest/late"])
     );
-    assert_eq!(
-        ["greedy/new", "huge/one"].map(|name| sim.verdict("HTTPRoute", name)[0].clone()),
-        ["False/TooLarge"; 2]
-    );
+    assert_eq!(sim.verdict("HTTPRoute", "greedy/r4")[0], "False/TooLarge");
+    let dropped = sim.condition("HTTPRoute", "greedy/r2", "/parents/0 PartiallyInvalid");
+    assert_eq!(dropped, "True/UnsupportedValue");
     assert_eq!(sim.programmed("a"), "True/Programmed");
 
     // One that turns unreadable keeps its last good version, and the rest go on.
     sim.http_route("modest/late", json!(1));
     sim.http_route("n/odd", json!(1));
-    sim.delete("HTTPRoute", "greedy/old");
+    sim.delete("HTTPRoute", "greedy/r1");
     assert_eq!(
         sim.route_names(),
-        ["HTTPRoute/n/a", "HTTPRoute/greedy/new", "HTTPRoute/modest/late"]
+        served(["n/a", "greedy/r2", "greedy/r3", "greedy/r4", "modest/late"])
     );
 }
 
