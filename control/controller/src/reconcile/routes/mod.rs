@@ -90,10 +90,12 @@ pub(super) fn recorded<'a>(
 }
 
 /// The Gateway that a parent is or belongs to, and if it is a ListenerSet, its listeners.
+type ParentListeners<'a> = (Key, Option<&'a [Listener]>);
+
 fn listeners_of<'a>(
     view: &View<'a>,
     parent: &Parent,
-) -> Result<Option<(Key, Option<&'a [Listener]>)>, Unknown> {
+) -> Result<Option<ParentListeners<'a>>, Unknown> {
     if parent.kind == Kind::Gateway {
         return Ok(Some((parent.key.clone(), None)));
     }
