@@ -17,6 +17,10 @@ use std::{
 
 use clap::Parser;
 
+/// `h2` allocates a dozen times for each stream, which glibc is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[cfg(panic = "abort")]
 compile_error!("a panic must end only its own request, so build with panic = \"unwind\"");
 

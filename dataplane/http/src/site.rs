@@ -31,7 +31,9 @@ pub(crate) struct Transport {
 
 impl Site {
     /// Takes a valid document. What can't be used becomes a fault, and fails alone.
-    pub fn new(document: Arc<tenbin_site::Site>, previous: Option<&Self>) -> Self {
+    pub fn new(document: &tenbin_site::Site, previous: Option<&Self>) -> Self {
+        // A clone's lists have no room to spare, and that halves what a parsed site takes.
+        let document = Arc::new(document.clone());
         let mut router = Router::new(document.clone(), previous.map(|site| &site.router));
         let (name, faults) = (&document.name, &mut router.faults);
         let mut fault = |part, reason| faults.push(Fault { site: name.clone(), part, reason });

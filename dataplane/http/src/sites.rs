@@ -75,7 +75,7 @@ impl Sites {
         require!(count <= most, list, "{count} sites would be past the limit of {most}");
         let prepare = |document: &Arc<tenbin_site::Site>| match self.by_name.get(&*document.name) {
             Some(same) if same.router.site == *document => same.clone(),
-            previous => Site::new(document.clone(), previous.map(Arc::as_ref)).into(),
+            previous => Site::new(document, previous.map(Arc::as_ref)).into(),
         };
         let prepared: Vec<_> = new.iter().map(prepare).collect();
         // The new ones come last, so a conflict is blamed on one of them.

@@ -1,6 +1,7 @@
 //! One timer for a task's every deadline.
 
 use std::{
+    cell::RefCell,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -10,6 +11,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 /// For what has no limit.
 pub(crate) const FOREVER: Duration = Duration::from_secs(366 * 86_400);
+const MOST_SPARE: usize = 1024;
 
 /// Deadlines mostly move later, and that costs nothing until the earlier one comes.
 #[derive(Default)]
@@ -27,6 +29,23 @@ impl Timer {
                 return Poll::Ready(());
             }
             sleep.as_mut().reset(deadline);
+        }
+    }
+}
+
+/// For short tasks. A used timer is still set, and so mostly needs no setting.
+#[derive(Default)]
+pub(crate) struct SpareTimers(RefCell<Vec<Timer>>);
+
+impl SpareTimers {
+    pub(crate) fn take(&self) -> Timer {
+        self.0.borrow_mut().pop().unwrap_or_default()
+    }
+
+    pub(crate) fn give_back(&self, timer: Timer) {
+        let mut spare = self.0.borrow_mut();
+        if spare.len() < MOST_SPARE {
+            spare.push(timer);
         }
     }
 }

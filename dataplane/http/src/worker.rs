@@ -16,7 +16,7 @@ use tokio::{
 
 use crate::{
     Counts, Event, Phase, Proxy, access_log::AccessLog, backend::Pool, clients::Clients,
-    proxy::Orders, server,
+    proxy::Orders, server, timer::SpareTimers,
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -28,14 +28,15 @@ pub(crate) struct Worker {
     pub(crate) phase: Cell<Phase>,
     pub(crate) clients: Clients,
     pub(crate) pool: Pool,
+    pub(crate) timers: SpareTimers,
     pub(crate) access_log: RefCell<Option<AccessLog>>,
 }
 
 impl Worker {
     pub(crate) async fn run(proxy: Arc<Proxy>, index: usize, on_tick: impl Fn()) -> io::Result<()> {
         let (mut orders, mut shortage) = (proxy.orders.subscribe(), proxy.shortage.subscribe());
-        let (phase, clients, pool, access_log) = Default::default();
-        let worker = Rc::new(Self { proxy, index, phase, clients, pool, access_log });
+        let (phase, clients, pool, timers, access_log) = Default::default();
+        let worker = Rc::new(Self { proxy, index, phase, clients, pool, timers, access_log });
         let (mut acceptors, mut clock, mut ticks) = (JoinSet::new(), interval(TICK), 0);
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
         orders.mark_changed();

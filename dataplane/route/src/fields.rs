@@ -2,6 +2,16 @@
 
 use std::ops::Range;
 
+/// Names are too short for vector instructions to pay.
+static LOWER_CASE: [u8; 256] = {
+    let (mut table, mut byte) = ([0; 256], u8::MAX);
+    while byte > 0 {
+        table[byte as usize] = byte.to_ascii_lowercase();
+        byte -= 1;
+    }
+    table
+};
+
 /// Names are kept in lower case, and must be asked for so. Callers have checked names and values.
 #[derive(Clone, Debug, Default)]
 pub struct Fields {
@@ -74,11 +84,13 @@ impl Fields {
 
     #[inline]
     pub fn add(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-        let start = self.text.len();
-        self.text.extend(name.as_ref().iter().map(u8::to_ascii_lowercase));
-        let colon = self.text.len();
+        let (name, value, start) = (name.as_ref(), value.as_ref(), self.text.len());
+        let colon = start + name.len();
+        self.text.reserve(name.len() + value.len() + ": \r\n".len());
+        self.text.extend_from_slice(name);
+        self.text[start..].iter_mut().for_each(|byte| *byte = LOWER_CASE[usize::from(*byte)]);
         self.text.extend_from_slice(b": ");
-        self.text.extend_from_slice(value.as_ref());
+        self.text.extend_from_slice(value);
         self.text.extend_from_slice(b"\r\n");
         self.lines.push(Line { start, colon, end: self.text.len() });
     }

@@ -159,7 +159,7 @@ fn poll_http1(
                 return Poll::Ready(Err(Failure::LARGE_ANSWER.into()));
             }
         }
-        let (read, sent) = (ready!(wire.poll_fill(cx)), wire.sent - sent_before);
+        let (read, sent) = (ready!(wire.poll_head(cx)), wire.sent - sent_before);
         let (failure, is_unseen) = match read {
             Ok(1..) => continue,
             _ if !wire.input.is_empty() => (Failure::INCOMPLETE, false),

@@ -187,7 +187,9 @@ impl<'a> Forward<'a> {
             let _ = client.sink().poll_flush(cx).map_err(|_| Failure::CLIENT_GONE)?;
         }
         // The request may have ended just now, and only then can the client's leaving be seen.
-        self.deadlines.check_client(cx, client)?;
+        if !self.head.length.is_empty {
+            self.deadlines.check_client(cx, client)?;
+        }
         let awaited = self.upload.awaited().unwrap_or(Awaited::ResponseHead);
         let progress = self.upload.relay.bytes + upstream.sink().progress();
         self.deadlines.poll(cx, timer, awaited, progress).map(|failure| Err(failure.into()))

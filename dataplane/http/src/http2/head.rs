@@ -3,7 +3,10 @@
 use bytes::Bytes;
 use h2::RecvStream;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
-use tenbin_route::{Fields, Request, Response, forwarded::remove_hop_by_hop};
+use tenbin_route::{
+    Fields, Request, Response,
+    forwarded::{REQUEST_ID, remove_hop_by_hop},
+};
 use tenbin_site::Scheme;
 
 use crate::{
@@ -30,8 +33,14 @@ pub(crate) fn header_map(fields: &Fields) -> HeaderMap {
     fields.iter().for_each(|(_, value)| values.extend_from_slice(value));
     let mut values = Bytes::from(values);
     for (name, value) in fields.iter() {
-        let value = HeaderValue::from_maybe_shared(values.split_to(value.len()));
-        if let (Ok(name), Ok(value)) = (HeaderName::from_lowercase(name), value) {
+        let Ok(mut value) = HeaderValue::from_maybe_shared(values.split_to(value.len())) else {
+            continue;
+        };
+        if name == REQUEST_ID.as_bytes() {
+            // It never comes again, and would only push others out of HPACK's table.
+            value.set_sensitive(true);
+            map.append(const { HeaderName::from_static(REQUEST_ID) }, value);
+        } else if let Ok(name) = HeaderName::from_lowercase(name) {
             map.append(name, value);
         }
     }
@@ -94,7 +103,7 @@ pub(crate) fn read_response(
 
 fn with_length(fields: &Fields, length: Length) -> HeaderMap {
     let mut map = header_map(fields);
-    map.extend(length.declared.map(|bytes| (header::CONTENT_LENGTH, bytes.into())));
+    length.declared.map(|bytes| map.append(header::CONTENT_LENGTH, bytes.into()));
     map
 }
 

@@ -5,7 +5,7 @@ use std::{
     pin::pin,
     rc::Rc,
     sync::Arc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll},
 };
 
 use tokio::time::Instant;
@@ -28,10 +28,6 @@ impl Connection {
             let (key, entry) = clients.insert();
             Self { worker: worker.clone(), key, entry }
         })
-    }
-
-    pub(super) fn set_waker(&mut self, waker: &Waker) {
-        self.entry.waker.replace(waker.clone());
     }
 
     /// Counts it for the site, unless it counts for one already. At its share of the proxy, the

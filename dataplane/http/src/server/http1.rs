@@ -28,6 +28,7 @@ use crate::{
 const DRAIN_BYTES: u64 = 256 << 10;
 const HTTP2_PREFACE: &[u8] = b"PRI * ";
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Next {
     Request(Result<RequestHead, Failure>),
     Http2,

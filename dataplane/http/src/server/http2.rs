@@ -135,7 +135,8 @@ impl Server {
         let client = &self.streams.client;
         let (worker, site) = (&client.connection.worker, client.listener(None).0);
         let route = site.as_ref().map_or(&worker.proxy.nowhere, |site| &site.router.unrouted);
-        Poll::Ready(worker.note(route, Event::Closed("http2")))
+        worker.note(route, Event::Closed("http2"));
+        Poll::Ready(())
     }
 }
 
@@ -149,11 +150,14 @@ fn serve_stream(
     let receiver = Receiver::new(request.into_body(), is_empty);
     let mut stream =
         Stream { streams: streams.clone(), receiver, respond, sender: None, nothing: Nothing };
-    async move {
-        let was_hasty =
-            exchange::serve(&streams.client, &mut stream, &mut head, &mut Timer::default()).await;
+    // Boxed, since spawning moves a future several times.
+    Box::pin(async move {
+        let timers = &streams.client.connection.worker.timers;
+        let mut timer = timers.take();
+        let was_hasty = exchange::serve(&streams.client, &mut stream, &mut head, &mut timer).await;
+        timers.give_back(timer);
         streams.hasty.set(streams.hasty.get() + u64::from(was_hasty));
-    }
+    })
 }
 
 struct Stream {

@@ -63,10 +63,10 @@ fn admit(worker: &Rc<Worker>, listen: &Listen, socket: TcpStream, from: SocketAd
     if senders.is_some_and(|senders| !tenbin_slice::Prefix::any_contains(senders, from.ip())) {
         return refuse("source");
     }
-    let Some(mut connection) = Connection::admit(worker) else { return refuse("limit") };
+    let Some(connection) = Connection::admit(worker) else { return refuse("limit") };
     let has_header = senders.is_some();
     spawn_local(async move {
-        poll_fn(|cx| Poll::Ready(connection.set_waker(cx.waker()))).await;
+        connection.entry.waker.replace(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
         let mut timer = Timer::default();
         // What the opening needs is freed before the connection settles down.
         match Box::pin(open(connection, socket, from, has_header, &mut timer)).await {

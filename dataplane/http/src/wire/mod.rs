@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::BufMut;
 use socket2::SockRef;
 use tokio::{io::AsyncWrite, net::TcpStream, time::timeout};
 use tokio_rustls::TlsStream;
@@ -22,6 +23,8 @@ use self::pipe::Pipe;
 
 /// For a peer to read its answer before the close, which would reset it if more has come.
 const LINGER: Duration = Duration::from_secs(2);
+
+const HEAD_READ_BYTES: usize = 8 << 10;
 
 pub(crate) struct Wire {
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
@@ -68,7 +71,20 @@ impl Wire {
 
     /// Adds to the input. Zero is its end.
     pub(crate) fn poll_fill(&mut self, cx: &mut Context) -> Poll<io::Result<usize>> {
-        let read = poll_read_buf(Pin::new(&mut self.stream), cx, self.input.vec());
+        self.poll_read(cx, usize::MAX)
+    }
+
+    /// The same, with little of the body after the head, which may yet be spliced.
+    pub(crate) fn poll_head(&mut self, cx: &mut Context) -> Poll<io::Result<usize>> {
+        self.poll_read(cx, HEAD_READ_BYTES)
+    }
+
+    fn poll_read(&mut self, cx: &mut Context, most: usize) -> Poll<io::Result<usize>> {
+        // Most polls find nothing, and need no buffer.
+        if let Either::Left(socket) = &self.stream {
+            ready!(socket.poll_read_ready(cx))?;
+        }
+        let read = poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input.vec().limit(most));
         self.input.consume(0);
         match read {
             // Many peers send no close_notify, and HTTP's own framing shows what was cut short.
@@ -109,7 +125,7 @@ impl Wire {
     fn poll_write_out(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         if let (Some(pipe), Either::Left(socket)) = (&mut self.pipe, &self.stream) {
             ready!(pipe.poll_drain(cx, socket, &mut self.sent))?;
-            self.pipe.take().map(Pipe::give_back);
+            self.pipe.take().into_iter().for_each(Pipe::give_back);
         }
         while !self.output.is_empty() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, self.output.data()))? {

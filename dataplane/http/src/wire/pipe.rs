@@ -10,7 +10,7 @@ use std::{
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::{io::Interest, net::TcpStream};
 
-const PIPE_BYTES: usize = 512 << 10;
+const PIPE_BYTES: usize = 1 << 20;
 /// For each thread. Slow readers can hold them all, and other bodies are then copied.
 const MOST_PIPES: usize = 16;
 
