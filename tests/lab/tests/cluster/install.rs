@@ -93,11 +93,12 @@ fn image_of(bundle: &Path) -> Value {
 /// Runs what follows as the image's user, in its root.
 fn container_on(host: &Host, bundle: &Path) -> Command {
     let (user, mut pod) = (image_of(bundle)["process"]["user"].take(), host.command("unshare"));
-    // A change of user would clear the signal that ends it with this test.
+    // A change of user clears the signal that would end it with this test. So `timeout` is the
+    // namespace's first process, and stays root.
     pod.args(["--pid", "--fork", "--kill-child"]);
     let proc = bundle.join("rootfs/proc");
     fs::create_dir_all(&proc).unwrap();
-    pod.arg(format!("--mount-proc={}", proc.display())).arg("chroot");
+    pod.arg(format!("--mount-proc={}", proc.display())).args(["timeout", "1h", "chroot"]);
     pod.arg(format!("--userspec={}:{}", user["uid"], user["gid"])).arg(bundle.join("rootfs"));
     pod
 }
