@@ -17,7 +17,7 @@ use std::{
 
 use clap::Parser;
 
-/// `h2` allocates a dozen times for each stream, which glibc is slow at.
+/// A request allocates a dozen times, and glibc is slow at the larger sizes.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

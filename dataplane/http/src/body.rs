@@ -131,7 +131,9 @@ impl Relay {
         self.is_blocked = true;
         while self.owed > 0 {
             let rest = &self.copy[self.copy.len() - self.owed..];
-            self.owed -= ready!(sink.poll_write(cx, rest, false)).or(Err(Fault::Sink))?;
+            let is_last =
+                source.is_last() && source.data().is_empty() && source.trailers().is_none();
+            self.owed -= ready!(sink.poll_write(cx, rest, is_last)).or(Err(Fault::Sink))?;
         }
         while self.state == State::Moving {
             if ready!(self.poll_splice(cx, source, sink))? {

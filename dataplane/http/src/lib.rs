@@ -2,8 +2,7 @@
 //! backend connections of its own. They share the [`Sites`] and the counts that limits apply to.
 //!
 //! A connection passes through `server`, each of its requests through `exchange`, and each attempt
-//! at one through `backend`. HTTP/1.1 is framed here and HTTP/2 by `h2`, behind the two traits of
-//! `body`.
+//! at one through `backend`. Either version of HTTP stands behind the two traits of `body`.
 
 mod access_log;
 mod backend;
@@ -37,6 +36,7 @@ pub mod parsers {
             framing::{Decoder, Encoder, Step},
             head::{parse_request, parse_response, write_request},
         },
+        http2::{Code, Session, Settings},
         message::{Length, RequestHead, ResponseHead},
     };
 }

@@ -25,6 +25,7 @@ fn the_sync_decoder_keeps_its_promises() {
 
 #[test]
 fn the_http_parsers_keep_their_promises() {
+    assert!(over_random_inputs(tenbin_fuzz::http2_session::run) > 100);
     assert!(over_random_inputs(tenbin_fuzz::http_stream::run) > 100);
     assert!(over_random_inputs(tenbin_fuzz::http_target::run) > 100);
 }

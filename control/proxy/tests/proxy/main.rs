@@ -5,6 +5,7 @@ mod backends;
 mod changes;
 mod framing;
 mod http2;
+mod http2_rules;
 mod limits;
 mod proxy_protocol;
 mod requests;

@@ -40,7 +40,7 @@ impl Connector<'_> {
             return Ok(Upstream::http2(made_meanwhile, false));
         }
         let wire = self.dial(endpoint.address, Some("h2")).await?;
-        let connection = Multiplexed::handshake(wire).await.or(Err(Failure::TERMINATED))?;
+        let connection = Multiplexed::new(wire);
         endpoint.multiplexed.borrow_mut().push(connection.clone());
         Ok(Upstream::http2(connection, false))
     }

@@ -1,83 +1,65 @@
-//! An HTTP/2 connection to a backend. Each of its streams holds a reference to it.
+//! An HTTP/2 connection to a backend. Each request that uses it holds a reference to it.
 
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
-    pin::Pin,
     rc::Rc,
-    task::Poll,
     time::Duration,
 };
 
-use bytes::Bytes;
-use h2::{
-    SendStream,
-    client::{Builder, ResponseFuture, SendRequest},
-};
-use tenbin_site::limits::HEAD_BYTES;
+use tenbin_site::{Scheme, limits::HEAD_BYTES};
 use tokio::{
     sync::oneshot,
     task::spawn_local,
-    time::{Instant, sleep},
+    time::{Instant, timeout},
 };
 
 use super::endpoint::IDLE_TIME;
 use crate::{
-    http2::{Cork, SEND_BYTES, STREAM_WINDOW},
+    http2::{Code, Driver, STREAM_WINDOW, Session, Settings, Stream},
+    message::RequestHead,
     wire::Wire,
 };
 
 const MOST_STREAMS: u32 = 100;
-/// For its last frames, once nobody uses it.
+/// For its last frames.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Multiplexed {
-    sender: RefCell<SendRequest<Bytes>>,
-    /// It is closed when the connection has ended.
-    alive: oneshot::Sender<()>,
+    session: Rc<RefCell<Session>>,
+    /// Dropping it closes the connection.
+    _in_use: oneshot::Sender<()>,
     is_retired: Cell<bool>,
     idle_since: Cell<Option<Instant>>,
 }
 
 impl Multiplexed {
-    pub(super) async fn handshake(wire: Wire) -> Result<Rc<Self>, h2::Error> {
-        let (cork, mut builder) = (Cork::new(wire), Builder::new());
-        builder
-            .enable_push(false)
-            .max_header_list_size(HEAD_BYTES)
-            .max_send_buffer_size(SEND_BYTES);
+    pub(super) fn new(wire: Wire) -> Rc<Self> {
         // Every stream's window fits, so a slow client holds up no other's response.
-        builder.initial_connection_window_size(MOST_STREAMS * STREAM_WINDOW);
-        builder.initial_window_size(STREAM_WINDOW).initial_max_send_streams(MOST_STREAMS as usize);
-        let (sender, mut connection) = builder.handshake(cork.clone()).await?;
-        let (alive, unused) = oneshot::channel();
+        let (streams, window) = (MOST_STREAMS, MOST_STREAMS * STREAM_WINDOW);
+        let settings =
+            Settings { is_server: false, streams, head_bytes: HEAD_BYTES as usize, window };
+        let (mut driver, (_in_use, unused)) = (Driver::new(wire, settings), oneshot::channel());
+        let session = driver.session.clone();
         spawn_local(async move {
-            let drive = poll_fn(|cx| match (Pin::new(&mut connection).poll(cx), cork.uncork(cx)) {
-                (Poll::Pending, Ok(())) => Poll::Pending,
-                _ => Poll::Ready(()),
-            });
-            let give_up = async {
-                let _ = unused.await;
-                sleep(CLOSING_TIME).await;
-            };
-            tokio::select! {
+            let code = tokio::select! {
                 biased;
-                () = drive => {}
-                () = give_up => {}
-            }
+                Err(code) = poll_fn(|cx| driver.poll(cx)) => code,
+                _ = unused => Code::NO_ERROR,
+            };
+            let mut wire = driver.close(code);
+            let _ = timeout(CLOSING_TIME, poll_fn(|cx| wire.poll_shutdown(cx))).await;
         });
-        Ok(Self { sender: sender.into(), alive, is_retired: false.into(), idle_since: None.into() }
-            .into())
+        Self { session, _in_use, is_retired: false.into(), idle_since: None.into() }.into()
     }
 
-    fn is_usable(&self) -> bool {
-        !self.is_retired.get() && !self.alive.is_closed()
+    fn stream_limit(&self) -> usize {
+        if self.is_retired.get() { 0 } else { self.session.borrow().stream_limit() }
     }
 
-    /// For one that the endpoint holds, and that has no other holders than its streams.
+    /// For one that the endpoint holds, and that has no other holders than its requests.
     pub(super) fn has_room(self: &Rc<Self>) -> bool {
-        let most = self.sender.borrow().current_max_send_streams().min(MOST_STREAMS as usize);
-        self.is_usable() && Rc::strong_count(self) <= most
+        Rc::strong_count(self) <= self.stream_limit()
     }
 
     /// It gets no more streams.
@@ -85,20 +67,16 @@ impl Multiplexed {
         self.is_retired.set(true);
     }
 
-    pub(super) fn open(
-        &self,
-        request: http::Request<()>,
-        is_empty: bool,
-    ) -> Result<(ResponseFuture, SendStream<Bytes>), h2::Error> {
+    pub(super) fn open(&self, head: &RequestHead, scheme: Scheme) -> Option<Stream> {
         self.idle_since.set(None);
-        // One handle takes no request while its last has yet to be sent.
-        self.sender.borrow().clone().send_request(request, is_empty).inspect_err(|_| self.retire())
+        let id = self.session.borrow_mut().open(head, scheme)?;
+        Some(Stream::new(self.session.clone(), id))
     }
 
     /// Whether to keep it.
     pub(super) fn sweep(self: &Rc<Self>, now: Instant) -> bool {
         let since = (Rc::strong_count(self) == 1).then(|| self.idle_since.get().unwrap_or(now));
         self.idle_since.set(since);
-        self.is_usable() && since.is_none_or(|since| now < since + IDLE_TIME)
+        self.stream_limit() > 0 && since.is_none_or(|since| now < since + IDLE_TIME)
     }
 }

@@ -1,12 +1,10 @@
 //! One request's use of a connection to a backend.
 
 use std::{
-    pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
 };
 
-use h2::{Reason, client::ResponseFuture};
 use http::Method;
 use tenbin_site::{Scheme, limits::HEAD_BYTES};
 
@@ -15,7 +13,7 @@ use crate::{
     body::{Nothing, Sink, Source},
     failure::Failure,
     http1::{self, Framed},
-    http2::{self, Receiver, Sender},
+    http2::{Reset, Stream},
     message::{RequestHead, ResponseHead},
 };
 
@@ -26,14 +24,15 @@ pub(crate) struct Upstream {
 }
 
 enum Kind {
-    Http1 { connection: Box<Framed>, sent_before: u64 },
-    Http2(Box<Stream>),
-}
-
-struct Stream {
-    connection: Rc<Multiplexed>,
-    request: Option<(ResponseFuture, Sender)>,
-    response: Option<Receiver>,
+    Http1 {
+        connection: Box<Framed>,
+        sent_before: u64,
+    },
+    /// The stream is dropped first, and its last frame goes before the connection is closed.
+    Http2 {
+        stream: Option<Stream>,
+        connection: Rc<Multiplexed>,
+    },
 }
 
 /// Why no response came.
@@ -56,31 +55,17 @@ impl Upstream {
     }
 
     pub(super) fn http2(connection: Rc<Multiplexed>, is_reused: bool) -> Self {
-        let stream = Stream { connection, request: None, response: None };
-        Self { kind: Kind::Http2(stream.into()), is_reused, nothing: Nothing }
+        Self { kind: Kind::Http2 { stream: None, connection }, is_reused, nothing: Nothing }
     }
 
-    /// It goes out with the body's first piece, or with the sink's first flush. The outer error is the
-    /// request's own.
-    pub(crate) fn send_head(
-        &mut self,
-        head: &RequestHead,
-        scheme: Scheme,
-    ) -> Result<Result<(), Unanswered>, Failure> {
+    /// It goes out with the body's first piece, or with the sink's first flush.
+    pub(crate) fn send_head(&mut self, head: &RequestHead, scheme: Scheme) {
         match &mut self.kind {
             Kind::Http1 { connection, .. } => {
                 connection.encoder = http1::head::write_request(connection.wire.output.vec(), head);
             }
-            Kind::Http2(stream) => {
-                let (request, is_empty) =
-                    (http2::head::write_request(head, scheme)?, head.length.is_empty);
-                let Ok((response, body)) = stream.connection.open(request, is_empty) else {
-                    return Ok(Err(Unanswered { failure: Failure::TERMINATED, is_unseen: true }));
-                };
-                stream.request = Some((response, Sender::new(body, is_empty)));
-            }
+            Kind::Http2 { stream, connection } => *stream = connection.open(head, scheme),
         }
-        Ok(Ok(()))
     }
 
     /// The next head, which may be an interim one.
@@ -89,22 +74,27 @@ impl Upstream {
         cx: &mut Context,
         method: &Method,
     ) -> Poll<Result<ResponseHead, Unanswered>> {
-        match &mut self.kind {
+        let reset = match &mut self.kind {
             Kind::Http1 { connection, sent_before } => {
-                poll_http1(cx, connection, *sent_before, method)
+                return poll_http1(cx, connection, *sent_before, method);
             }
-            Kind::Http2(stream) => stream.poll_head(cx, method),
-        }
+            Kind::Http2 { stream: None, .. } => Reset::Refused,
+            Kind::Http2 { stream: Some(stream), .. } => match ready!(stream.poll_head(cx)) {
+                Ok(head) => return Poll::Ready(Ok(head?)),
+                Err(reset) => reset,
+            },
+        };
+        let malformed = Failure::bad_response("the backend's answer is not HTTP/2");
+        let failure = if reset == Reset::Malformed { malformed } else { Failure::TERMINATED };
+        Poll::Ready(Err(Unanswered { failure, is_unseen: reset == Reset::Refused }))
     }
 
     /// For the request's body.
     pub(crate) fn sink(&mut self) -> &mut dyn Sink {
         match &mut self.kind {
             Kind::Http1 { connection, .. } => &mut **connection,
-            Kind::Http2(stream) => match &mut stream.request {
-                Some((_, sender)) => sender,
-                None => &mut self.nothing,
-            },
+            Kind::Http2 { stream: Some(stream), .. } => stream,
+            Kind::Http2 { stream: None, .. } => &mut self.nothing,
         }
     }
 
@@ -112,10 +102,8 @@ impl Upstream {
     pub(crate) fn source(&mut self) -> &mut dyn Source {
         match &mut self.kind {
             Kind::Http1 { connection, .. } => &mut **connection,
-            Kind::Http2(stream) => match &mut stream.response {
-                Some(receiver) => receiver,
-                None => &mut self.nothing,
-            },
+            Kind::Http2 { stream: Some(stream), .. } => stream,
+            Kind::Http2 { stream: None, .. } => &mut self.nothing,
         }
     }
 
@@ -125,8 +113,8 @@ impl Upstream {
 
     /// After a timeout: the connection may be dead, and HTTP/2's would go on being used.
     pub(crate) fn distrust(&self) {
-        if let Kind::Http2(stream) = &self.kind {
-            stream.connection.retire();
+        if let Kind::Http2 { connection, .. } = &self.kind {
+            connection.retire();
         }
     }
 
@@ -169,41 +157,6 @@ fn poll_http1(
             Err(error) => (Failure::unreachable(&error), sent == 0),
         };
         return Poll::Ready(Err(Unanswered { failure, is_unseen }));
-    }
-}
-
-impl Stream {
-    fn poll_head(
-        &mut self,
-        cx: &mut Context,
-        method: &Method,
-    ) -> Poll<Result<ResponseHead, Unanswered>> {
-        let (future, _) = self.request.as_mut().ok_or(Failure::TERMINATED)?;
-        if let Some(Ok(interim)) = ready!(future.poll_informational(cx)) {
-            return Poll::Ready(Ok(http2::head::read_response(
-                &interim.into_parts().0,
-                method,
-                true,
-            )?));
-        }
-        let (parts, body) = ready!(Pin::new(future).poll(cx)).map_err(unanswered)?.into_parts();
-        let head = http2::head::read_response(&parts, method, body.is_end_stream())?;
-        self.response = Some(Receiver::new(body, head.length.is_empty));
-        Poll::Ready(Ok(head))
-    }
-}
-
-/// Either of these is a promise that the stream was not processed (RFC 9113, 8.7).
-fn unanswered(error: h2::Error) -> Unanswered {
-    let is_unseen = error.is_remote()
-        && match error.reason() {
-            Some(Reason::NO_ERROR) => error.is_go_away(),
-            reason => error.is_reset() && reason == Some(Reason::REFUSED_STREAM),
-        };
-    let malformed = Failure::bad_response("the backend's answer is not HTTP/2");
-    Unanswered {
-        failure: if error.is_library() { malformed } else { Failure::TERMINATED },
-        is_unseen,
     }
 }
 

@@ -149,7 +149,7 @@ impl<'a> Forward<'a> {
     ) -> Result<ResponseHead, Miss> {
         let has_tls = self.attempts.connector.transport.tls.is_some();
         let scheme = if has_tls { Scheme::Https } else { Scheme::Http };
-        upstream.send_head(self.head, scheme)?.map_err(Miss::Unanswered)?;
+        upstream.send_head(self.head, scheme);
         let head = poll_fn(|cx| self.poll_head(cx, upstream, client, timer)).await?;
         match head.response.status.is_server_error() {
             true => self.attempts.blame(Blame::Failing),

@@ -103,13 +103,9 @@ impl Wire {
             && self.poll_fill(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
-    pub(crate) fn is_full(&self) -> bool {
-        self.output.len() >= BUFFER_BYTES
-    }
-
     /// How much more the output takes, once it takes any.
     pub(crate) fn poll_room(&mut self, cx: &mut Context) -> Poll<io::Result<usize>> {
-        if self.is_full() {
+        if self.output.len() >= BUFFER_BYTES {
             ready!(self.poll_flush(cx))?;
         }
         Poll::Ready(Ok(BUFFER_BYTES - self.output.len()))
