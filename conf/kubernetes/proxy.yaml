@@ -57,8 +57,7 @@ spec:
             - {name: traffic, containerPort: 7080}
             - {name: api, containerPort: 7443}
             - {name: metrics, containerPort: 9466}
-          # /healthz fails until the proxy has its sites, which a restart would not mend.
-          livenessProbe: {tcpSocket: {port: metrics}}
+          livenessProbe: {httpGet: {path: /livez, port: metrics}}
           readinessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 2}
           resources: {requests: {cpu: 500m, memory: 256Mi}}
           securityContext:

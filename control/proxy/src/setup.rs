@@ -90,7 +90,7 @@ impl Setup {
                     .any(|l| l.address.is_ipv4() && l.address.port() == address.port());
                 let mut listen = match open.iter().find(|listen| listen.address == *address) {
                     Some(listen) => listen.clone(),
-                    None => Listen::bind(*address, self.threads, has_own_ipv4)
+                    None => Listen::bind(*address, self.threads, has_own_ipv4, &open)
                         .with_context(|| format!("listen[{index}]: cannot listen on {address}"))?,
                 };
                 listen.proxy_protocol_from = proxy_protocol_from.as_deref().map(Arc::from);

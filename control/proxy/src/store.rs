@@ -2,6 +2,7 @@
 
 use std::{
     cell::OnceCell,
+    collections::HashSet,
     fs::File,
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -28,16 +29,23 @@ struct Stored;
 impl Format for Stored {
     const KIND: &str = "sites";
     const HAS_KEYS: bool = true;
-    type Document = Sites;
+    /// Only the last version is prepared, which is the slow part.
+    type Document = tenbin_site::Sites;
     type Whole = tenbin_site::Sites;
     type Patch = Patch;
 
-    fn open(_: &str, whole: Self::Whole) -> Result<Sites> {
-        Ok(Change::Replace(whole).make(&Sites::default())?)
+    fn open(_: &str, whole: Self::Whole) -> Result<Self::Document> {
+        Ok(whole.validate().map(|()| whole)?)
     }
 
-    fn patched(sites: &Sites, patch: &Patch) -> Result<Sites> {
-        Ok(patch.validate().and_then(|()| sites.patched(patch))?)
+    fn patched(old: &Self::Document, patch: &Patch) -> Result<Self::Document> {
+        patch.validate()?;
+        let named: HashSet<_> =
+            patch.upsert.iter().map(|site| &site.name).chain(&patch.remove).collect();
+        let sites =
+            old.sites.iter().filter(|site| !named.contains(&site.name)).chain(&patch.upsert);
+        let (owner, generation) = (patch.owner.clone(), patch.generation);
+        Ok(Self::Document { owner, generation, sites: sites.cloned().collect(), ..*old })
     }
 }
 
@@ -85,7 +93,8 @@ impl Store {
 
     /// Serves what was last pushed. Without that, the proxy fails its health check until a push.
     pub(crate) fn restore(&mut self) {
-        match self.journal.load(NAME) {
+        let prepare = |stored| Sites::default().replaced(&stored);
+        match self.journal.load(NAME).and_then(|stored| Ok(stored.map(prepare).transpose()?)) {
             Ok(sites) => sites.into_iter().for_each(|sites| self.publish(sites)),
             Err(error) => error!("{error:#}"),
         }
@@ -122,9 +131,9 @@ impl Store {
     /// Logs the faults that are new.
     pub(crate) fn publish(&self, new: Sites) {
         let old = self.proxy.sites();
-        let changed = new
-            .iter()
-            .filter(|site| old.get(site.name()).is_none_or(|was| was.digest != site.digest));
+        let faulty = new.iter().filter(|site| !site.router.faults.is_empty());
+        let changed =
+            faulty.filter(|site| old.get(site.name()).is_none_or(|was| was.digest != site.digest));
         for fault in changed.flat_map(|site| &site.router.faults) {
             warn!("{fault}");
         }

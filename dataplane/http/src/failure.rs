@@ -58,6 +58,8 @@ impl Failure {
         new(502, "proxy_loop_detected", "a backend leads back to the proxy");
     pub(crate) const TERMINATED: Self =
         new(502, "connection_terminated", "the backend closed without an answer");
+    pub(crate) const TLS_ALERT: Self =
+        new(502, "tls_alert_received", "the backend refused the handshake");
     pub(crate) const INCOMPLETE: Self =
         new(502, "http_response_incomplete", "the backend broke off its answer");
     pub(crate) const LARGE_ANSWER: Self =
@@ -85,9 +87,7 @@ impl Failure {
             (Some(rustls::Error::InvalidCertificate(_)), _) => {
                 new(502, "tls_certificate_error", "the backend's certificate was refused")
             }
-            (Some(rustls::Error::AlertReceived(_)), _) => {
-                new(502, "tls_alert_received", "the backend refused the handshake")
-            }
+            (Some(rustls::Error::AlertReceived(_)), _) => Self::TLS_ALERT,
             (Some(_), _) => new(502, "tls_protocol_error", "the handshake with the backend failed"),
             _ if is_out_of_descriptors(error) => Self::DESCRIPTORS,
             (_, ErrorKind::AddrNotAvailable) => Self::DESCRIPTORS,

@@ -21,8 +21,13 @@ pub struct Listen {
 }
 
 impl Listen {
-    /// `[::]` takes IPv4 too, unless it is to be `only_ipv6`.
-    pub fn bind(address: SocketAddr, workers: usize, only_ipv6: bool) -> io::Result<Self> {
+    /// `[::]` takes IPv4 too, unless it is to be `only_ipv6`. `open` are those that the proxy has.
+    pub fn bind(
+        address: SocketAddr,
+        workers: usize,
+        only_ipv6: bool,
+        open: &[Self],
+    ) -> io::Result<Self> {
         let bind = |is_shared| {
             let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
             if address.is_ipv6() {
@@ -36,7 +41,9 @@ impl Listen {
             socket.bind(&address.into()).map(|()| socket)
         };
         // A shared socket would quietly split the port with another process that has it.
-        drop(bind(false)?);
+        if open.iter().all(|own| own.address.port() != address.port()) {
+            drop(bind(false)?);
+        }
         let listen =
             |_| bind(true).and_then(|socket| socket.listen(BACKLOG).map(|()| socket.into()));
         let sockets = (0..workers).map(listen).collect::<io::Result<_>>()?;

@@ -26,7 +26,7 @@ fn a_panic_fails_only_its_own_request() {
     let proxy = Arc::new(Proxy::new(1));
     proxy.publish(sites.into());
     proxy.configure(
-        vec![Listen::bind(address, 1, false).unwrap()],
+        vec![Listen::bind(address, 1, false, &[]).unwrap()],
         Capacity { connections: 9, requests: 9 },
         None,
     );

@@ -22,6 +22,9 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_SWEEP: u64 = 10;
 
+/// With so many idle connections to backends closed, clients may keep theirs.
+const ENOUGH_FREED: usize = 16;
+
 pub(crate) struct Worker {
     pub(crate) proxy: Arc<Proxy>,
     index: usize,
@@ -49,8 +52,9 @@ impl Worker {
                     worker.obey(orders, &mut acceptors)?;
                 }
                 _ = shortage.changed() => {
-                    worker.pool.close_idle();
-                    worker.clients.shed(&[&|_| true]);
+                    if worker.pool.close_idle() < ENOUGH_FREED {
+                        worker.clients.shed(&[&|_| true]);
+                    }
                 }
                 _ = clock.tick() => {
                     on_tick();

@@ -151,6 +151,12 @@ fn explain<S: AsRef<Router>>(listener: &Listener<S>, mut request: Request) -> Ex
         listener: Some(document.name.clone()),
         ..Explanation::default()
     };
+    if document.invalid {
+        return Explanation {
+            outcome: "a TLS alert: the listener has no usable certificate".into(),
+            ..explanation
+        };
+    }
     let found = if document.protocol == Protocol::Tls {
         let found = router.find_stream(listener.index, request.host());
         let how = if document.certificates.is_some() { "decrypted" } else { "passed through" };

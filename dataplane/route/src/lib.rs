@@ -14,6 +14,7 @@ mod matcher;
 mod message;
 mod path;
 mod paths;
+mod patterns;
 mod router;
 mod rule;
 mod table;

@@ -1,10 +1,12 @@
 //! One of a rule's matches, ready to be tried.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, fmt, sync::Arc};
 
-use tenbin_site::{Match, MatchKind, PathKind, Pattern, ValueMatch, pattern};
+use tenbin_site::{Match, MatchKind, PathKind, Pattern, ValueMatch};
 
 use crate::{Request, path};
+
+pub(crate) type Compile<'a> = &'a mut dyn FnMut(&str) -> Result<Arc<Pattern>, String>;
 
 pub(crate) struct Matcher {
     /// Its place among the router's.
@@ -36,7 +38,7 @@ struct Conditions {
 
 enum Text {
     Exact(String),
-    Pattern(Pattern, String),
+    Pattern(Arc<Pattern>, String),
 }
 
 /// The part of a match that a request fails.
@@ -67,10 +69,10 @@ impl Budget {
 }
 
 impl Text {
-    fn new(kind: MatchKind, text: &str) -> Result<Self, String> {
+    fn new(kind: MatchKind, text: &str, compile: Compile) -> Result<Self, String> {
         Ok(match kind {
             MatchKind::Exact => Self::Exact(text.into()),
-            MatchKind::RegularExpression => Self::Pattern(pattern(text)?, text.into()),
+            MatchKind::RegularExpression => Self::Pattern(compile(text)?, text.into()),
         })
     }
 
@@ -83,10 +85,14 @@ impl Text {
 }
 
 /// Of several with one name, only the first counts.
-fn named(list: &[ValueMatch], fold: fn(&str) -> String) -> Result<Vec<(String, Text)>, String> {
+fn named(
+    list: &[ValueMatch],
+    fold: fn(&str) -> String,
+    compile: Compile,
+) -> Result<Vec<(String, Text)>, String> {
     let mut named: Vec<(String, Text)> = vec![];
     for ValueMatch { kind, name, value } in list {
-        let (name, text) = (fold(name), Text::new(*kind, value)?);
+        let (name, text) = (fold(name), Text::new(*kind, value, compile)?);
         if named.iter().all(|(other, _)| *other != name) {
             named.push((name, text));
         }
@@ -95,11 +101,16 @@ fn named(list: &[ValueMatch], fold: fn(&str) -> String) -> Result<Vec<(String, T
 }
 
 impl Matcher {
-    pub(crate) fn new(route: usize, rule: usize, from: &Match) -> Result<Self, String> {
+    pub(crate) fn new(
+        route: usize,
+        rule: usize,
+        from: &Match,
+        compile: Compile,
+    ) -> Result<Self, String> {
         let mut conditions = Conditions {
             method: from.method.clone(),
-            headers: named(&from.headers, str::to_ascii_lowercase)?,
-            query: named(&from.query_params, str::to_owned)?,
+            headers: named(&from.headers, str::to_ascii_lowercase, compile)?,
+            query: named(&from.query_params, str::to_owned, compile)?,
             ..Conditions::default()
         };
         let normal = || path::normalised(from.path.value.as_bytes()).map_err(|bad| bad.0);
@@ -108,7 +119,7 @@ impl Matcher {
                 let names = [&grpc.service, &grpc.method];
                 let names = names.map(|name| name.as_deref().filter(|name| !name.is_empty()));
                 for (text, name) in conditions.call.iter_mut().zip(names) {
-                    *text = name.map(|name| Text::new(grpc.kind, name)).transpose()?;
+                    *text = name.map(|name| Text::new(grpc.kind, name, compile)).transpose()?;
                 }
                 match names {
                     [None, None] => Slot::Prefix("".into()),
@@ -123,7 +134,8 @@ impl Matcher {
             (None, PathKind::Exact) => Slot::Exact(normal()?.into()),
             (None, PathKind::PathPrefix) => Slot::Prefix(normal()?.trim_end_matches('/').into()),
             (None, PathKind::RegularExpression) => {
-                conditions.path = Some(Text::new(MatchKind::RegularExpression, &from.path.value)?);
+                conditions.path =
+                    Some(Text::new(MatchKind::RegularExpression, &from.path.value, compile)?);
                 Slot::Pattern
             }
         };

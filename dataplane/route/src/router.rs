@@ -8,9 +8,10 @@ use tenbin_site::{self as site, BackendTls, Match, Protocol, Scheme, Site};
 use crate::{
     Found, Request,
     hosts::Hosts,
-    matcher::{Budget, Matcher, Mismatch, Slot},
+    matcher::{Budget, Compile, Matcher, Mismatch, Slot},
     path,
     paths::Paths,
+    patterns::Patterns,
     rule::{Rule, TlsSettings},
 };
 
@@ -57,6 +58,7 @@ pub struct Router {
     pub(crate) listeners: Vec<Index>,
     /// Earlier versions of routes, in use since the new ones have faults.
     kept: Vec<site::Route>,
+    patterns: Patterns,
 }
 
 pub(crate) struct Index {
@@ -64,11 +66,11 @@ pub(crate) struct Index {
     origin: (Scheme, u16),
 }
 
-fn matchers(place: usize, route: &site::Route) -> Result<Vec<Matcher>, String> {
+fn matchers(place: usize, route: &site::Route, compile: Compile) -> Result<Vec<Matcher>, String> {
     let (any, mut matchers) = ([Match::default()], vec![]);
     for (index, rule) in route.rules.iter().enumerate() {
         for one in if rule.matches.is_empty() { &any } else { &rule.matches[..] } {
-            let matcher = Matcher::new(place, index, one);
+            let matcher = Matcher::new(place, index, one, compile);
             matchers.push(matcher.map_err(|why| format!("rules[{index}]: {why}"))?);
         }
     }
@@ -79,16 +81,18 @@ impl Router {
     /// Takes a valid site. A route with a fault stays as `previous` had it, or else is left out.
     pub fn new(site: Arc<Site>, previous: Option<&Self>) -> Self {
         let (mut used, mut all, mut faults) = (vec![], vec![], vec![]);
+        let mut patterns = Patterns::default();
+        let compile = &mut |text: &str| patterns.get(text, previous.map(|router| &router.patterns));
         for route in &site.routes {
-            let earlier = || {
+            let earlier = |compile: Compile| {
                 let old = previous.into_iter().flat_map(|p| p.kept.iter().chain(&p.site.routes));
                 let old = old.into_iter().find(|old| old.name == route.name)?;
-                Some((Cow::Owned(old.clone()), matchers(used.len(), old).ok()?))
+                Some((Cow::Owned(old.clone()), matchers(used.len(), old, compile).ok()?))
             };
-            let usable = match matchers(used.len(), route) {
+            let usable = match matchers(used.len(), route, compile) {
                 Ok(matchers) => Some((Cow::Borrowed(route), matchers)),
                 Err(why) => {
-                    let earlier = earlier();
+                    let earlier = earlier(compile);
                     let fate = earlier
                         .as_ref()
                         .map_or("it is left out", |_| "its last good version stays");
@@ -123,6 +127,7 @@ impl Router {
                 .collect(),
             unrouted: named(""),
             matchers: all,
+            patterns,
             faults,
             site,
         }

@@ -281,5 +281,7 @@ fn no_rules_can_make_a_request_cost_much() {
     let uuid = "(?i)/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/[^/]{1,255}";
     assert!(pattern(uuid).unwrap().matches(b"/4BF92F35-77b3-4da6-a3ce-929d0e0e4736/a"));
     assert!(pattern("a|ab").unwrap().matches(b"ab") && !pattern("a|ab").unwrap().matches(b"abc"));
-    assert!(pattern(".*a.{30}").unwrap_err().contains("size limit"));
+    for costly in [".*a.{30}", "(?:.*){500}abcdefghijklmnopqrstuvwxyz0123456789"] {
+        assert!(pattern(costly).unwrap_err().contains("size limit"));
+    }
 }

@@ -87,6 +87,10 @@ pub struct Listener {
     pub certificates: Option<Vec<Certificate>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub client_certificates: Option<ClientCertificates>,
+    /// Stands for one whose certificates could not be resolved. It refuses handshakes, and so keeps
+    /// its hosts from a less specific listener.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub invalid: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, strum::Display)]

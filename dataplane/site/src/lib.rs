@@ -8,6 +8,7 @@ pub mod hostname;
 pub mod limits;
 mod matches;
 mod pattern;
+pub mod pem;
 mod read;
 mod tls;
 mod validate;

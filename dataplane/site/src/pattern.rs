@@ -12,6 +12,9 @@ use regex_automata::{
 
 use crate::limits;
 
+/// For the sets of states that become the DFA's. The time to compile grows with it.
+const WORK_BYTES: usize = 24 << 10;
+
 #[derive(Debug)]
 pub struct Pattern(Box<dense::DFA<Vec<u32>>>);
 
@@ -29,7 +32,7 @@ pub fn pattern(text: &str) -> Result<Pattern, String> {
     let dfa = dense::Config::new()
         .start_kind(StartKind::Anchored)
         .dfa_size_limit(most)
-        .determinize_size_limit(most);
+        .determinize_size_limit(Some(WORK_BYTES));
     let mut builder = dense::Builder::new();
     builder
         .configure(dfa)

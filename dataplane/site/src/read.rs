@@ -7,7 +7,7 @@ use std::{
 
 use tenbin_slice::{Syntax, read_text};
 
-use crate::{Backend, Certificate, Filter, Invalid, Key, ReadError, Site, Sites, limits};
+use crate::{Backend, Certificate, Filter, Invalid, Key, ReadError, Site, Sites, limits, pem};
 
 const PEM_BYTES: u64 = 1 << 20;
 
@@ -45,12 +45,15 @@ impl Site {
     pub fn redacted(&self) -> Self {
         let mut site = self.clone();
         for listener in &mut site.listeners {
-            listener.certificates.iter_mut().flatten().for_each(|pair| pair.key = None);
+            listener.certificates.iter_mut().flatten().for_each(Certificate::redact);
+            listener.client_certificates.iter_mut().for_each(|clients| redact(&mut clients.ca));
         }
         for rule in site.routes.iter_mut().flat_map(|route| &mut route.rules) {
             each_backend(&mut rule.filters, &mut rule.backends, &mut |backend| {
-                let own = backend.tls.as_mut().and_then(|tls| tls.client_certificate.as_mut());
-                own.into_iter().for_each(|pair| pair.key = None);
+                if let Some(tls) = &mut backend.tls {
+                    tls.client_certificate.iter_mut().for_each(Certificate::redact);
+                    redact(&mut tls.ca);
+                }
             });
         }
         site
@@ -105,7 +108,16 @@ impl Backend {
     }
 }
 
+fn redact(certificates: &mut Option<String>) {
+    *certificates = certificates.as_deref().map(pem::certificates);
+}
+
 impl Certificate {
+    fn redact(&mut self) {
+        self.key = None;
+        redact(&mut self.certificate);
+    }
+
     fn load_files(&mut self, folder: &Path) -> Result<(), Invalid> {
         let chain = &mut self.certificate;
         load(folder, "certificate", &mut self.certificate_file, chain, String::from)?;

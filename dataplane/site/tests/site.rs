@@ -16,8 +16,18 @@ fn every_field_survives_being_stored_and_has_the_digest_that_it_always_had() {
         "c597f419f5d9d0e946a31768b5e3f0d49146b262b6c7e0feb9eddb41e008023c"
     );
 
-    let shown = serde_json::to_string(&document.sites[0].redacted()).unwrap();
-    assert!(shown.contains("chain") && !format!("{shown}{document:?}").contains("secret"));
+    assert!(!format!("{document:?}").contains("secret"));
+}
+
+#[test]
+fn no_key_is_shown_whichever_field_it_is_in() {
+    let block =
+        |label, body| format!("-----BEGIN {label}-----\\n{body}\\n-----END {label}-----\\n");
+    let both =
+        format!("\"{}{}\"", block("EC PRIVATE KEY", "secret"), block("CERTIFICATE", "public"));
+    let text = EVERY_FIELD.replace("chain", &both).replace("authority", &both);
+    let shown = serde_json::to_string(&Sites::parse(&text).unwrap().sites[0].redacted()).unwrap();
+    assert_eq!(["public", "secret"].map(|word| shown.matches(word).count()), [4, 0]);
 }
 
 #[test]

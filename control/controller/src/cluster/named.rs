@@ -4,6 +4,7 @@
 
 use std::{
     collections::HashMap,
+    pin::pin,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -19,7 +20,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::{
     sync::{Mutex, Semaphore, mpsc, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{Tasks, unparsed::Unparsed};
@@ -36,6 +37,8 @@ const RETRY: Duration = Duration::from_secs(2);
 /// Between two reads in one namespace, but for each object's first.
 const PACE: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Plans wait for a namespace's reads only this long. Then it alone goes without.
+const BACKLOG: Duration = Duration::from_secs(5);
 /// The API server ends a watch before this, unless the connection is dead.
 const WATCH_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -44,6 +47,17 @@ struct Share {
     watches: Semaphore,
     reads: Semaphore,
     pace: Mutex<()>,
+    /// Since when no read has got its turn at once.
+    backlog_since: std::sync::Mutex<Option<Instant>>,
+}
+
+impl Share {
+    /// When the backlog, if there is one, will have lasted too long.
+    fn patience_ends(&self) -> Instant {
+        let mut since = self.backlog_since.lock().expect("nothing panics under this lock");
+        *since = (self.reads.available_permits() == 0).then(|| since.unwrap_or_else(Instant::now));
+        since.unwrap_or_else(Instant::now) + BACKLOG
+    }
 }
 
 #[derive(Clone)]
@@ -68,7 +82,12 @@ impl NamedReader {
                 let share = known.upgrade().unwrap_or_else(|| {
                     let [watches, reads] =
                         [WATCHES_PER_NAMESPACE, READS_PER_NAMESPACE].map(Semaphore::new);
-                    Arc::new(Share { watches, reads, pace: Mutex::default() })
+                    Arc::new(Share {
+                        watches,
+                        reads,
+                        pace: Mutex::default(),
+                        backlog_since: None.into(),
+                    })
                 });
                 *known = Arc::downgrade(&share);
                 self.clone().follow(name.clone(), share)
@@ -83,7 +102,14 @@ impl NamedReader {
     async fn follow(self, name: Name, share: Arc<Share>) -> Result<()> {
         let api = Api::namespaced_with(self.client.clone(), &name.key.0, &name.kind.resource());
         loop {
-            let turn = share.reads.acquire().await?;
+            let (patience_ends, mut turn) = (share.patience_ends(), pin!(share.reads.acquire()));
+            let turn = match timeout_at(patience_ends, &mut turn).await {
+                Ok(turn) => turn?,
+                Err(_) => {
+                    self.updates.send(Update::Read(name.clone(), Reading::Queued)).await?;
+                    turn.await?
+                }
+            };
             let found = timeout(PATIENCE, api.get_opt(&name.key.1)).await;
             drop(turn);
             let reading = match &found {

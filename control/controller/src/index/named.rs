@@ -9,7 +9,7 @@ use tenbin_api::{
     Credentials,
     secrets::{Secret, crypto},
 };
-use tenbin_site::Certificate;
+use tenbin_site::{Certificate, pem};
 
 use super::Kind;
 use crate::names::Key;
@@ -45,14 +45,18 @@ pub(crate) enum Reading {
     Missing,
     /// The controller is not allowed to read it.
     Forbidden,
+    /// It is behind many others of its namespace.
+    Queued,
     /// Why the API server gave no answer.
     Failed(String),
 }
 
 /// What an object is good for, or why it is not.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Material {
     pub(crate) pair: Result<Certificate, String>,
+    /// What the object had before its pair became unusable.
+    pub(crate) last_good_pair: Option<Certificate>,
     pub(crate) ca: Result<String, String>,
     pub(crate) credentials: Credentials,
 }
@@ -60,35 +64,27 @@ pub(crate) struct Material {
 impl Material {
     /// `text` gives the value of one of the object's keys.
     pub(crate) fn new(name: &Name, text: impl Fn(&str) -> Option<String>) -> Self {
-        let read = |key: &str, most: usize| match text(key) {
+        let read = |key: &str, most: usize, only: fn(&str) -> String| match text(key) {
             None => Err(format!("{name} has no {key}")),
             Some(text) if text.len() > most => {
                 Err(format!("{key} in {name} is past the limit of {} KiB", most >> 10))
             }
-            Some(text) => Ok((Secret::new(format!("{key} in {name}"), text.clone()), text)),
+            Some(text) => Ok((Secret::new(format!("{key} in {name}"), only(&text)), only(&text))),
         };
-        let pair = read("tls.crt", PAIR_BYTES).and_then(|(chain, chain_text)| {
-            let (key, key_text) = read("tls.key", PAIR_BYTES)?;
-            let parsed = chain.certificates().and_then(|chain| Ok((chain, key.key()?)));
-            let (chain, key) = parsed.map_err(|error| error.to_string())?;
-            CertifiedKey::from_der(chain, key, &crypto()).map_err(|error| {
-                format!("tls.crt and tls.key in {name} are no usable pair: {error}")
-            })?;
-            Ok(Certificate::new(only_certificates(&chain_text), key_text))
-        });
-        let ca = read("ca.crt", CA_BYTES).and_then(|(ca, text)| {
-            ca.roots().map(|_| only_certificates(&text)).map_err(|error| error.to_string())
-        });
-        Self { pair, ca, credentials: credentials(name, text) }
+        let pair =
+            read("tls.crt", PAIR_BYTES, pem::certificates).and_then(|(chain, chain_text)| {
+                let (key, key_text) = read("tls.key", PAIR_BYTES, pem::private_keys)?;
+                let parsed = chain.certificates().and_then(|chain| Ok((chain, key.key()?)));
+                let (chain, key) = parsed.map_err(|error| error.to_string())?;
+                CertifiedKey::from_der(chain, key, &crypto()).map_err(|error| {
+                    format!("tls.crt and tls.key in {name} are no usable pair: {error}")
+                })?;
+                Ok(Certificate::new(chain_text, key_text))
+            });
+        let ca = read("ca.crt", CA_BYTES, pem::certificates)
+            .and_then(|(ca, text)| ca.roots().map(|_| text).map_err(|error| error.to_string()));
+        Self { pair, last_good_pair: None, ca, credentials: credentials(name, text) }
     }
-}
-
-/// A proxy shows certificates to its API's readers, and some files have their key among them.
-fn only_certificates(pem: &str) -> String {
-    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-    const END: &str = "-----END CERTIFICATE-----";
-    let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-    bodies.map(|body| format!("{BEGIN}{body}{END}\n")).collect()
 }
 
 /// For the API of a chassis or a proxy.

@@ -82,6 +82,10 @@ impl Pusher {
             (written, applied.sites) = (digests.written, Some(digests.sites.into()));
         }
         applied.written = Some(written.clone());
+        if status.state == State::Empty && !is_known {
+            // It passes its health check after the first batch, and must not then count as having the rest.
+            self.report(applied.clone()).await;
+        }
         let faults = status.faults.into_iter().rev();
         applied.faults = faults.map(|f| (f.site, format!("{}: {}", f.part, f.reason))).collect();
 

@@ -13,7 +13,8 @@ use crate::{
     state::View,
 };
 
-type Resolved<T> = Result<Result<T, Fault>, Unknown>;
+/// With a fault it may still have a last good version.
+type Resolved<T> = Result<Result<T, (Fault, Option<T>)>, Unknown>;
 
 /// What a list of references leads to. Those that are good are used without the others.
 pub(super) struct Found<T> {
@@ -27,7 +28,10 @@ fn gather<T>(each: impl Iterator<Item = Resolved<T>>) -> Result<Found<T>, Unknow
     for one in each.collect::<Vec<_>>() {
         match one? {
             Ok(one) => found.all.push(one),
-            Err(fault) => _ = found.fault.get_or_insert(fault),
+            Err((fault, last_good)) => {
+                found.all.extend(last_good);
+                found.fault.get_or_insert(fault);
+            }
         }
     }
     Ok(found)
@@ -39,19 +43,23 @@ fn resolve<'a, T>(
     (from, reference): (Referrer, &Reference),
     kinds: &[Kind],
     [odd_kind, unusable]: [&'static str; 2],
-    part: impl Fn(&'a Material) -> &'a Result<T, String>,
+    part: impl Fn(&'a Material) -> (&'a Result<T, String>, Option<&'a T>),
 ) -> Resolved<&'a T> {
     let key = reference.key(from.1);
     let Some(&kind) = kinds.iter().find(|kind| reference.is("", &kind.name())) else {
-        return Ok(Err((odd_kind, format!("{}/{} is not a {}", key.0, key.1, kinds[0]))));
+        return Ok(Err(((odd_kind, format!("{}/{} is not a {}", key.0, key.1, kinds[0])), None)));
     };
     if let Some(fault) = grants::refusal(view, from, kind, &key)? {
-        return Ok(Err(fault));
+        return Ok(Err((fault, None)));
     }
     let name = Name { kind, key };
-    Ok(match view.named(&name)? {
-        Some(material) => part(material).as_ref().map_err(|why| (unusable, why.clone())),
-        None => Err((unusable, format!("there is no {name}"))),
+    Ok(match view.named(&name)?.map(part) {
+        Some((Ok(part), _)) => Ok(part),
+        Some((Err(why), None)) => Err(((unusable, why.clone()), None)),
+        Some((Err(why), kept)) => {
+            Err(((unusable, format!("{why}; the last good one stays")), kept))
+        }
+        None => Err(((unusable, format!("there is no {name}")), None)),
     })
 }
 
@@ -61,7 +69,11 @@ pub(super) fn pairs<'a>(
     references: &[Reference],
     reason: &'static str,
 ) -> Result<Found<&'a Certificate>, Unknown> {
-    let pair = |to| resolve(view, (from, to), &[Kind::Secret], [reason; 2], |found| &found.pair);
+    let pair = |to| {
+        resolve(view, (from, to), &[Kind::Secret], [reason; 2], |found| {
+            (&found.pair, found.last_good_pair.as_ref())
+        })
+    };
     gather(references.iter().map(pair))
 }
 
@@ -74,7 +86,9 @@ pub(super) fn authorities<'a>(
 ) -> Result<Found<&'a String>, Unknown> {
     let (kinds, reasons) = ([Kind::ConfigMap, Kind::Secret], [odd_kind, "InvalidCACertificateRef"]);
     gather(
-        references.iter().map(|to| resolve(view, (from, to), &kinds, reasons, |found| &found.ca)),
+        references
+            .iter()
+            .map(|to| resolve(view, (from, to), &kinds, reasons, |found| (&found.ca, None))),
     )
 }
 

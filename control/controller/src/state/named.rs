@@ -50,8 +50,14 @@ impl Named {
     }
 
     /// Returns whether that is news. A failure doesn't undo what was found.
-    pub(super) fn set(&mut self, name: &Name, new: Reading) -> bool {
+    pub(super) fn set(&mut self, name: &Name, mut new: Reading) -> bool {
         let Some(Slot { reading, .. }) = self.slots.get_mut(name) else { return false };
+        if let (Some(Reading::Found(old)), Reading::Found(new)) = (&*reading, &mut new)
+            && new.pair.is_err()
+        {
+            Arc::make_mut(new).last_good_pair =
+                old.pair.clone().ok().or(old.last_good_pair.clone());
+        }
         let is_answer = |reading: &Reading| matches!(reading, Reading::Found(_) | Reading::Missing);
         let is_news =
             reading.as_ref().is_none_or(|old| *old != new && (is_answer(&new) || !is_answer(old)));

@@ -50,7 +50,10 @@ fn a_listener_gets_only_a_usable_certificate_that_it_may_have() {
         ]),
     );
     let own = json!({"name": "good", "port": 443, "protocol": "HTTPS", "certificates": [{"certificate": certificate, "key": key}]});
-    assert_eq!(sim.site()["listeners"], json!([own]));
+    let closed =
+        |name, port| json!({"name": name, "port": port, "protocol": "HTTPS", "invalid": true});
+    let all = json!([own, closed("odd", 444), closed("far", 445), closed("path", 446)]);
+    assert_eq!(sim.site()["listeners"], all);
     assert_eq!(sim.needed(), ["Secret n/good", "Secret n/odd"]);
     for (index, reason) in
         [(1, "InvalidCertificateRef"), (2, "RefNotPermitted"), (3, "InvalidCertificateRef")]
@@ -70,15 +73,25 @@ fn a_listener_gets_only_a_usable_certificate_that_it_may_have() {
         "other/g",
         json!({"from": from, "to": [{"group": "", "kind": "Secret"}]}),
     );
-    assert_eq!(sim.site()["listeners"][1]["name"], "far");
+    assert_eq!(sim.site()["listeners"][2]["certificates"].as_array().map(Vec::len), Some(1));
     sim.delete("ReferenceGrant", "other/g");
-    assert_eq!((sim.site()["listeners"].take(), sim.needed().len()), (json!([own]), 2));
+    assert_eq!((sim.site()["listeners"].take(), sim.needed().len()), (all.clone(), 2));
+
+    // Nothing but the key is passed on, and a renewal that goes wrong leaves the old pair.
+    let padded = format!("{}\n{key}", "\u{1}".repeat(60_000));
+    for (key, resolved) in
+        [(padded, "True/ResolvedRefs"), (pair().1, "False/InvalidCertificateRef")]
+    {
+        sim.store("Secret", "n/good", json!({"tls.crt": certificate, "tls.key": key}));
+        assert_eq!(sim.site()["listeners"], all);
+        assert_eq!(sim.listener_conditions(0)[1..], [resolved, "True/Programmed"]);
+    }
 
     // A new leader that can't read it takes nothing away.
     for trouble in [Reading::Forbidden, Reading::Failed("away".into())] {
         sim.named.insert(Sim::name("Secret", "n/good"), trouble);
         sim.restart("");
-        assert_eq!(sim.site()["listeners"], json!([own]));
+        assert_eq!(sim.site()["listeners"], all);
         assert_eq!(sim.programmed("a"), "False/Pending");
     }
     // Nor does it move the name to a VIP that the site lacks.
@@ -111,7 +124,8 @@ fn a_port_whose_clients_cannot_be_checked_stays_closed() {
     let listeners = sim.site()["listeners"].take();
     let clients: Value =
         listeners.as_array().unwrap().iter().map(|l| l["clientCertificates"].clone()).collect();
-    assert_eq!(clients, json!([{"ca": ca}, {"ca": ca, "optional": true}]));
+    assert_eq!(clients, json!([{"ca": ca}, {"ca": ca, "optional": true}, null]));
+    assert_eq!(listeners[2]["invalid"], true);
     let refused = ["False/NoValidCACertificate", "False/InvalidCACertificateRef", "False/Invalid"];
     assert_eq!(sim.listener_conditions(2), refused);
     let insecure = "InsecureFrontendValidationMode";

@@ -84,14 +84,31 @@ fn a_guests_secret_or_number_of_ports_costs_only_its_own_listeners() {
     add_set(&mut sim, "t/many", ports.collect());
     add_set(&mut sim, "t/odd", json!(1));
     add_set(&mut sim, "u/late", json!([http("late")]));
-    assert_eq!(served(&mut sim), ["web", "u/late/late"]);
+    assert_eq!(served(&mut sim), ["web", "t/secret/s", "u/late/late"]);
     assert_eq!(
         (sim.programmed("a"), sim.instances("a")[0].1.listeners.len()),
-        ("True/Programmed".into(), 256)
+        ("True/Programmed".into(), 32)
     );
+    assert_eq!(sim.site()["listeners"][1]["invalid"], true);
     assert_eq!(conditions(&sim, "t/secret"), ["False/ListenersNotValid"; 2]);
     assert_eq!(
         sim.condition("ListenerSet", "t/many", "/listeners/299 Accepted"),
         "False/TooManyListeners"
     );
+}
+
+#[test]
+fn a_guest_whose_secrets_are_still_being_read_holds_up_nobody() {
+    let mut sim = Sim::application();
+    allow(&mut sim, "All");
+    sim.named.insert(Sim::name("Secret", "t/s"), Reading::Queued);
+    let tls = json!({"certificateRefs": [{"name": "s"}]});
+    add_set(
+        &mut sim,
+        "t/slow",
+        json!([{"name": "s", "protocol": "HTTPS", "port": 443, "tls": tls}]),
+    );
+    sim.listeners("a", json!([http("changed")]));
+    assert_eq!(served(&mut sim), ["changed", "t/slow/s"]);
+    assert_eq!(sim.programmed("a"), "True/Programmed");
 }

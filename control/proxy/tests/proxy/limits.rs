@@ -210,3 +210,55 @@ fn out_of_descriptors_it_sheds_idle_connections_and_does_not_spin() {
         });
     }
 }
+
+#[tokio::test]
+async fn a_client_gains_nothing_by_calling_its_request_grpc() {
+    let backends = [(); 2].map(|()| {
+        Backend::raw(|mut peer, _| {
+            if peer.head().is_some_and(|head| head.start.starts_with("PRI")) {
+                peer.answer(400, "only HTTP/1.1");
+            }
+            peer.rest();
+        })
+    });
+    let endpoints = backends.each_ref().map(|backend| backend.address);
+    let mut shop = site(json!([
+        {"matches": [{"path": {"value": "/told"}}], "backends": [{"endpoints": endpoints, "protocol": "HTTP1"}]},
+        {"backends": [{"endpoints": endpoints}]},
+    ]));
+    shop["limits"] = json!({"stallTimeout": "100ms"});
+    let rig = Rig::serving(json!([shop]));
+    let stalled =
+        "POST / HTTP/1.1\r\nHost: a\r\nContent-Type: application/grpc\r\nContent-Length: 9\r\n\r\n";
+    assert_eq!(rig.ask(stalled).outcome(), "200 http_request_error");
+    for (path, error) in [("/guessed", "http_protocol_error"); 20]
+        .into_iter()
+        .chain([("/told", "http_request_error")])
+    {
+        let call = http2::request(
+            "POST",
+            &format!("http://a{path}"),
+            &[("content-type", "application/grpc")],
+        );
+        let (response, _body) = rig.h2c().await.send_request(call, false).unwrap();
+        assert_eq!(
+            http2::whole(response.await.unwrap()).await.unwrap().outcome(),
+            format!("200 {error}")
+        );
+    }
+    assert_eq!(rig.count("ejections_total", &[]), 0);
+}
+
+#[test]
+fn one_sites_idle_connections_to_backends_cost_no_other_site_its_clients() {
+    let (backends, mut rig) = ([(); 150].map(|()| Backend::named("ok")), Rig::new());
+    rig.start_under(&["prlimit", "--nofile=128"]);
+    let mut sites = two_sites(&backends[0], json!({}));
+    sites[0]["routes"][0]["rules"] =
+        backends.iter().zip(0..).map(|(to, n)| rule(&format!("/{n}"), to)).collect();
+    rig.put(sites);
+    let (mut neighbour, mut client) = (rig.connect(), rig.connect());
+    assert_eq!(neighbour.get("other.example", "/").status(), 200);
+    (0..150).for_each(|n| assert_eq!(client.get("shop.example", &format!("/{n}")).status(), 200));
+    assert_eq!(neighbour.get("other.example", "/").status(), 200);
+}

@@ -1,10 +1,6 @@
 //! TLS to clients and to backends, and what keeps tenants apart in it.
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-    sync::Arc,
-};
+use std::{io::Write, net::TcpStream, sync::Arc};
 
 use rcgen::{CertificateParams, KeyPair, SanType};
 use rustls::{ClientConfig, ClientConnection, HandshakeKind, StreamOwned};
@@ -53,6 +49,11 @@ async fn a_connection_serves_only_its_own_listeners_hosts() {
     }
     assert_eq!(status(rig.connect_tls("pay.shop.example"), "www.shop.example"), Some(421));
     assert_eq!(backend.seen().len(), 2);
+
+    let closed = json!({"name": "pay", "port": HTTPS, "protocol": "HTTPS", "hostname": "pay.shop.example", "invalid": true});
+    rig.put(json!([secure(json!([rig.https("any", "*.shop.example"), closed]), &backend)]));
+    assert!(rig.connect_tls("pay.shop.example").err().unwrap().contains("InternalError"));
+    assert_eq!(status(rig.connect_tls("www.shop.example"), "pay.shop.example"), Some(421));
 }
 
 #[test]
@@ -151,13 +152,7 @@ fn a_hello_in_pieces_is_terminated_or_passed_through_by_its_name() {
     let web_only = json!({"name": "shop", "listeners": [shop["listeners"][0]]});
     rig.put(json!([web_only]));
     assert!(rig.connect_tls("shop.test").err().unwrap().contains("UnrecognisedName"));
-    let mut alert = [0];
-    Peer::connect(rig.at(HTTPS))
-        .send("GET / HTTP/1.1\r\n\r\n")
-        .stream
-        .read_exact(&mut alert)
-        .unwrap();
-    assert_eq!(alert, [21]);
+    assert!(Peer::connect(rig.at(HTTPS)).get("web.example", "/").text().contains("takes TLS"));
 
     // A client gives no name for an address. Of several certificates, it gets the first.
     let certificates = [rig.certificate("bare", &address), rig.certificate("named", "shop.test")];

@@ -97,9 +97,10 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn close_idle(&self) {
-        self.idle.take();
-        self.multiplexed.borrow_mut().retain(|connection| Rc::strong_count(connection) > 1);
+    pub(super) fn close_idle(&self) -> usize {
+        let mut multiplexed = self.multiplexed.borrow_mut();
+        self.idle.take().len()
+            + multiplexed.extract_if(.., |one| Rc::strong_count(one) == 1).count()
     }
 
     /// Closes what has been idle too long, and says whether the endpoint is still worth knowing.

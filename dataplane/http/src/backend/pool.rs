@@ -51,8 +51,9 @@ impl Pool {
         2 * (endpoints.filter(|endpoint| endpoint.is_ejected()).count() + 1) <= addresses.len()
     }
 
-    pub(crate) fn close_idle(&self) {
-        self.0.borrow().values().for_each(|endpoint| endpoint.close_idle());
+    /// How many there were.
+    pub(crate) fn close_idle(&self) -> usize {
+        self.0.borrow().values().map(|endpoint| endpoint.close_idle()).sum()
     }
 
     pub(crate) fn sweep(&self) {

@@ -5,7 +5,6 @@ use std::{
     time::Duration,
 };
 
-use tenbin_route::Request;
 use tenbin_site::Timeouts;
 use tokio::time::Instant;
 
@@ -33,8 +32,8 @@ pub(super) enum Awaited {
 pub(super) struct Deadlines<'a> {
     limits: &'a Limits,
     timeouts: Timeouts,
-    /// Either side of a call may be silent or slow for as long as the other allows.
-    is_grpc: bool,
+    /// Either side of a call may be silent for as long as the other allows.
+    pub(super) is_grpc: bool,
     request_ends: Instant,
     attempt_ends: Instant,
     progress: u64,
@@ -47,17 +46,12 @@ fn or_forever(timeout: Option<tenbin_site::Duration>) -> Duration {
 }
 
 impl<'a> Deadlines<'a> {
-    pub(super) fn new(
-        limits: &'a Limits,
-        timeouts: Timeouts,
-        request: &Request,
-        started: Instant,
-    ) -> Self {
+    pub(super) fn new(limits: &'a Limits, timeouts: Timeouts, started: Instant) -> Self {
         let request_ends = started + or_forever(timeouts.request);
         Self {
             limits,
             timeouts,
-            is_grpc: request.is_grpc(),
+            is_grpc: false,
             request_ends,
             attempt_ends: request_ends.min(started + or_forever(timeouts.backend_request)),
             progress: 0,
@@ -104,14 +98,14 @@ impl<'a> Deadlines<'a> {
         let has_timeouts = self.timeouts != Timeouts::default();
         let (patience, failure) = match awaited {
             Awaited::Connection => (FOREVER, Failure::CONNECT_TIMEOUT),
-            Awaited::ClientToRead if !self.is_grpc => (stall, Failure::SLOW_READER),
+            Awaited::ClientToRead => (stall, Failure::SLOW_READER),
             _ if self.is_half_closed => (HALF_CLOSED_TIME, Failure::CLIENT_GONE),
             Awaited::ResponseHead if has_timeouts => (FOREVER, Failure::RESPONSE_TIMEOUT),
             _ if self.is_grpc => (idle, Failure::IDLE_TIMEOUT),
             Awaited::RequestBody => (stall, Failure::SLOW_BODY),
             Awaited::BackendToRead => (stall, Failure::WRITE_TIMEOUT),
             Awaited::ResponseHead => (response, Failure::RESPONSE_TIMEOUT),
-            Awaited::ResponseBody | Awaited::ClientToRead => (idle, Failure::IDLE_TIMEOUT),
+            Awaited::ResponseBody => (idle, Failure::IDLE_TIMEOUT),
         };
         match self.moved_at + patience {
             // A body that never pauses would keep the timer from being looked at.

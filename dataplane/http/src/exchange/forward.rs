@@ -68,11 +68,13 @@ impl<'a> Forward<'a> {
         client: &mut dyn Downstream,
         timer: &mut Timer,
     ) -> Result<(Upstream, ResponseHead), Failure> {
+        let is_grpc = self.head.version == Version::Http2 && self.head.request.is_grpc();
+        let protocol = self.attempts.backend.protocol;
         let is_http2 = self.head.upgrade.is_none()
-            && match self.attempts.backend.protocol {
-                Some(protocol) => protocol == BackendProtocol::Http2,
-                None => self.head.request.is_grpc(),
-            };
+            && protocol.map_or(is_grpc, |own| own == BackendProtocol::Http2);
+        self.deadlines.is_grpc = is_grpc && is_http2;
+        // Then it is only the client's word that the backend speaks HTTP/2.
+        let is_guess = is_http2 && protocol.is_none();
         let mut pooled = self.attempts.connector.reuse(&self.attempts.endpoint, is_http2);
         loop {
             // Only the first attempt reuses a connection, since the others may be as stale.
@@ -87,12 +89,17 @@ impl<'a> Forward<'a> {
                 },
                 Err(miss) => (miss, None),
             };
-            self.prepare_retry(miss, upstream)?;
+            self.prepare_retry(miss, upstream, is_guess)?;
         }
     }
 
     /// The error is the miss's own, if there is to be no retry.
-    fn prepare_retry(&mut self, miss: Miss, upstream: Option<Upstream>) -> Result<(), Failure> {
+    fn prepare_retry(
+        &mut self,
+        miss: Miss,
+        upstream: Option<Upstream>,
+        is_guess: bool,
+    ) -> Result<(), Failure> {
         let (failure, is_safe) = match miss {
             Miss::Final(failure) => {
                 if failure.status == StatusCode::GATEWAY_TIMEOUT {
@@ -101,6 +108,7 @@ impl<'a> Forward<'a> {
                 }
                 (failure, false)
             }
+            Miss::Unreachable(failure @ Failure::TLS_ALERT) if is_guess => (failure, true),
             Miss::Unreachable(failure) => {
                 self.attempts.blame_for(failure);
                 (failure, true)
@@ -110,7 +118,11 @@ impl<'a> Forward<'a> {
                 let was_stale =
                     upstream.as_ref().is_some_and(|upstream| upstream.is_reused) && was_closed;
                 upstream.filter(|_| is_unseen).inspect(Upstream::distrust);
-                self.attempts.blame(if was_stale { Blame::Nobody } else { Blame::Failing });
+                self.attempts.blame(if was_stale || is_guess {
+                    Blame::Nobody
+                } else {
+                    Blame::Failing
+                });
                 (failure, is_unseen || was_closed && self.head.request.method.is_safe())
             }
         };

@@ -70,7 +70,7 @@ async fn send(
         worker.proxy.requests.slot(&site.usage.mirrors, MOST_MIRRORS).ok_or(Failure::REQUESTS)?;
     let timeouts =
         Timeouts { request: Some(Duration(site.limits.response)), backend_request: None };
-    let deadlines = Deadlines::new(&site.limits, timeouts, &head.request, Instant::now());
+    let deadlines = Deadlines::new(&site.limits, timeouts, Instant::now());
     let attempts = Attempts::new(worker, site, route, backend)?;
     let mut forward = Forward::new(head, attempts, Upload::of_copy(head, body.into()), deadlines);
     let mut timer = Timer::default();

@@ -117,8 +117,7 @@ impl<'a> Exchange<'a> {
         let mirrors =
             mirror::Mirrors::new(worker, site, found.route, decision.mirrors(rand::random));
         let upload = Upload::new(head, limits.body_bytes, mirrors)?;
-        let deadlines =
-            Deadlines::new(limits, decision.timeouts, &head.request, self.record.started);
+        let deadlines = Deadlines::new(limits, decision.timeouts, self.record.started);
         let attempts = Attempts::new(worker, site, found.route, backend)?;
         let mut forward = Forward::new(head, attempts, upload, deadlines);
         let result = self.forward(&mut forward, head, site).await;

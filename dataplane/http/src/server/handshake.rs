@@ -15,8 +15,9 @@ use tenbin_site::Protocol;
 use tokio::time::Instant;
 use tokio_rustls::server::StartHandshake;
 
-use super::{Client, Closed, stream::Destination};
+use super::{Client, Closed, http1, stream::Destination};
 use crate::{
+    failure::Failure,
     timer::Timer,
     wire::{BUFFER_BYTES, Wire},
 };
@@ -51,6 +52,11 @@ fn poll_hello(
     fed: &mut usize,
 ) -> Poll<Result<Accepted, Closed>> {
     loop {
+        if wire.input.data().first().is_some_and(u8::is_ascii_uppercase) {
+            http1::refuse(wire, Failure::bad_request("this port takes TLS, and not plain HTTP"));
+            wire.close_at_once();
+            return Poll::Ready(Err(FAILED));
+        }
         while *fed < wire.input.len() {
             *fed += acceptor.read_tls(&mut &wire.input.data()[*fed..]).or(Err(FAILED))?;
             match acceptor.accept() {
@@ -141,7 +147,9 @@ fn choose(
     client.limits.set(site.limits);
     if !client.connection.charge(site) {
         Err((Some(AlertDescription::InternalError), "limit"))
-    } else if document.certificates.is_some() && site.terminations[listener.index].is_none() {
+    } else if document.invalid
+        || document.certificates.is_some() && site.terminations[listener.index].is_none()
+    {
         Err((Some(AlertDescription::InternalError), "certificate"))
     } else if document.protocol == Protocol::Tls
         && site.router.find_stream(listener.index, name).is_none()

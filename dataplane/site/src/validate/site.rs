@@ -90,6 +90,15 @@ impl Listener {
         check_name("name", &self.name)?;
         require!(self.port != 0, "port", "must be from 1 to 65535");
         self.hostname.iter().try_for_each(|name| check_hostname("hostname", name, true))?;
+        if self.invalid {
+            let is_bare = self.certificates.is_none() && self.client_certificates.is_none();
+            require!(
+                is_bare && self.protocol != Protocol::Http,
+                "invalid",
+                "goes with HTTPS or TLS, and no certificates"
+            );
+            return Ok(());
+        }
         match (&self.certificates, self.protocol) {
             (None, Protocol::Https) => return Err(Invalid::new("", "HTTPS needs `certificates`")),
             (Some(_), Protocol::Http) => {

@@ -75,12 +75,13 @@ impl Cluster {
         fs::write(self.folder.join("audit.json"), audit.to_string()).expect("a file");
         let etcd = "--data-dir=etcd --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379 \
                     --listen-peer-urls=http://127.0.0.1:2380";
+        // WatchList needs a later etcd. With it on, a watch from the latest state fails at once.
         let apiserver = "--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
              --tls-cert-file=apiserver.pem --tls-private-key-file=apiserver.key --endpoint-reconciler-type=none \
              --service-account-issuer=https://127.0.0.1:6443 --service-account-key-file=apiserver.pem \
              --service-account-signing-key-file=apiserver.key --token-auth-file=tokens.csv --authorization-mode=RBAC \
              --service-cluster-ip-range=10.96.0.0/16,2001:db8:96::/112 --disable-admission-plugins=ServiceAccount \
-             --audit-policy-file=audit.json --audit-log-path=audit.log";
+             --feature-gates=WatchList=false --audit-policy-file=audit.json --audit-log-path=audit.log";
         for (name, flags) in [("etcd", etcd), ("kube-apiserver", apiserver)] {
             let mut server = self.host.command(unpacked(&format!("kubernetes/{name}")));
             server.current_dir(&self.folder).args(flags.split_whitespace());

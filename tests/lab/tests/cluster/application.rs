@@ -173,13 +173,19 @@ fn only_named_secrets_are_read_and_no_key_or_proxy_is_exposed() {
     let audit = fs::read_to_string(site.path("audit.log")).unwrap();
     let requests = audit.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let ours = requests
+        .clone()
         .filter(|it| it["user"]["username"].as_str().unwrap().ends_with(":tenbin-controller"));
-    let is_watch = |it: Value| {
-        it["verb"] == "watch"
-            && it["objectRef"]["name"] == "store"
-            && it["responseStatus"]["code"] == 200
+    let times = |is_watch: bool| {
+        let on_store = requests.clone().filter(move |it| {
+            let verbs: &[&str] = if is_watch { &["watch"] } else { &["create", "patch", "update"] };
+            it["objectRef"]["name"] == "store" && verbs.iter().any(|verb| it["verb"] == *verb)
+        });
+        on_store
+            .map(|it| ["requestReceivedTimestamp", "stageTimestamp"].map(|at| it[at].to_string()))
     };
-    assert!(ours.clone().any(is_watch));
+    let saw_a_write =
+        |[opened, ended]: [String; 2]| times(false).any(|[at, _]| opened < at && at < ended);
+    assert!(times(true).any(saw_a_write));
     let read = ours.filter(|it| it["verb"] != "create").map(|it| {
         format!("{}/{}", it["objectRef"]["namespace"], it["objectRef"]["name"]).replace('"', "")
     });

@@ -140,7 +140,9 @@ pub(super) fn choose(
         }
     };
     if let Some(Unknown(why)) = plan.and_then(|plan| plan.doubt.as_ref()) {
-        chosen.rollout.fault = Some(("Pending", format!("its site stays as it is: {why}")));
+        let is_held = chosen.backends.iter().any(|backend| backend.weight > 0);
+        let state = if is_held { "its site stays as it is" } else { "no proxy has its site" };
+        chosen.rollout.fault = Some(("Pending", format!("{state}: {why}")));
     }
     chosen
 }

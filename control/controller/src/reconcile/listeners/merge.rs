@@ -18,6 +18,8 @@ use crate::{
 
 /// Each port is a listener on every VIP, of the 65,536 that a chassis has for all tenants.
 pub(crate) const MOST_PORTS: usize = 256;
+/// Each other namespace may have this part of the listeners, and of the ports.
+const GUESTS_SHARE: usize = 8;
 
 pub(crate) struct Merged<'a> {
     /// In their order of precedence.
@@ -28,6 +30,9 @@ pub(crate) struct Merged<'a> {
     pub(crate) doubt: Option<Unknown>,
     /// The listeners that hold each port, by whether it is UDP's.
     taken: HashMap<(i64, bool), Vec<&'a Listener>>,
+    /// How many listeners each other namespace has, and how many ports it has opened.
+    guests: HashMap<String, (usize, usize)>,
+    admitted: usize,
 }
 
 pub(crate) fn allows_set(view: &View, gateway: &Gateway, namespace: &str) -> bool {
@@ -60,9 +65,15 @@ impl<'a> Merged<'a> {
 
     pub(crate) fn new(view: &View<'a>, gateway: &'a Gateway, has_proxies: bool) -> Self {
         let own = Parent::gateway(key_of(gateway));
-        let mut merged =
-            Self { listeners: vec![], sets: vec![], doubt: None, taken: HashMap::new() };
-        merged.add(&own, &gateway.spec.listeners, has_proxies);
+        let mut merged = Self {
+            listeners: vec![],
+            sets: vec![],
+            doubt: None,
+            taken: HashMap::new(),
+            guests: HashMap::new(),
+            admitted: 0,
+        };
+        merged.add(&own, &gateway.spec.listeners, has_proxies, false);
         let sets = view.linked(Kind::ListenerSet, &Link::Parent(own.clone())).iter();
         let mut sets: Vec<_> = sets.filter(|set| allows_set(view, gateway, &set.key.0)).collect();
         sets.sort_by_key(|entry| entry.age());
@@ -70,7 +81,7 @@ impl<'a> Merged<'a> {
             match entry.object::<ListenerSet>() {
                 Ok(set) => {
                     let parent = Parent { kind: entry.kind, key: entry.key.clone() };
-                    merged.add(&parent, &set.spec.listeners, has_proxies);
+                    merged.add(&parent, &set.spec.listeners, has_proxies, entry.key.0 != own.key.0);
                     merged.sets.push(set);
                 }
                 Err(doubt) if entry.key.0 == own.key.0 => merged.doubt = Some(doubt),
@@ -82,18 +93,17 @@ impl<'a> Merged<'a> {
     }
 
     /// One that conflicts with an earlier object's loses. Of the rest, two that conflict both do.
-    fn add(&mut self, parent: &Parent, specs: &'a [Listener], has_proxies: bool) {
+    fn add(&mut self, parent: &Parent, specs: &'a [Listener], has_proxies: bool, is_guest: bool) {
         let with_earlier = |spec: &Listener| {
             self.taken.get(&socket(spec))?.iter().find_map(|other| conflict(spec, other))
         };
         let specs: Vec<_> = specs.iter().map(|spec| (spec, with_earlier(spec))).collect();
         for &(spec, ref lost) in &specs {
             let mut listener = GatewayListener::new(parent, spec, has_proxies);
-            let has_room = self.listeners.len() < LISTENERS
-                && (self.taken.len() < MOST_PORTS || self.taken.contains_key(&socket(spec)));
+            let has_room = self.admit(spec, is_guest.then_some(&parent.key.0));
             if !has_room {
                 let message = format!(
-                    "the Gateway is at its limit of {LISTENERS} listeners or {MOST_PORTS} ports"
+                    "the Gateway is at its limit of {LISTENERS} listeners or {MOST_PORTS} ports, or this namespace at an eighth of either"
                 );
                 listener.refusal.get_or_insert(("TooManyListeners", message));
             } else if listener.is_supported() {
@@ -108,6 +118,22 @@ impl<'a> Merged<'a> {
             }
             self.listeners.push(listener);
         }
+    }
+
+    /// Counts it, if there is room.
+    fn admit(&mut self, spec: &Listener, guest: Option<&String>) -> bool {
+        let opens = usize::from(!self.taken.contains_key(&socket(spec)));
+        let mut has_room = self.admitted < LISTENERS && self.taken.len() + opens <= MOST_PORTS;
+        if let Some((listeners, ports)) = guest.map(|it| self.guests.entry(it.clone()).or_default())
+        {
+            has_room &= *listeners < LISTENERS / GUESTS_SHARE
+                && *ports + opens <= MOST_PORTS / GUESTS_SHARE;
+            if has_room {
+                (*listeners, *ports) = (*listeners + 1, *ports + opens);
+            }
+        }
+        self.admitted += usize::from(has_room);
+        has_room
     }
 
     /// The Gateway's own.

@@ -81,6 +81,11 @@ impl<'a> GatewayListener<'a> {
         self.fault().is_none() && self.tls.unusable.is_none()
     }
 
+    /// Whether nothing is wrong with it, but perhaps for its certificates.
+    pub(super) fn holds_its_hosts(&self) -> bool {
+        self.refusal.is_none() && self.conflict.is_none()
+    }
+
     pub(super) fn is_of_set(&self) -> bool {
         self.parent.kind == Kind::ListenerSet
     }

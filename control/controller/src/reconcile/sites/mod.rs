@@ -74,8 +74,10 @@ fn build<'a>(
         return SitePlan::default();
     }
 
-    let served =
-        merged.listeners.iter().filter(|listener| listener.is_proxied() && listener.is_usable());
+    let served = merged
+        .listeners
+        .iter()
+        .filter(|listener| listener.is_proxied() && listener.holds_its_hosts());
     let missing = || Unknown(format!("there is no ProxyPool {pool:?}"));
     let limits = view.proxy_pool(pool).ok_or_else(missing).and_then(|pool| pool.limits.clone());
     let mut site = Site {
@@ -135,7 +137,8 @@ fn listener_name(listener: &GatewayListener) -> String {
 }
 
 fn listener(gateway: &Gateway, listener: &GatewayListener) -> Option<Listener> {
-    let (spec, tls) = (listener.spec, &listener.tls);
+    let (spec, invalid, none) = (listener.spec, !listener.is_usable(), Default::default());
+    let tls = if invalid { &none } else { &listener.tls };
     let clients =
         gateway.spec.tls.frontend.on(spec.port).filter(|_| !tls.client_authorities.is_empty());
     Some(Listener {
@@ -152,5 +155,6 @@ fn listener(gateway: &Gateway, listener: &GatewayListener) -> Option<Listener> {
             optional: clients.is_optional(),
             ..ClientCertificates::default()
         }),
+        invalid,
     })
 }

@@ -127,6 +127,9 @@ impl<'a> View<'a> {
             Some(Reading::Forbidden) => Err(Unknown(format!(
                 "the controller may not read {name}; it needs the role tenbin-certificate-reader"
             ))),
+            Some(Reading::Queued) => {
+                Err(Unknown(format!("{name} has yet to be read, as have many of its namespace")))
+            }
             Some(Reading::Failed(why)) => {
                 Err(reads.failure.insert(Unknown(format!("{name} can't be read: {why}"))).clone())
             }
