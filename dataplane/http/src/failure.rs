@@ -60,6 +60,10 @@ impl Failure {
         new(502, "connection_terminated", "the backend closed without an answer");
     pub(crate) const TLS_ALERT: Self =
         new(502, "tls_alert_received", "the backend refused the handshake");
+    pub(crate) const RESET: Self =
+        new(502, "connection_terminated", "the backend reset the stream");
+    pub(crate) const NOT_HTTP2: Self =
+        new(502, "http_protocol_error", "the backend's answer is not HTTP/2");
     pub(crate) const INCOMPLETE: Self =
         new(502, "http_response_incomplete", "the backend broke off its answer");
     pub(crate) const LARGE_ANSWER: Self =

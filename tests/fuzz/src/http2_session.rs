@@ -73,7 +73,7 @@ fn check(mut head: RequestHead) {
 
 /// Returns how many requests it had.
 pub fn run(Input { is_client, frames }: &Input) -> usize {
-    let settings = Settings { is_server: !is_client, streams: 8, head_bytes: 200, window: 1 << 16 };
+    let settings = Settings { is_server: !is_client, streams: 8, head_bytes: 200 };
     let (mut session, mut requests, mut next) = (Session::new(settings), 0, (1..).step_by(2));
     let get = read_http1(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").expect("a whole head");
     let preface = (!is_client).then_some(&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..]);

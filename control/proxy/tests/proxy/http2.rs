@@ -103,7 +103,8 @@ fn an_http1_client_reaches_an_http2_backend_and_a_refused_stream_is_sent_again()
     let post =
         |target| format!("POST {target} HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\nbody");
     assert_eq!(rig.ask(post("/failed")).outcome(), "502 connection_terminated");
-    assert_eq!(streams.try_iter().count(), 1);
+    assert_eq!(rig.get("/failed").status(), 502);
+    assert_eq!(streams.try_iter().count(), 2);
     wait_until("a stream to be refused", || {
         let answer = rig.ask(post("/refused"));
         assert_eq!([answer.text(), answer.header("grpc-status")], ["body", "0"]);
@@ -159,12 +160,15 @@ fn a_client_that_resets_streams_or_never_ends_a_head_is_cut_off_alone() {
         let calm = u32::from(Reason::ENHANCE_YOUR_CALM).to_be_bytes();
         // Each stream is reset only once its work has begun.
         let mut patient = rig.connect().start_http2();
-        for stream in (1..1000).step_by(2) {
+        for stream in (1..2000).step_by(2) {
             patient.send(open(stream));
             arrivals.recv().unwrap();
             patient.send(reset(stream));
         }
-        assert_eq!(patient.next_frame(GO_AWAY).unwrap()[4..8], calm);
+        assert_eq!(
+            [(); 2].map(|()| patient.next_frame(GO_AWAY).unwrap()[4..8].to_vec()),
+            [[0; 4], calm]
+        );
 
         let mut rapid = rig.connect().start_http2();
         let _ = rapid.try_send(Vec::from_iter(

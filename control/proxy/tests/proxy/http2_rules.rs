@@ -140,9 +140,7 @@ async fn random_heads_and_bodies_pass_through_small_windows_on_both_sides() {
         }
         out.send_data(Bytes::new(), true).unwrap();
     });
-    let rig = Rig::serving(json!([site(
-        json!([{"backends": [{"protocol": "HTTP2", "endpoints": [echo.address]}]}])
-    )]));
+    let rig = before_http2(&echo);
     let mut random = StdRng::seed_from_u64(1);
     for (window, table, most) in [(7, 0, 300), (1000, 100, 20_000), (1 << 20, 4096, 600_000)] {
         let mut builder = h2::client::Builder::new();
@@ -216,4 +214,62 @@ async fn streams_that_share_a_window_take_turns() {
         }
     });
     join_all(downloads).await;
+}
+
+fn before_http2(backend: &Backend) -> Rig {
+    Rig::serving(json!([site(
+        json!([{"backends": [{"protocol": "HTTP2", "endpoints": [backend.address]}]}])
+    )]))
+}
+
+#[tokio::test]
+async fn a_body_that_was_accepted_before_it_was_read_arrives_whole() {
+    let (totals, mut total) = tokio::sync::mpsc::unbounded_channel();
+    let (may_read, waits) = tokio::sync::watch::channel(true);
+    let rig = before_http2(&Backend::h2c(move |request, mut respond, _| {
+        let (totals, mut waits) = (totals.clone(), waits.clone());
+        async move {
+            let _open = respond.send_response(Response::new(()), true).unwrap();
+            waits.wait_for(|may| *may).await.unwrap();
+            let body = whole(Response::new(request.into_body())).await;
+            totals.send(body.map(|whole| whole.body.len()).ok()).unwrap();
+        }
+    }));
+    let (_response, mut out) =
+        rig.h2c().await.send_request(request("POST", "http://a/", &[]), false).unwrap();
+    out.send_data(vec![1; 2 << 20].into(), true).unwrap();
+    assert_eq!(total.recv().await.unwrap(), Some(2 << 20));
+
+    // Here the client has left, and the proxy holds the end of its request.
+    may_read.send_replace(false);
+    let mut client = rig.connect().start_http2();
+    client.next_frame(WINDOW_UPDATE).unwrap();
+    client.send(frame(HEADERS, END_HEADERS, 1, &block("POST", "/", &[])));
+    client.send(frame(DATA, 0, 1, &[1; 10_000]).repeat(20)).send(frame(DATA, END_STREAM, 1, &[]));
+    client.next_frame(HEADERS).unwrap();
+    client.socket().shutdown(std::net::Shutdown::Write).unwrap();
+    client.rest();
+    may_read.send_replace(true);
+    assert_eq!(total.recv().await.unwrap(), Some(200_000));
+}
+
+#[tokio::test]
+async fn uploads_that_are_held_up_hold_up_no_other() {
+    let rig = before_http2(&Backend::h2c(async |request, mut respond, _| {
+        if request.uri().path() == "/deaf" {
+            std::future::pending::<()>().await;
+        }
+        whole(Response::new(request.into_body())).await.unwrap();
+        respond.send_response(Response::new(()), true).unwrap();
+    }));
+    let sender = rig.h2c().await;
+    let post = |url| {
+        let (response, mut out) =
+            sender.clone().send_request(request("POST", url, &[]), false).unwrap();
+        out.send_data(vec![1; 1 << 20].into(), true).unwrap();
+        response
+    };
+    // They fill one connection to the backend.
+    let _held = ["http://a/deaf"; 10].map(post);
+    assert_eq!(post("http://a/other").await.unwrap().status(), 200);
 }

@@ -7,7 +7,9 @@ use tenbin_route::{Backend, Route};
 use super::{Connector, Lease};
 use crate::{Event, Site, failure::Failure, worker::Worker};
 
-const MOST_ATTEMPTS: u8 = 3;
+const MOST_ENDPOINTS: usize = 3;
+/// With those that were nobody's fault. A backend that replaces its connections may refuse a stream more than once.
+const MOST_ATTEMPTS: u8 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Blame {
@@ -15,7 +17,7 @@ pub(crate) enum Blame {
     Unreachable,
     /// It gave no answer, or one of 5xx.
     Failing,
-    /// A pooled connection had been closed, or the fault is the proxy's.
+    /// A pooled connection had been closed, a stream was refused, or the fault is the proxy's.
     Nobody,
 }
 
@@ -74,7 +76,7 @@ impl<'a> Attempts<'a> {
     /// Moves on, if there is an attempt left and an endpoint that has not failed this request.
     pub(crate) fn retry(&mut self) -> bool {
         let (Connector { worker, transport, .. }, all) = (self.connector, &self.backend.endpoints);
-        let may = self.count < MOST_ATTEMPTS && self.failed.len() < all.len();
+        let may = self.count < MOST_ATTEMPTS && self.failed.len() < all.len().min(MOST_ENDPOINTS);
         if may {
             self.endpoint = worker.pool.choose(transport.scope, all, &self.failed);
             self.count += 1;

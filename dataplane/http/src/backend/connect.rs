@@ -40,7 +40,8 @@ impl Connector<'_> {
             return Ok(Upstream::http2(made_meanwhile, false));
         }
         let wire = self.dial(endpoint.address, Some("h2")).await?;
-        let connection = Multiplexed::new(wire);
+        let connection = timeout(self.patience, Multiplexed::handshake(wire)).await;
+        let connection = connection.or(Err(Failure::CONNECT_TIMEOUT))??;
         endpoint.multiplexed.borrow_mut().push(connection.clone());
         Ok(Upstream::http2(connection, false))
     }

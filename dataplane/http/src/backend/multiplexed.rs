@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
     rc::Rc,
+    task::Poll,
     time::Duration,
 };
 
@@ -16,12 +17,15 @@ use tokio::{
 
 use super::endpoint::IDLE_TIME;
 use crate::{
-    http2::{Code, Driver, STREAM_WINDOW, Session, Settings, Stream},
+    failure::Failure,
+    http2::{Code, Driver, Session, Settings, Stream},
     message::RequestHead,
     wire::Wire,
 };
 
 const MOST_STREAMS: u32 = 100;
+/// For a backend that acknowledges or reads nothing. Clients may always give up before a timeout shows it.
+const DEAF_TIME: Duration = Duration::from_secs(30);
 /// For its last frames.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 
@@ -34,13 +38,19 @@ pub(super) struct Multiplexed {
 }
 
 impl Multiplexed {
-    pub(super) fn new(wire: Wire) -> Rc<Self> {
-        // Every stream's window fits, so a slow client holds up no other's response.
-        let (streams, window) = (MOST_STREAMS, MOST_STREAMS * STREAM_WINDOW);
+    /// It waits for the backend's settings, so as not to open more streams than that takes.
+    pub(super) async fn handshake(wire: Wire) -> Result<Rc<Self>, Failure> {
+        wire.give_up_after(DEAF_TIME);
         let settings =
-            Settings { is_server: false, streams, head_bytes: HEAD_BYTES as usize, window };
+            Settings { is_server: false, streams: MOST_STREAMS, head_bytes: HEAD_BYTES as usize };
         let (mut driver, (_in_use, unused)) = (Driver::new(wire, settings), oneshot::channel());
         let session = driver.session.clone();
+        poll_fn(|cx| match driver.poll(cx) {
+            Poll::Ready(_) => Poll::Ready(Err(Failure::NOT_HTTP2)),
+            Poll::Pending if session.borrow().has_begun() => Poll::Ready(Ok(())),
+            Poll::Pending => Poll::Pending,
+        })
+        .await?;
         spawn_local(async move {
             let code = tokio::select! {
                 biased;
@@ -50,7 +60,7 @@ impl Multiplexed {
             let mut wire = driver.close(code);
             let _ = timeout(CLOSING_TIME, poll_fn(|cx| wire.poll_shutdown(cx))).await;
         });
-        Self { session, _in_use, is_retired: false.into(), idle_since: None.into() }.into()
+        Ok(Self { session, _in_use, is_retired: false.into(), idle_since: None.into() }.into())
     }
 
     fn stream_limit(&self) -> usize {

@@ -84,8 +84,11 @@ impl Upstream {
                 Err(reset) => reset,
             },
         };
-        let malformed = Failure::bad_response("the backend's answer is not HTTP/2");
-        let failure = if reset == Reset::Malformed { malformed } else { Failure::TERMINATED };
+        let failure = match reset {
+            Reset::Malformed => Failure::NOT_HTTP2,
+            Reset::Stream | Reset::Refused => Failure::RESET,
+            Reset::Closed => Failure::TERMINATED,
+        };
         Poll::Ready(Err(Unanswered { failure, is_unseen: reset == Reset::Refused }))
     }
 
@@ -104,6 +107,15 @@ impl Upstream {
             Kind::Http1 { connection, .. } => &mut **connection,
             Kind::Http2 { stream: Some(stream), .. } => stream,
             Kind::Http2 { stream: None, .. } => &mut self.nothing,
+        }
+    }
+
+    /// Ready once an HTTP/2 backend wants no more of the request.
+    pub(crate) fn poll_reset(&mut self, cx: &mut Context) -> Poll<()> {
+        if let Kind::Http2 { stream: Some(stream), .. } = &mut self.kind {
+            stream.poll_reset(cx)
+        } else {
+            Poll::Pending
         }
     }
 

@@ -108,17 +108,18 @@ impl<'a> Forward<'a> {
                 }
                 (failure, false)
             }
-            Miss::Unreachable(failure @ Failure::TLS_ALERT) if is_guess => (failure, true),
+            Miss::Unreachable(failure @ (Failure::TLS_ALERT | Failure::NOT_HTTP2)) if is_guess => {
+                (failure, false)
+            }
             Miss::Unreachable(failure) => {
                 self.attempts.blame_for(failure);
                 (failure, true)
             }
             Miss::Unanswered(Unanswered { failure, is_unseen }) => {
                 let was_closed = failure == Failure::TERMINATED;
-                let was_stale =
-                    upstream.as_ref().is_some_and(|upstream| upstream.is_reused) && was_closed;
-                upstream.filter(|_| is_unseen).inspect(Upstream::distrust);
-                self.attempts.blame(if was_stale || is_guess {
+                let was_stale = upstream.is_some_and(|upstream| upstream.is_reused) && was_closed;
+                let was_refused = is_unseen && failure == Failure::RESET;
+                self.attempts.blame(if was_stale || was_refused {
                     Blame::Nobody
                 } else {
                     Blame::Failing
@@ -215,23 +216,31 @@ impl<'a> Forward<'a> {
         client: &mut dyn Downstream,
         timer: &mut Timer,
     ) -> Result<(), Failure> {
-        // A server may accept a body before it has read it. HTTP/2 has its own way to say "enough".
-        let wants_body = head.response.status.is_success() && upstream.as_http1().is_some();
+        // A server may accept a body before it has read it.
+        let wants_body = head.response.status.is_success();
         poll_fn(|cx| {
-            self.upload.advance(cx, client.source(), upstream.sink())?;
+            match self.upload.advance(cx, client.source(), upstream.sink()) {
+                Err(Failure::CLIENT_GONE) if self.download.is_done() => return Poll::Ready(Ok(())),
+                advanced => advanced?,
+            }
             let (awaited, download) = (self.upload.awaited(), &mut self.download);
             let awaited =
                 match download.poll(cx, upstream.source(), client.sink(), remove_hop_by_hop) {
-                    Poll::Ready(Ok(())) => match awaited.filter(|_| wants_body) {
-                        Some(awaited) => awaited,
-                        None => return Poll::Ready(Ok(())),
+                    Poll::Ready(Ok(())) => match awaited {
+                        Some(awaited) if wants_body && upstream.poll_reset(cx).is_pending() => {
+                            awaited
+                        }
+                        _ => return Poll::Ready(Ok(())),
                     },
                     Poll::Ready(Err(Fault::Sink)) => return Poll::Ready(Err(Failure::CLIENT_GONE)),
                     Poll::Ready(Err(_)) => return Poll::Ready(Err(Failure::INCOMPLETE)),
                     Poll::Pending if download.is_blocked => Awaited::ClientToRead,
                     Poll::Pending => Awaited::ResponseBody,
                 };
-            self.deadlines.check_client(cx, client)?;
+            // A client that has its answer may leave while we still hold the end of its request.
+            if !download.is_done() {
+                self.deadlines.check_client(cx, client)?;
+            }
             let taken = self.upload.relay.bytes + download.bytes;
             let progress = taken + client.sink().progress() + upstream.sink().progress() + 1;
             self.deadlines.poll(cx, timer, awaited, progress).map(Err)

@@ -144,7 +144,9 @@ impl<'a> Record<'a> {
         if let Some(log) = &mut *worker.access_log.borrow_mut() {
             log.write(&self.line(status));
         }
-        self.failure == Some(Failure::CLIENT_GONE) && self.started.elapsed() < HASTY
+        self.failure == Some(Failure::CLIENT_GONE)
+            && !self.is_answered()
+            && self.started.elapsed() < HASTY
     }
 
     fn line(&self, status: u16) -> Line<'_> {

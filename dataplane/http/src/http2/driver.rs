@@ -13,15 +13,13 @@ use crate::{
     wire::{BUFFER_BYTES, Wire},
 };
 
-/// Bodies stop well short of this. A peer that provokes so much more, and reads none, is not read.
-const MOST_OUTPUT: usize = 4 * BUFFER_BYTES;
-/// Then the streams and other connections get a turn.
-const READS_PER_TURN: u8 = 4;
+/// Read, or unpacked from header blocks. Then the streams and other connections get a turn.
+const BYTES_PER_TURN: usize = 2 * BUFFER_BYTES;
 
 pub(crate) struct Driver {
     pub(crate) session: Rc<RefCell<Session>>,
     wire: Wire,
-    reads: u8,
+    read_bytes: usize,
 }
 
 /// A new stream with its request; or the connection's end, with the error that the peer was told.
@@ -29,43 +27,47 @@ type Next = Result<(Stream, Result<RequestHead, Failure>), Code>;
 
 impl Driver {
     pub(crate) fn new(wire: Wire, settings: Settings) -> Self {
-        Self { session: Rc::new(Session::new(settings).into()), wire, reads: 0 }
+        Self { session: Rc::new(Session::new(settings).into()), wire, read_bytes: 0 }
     }
 
     pub(crate) fn poll(&mut self, cx: &mut Context) -> Poll<Next> {
         let (session, wire) = (&mut *self.session.borrow_mut(), &mut self.wire);
         session.streams.output.driver = None;
         let is_held_back = loop {
-            if session.is_over() || session.streams.output.buffer.len() > MOST_OUTPUT {
+            // A peer that provokes output and reads none is not read.
+            if session.is_over() || session.streams.output.is_backed_up() {
                 break true;
+            }
+            if self.read_bytes + session.decoded_bytes > BYTES_PER_TURN {
+                cx.waker().wake_by_ref();
+                break false;
             }
             if let Some((len, opened)) = session.receive(wire.input.data())? {
                 wire.input.consume(len);
                 let Some((id, head)) = opened else { continue };
                 return Poll::Ready(Ok((Stream::new(self.session.clone(), id), head)));
             }
-            if self.reads == READS_PER_TURN {
-                cx.waker().wake_by_ref();
-                break false;
-            }
             match wire.poll_fill(cx) {
-                Poll::Ready(Ok(1..)) => self.reads += 1,
+                Poll::Ready(Ok(len @ 1..)) => self.read_bytes += len,
                 Poll::Ready(_) => return Poll::Ready(Err(Code::NO_ERROR)),
                 Poll::Pending => break false,
             }
         };
-        self.reads = 0;
+        (self.read_bytes, session.decoded_bytes) = (0, 0);
 
         let output = &mut session.streams.output;
         let is_flushed = loop {
-            match wire.poll_flush(cx).map_err(|_| Code::NO_ERROR)? {
-                Poll::Ready(()) if !output.buffer.is_empty() => {
-                    std::mem::swap(&mut wire.output, &mut output.buffer)
-                }
-                flushed => break flushed.is_ready(),
+            let flushed = wire.poll_flush(cx);
+            // The peer's last frames may still be there to read, and after them the error.
+            if let Poll::Ready(Err(_)) = flushed {
+                wire.output.clear();
             }
+            if flushed.is_pending() || output.buffer.is_empty() {
+                break flushed.is_ready();
+            }
+            std::mem::swap(&mut wire.output, &mut output.buffer);
         };
-        let has_room = output.buffer.len() <= MOST_OUTPUT;
+        let has_room = !output.is_backed_up();
         output.driver = Some(cx.waker().clone());
         session.streams.give_turns();
         match session.is_over() {

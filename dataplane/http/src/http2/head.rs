@@ -23,7 +23,7 @@ pub(super) struct Block {
     pseudo: Fields,
     fields: Fields,
     /// As HTTP/1.1 would write it. Fields past the limit are left out.
-    bytes: usize,
+    pub(super) bytes: usize,
     is_too_large: bool,
     fault: Option<&'static str>,
 }

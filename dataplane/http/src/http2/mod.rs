@@ -22,4 +22,4 @@ pub use self::{
 };
 
 /// What a peer may send on one stream before the other side has taken any.
-pub(crate) const STREAM_WINDOW: u32 = 256 << 10;
+const STREAM_WINDOW: u32 = 256 << 10;

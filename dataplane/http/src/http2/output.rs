@@ -6,7 +6,7 @@ use super::{
     frame::{self, Code},
     hpack::NO_TABLE,
 };
-use crate::wire::Buffer;
+use crate::wire::{BUFFER_BYTES, Buffer};
 
 #[derive(Default)]
 pub(super) struct Output {
@@ -18,6 +18,11 @@ pub(super) struct Output {
 }
 
 impl Output {
+    /// Bodies stop well short of this, so the peer is not reading.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.buffer.len() > 4 * BUFFER_BYTES
+    }
+
     pub(super) fn wake_driver(&mut self) {
         self.driver.take().into_iter().for_each(Waker::wake);
     }

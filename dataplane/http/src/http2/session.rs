@@ -25,8 +25,6 @@ pub struct Settings {
     /// At once.
     pub streams: u32,
     pub head_bytes: usize,
-    /// For all streams together.
-    pub window: u32,
 }
 
 /// A stream that a client has opened, with its request.
@@ -63,11 +61,15 @@ pub struct Session {
     /// The highest that we have taken.
     last_taken: u32,
     peer_streams: u32,
+    /// Of header blocks, once unpacked. The driver takes it as a measure of work.
+    pub(super) decoded_bytes: usize,
 }
 
 impl Session {
     pub fn new(settings: Settings) -> Self {
-        let mut streams = Streams::new(settings.window);
+        // Every stream's window fits, so one that is held up holds up no other.
+        let window = settings.streams * STREAM_WINDOW;
+        let mut streams = Streams::new(window);
         let (phase, own) = if settings.is_server {
             (Phase::Preface, (frame::MAX_CONCURRENT_STREAMS, settings.streams))
         } else {
@@ -78,7 +80,7 @@ impl Session {
         let payload =
             pairs.map(|(name, value)| [&name.to_be_bytes()[..], &value.to_be_bytes()].concat());
         streams.output.frame(frame::SETTINGS, 0, 0, &payload.concat());
-        streams.output.window_update(0, Some(settings.window - DEFAULT_WINDOW));
+        streams.output.window_update(0, Some(window - DEFAULT_WINDOW));
         let (decoder, peer_streams) = (Decoder::default(), u32::MAX);
         Self {
             settings,
@@ -89,6 +91,7 @@ impl Session {
             last_id: 0,
             last_taken: 0,
             peer_streams,
+            decoded_bytes: 0,
         }
     }
 
@@ -124,7 +127,7 @@ impl Session {
                 self.streams.receive_data(id, data, cost, is_end)?
             }
             (Frame::Reset(Code::REFUSED_STREAM), _) => self.streams.reset(id, Reset::Refused, None),
-            (Frame::Reset(_), _) => self.streams.reset(id, Reset::Closed, None),
+            (Frame::Reset(_), _) => self.streams.reset(id, Reset::Stream, None),
             (Frame::WindowUpdate(bytes), _) => self.streams.receive_window_update(id, bytes)?,
             (Frame::Ping { payload, is_ack: false }, _) => {
                 self.streams.output.frame(frame::PING, frame::ACK, 0, payload);
@@ -197,6 +200,7 @@ impl Session {
     ) -> Result<Option<Opened>, Code> {
         // Even one that is dropped may have changed the table.
         let block = Block::decode(&mut self.decoder, block, self.settings.head_bytes)?;
+        self.decoded_bytes += block.bytes;
         let (is_server, is_new) = (self.settings.is_server, id > self.last_id);
         match self.streams.live(id) {
             Some(state) => {
@@ -229,9 +233,15 @@ impl Session {
         Ok(Some((id, head)))
     }
 
+    /// Whether the peer has sent its settings, or never will.
+    pub(crate) fn has_begun(&self) -> bool {
+        self.phase >= Phase::Open
+    }
+
     /// How many streams a client may have in all.
     pub(crate) fn stream_limit(&self) -> usize {
-        let is_usable = self.phase <= Phase::Open && self.last_id < MOST;
+        let is_usable =
+            self.phase == Phase::Open && self.last_id < MOST && !self.streams.output.is_backed_up();
         if is_usable { self.settings.streams.min(self.peer_streams) as usize } else { 0 }
     }
 

@@ -15,7 +15,9 @@ const MOST_HEADS: usize = 32;
 pub(crate) enum Reset {
     /// The peer promises that it did nothing with the stream (RFC 9113, 8.7).
     Refused,
-    /// By either side, or with the whole connection.
+    /// By either side.
+    Stream,
+    /// With the whole connection.
     Closed,
     /// The peer broke the protocol.
     Malformed,

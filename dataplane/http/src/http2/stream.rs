@@ -86,7 +86,7 @@ impl Stream {
     }
 
     pub(crate) fn abort(&mut self) {
-        self.session.borrow_mut().streams.reset(self.id, Reset::Closed, Some(Code::INTERNAL_ERROR));
+        self.session.borrow_mut().streams.reset(self.id, Reset::Stream, Some(Code::INTERNAL_ERROR));
     }
 }
 

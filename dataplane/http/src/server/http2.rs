@@ -15,14 +15,14 @@ use crate::{
     body::{Broken, Sink, Source},
     exchange::{self, Departure, Downstream},
     failure::Failure,
-    http2::{Code, Driver, STREAM_WINDOW, Settings, Stream},
+    http2::{Code, Driver, Settings, Stream},
     message::{RequestHead, ResponseHead},
     timer::Timer,
     wire::Wire,
 };
 
-const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
-/// A connection is closed once it has given up on so many streams at once, if that is most of them.
+/// A client that has given up on so many streams at once, if that is most of them, is asked to move
+/// to a new connection. At twice as many it is cut off.
 const HASTY_RESETS: u64 = 500;
 
 /// What a connection's tasks share.
@@ -41,13 +41,9 @@ struct Server {
 }
 
 pub(super) async fn serve(client: Client, wire: Wire, mut timer: Timer) {
-    let (limits, window) = (client.limits.get(), CONNECTION_WINDOW);
-    let settings = Settings {
-        is_server: true,
-        streams: limits.streams,
-        head_bytes: limits.head_bytes,
-        window,
-    };
+    let limits = client.limits.get();
+    let settings =
+        Settings { is_server: true, streams: limits.streams, head_bytes: limits.head_bytes };
     let (active, hasty, is_retired) = Default::default();
     let shared = Rc::new(Shared { client, active, hasty, is_retired });
     let driver = Driver::new(wire, settings);
@@ -72,7 +68,8 @@ impl Server {
             }
             self.opened += 1;
         }
-        if shared.hasty.get() >= HASTY_RESETS && 2 * shared.hasty.get() > self.opened {
+        let hasty = Some(shared.hasty.get()).filter(|hasty| 2 * hasty > self.opened).unwrap_or(0);
+        if hasty >= 2 * HASTY_RESETS {
             return Poll::Ready(Code::ENHANCE_YOUR_CALM);
         }
         let (limits, idle_since) = (shared.client.limits.get(), &connection.entry.idle_since);
@@ -83,7 +80,9 @@ impl Server {
         if is_idle && !is_settled || idle_since.get().is_some() && connection.entry.is_shed.get() {
             return Poll::Ready(Code::NO_ERROR);
         }
-        let is_leaving = shared.is_retired.get() || connection.worker.phase.get() > Phase::Serving;
+        let is_leaving = hasty >= HASTY_RESETS
+            || shared.is_retired.get()
+            || connection.worker.phase.get() > Phase::Serving;
         if is_settled && (is_idle || is_leaving) {
             self.driver.session.borrow_mut().say_goodbye();
             self.has_said_goodbye = true;

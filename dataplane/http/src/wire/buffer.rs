@@ -47,8 +47,11 @@ impl Buffer {
             let mut bytes = std::mem::take(&mut self.bytes);
             self.start = 0;
             bytes.clear();
-            SPARE
-                .with_borrow_mut(|spare| spare.extend((spare.len() < MOST_SPARE).then_some(bytes)));
+            if bytes.capacity() == BUFFER_BYTES + SLACK {
+                SPARE.with_borrow_mut(|spare| {
+                    spare.extend((spare.len() < MOST_SPARE).then_some(bytes))
+                });
+            }
         }
     }
 

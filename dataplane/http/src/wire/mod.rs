@@ -24,6 +24,9 @@ use self::pipe::Pipe;
 /// For a peer to read its answer before the close, which would reset it if more has come.
 const LINGER: Duration = Duration::from_secs(2);
 
+/// So many times in a row it may pass with some of the answer unsent, and none taken.
+const MOST_STALLS: u8 = 15;
+
 const HEAD_READ_BYTES: usize = 8 << 10;
 
 pub(crate) struct Wire {
@@ -169,14 +172,27 @@ impl Wire {
 
     /// Closes so that the peer gets to read the output even if it is still sending.
     pub(crate) async fn linger(&mut self) {
-        let close = async {
-            poll_fn(|cx| self.poll_shutdown(cx)).await?;
-            while poll_fn(|cx| self.poll_fill(cx)).await? > 0 {
-                self.input.clear();
-            }
-            io::Result::Ok(())
-        };
-        let _ = Box::pin(timeout(LINGER, close)).await;
+        let (mut unsent, mut stalls) = (u64::MAX, 0);
+        while unsent > 0
+            && stalls < MOST_STALLS
+            && Box::pin(timeout(LINGER, self.close())).await.is_err()
+        {
+            let left = self.output.len() as u64 + self.unacknowledged();
+            stalls = if std::mem::replace(&mut unsent, left) == left { stalls + 1 } else { 0 };
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        poll_fn(|cx| self.poll_shutdown(cx)).await?;
+        while poll_fn(|cx| self.poll_fill(cx)).await? > 0 {
+            self.input.clear();
+        }
+        Ok(())
+    }
+
+    /// The connection fails if the peer takes nothing of what it is sent for so long.
+    pub(crate) fn give_up_after(&self, time: Duration) {
+        let _ = SockRef::from(self.socket()).set_tcp_user_timeout(Some(time));
     }
 
     /// The close will be a reset, which no peer takes for the end of a body.
@@ -185,7 +201,7 @@ impl Wire {
     }
 
     /// Of what was written, how much the peer's TCP has not acknowledged.
-    #[expect(unsafe_code, reason = "no crate wraps SIOCOUTQ; it is called only after a failure")]
+    #[expect(unsafe_code, reason = "no crate wraps SIOCOUTQ; no request that goes well calls it")]
     pub(crate) fn unacknowledged(&self) -> u64 {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the socket is open, and this request writes one int.

@@ -196,8 +196,9 @@ fn the_chart_installs_and_its_deployments_run_from_the_image_unprivileged() {
     assert_eq!(cluster.await_addresses("a.default", 1), [vip]);
     platform.await_backends("TCP", (platform.ingress("s11")[0], 7), &[Some(11)]);
 
-    let id = fs::read_to_string(format!("/proc/{0}/task/{0}/children", platform.controller.id()));
-    let status = fs::read_to_string(format!("/proc/{}/status", id.unwrap().trim())).unwrap();
+    let child = |id: &str| fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
+    let id = child(child(&platform.controller.id().to_string()).trim());
+    let status = fs::read_to_string(format!("/proc/{}/status", id.trim())).unwrap();
     assert!(
         status.contains("Uid:\t65534\t") && status.contains("CapEff:\t0000000000000000"),
         "{status}"

@@ -13,6 +13,9 @@ use tokio_rustls::TlsConnector;
 
 use super::{Backend, HTTP, HTTPS, Message, Peer, Rig};
 
+/// A backend takes so many on one connection.
+const STREAMS: u32 = 10;
+
 async fn client(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> SendRequest<Bytes> {
@@ -81,7 +84,9 @@ impl Backend {
             for number in 0.. {
                 let (socket, serve) = (listener.accept().await.unwrap().0, serve.clone());
                 tokio::spawn(async move {
-                    let mut connection = h2::server::handshake(socket).await.unwrap();
+                    let mut builder = h2::server::Builder::new();
+                    let handshake = builder.max_concurrent_streams(STREAMS).handshake(socket);
+                    let mut connection = handshake.await.unwrap();
                     while let Some(Ok((request, respond))) = connection.accept().await {
                         tokio::spawn(serve(request, respond, number));
                     }
