@@ -87,7 +87,7 @@ fn a_guests_secret_or_number_of_ports_costs_only_its_own_listeners() {
     assert_eq!(served(&mut sim), ["web", "t/secret/s", "u/late/late"]);
     assert_eq!(
         (sim.programmed("a"), sim.instances("a")[0].1.listeners.len()),
-        ("True/Programmed".into(), 32)
+        ("True/Programmed".into(), 33)
     );
     assert_eq!(sim.site()["listeners"][1]["invalid"], true);
     assert_eq!(conditions(&sim, "t/secret"), ["False/ListenersNotValid"; 2]);
