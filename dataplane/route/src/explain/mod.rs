@@ -1,34 +1,16 @@
 //! Which rule takes a request, and why, by the same lookups that serve one.
 
-use std::net::{IpAddr, SocketAddr};
+mod question;
+mod verdicts;
 
-use http::{HeaderName, HeaderValue, Method, Uri};
+use std::net::SocketAddr;
+
 use serde::{Deserialize, Serialize};
 use tenbin_site::Protocol;
 
-use crate::{
-    Action, Fields, Found, Listener, Miss, NoBackend, Port, Request, Router, Table,
-    matcher::{Budget, Matcher, Mismatch, Slot},
-};
-
-const MOST_RULES: usize = 100;
-
-/// A request that is only imagined.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Question {
-    /// With the scheme `http`, `https` or `tls`.
-    pub url: String,
-    /// `GET` by default.
-    #[serde(default)]
-    pub method: Option<String>,
-    /// Each as `Name: value`.
-    #[serde(default)]
-    pub headers: Vec<String>,
-    /// What the URL's host resolves to. It may be left out if only one site could be meant.
-    #[serde(default)]
-    pub address: Option<IpAddr>,
-}
+use self::verdicts::verdicts;
+pub use self::{question::Question, verdicts::RuleVerdict};
+use crate::{Action, Found, Listener, Miss, NoBackend, Port, Request, Router, Table};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Explanation {
@@ -44,45 +26,9 @@ pub struct Explanation {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct RuleVerdict {
-    pub route: String,
-    /// Its name, or else its place from 0.
-    pub rule: String,
-    /// The match in words.
-    pub matches: String,
-    pub wins: bool,
-    /// Why it wins, loses or doesn't match.
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct BackendShare {
     pub weight: u32,
     pub endpoints: Vec<SocketAddr>,
-}
-
-impl Question {
-    /// The URL, whether it has TLS, its port, and the headers.
-    fn parse(&self) -> Result<(Uri, bool, u16, Method, Fields), String> {
-        let not_a_url = || format!("{:?} is not a URL such as https://shop.example/", self.url);
-        let url: Uri = self.url.parse().map_err(|_| not_a_url())?;
-        let (is_tls, port) = match url.scheme_str() {
-            Some("http" | "ws") => (false, 80),
-            Some("https" | "wss" | "tls") => (true, 443),
-            _ => return Err(not_a_url()),
-        };
-        let method = self.method.as_deref().unwrap_or("GET").to_ascii_uppercase();
-        let method = method.parse().map_err(|_| format!("{method:?} is not a method"))?;
-        let mut fields = Fields::default();
-        for header in &self.headers {
-            let parts = header.split_once(':').and_then(|(name, value)| {
-                Some((name.parse::<HeaderName>().ok()?, value.trim().parse::<HeaderValue>().ok()?))
-            });
-            let (name, value) = parts.ok_or_else(|| format!("{header:?} is not `Name: value`"))?;
-            fields.add(name, value);
-        }
-        Ok((url.clone(), is_tls, url.port_u16().unwrap_or(port), method, fields))
-    }
 }
 
 fn refused(outcome: impl Into<String>) -> Explanation {
@@ -207,64 +153,5 @@ fn outcome(found: Found, request: &mut Request) -> String {
         },
         Action::Fail(NoBackend::Invalid) => "500: the rule has no valid backend".into(),
         Action::Fail(NoBackend::NoEndpoints) => "503: the backend has no endpoints".into(),
-    }
-}
-
-fn verdicts(router: &Router, listener: usize, request: &Request) -> Vec<RuleVerdict> {
-    let (path, mut verdicts, mut budget) = (request.path(), vec![], Budget::default());
-    let mut winner: Option<(usize, &Matcher)> = None;
-    for (level, paths) in router.listeners[listener].hosts.matching(request.host()).enumerate() {
-        let candidates: foldhash::HashSet<_> = paths.candidates(path).collect();
-        for number in paths.all() {
-            let matcher = &router.matchers[number];
-            let has_path = candidates.contains(&number).then_some(()).ok_or(Mismatch::Path);
-            let checked = has_path.and_then(|()| matcher.check(request, path, &mut budget));
-            let wins = checked.is_ok() && winner.is_none();
-            let reason = match (checked, winner) {
-                (Err(Mismatch::Budget), _) => return verdicts,
-                (Err(Mismatch::Path), _) => "the path differs".into(),
-                (Err(Mismatch::Method), _) => "the method differs".into(),
-                (Err(Mismatch::Header(name)), _) => format!("header {name} is absent or differs"),
-                (Err(Mismatch::Query(name)), _) => {
-                    format!("parameter {name:?} is absent or differs")
-                }
-                (Ok(()), None) => {
-                    winner = Some((level, matcher));
-                    "it matches, and none before it does".into()
-                }
-                (Ok(()), Some((best_level, best))) => {
-                    format!(
-                        "it matches, but the winner {}",
-                        advantage(best, matcher, best_level < level)
-                    )
-                }
-            };
-            if wins || verdicts.len() + usize::from(winner.is_none()) < MOST_RULES {
-                let found = router.found(listener, matcher);
-                let (route, rule) = (found.route.name.to_string(), found.rule_name().into());
-                verdicts.push(RuleVerdict {
-                    route,
-                    rule,
-                    matches: matcher.to_string(),
-                    wins,
-                    reason,
-                });
-            }
-        }
-    }
-    verdicts
-}
-
-fn advantage(winner: &Matcher, loser: &Matcher, has_better_host: bool) -> &'static str {
-    let (ours, theirs) = (winner.rank().0, loser.rank().0);
-    match (&winner.slot, &loser.slot) {
-        _ if has_better_host => "has a more specific hostname",
-        (Slot::Exact(_), Slot::Pattern | Slot::Prefix(_)) => "has an exact path",
-        (Slot::Pattern, Slot::Prefix(_)) => "has a regular expression",
-        (Slot::Prefix(long), Slot::Prefix(short)) if long != short => "has a longer prefix",
-        _ if (ours.0, ours.1) != (theirs.0, theirs.1) => "names the method",
-        _ if ours.2 != theirs.2 => "matches more headers",
-        _ if ours.3 != theirs.3 => "matches more query parameters",
-        _ => "comes first",
     }
 }
