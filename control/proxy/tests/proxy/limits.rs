@@ -246,7 +246,7 @@ async fn a_client_gains_nothing_by_calling_its_request_grpc() {
             format!("200 {error}")
         );
     }
-    assert_eq!(rig.count("ejections_total", &[]), 0);
+    assert_eq!(["ejections_total", "retries_total"].map(|name| rig.count(name, &[])), [0, 20]);
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub(crate) enum Blame {
     Unreachable,
     /// It gave no answer, or one of 5xx.
     Failing,
+    /// It may be well, and can't take this request.
+    Unsuitable,
     /// A pooled connection had been closed, a stream was refused, or the fault is the proxy's.
     Nobody,
 }
@@ -53,6 +55,7 @@ impl<'a> Attempts<'a> {
         let is_due = match blame {
             Blame::Nobody => return,
             Blame::Unreachable => true,
+            Blame::Unsuitable => false,
             Blame::Failing => {
                 self.endpoint.failed()
                     && worker.pool.can_spare_one(transport.scope, &self.backend.endpoints)

@@ -109,7 +109,8 @@ impl<'a> Forward<'a> {
                 (failure, false)
             }
             Miss::Unreachable(failure @ (Failure::TLS_ALERT | Failure::NOT_HTTP2)) if is_guess => {
-                (failure, false)
+                self.attempts.blame(Blame::Unsuitable);
+                (failure, true)
             }
             Miss::Unreachable(failure) => {
                 self.attempts.blame_for(failure);
