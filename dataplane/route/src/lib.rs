@@ -14,7 +14,6 @@ mod matcher;
 mod message;
 mod path;
 mod paths;
-mod patterns;
 mod router;
 mod rule;
 mod table;

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use tenbin_site::{self as site, BackendTls, Match, Protocol, Scheme, Site};
+use tenbin_site::{self as site, BackendTls, Match, Patterns, Protocol, Scheme, Site};
 
 use crate::{
     Found, Request,
@@ -11,7 +11,6 @@ use crate::{
     matcher::{Budget, Compile, Matcher, Mismatch, Slot},
     path,
     paths::Paths,
-    patterns::Patterns,
     rule::{Rule, TlsSettings},
 };
 
@@ -81,8 +80,8 @@ impl Router {
     /// Takes a valid site. A route with a fault stays as `previous` had it, or else is left out.
     pub fn new(site: Arc<Site>, previous: Option<&Self>) -> Self {
         let (mut used, mut all, mut faults) = (vec![], vec![], vec![]);
-        let mut patterns = Patterns::default();
-        let compile = &mut |text: &str| patterns.get(text, previous.map(|router| &router.patterns));
+        let (mut patterns, known) = (Patterns::default(), previous.map(|router| &router.patterns));
+        let compile = &mut |text: &str| patterns.get(text, known).pattern;
         for route in &site.routes {
             let earlier = |compile: Compile| {
                 let old = previous.into_iter().flat_map(|p| p.kept.iter().chain(&p.site.routes));

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tenbin_route::{Action, Explanation, Fields, Miss, Question, Request, Router, Table};
-use tenbin_site::{Sites, pattern};
+use tenbin_site::{Patterns, Sites};
 
 fn routers(sites: &str) -> Vec<Arc<Router>> {
     let sites = Sites::parse(sites).unwrap().sites;
@@ -278,10 +278,35 @@ fn no_rules_can_make_a_request_cost_much() {
     };
     assert_eq!([find(5000), find(20_000)], [Ok("last"), Err(Miss::TooCostly)]);
 
+    let pattern = |text| <Patterns>::default().get(text, None).pattern;
     let uuid = "(?i)/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/[^/]{1,255}";
     assert!(pattern(uuid).unwrap().matches(b"/4BF92F35-77b3-4da6-a3ce-929d0e0e4736/a"));
     assert!(pattern("a|ab").unwrap().matches(b"ab") && !pattern("a|ab").unwrap().matches(b"abc"));
     for costly in [".*a.{30}", "(?:.*){500}abcdefghijklmnopqrstuvwxyz0123456789"] {
         assert!(pattern(costly).unwrap_err().contains("size limit"));
+    }
+}
+
+#[test]
+fn the_work_of_compiling_a_sites_expressions_is_bounded() {
+    let faults = |count, pattern: &dyn Fn(usize) -> String| {
+        let path = |number| format!("{{type: RegularExpression, value: '{}'}}", pattern(number));
+        let route = |n| format!("{{name: r{n}, rules: [{{matches: [{{path: {}}}]}}]}}", path(n));
+        let router = with_routes(&Vec::from_iter((0..count).map(route)).join(","));
+        Vec::from_iter(router.faults.iter().map(|fault| fault.reason.clone()))
+    };
+    let weight = |text| <Patterns>::default().get(text, None).weight;
+    assert_eq!(["/api/v[0-9]+/.*", "[^/]{1,255}"].map(weight), [1, 5]);
+    assert_eq!(faults(1000, &|number| format!("/api/v[0-9]+/{number}/.*")), [""; 0]);
+
+    // Those that turn out too large have been worked on too.
+    for (length, are_usable) in [(250, true), (900, false)] {
+        let faults = faults(100, &|number| format!("/{number:03}/[^/]{{1,{length}}}/[a-f][g-k]x"));
+        let untried = faults.iter().filter(|why| why.contains("count as 1000")).count();
+        assert!((20..=68).contains(&untried), "{untried}");
+        assert_eq!(faults.len(), if are_usable { untried } else { 100 });
+    }
+    for unicode in [r"(?iu)\p{Any}", r"a(b|(?u:\w))"] {
+        assert!(faults(1, &|_| unicode.into())[0].contains("no flag u"));
     }
 }

@@ -27,7 +27,7 @@ pub use self::{
     },
     limits::Limits,
     matches::{GrpcMatch, Match, MatchKind, PathKind, PathMatch, ValueMatch},
-    pattern::{Pattern, pattern},
+    pattern::{Compiled, Pattern, Patterns},
     tls::{AltName, BackendTls, Certificate, ClientCertificates, Key},
 };
 

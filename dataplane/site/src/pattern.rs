@@ -1,22 +1,28 @@
 //! Regular expressions. Each becomes a whole DFA, so that matching takes one step for each byte
 //! whatever a tenant writes.
+//!
+//! Each of a DFA's transitions may take a walk over the whole NFA to find. So the product of their
+//! sizes bounds the time to compile, and gives an expression its weight.
 
-use std::error::Error;
+use std::{collections::HashMap, error::Error, sync::Arc};
 
 use regex_automata::{
     Anchored, Input,
     dfa::{Automaton, StartKind, dense},
-    nfa::thompson,
+    nfa::thompson::{self, NFA, WhichCaptures},
     util::syntax,
 };
+use regex_syntax::ast::{self, Ast, Flag};
 
-use crate::limits;
+use crate::limits::{PATTERN_BYTES, PATTERN_WEIGHT, PATTERNS};
 
-/// For the sets of states that become the DFA's. The time to compile grows with it.
+/// For the sets of states that become the DFA's.
 const WORK_BYTES: usize = 24 << 10;
+/// Of the NFA's bytes times the DFA's. At worst that takes about a millisecond.
+const UNIT_OF_WEIGHT: usize = 1 << 24;
 
 #[derive(Debug)]
-pub struct Pattern(Box<dense::DFA<Vec<u32>>>);
+pub struct Pattern(dense::DFA<Vec<u32>>);
 
 impl Pattern {
     /// The whole of it.
@@ -26,30 +32,108 @@ impl Pattern {
     }
 }
 
-pub fn pattern(text: &str) -> Result<Pattern, String> {
-    let (most, syntax) =
-        (Some(limits::PATTERN_BYTES), syntax::Config::new().unicode(false).utf8(false));
-    let dfa = dense::Config::new()
+/// `T` is what its user keeps of a [`Pattern`].
+#[derive(Clone, PartialEq)]
+pub struct Compiled<T> {
+    pub pattern: Result<T, String>,
+    /// What it counts towards [`PATTERNS`], usable or not.
+    pub weight: usize,
+}
+
+/// One owner's expressions, within one limit on the work of compiling them.
+#[derive(Clone, PartialEq)]
+pub struct Patterns<T = Arc<Pattern>> {
+    all: HashMap<Box<str>, Compiled<T>>,
+    weight: usize,
+}
+
+impl<T> Default for Patterns<T> {
+    fn default() -> Self {
+        Self { all: HashMap::new(), weight: 0 }
+    }
+}
+
+impl<T: Clone + From<Pattern>> Patterns<T> {
+    /// One that `earlier` has is not compiled again.
+    pub fn get(&mut self, text: &str, earlier: Option<&Self>) -> Compiled<T> {
+        if let Some(known) = self.all.get(text) {
+            return known.clone();
+        }
+        if self.weight >= PATTERNS {
+            let why =
+                format!("the regular expressions before {text:?} count as {PATTERNS} or more");
+            return Compiled { pattern: Err(why), weight: 1 };
+        }
+        let known = earlier.and_then(|earlier| earlier.all.get(text).cloned());
+        let compiled = known.unwrap_or_else(|| compile(text));
+        self.weight += compiled.weight;
+        self.all.insert(text.into(), compiled.clone());
+        compiled
+    }
+}
+
+fn compile<T: From<Pattern>>(text: &str) -> Compiled<T> {
+    let nfa = match nfa(text) {
+        Ok(nfa) => nfa,
+        Err(why) => return Compiled { pattern: Err(why), weight: 1 },
+    };
+    let most = PATTERN_BYTES.min(PATTERN_WEIGHT * UNIT_OF_WEIGHT / nfa.memory_usage());
+    let config = dense::Config::new()
         .start_kind(StartKind::Anchored)
-        .dfa_size_limit(most)
+        .dfa_size_limit(Some(most))
         .determinize_size_limit(Some(WORK_BYTES));
-    let mut builder = dense::Builder::new();
-    builder
-        .configure(dfa)
-        .syntax(syntax)
-        .thompson(thompson::Config::new().utf8(false).nfa_size_limit(most));
+    let dfa = dense::Builder::new().configure(config).build_from_nfa(&nfa);
+    let bytes = dfa.as_ref().map_or(most, |dfa| dfa.memory_usage().min(most));
+    Compiled {
+        pattern: dfa
+            .map(|dfa| Pattern(dfa).into())
+            .map_err(|_| unusable(text, "its DFA is past the size limit")),
+        weight: (nfa.memory_usage() * bytes).div_ceil(UNIT_OF_WEIGHT),
+    }
+}
+
+fn nfa(text: &str) -> Result<NFA, String> {
     let unusable = |error: &dyn Error| {
-        let cause = std::iter::successors(Some(error), |&error| error.source())
-            .last()
-            .unwrap_or(error)
-            .to_string();
-        let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("{text:?} is not a usable regular expression: {cause}")
+        let causes = std::iter::successors(Some(error), |&error| error.source());
+        let cause = causes.last().unwrap_or(error).to_string();
+        unusable(text, cause.lines().last().unwrap_or_default().trim_start_matches("error: "))
     };
     // Alone first, or `a)|(b` would pass and match more than it says.
-    syntax::parse_with(text, &syntax).map_err(|error| unusable(&error))?;
-    builder
-        .build(&format!("(?:{text})\\z"))
-        .map(|dfa| Pattern(dfa.into()))
-        .map_err(|error| unusable(&error))
+    let parsed = ast::parse::Parser::new().parse(text).map_err(|error| unusable(&error))?;
+    ast::visit(&parsed, NoUnicode(text))?;
+    let syntax = syntax::Config::new().unicode(false).utf8(false);
+    let config = thompson::Config::new()
+        .utf8(false)
+        .which_captures(WhichCaptures::None)
+        .nfa_size_limit(Some(PATTERN_BYTES));
+    let built = NFA::compiler().syntax(syntax).configure(config).build(&format!("(?:{text})\\z"));
+    built.map_err(|error| unusable(&error))
+}
+
+fn unusable(text: &str, why: &str) -> String {
+    format!("{text:?} is not a usable regular expression: {why}")
+}
+
+/// Unicode's classes are slow to build before any limit applies, and not every build has them.
+struct NoUnicode<'a>(&'a str);
+
+impl ast::Visitor for NoUnicode<'_> {
+    type Output = ();
+    type Err = String;
+
+    fn visit_pre(&mut self, part: &Ast) -> Result<(), String> {
+        let flags = match part {
+            Ast::Flags(set) => Some(&set.flags),
+            Ast::Group(group) => group.flags(),
+            _ => None,
+        };
+        match flags.and_then(|flags| flags.flag_state(Flag::Unicode)) {
+            Some(true) => Err(unusable(self.0, "it matches bytes, and takes no flag u")),
+            _ => Ok(()),
+        }
+    }
+
+    fn finish(self) -> Result<(), String> {
+        Ok(())
+    }
 }

@@ -12,7 +12,10 @@ pub(crate) use self::{
     applied::{AppliedSlice, AppliedSlices},
     observation::{Observation, Observations, summarize},
     pools::{Membership, ProxyAddresses, ResolvedPool, resolve_pools},
-    sites::{AppliedSites, DesiredPools, PoolContents, SitePlan, Verdict, WantedSite},
+    sites::{
+        AppliedSites, DesiredPools, PoolContents, SitePatterns, SitePlan, Usable, Verdict,
+        WantedSite,
+    },
     slice::{Contents, Desired, DesiredSlice, DesiredSlices, StoredInstance, StoredSlice},
     topology::{Holder, Label, Reserved, SliceState, Topology},
 };

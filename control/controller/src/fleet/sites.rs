@@ -7,7 +7,7 @@ use std::{
 };
 
 use tenbin_api::{Problem, proxy::Written};
-use tenbin_site::{Digest, Patch, Site, limits::DOCUMENT_BYTES};
+use tenbin_site::{Digest, Patch, Pattern, Patterns, Site, limits::DOCUMENT_BYTES};
 
 use super::{
     Desired,
@@ -50,6 +50,19 @@ pub(crate) struct Verdict {
     pub(crate) dropped: Option<String>,
 }
 
+/// Of a regular expression, the controller keeps only that it compiles.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Usable;
+
+impl From<Pattern> for Usable {
+    fn from(_: Pattern) -> Self {
+        Self
+    }
+}
+
+/// By the namespace of their routes, so that none can use up another's.
+pub(crate) type SitePatterns = BTreeMap<String, Patterns<Usable>>;
+
 /// What has been worked out for one Gateway.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct SitePlan {
@@ -64,6 +77,8 @@ pub(crate) struct SitePlan {
     pub(crate) definitions: Vec<Definition>,
     /// Of every route that is attached.
     pub(crate) verdicts: BTreeMap<(Kind, Key), Verdict>,
+    /// They are too slow to compile at every pass.
+    pub(crate) patterns: SitePatterns,
 }
 
 /// What a pool should hold. A site that is in neither list is left as it is.

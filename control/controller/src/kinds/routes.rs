@@ -1,7 +1,5 @@
 //! Gateway API's routes. One spec serves every kind.
 
-use std::sync::OnceLock;
-
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -35,9 +33,6 @@ pub(crate) struct Rule {
     /// Its name and timeouts, and whatever another channel or a later release has.
     #[serde(flatten)]
     pub(crate) rest: Fields,
-    /// Why one of its regular expressions is unusable. They are too slow to compile at every pass.
-    #[serde(skip)]
-    pub(crate) pattern_error: OnceLock<Option<String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

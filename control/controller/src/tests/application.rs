@@ -135,7 +135,7 @@ fn one_tenants_size_or_unreadable_route_costs_no_other() {
         let one = json!({"path": {"type": "RegularExpression", "value": "/a+"}});
         json!(vec![json!({"matches": vec![one; 50]}); count])
     };
-    (1..=4).for_each(|number| sim.http_route(&format!("greedy/r{number}"), patterns(number + 4)));
+    (1..=4).for_each(|number| sim.http_route(&format!("greedy/r{number}"), patterns(number + 3)));
     sim.http_route("modest/late", patterns(2));
     sim.http_route("odd/one", json!(1));
     let served = |names: [&str; 5]| names.map(|name| format!("HTTPRoute/{name}"));
@@ -144,8 +144,6 @@ fn one_tenants_size_or_unreadable_route_costs_no_other() {
         served(["n/a", "greedy/r1", "greedy/r2", "greedy/r3", "modest/late"])
     );
     assert_eq!(sim.verdict("HTTPRoute", "greedy/r4")[0], "False/TooLarge");
-    let dropped = sim.condition("HTTPRoute", "greedy/r2", "/parents/0 PartiallyInvalid");
-    assert_eq!(dropped, "True/UnsupportedValue");
     assert_eq!(sim.programmed("a"), "True/Programmed");
 
     // One that turns unreadable keeps its last good version, and the rest go on.
@@ -186,4 +184,27 @@ fn infrastructure_labels_follow_their_gateway() {
     sim.spec("Gateway", "n/a", json!({"infrastructure": own}));
     sim.settle();
     assert_eq!(*sim.get("Service", "n/gateway-a"), tenants);
+}
+
+#[test]
+fn a_namespaces_costly_expressions_are_not_all_compiled_and_cost_no_other_its_own() {
+    let mut sim = Sim::application();
+    open_to_all(&mut sim);
+    let rule = |value: String| json!({"matches": [{"path": {"type": "RegularExpression", "value": value}}]});
+    let rules = |numbers: std::ops::Range<usize>, length| -> Value {
+        numbers.map(|n| rule(format!("/{n:03}/[^/]{{1,{length}}}/[a-f][g-k]x"))).collect()
+    };
+    sim.http_route("greedy/unusable", rules(0..40, 900));
+    sim.http_route("greedy/untried", json!([rule("/a+".into())]));
+    sim.settle();
+    for (name, why) in [("unusable", "past the size limit"), ("untried", "count as 1000")] {
+        let status = sim.get("HTTPRoute", &format!("greedy/{name}"))["status"].to_string();
+        assert!(status.contains(why), "{status}");
+    }
+
+    // Each namespace's would fit alone, and a proxy would leave out whichever came last.
+    sim.http_route("large/early", rules(0..40, 250));
+    sim.http_route("less/late", rules(40..70, 250));
+    assert_eq!(sim.route_names(), ["HTTPRoute/n/a", "HTTPRoute/less/late"]);
+    assert_eq!(sim.verdict("HTTPRoute", "large/early")[0], "False/TooLarge");
 }

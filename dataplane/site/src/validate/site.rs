@@ -5,7 +5,7 @@ use std::{collections::HashMap, path::PathBuf};
 use tenbin_slice::require;
 
 use super::{check_hostname, check_name, each, unique};
-use crate::{Certificate, Invalid, Limits, Listener, Protocol, Route, Site, limits};
+use crate::{Certificate, Invalid, Limits, Listener, Match, Protocol, Route, Site, limits};
 
 impl Site {
     pub fn validate(&self) -> Result<(), Invalid> {
@@ -57,11 +57,9 @@ impl Site {
     }
 
     fn check_size(&self) -> Result<(), Invalid> {
-        let (mut matches, mut patterns) = (0, 0);
-        for route in &self.routes {
-            let own = route.size(self.listeners.len());
-            (matches, patterns) = (matches + own.0, patterns + own.1);
-        }
+        let routes = || self.routes.iter();
+        let matches: usize = routes().map(|route| route.count_matches(self.listeners.len())).sum();
+        let patterns = routes().flat_map(Route::patterns).count();
         let most = limits::MATCHES;
         let counted = "each once for each hostname and listener";
         require!(matches <= most, "routes", "{matches} matches, {counted}, are past {most}");
@@ -74,14 +72,16 @@ impl Site {
 }
 
 impl Route {
-    /// What it counts towards [`limits::MATCHES`] and [`limits::PATTERNS`], in a site with this many
-    /// listeners.
-    pub fn size(&self, listeners: usize) -> (usize, usize) {
+    /// What it counts towards [`limits::MATCHES`], in a site with this many listeners.
+    pub fn count_matches(&self, listeners: usize) -> usize {
         let copies =
             self.hostnames.len().max(1) * self.listeners.as_ref().map_or(listeners, Vec::len);
-        let matches: usize = self.rules.iter().map(|rule| rule.matches.len().max(1)).sum();
-        let all = self.rules.iter().flat_map(|rule| &rule.matches);
-        (matches * copies, all.flat_map(|one| one.patterns()).count())
+        copies * self.rules.iter().map(|rule| rule.matches.len().max(1)).sum::<usize>()
+    }
+
+    /// Its regular expressions.
+    pub fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().flat_map(|rule| &rule.matches).flat_map(Match::patterns)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tenbin_site::{Route, limits};
 
-use super::json_len;
+use super::{json_len, rules::Compile};
 use crate::{index::Kind, names::Key};
 
 type Id = (Kind, Key);
@@ -30,11 +30,12 @@ pub(super) struct Budget {
     left_out: Vec<(Id, String)>,
 }
 
-fn cost(parts: &[Route]) -> Cost {
+fn cost(parts: &[Route], compile: Compile) -> Cost {
     let mut cost = [0; 3];
     for route in parts {
-        let (matches, patterns) = route.size(0);
-        cost = [cost[0] + matches, cost[1] + patterns, cost[2] + json_len(route) + 1];
+        let patterns: usize = route.patterns().map(|text| compile(text).weight).sum();
+        cost =
+            [cost[0] + route.count_matches(0), cost[1] + patterns, cost[2] + json_len(route) + 1];
     }
     cost
 }
@@ -54,8 +55,9 @@ impl Budget {
     }
 
     /// The oldest come first.
-    pub(super) fn add(&mut self, id: Id, parts: Vec<Route>) {
-        let (cost, used) = (cost(&parts), self.by_namespace.entry(id.1.0.clone()).or_default());
+    pub(super) fn add(&mut self, id: Id, parts: Vec<Route>, compile: Compile) {
+        let (cost, used) =
+            (cost(&parts, compile), self.by_namespace.entry(id.1.0.clone()).or_default());
         // What wouldn't fit even with its namespace alone is not kept in memory.
         if let Some(unit) = (0..UNITS.len()).find(|&unit| used[unit] + cost[unit] > self.most[unit])
         {

@@ -88,8 +88,7 @@ fn build<'a>(
         ..Site::default()
     };
     let backends = Backends::new(view, gateway, footprint, pool);
-    let last_good = old.wanted.as_ref().map(|wanted| &wanted.site.routes[..]);
-    let routes = Routes::new(view, (gateway, &merged), &backends, last_good, json_len(&site));
+    let routes = Routes::new(view, (gateway, &merged), &backends, old, json_len(&site));
     site.routes = routes.all;
 
     let mut kinds: BTreeSet<_> = routes.verdicts.keys().map(|(kind, _)| *kind).collect();
@@ -123,6 +122,7 @@ fn build<'a>(
         doubt,
         definitions,
         verdicts: routes.verdicts,
+        patterns: routes.patterns,
     }
 }
 

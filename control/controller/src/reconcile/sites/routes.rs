@@ -4,9 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use tenbin_site::hostname;
 
-use super::{backends::Backends, budget::Budget, listener_name, rules};
+use super::{
+    backends::Backends,
+    budget::Budget,
+    listener_name,
+    rules::{self, Compile},
+};
 use crate::{
-    fleet::Verdict,
+    fleet::{SitePatterns, SitePlan, Verdict},
     index::{Entry, Kind, Unknown},
     kinds::{Fault, gateway_api::Gateway},
     names::{Key, key_of},
@@ -21,6 +26,7 @@ pub(super) struct Routes {
     /// The oldest first, which is how ties are settled.
     pub(super) all: Vec<tenbin_site::Route>,
     pub(super) verdicts: BTreeMap<(Kind, Key), Verdict>,
+    pub(super) patterns: SitePatterns,
     /// Why a route of the Gateway's own namespace can't be told, if the proxies may have a version
     /// of it that this leader doesn't. Another tenant's is left out.
     pub(super) doubt: Option<Unknown>,
@@ -42,28 +48,33 @@ impl Routes {
         view: &View<'a>,
         (gateway, merged): (&Gateway, &Merged<'a>),
         backends: &Backends<'_, 'a>,
-        last_good: Option<&[tenbin_site::Route]>,
+        old: &SitePlan,
         taken: usize,
     ) -> Self {
-        let (mut verdicts, mut doubt) = (BTreeMap::new(), None);
+        let last_good = old.wanted.as_ref().map(|wanted| &wanted.site.routes[..]);
+        let (mut verdicts, mut patterns, mut doubt) = (BTreeMap::new(), SitePatterns::new(), None);
         let (mut budget, mut hosts) = (Budget::new(taken), Hosts::new());
         for attached in attached(view, merged) {
             let (entry, generation) =
                 (attached.entry, attached.route.as_ref().ok().and_then(|it| it.generation));
             let mut verdict = Verdict { generation, ..Verdict::default() };
-            let parts =
-                attached.translate(backends, &mut verdict).unwrap_or_else(|Unknown(why)| {
+            let (namespace, earlier) = (&entry.key.0, old.patterns.get(&entry.key.0));
+            let compile: Compile =
+                &mut |text| patterns.entry(namespace.clone()).or_default().get(text, earlier);
+            let parts = attached.translate(backends, compile, &mut verdict).unwrap_or_else(
+                |Unknown(why)| {
                     let parts = attached.restore(last_good.unwrap_or_default());
                     if last_good.is_none() && entry.key.0 == key_of(gateway).0 {
                         doubt = Some(Unknown(why.clone()));
                     }
                     verdict.unresolved = Some(("Unresolved", why));
                     parts
-                });
+                },
+            );
             verdict.refusal = verdict.refusal.take().or_else(|| attached.claim_hosts(&mut hosts));
             let id = (entry.kind, entry.key.clone());
             if verdict.refusal.is_none() {
-                budget.add(id.clone(), parts);
+                budget.add(id.clone(), parts, compile);
             }
             verdicts.insert(id, verdict);
         }
@@ -71,7 +82,7 @@ impl Routes {
         for (id, why) in left_out {
             verdicts.entry(id).or_default().refusal = Some(("TooLarge", why));
         }
-        Self { all, verdicts, doubt }
+        Self { all, verdicts, patterns, doubt }
     }
 }
 
@@ -112,6 +123,7 @@ impl<'a> Attached<'_, 'a> {
     fn translate(
         &self,
         backends: &Backends<'_, 'a>,
+        compile: Compile,
         verdict: &mut Verdict,
     ) -> Result<Vec<tenbin_site::Route>, Unknown> {
         let (route, mut parts) = (self.route.as_ref().map_err(Clone::clone)?, vec![]);
@@ -128,7 +140,7 @@ impl<'a> Attached<'_, 'a> {
                 verdict.refusal = Some(("UnsupportedValue", error.to_string()));
                 break;
             }
-            part.rules = rules::translate(route, backends, is_passthrough, verdict)?;
+            part.rules = rules::translate(route, backends, compile, is_passthrough, verdict)?;
             parts.extend(Some(part).filter(has_listeners));
         }
         Ok(parts)

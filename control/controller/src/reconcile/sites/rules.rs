@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tenbin_site::{Backend, Filter, Match, Rule, limits, pattern};
+use tenbin_site::{Backend, Compiled, Filter, Match, Rule, limits};
 
 use super::{
     backends::{Backends, Usage},
     json_len,
 };
 use crate::{
-    fleet::Verdict,
+    fleet::{Usable, Verdict},
     index::{Kind, Unknown},
     kinds::gateway_api::{self, Fields, Reference},
     reconcile::routes::{Route, weight_of},
@@ -19,10 +19,11 @@ use crate::{
 
 /// Over all of a route's backends.
 const MOST_ENDPOINTS: usize = 4 * limits::ENDPOINTS;
-/// Over all of a route's rules. They are compiled on the thread that all tenants share.
-const MOST_PATTERNS: usize = 256;
 /// Each backend has its own copy of its authorities.
 const MOST_TLS_BYTES: usize = limits::SITE_BYTES / 4;
+
+/// For the regular expressions of one namespace.
+pub(super) type Compile<'c> = &'c mut dyn FnMut(&str) -> Compiled<Usable>;
 
 /// Why a rule is not served as it is written.
 enum Flaw {
@@ -53,6 +54,7 @@ struct Translator<'t, 'a> {
 pub(super) fn translate<'a>(
     route: &Route<'a>,
     backends: &Backends<'_, 'a>,
+    compile: Compile,
     is_passthrough: bool,
     verdict: &mut Verdict,
 ) -> Result<Vec<Rule>, Unknown> {
@@ -60,9 +62,9 @@ pub(super) fn translate<'a>(
     let most_endpoints = (MOST_ENDPOINTS / references.max(1)).min(limits::ENDPOINTS);
     let usage = Usage { is_passthrough, most_endpoints };
     let mut translator = Translator { route, backends, usage, verdict, tls_bytes: 0 };
-    let (mut rules, mut dropped, mut doubt, mut patterns) = (vec![], vec![], None, 0);
+    let (mut rules, mut dropped, mut doubt) = (vec![], vec![], None);
     for (index, spec) in route.rules().iter().enumerate() {
-        let bare = matches(route.kind.kind, spec, &mut patterns);
+        let bare = matches(route.kind.kind, spec, compile);
         let (bare, flaw) = match bare.map(|bare| (translator.rule(spec, &bare), bare)) {
             Ok((Ok(rule), _)) => (Some(rule), None),
             // Its requests get 500, since another rule might serve them without its filters.
@@ -86,8 +88,8 @@ pub(super) fn translate<'a>(
     doubt.map_or(Ok(rules), Err)
 }
 
-/// A rule with nothing but its matches. `count` is of the route's regular expressions so far.
-fn matches(kind: Kind, spec: &gateway_api::Rule, count: &mut usize) -> Result<Rule, Flaw> {
+/// A rule with nothing but its matches.
+fn matches(kind: Kind, spec: &gateway_api::Rule, compile: Compile) -> Result<Rule, Flaw> {
     let is_grpc = kind == Kind::GRPCRoute;
     let mut all = spec.matches.clone();
     all.extend((is_grpc && all.is_empty()).then(Fields::new));
@@ -104,16 +106,10 @@ fn matches(kind: Kind, spec: &gateway_api::Rule, count: &mut usize) -> Result<Ru
         rule.matches.push(one);
     }
     rule.validate().map_err(invalid)?;
-    let patterns: Vec<_> = rule.matches.iter().flat_map(Match::patterns).collect();
-    *count += patterns.len();
-    if !patterns.is_empty() && *count > MOST_PATTERNS {
-        return Err(invalid(format!(
-            "the route is past the limit of {MOST_PATTERNS} regular expressions"
-        )));
+    for text in rule.matches.iter().flat_map(Match::patterns) {
+        compile(text).pattern.map_err(Flaw::Invalid)?;
     }
-    let error =
-        spec.pattern_error.get_or_init(|| patterns.iter().find_map(|text| pattern(text).err()));
-    error.clone().map_or(Ok(rule), |why| Err(Flaw::Invalid(why)))
+    Ok(rule)
 }
 
 impl Translator<'_, '_> {
