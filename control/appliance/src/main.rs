@@ -23,10 +23,7 @@ mod sync;
 mod tables;
 mod workers;
 
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 
@@ -48,14 +45,6 @@ struct Arguments {
     openapi: bool,
 }
 
-fn run(config: &Path) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(daemon::run(config));
-    // A thread that waits for a disk or for the log must not keep the process from ending.
-    runtime.shutdown_background();
-    result
-}
-
 fn main() -> ExitCode {
     let Arguments { config, check, openapi } = tenbin_program::parse();
     tenbin_program::start_background_log(&["netlink_packet_route", "netlink_proto"]);
@@ -65,7 +54,7 @@ fn main() -> ExitCode {
     } else if check {
         preflight::report(&config)
     } else {
-        run(&config)
+        tenbin_server::run(daemon::run(&config))
     };
     tenbin_program::exit_code(result)
 }

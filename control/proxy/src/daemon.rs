@@ -23,7 +23,7 @@ use crate::{
     api::{self, Api},
     config::{Config, Stop},
     metrics::{self, Sources},
-    setup::Setup,
+    setup::{Setup, raise_limit_on_files},
     store::Store,
 };
 
@@ -90,6 +90,7 @@ async fn feed_systemd(supervisor: Supervisor, proxy: Arc<Proxy>) -> Result<()> {
 impl Daemon {
     async fn start(supervisor: &Supervisor, path: &Path) -> Result<Self> {
         let config = Config::read(path)?;
+        raise_limit_on_files();
         let (threads, lost_lines) = (config.threads(), Arc::default());
         let proxy = Arc::new(Proxy::new(threads));
         let mut store = Store::open(proxy.clone(), &config.state_dir)?;

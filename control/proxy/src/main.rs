@@ -10,10 +10,7 @@ mod metrics;
 mod setup;
 mod store;
 
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 
@@ -42,17 +39,13 @@ struct Arguments {
     allow_faults: bool,
 }
 
-fn run(config: &Path) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(daemon::run(config));
-    // A thread that waits for a disk must not keep the process from ending.
-    runtime.shutdown_background();
-    result
-}
-
 fn main() -> ExitCode {
     let Arguments { config, check, allow_faults } = tenbin_program::parse();
     tenbin_program::start_background_log(&["rustls"]);
-    let result = if check { check::report(&config, allow_faults) } else { run(&config) };
+    let result = if check {
+        check::report(&config, allow_faults)
+    } else {
+        tenbin_server::run(daemon::run(&config))
+    };
     tenbin_program::exit_code(result)
 }

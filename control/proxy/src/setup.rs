@@ -17,7 +17,7 @@ use crate::{
     store::Store,
 };
 
-/// However many files may be open. Each request in progress can hold two buffers.
+/// However many files may be open, since each takes memory too.
 const MOST: Capacity = Capacity { connections: 200_000, requests: 50_000 };
 
 /// What the file names, read and checked.
@@ -100,11 +100,15 @@ impl Setup {
     }
 }
 
-/// Raises the limit on open files as far as it goes. Of those, two thirds are for clients, and a
-/// third for the connections that their requests make.
-fn capacity(config: &Config, threads: usize) -> Capacity {
+/// As far as it goes.
+pub(crate) fn raise_limit_on_files() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// Of the files that may be open, two thirds are for clients, and a third for the connections that
+/// their requests make.
+fn capacity(config: &Config, threads: usize) -> Capacity {
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     // The API's callers, and each worker's sockets, pipes and runtime.
     let own = 256 + threads as u64 * (40 + 2 * config.listen.len() as u64);

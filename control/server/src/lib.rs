@@ -21,7 +21,7 @@ pub use self::{
     credentials::{Credentials, authorize},
     problem::Refusal,
     settings::{ApiSettings, Credential, MetricsSettings, Role, parse_settings},
-    supervisor::{Failures, Supervisor, Watchdog, detached, unblocked},
+    supervisor::{Failures, Supervisor, Watchdog, detached, run, unblocked},
     time::{every, poll_for, unix_millis},
     warn_once::WarnOnce,
 };

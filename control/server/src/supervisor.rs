@@ -131,6 +131,15 @@ async fn joined<T>(result: Result<T, JoinError>) -> T {
     }
 }
 
+/// Runs a daemon on this thread.
+pub fn run(daemon: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(daemon);
+    // A thread that waits for a disk or for the log must not keep the process from ending.
+    runtime.shutdown_background();
+    result
+}
+
 /// Runs slow work on another thread.
 pub async fn unblocked<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     joined(tokio::task::spawn_blocking(work).await).await
