@@ -184,3 +184,38 @@ fn material(name: &Name, object: &Unparsed) -> Material {
         _ => data.get(key)?.as_str().map(Into::into),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn reads_behind_a_namespaces_backlog_say_so_and_no_other_namespace_waits() {
+        // It never answers for `slow`, and has nothing for the rest.
+        let routes = axum::Router::new().fallback(async |uri: axum::http::Uri| {
+            if uri.path().contains("/slow/") || uri.query().is_some_and(|it| it.contains("watch")) {
+                std::future::pending::<()>().await;
+            }
+            let status =
+                serde_json::json!({"status": "Failure", "reason": "NotFound", "code": 404});
+            (axum::http::StatusCode::NOT_FOUND, status.to_string())
+        });
+        let (updates, mut heard) = mpsc::channel(8);
+        let key = |text: &str| crate::names::gateway_of_site(text).unwrap();
+        let names = ["slow/a", "slow/b", "slow/c", "well/a"];
+        let names = names.map(|name| (Name { kind: Kind::Secret, key: key(name) }, 0));
+        let needed = watch::Sender::new(BTreeMap::from(names).into());
+        tokio::spawn(
+            NamedReader::new(Client::new(routes, "default"), updates).run(needed.subscribe()),
+        );
+
+        for (name, expected) in [("well/a", Reading::Missing), ("slow/c", Reading::Queued)] {
+            let Some(Update::Read(read, reading)) = heard.recv().await else {
+                panic!("no reading")
+            };
+            assert!(read.key == key(name) && reading == expected, "{read}");
+        }
+    }
+}

@@ -146,3 +146,50 @@ impl Pusher {
         Ok(has_sent)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::{Json, Router, routing};
+    use prometheus::{IntCounterVec, Opts};
+    use serde_json::json;
+    use tenbin_api::Client;
+    use tenbin_site::Digest;
+    use tokio::{
+        net::UnixListener,
+        sync::{mpsc, watch},
+    };
+
+    use super::*;
+    use crate::proxies::Orders;
+
+    #[tokio::test]
+    async fn a_proxy_that_has_lost_its_sites_is_reported_before_any_push_makes_it_healthy() {
+        let empty = |sites| {
+            Json(json!({
+                "name": "a", "version": "", "features": [], "state": "empty", "fileOwned": false,
+                "digest": Digest::of_all([]), "owner": null, "generation": 0, "sites": sites,
+                "faults": [], "connections": 0, "requests": 0,
+            }))
+        };
+        let routes = Router::new()
+            .route("/v1/status", routing::get(async move || empty(json!(0))))
+            .route("/v1/digests", routing::get(async move || empty(json!({}))))
+            .route("/v1/sites", routing::patch(std::future::pending::<()>));
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("api.sock");
+        tokio::spawn(axum::serve(UnixListener::bind(&socket).unwrap(), routes).into_future());
+
+        let desired = Desired { owner: "us".into(), generation: 1, contents: Default::default() };
+        let pools = [("pool".into(), desired)].into();
+        let orders =
+            watch::Sender::new(Orders { pools, has_every_site: true, ..Orders::default() });
+        let (updates, mut heard) = mpsc::channel(8);
+        let pushes = IntCounterVec::new(Opts::new("pushes", "Pushes."), &["result"]).unwrap();
+        let pools = Pools { orders: orders.subscribe(), updates, pushes };
+        let pusher = Pusher { place: ("pool".into(), [127, 0, 0, 1].into()), pools };
+        tokio::spawn(pusher.run(Ok(ProxyClient(Client::local(&socket).unwrap()))));
+
+        let Some(Update::Pushed(_, first)) = heard.recv().await else { panic!("no report") };
+        assert_eq!((first.sites.as_deref(), first.trouble), (Some(&[].into()), None));
+    }
+}

@@ -2,18 +2,27 @@
 
 use std::{
     fs,
-    net::TcpStream,
+    net::{SocketAddr, TcpStream},
     os::unix::fs::{MetadataExt, PermissionsExt},
+    process::Command,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use tenbin_lab::{alongside, wait_until};
+use socket2::{Domain, Socket, Type};
+use tenbin_lab::{alongside, output_of, wait_until};
 
 use crate::{
     proxy_protocol::probe,
-    rig::{Backend, HTTP, Peer, Rig, http2, rule, site},
+    rig::{
+        Backend, HTTP, Peer, Rig,
+        http2::{
+            self, DATA, END_HEADERS, END_STREAM, GO_AWAY, HEADERS, SETTINGS, WINDOW_UPDATE, frame,
+        },
+        rule, site,
+    },
     streaming::{UPGRADE, echo_tunnel},
 };
 
@@ -281,6 +290,49 @@ async fn a_stop_fails_the_health_check_first_and_then_lets_requests_finish() {
     let mut process = rig.process.take().unwrap();
     assert!(tokio::task::spawn_blocking(move || process.wait()).await.unwrap().success());
     assert_eq!(rig.read("access.log").matches("/download").count(), 2);
+}
+
+#[test]
+fn a_stop_waits_for_a_slow_client_to_read_what_the_kernel_has_taken() {
+    const BYTES: usize = 512 << 10;
+    let backend = Backend::with(|peer, _| (peer.answer(200, &"x".repeat(BYTES)), true).1);
+    let mut rig = Rig::before(&backend);
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_recv_buffer_size(16 << 10).unwrap();
+    socket.connect(&rig.at(HTTP).into()).unwrap();
+    let mut client = Peer::wrapping(socket.into(), |socket| socket).start_http2();
+    let (window, ask) = ((1_u32 << 24).to_be_bytes(), http2::block("GET", "/", &[]));
+    let more_window = frame(WINDOW_UPDATE, 0, 0, &window);
+    client.send(frame(SETTINGS, 0, 0, &[&[0, 4], &window[..]].concat())).send(&more_window);
+    client
+        .send(frame(HEADERS, END_HEADERS | END_STREAM, 1, &ask))
+        .send(frame(GO_AWAY, 0, 0, &[0; 8]));
+    let mut received = client.next_frame(DATA).unwrap().len();
+    rig.process().signal(Signal::SIGTERM);
+    while received < BYTES {
+        // Its pace makes the whole last longer than one linger. A closed socket would answer with a reset.
+        std::thread::sleep(Duration::from_millis(150));
+        received += client.send(&more_window).next_frame(DATA).expect("the rest").len();
+    }
+    drop(client);
+    assert!(rig.process.as_mut().unwrap().wait().success());
+}
+
+#[test]
+fn a_reload_moves_a_port_to_an_address_that_overlaps_its_own() {
+    let (backend, rig) = (Backend::named("ok"), Rig::new());
+    let rig = rig.started(json!([site(json!([rule("/", &backend)]))]));
+    let (mut kept, mapped) = (rig.connect(), SocketAddr::from((rig.ip.to_ipv6_mapped(), HTTP)));
+    assert_eq!(kept.get("a", "/").text(), "ok");
+    let file = rig.read("proxy.toml");
+    rig.write("proxy.toml", file.replace(&rig.at(HTTP).to_string(), &mapped.to_string()));
+    assert!(rig.reload());
+    wait_until("the old socket to close", || {
+        let listening =
+            output_of(Command::new("ss").args(["-Hltn", "src", &rig.at(HTTP).to_string()]));
+        listening.lines().count() == 1 && listening.contains(&mapped.to_string())
+    });
+    assert_eq!([kept.get("a", "/").text(), rig.get("/").text()], ["ok"; 2]);
 }
 
 #[test]

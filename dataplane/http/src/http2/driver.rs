@@ -88,3 +88,44 @@ impl Driver {
         self.wire
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{future::poll_fn, io::Write, net::TcpListener, time::Duration};
+
+    use socket2::SockRef;
+    use tokio::{io::Interest, net::TcpStream};
+
+    use super::*;
+    use crate::http2::frame::{self, PREFACE, SETTINGS};
+
+    #[tokio::test]
+    async fn a_turn_ends_after_so_much_work_and_a_failed_write_loses_no_frame_that_has_come() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (mut client, mut frames) = (listener.accept().unwrap().0, PREFACE.to_vec());
+        frame::write(&mut frames, SETTINGS, 0, 0, &[]);
+        // A field of 126 bytes goes into the table, and each byte after it stands for it again.
+        let field = [&[0x40, 1, b'a', 126][..], &[b'b'; 126]].concat();
+        frame::write_block(&mut frames, 1, true, |out| {
+            out.extend(field.iter().chain(&[0xbe; 2000]))
+        });
+        frame::write_block(&mut frames, 3, true, |_| {});
+        client.write_all(&frames).unwrap();
+        SockRef::from(&client).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(client);
+        socket.ready(Interest::ERROR).await.unwrap();
+
+        let settings = Settings { is_server: true, streams: 10, head_bytes: 1024 };
+        let (mut driver, mut polls) = (Driver::new(Wire::plain(socket), settings), vec![]);
+        while polls.last() != Some(&"end") {
+            polls.push(match poll_fn(|cx| Poll::Ready(driver.poll(cx))).await {
+                Poll::Ready(Ok(_)) => "stream",
+                Poll::Pending => "pause",
+                Poll::Ready(Err(_)) => "end",
+            });
+            assert!(polls.len() < 10, "{polls:?}");
+        }
+        assert_eq!(polls, ["stream", "pause", "stream", "end"]);
+    }
+}

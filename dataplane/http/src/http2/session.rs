@@ -284,3 +284,27 @@ impl Session {
         self.phase == Phase::Closed || self.phase == Phase::Draining && self.streams.all.is_empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::http1::head::parse_request;
+
+    #[test]
+    fn a_backend_that_reads_nothing_is_given_no_more_heads() {
+        let mut session =
+            Session::new(Settings { is_server: false, streams: 10, head_bytes: 1024 });
+        let mut settings = vec![];
+        frame::write(&mut settings, frame::SETTINGS, 0, 0, &[]);
+        session.receive(&settings).unwrap();
+        let text = format!("GET / HTTP/1.1\r\nHost: a\r\nb: {}\r\n\r\n", "c".repeat(10_000));
+        let head = parse_request(text.as_bytes(), ([0; 4], 0).into()).unwrap().unwrap();
+        // Each client gives up, so the limit on streams is never reached.
+        let give_up = |session: &mut Session| {
+            session.open(&head, Scheme::Http).map(|id| session.streams.remove(id)).is_some()
+        };
+        assert_eq!((0..100).filter(|_| give_up(&mut session)).count(), 27);
+        session.streams.output.buffer.clear();
+        assert!(give_up(&mut session));
+    }
+}
