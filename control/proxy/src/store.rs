@@ -131,9 +131,9 @@ impl Store {
     /// Logs the faults that are new.
     pub(crate) fn publish(&self, new: Sites) {
         let old = self.proxy.sites();
-        let faulty = new.iter().filter(|site| !site.router.faults.is_empty());
-        let changed =
-            faulty.filter(|site| old.get(site.name()).is_none_or(|was| was.digest != site.digest));
+        let changed = new
+            .faulty()
+            .filter(|site| old.get(site.name()).is_none_or(|was| was.digest != site.digest));
         for fault in changed.flat_map(|site| &site.router.faults) {
             warn!("{fault}");
         }

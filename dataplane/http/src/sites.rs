@@ -1,29 +1,31 @@
 //! One version of all the sites. A change builds the next, sharing every site that it leaves alone.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fmt,
-    sync::Arc,
-};
+use std::{fmt, sync::Arc};
 
+use foldhash::{HashMap, HashSet};
 use tenbin_route::{Fault, Table};
 use tenbin_site::{Digest, Invalid, Patch, limits};
 use tenbin_slice::require;
 
 use crate::Site;
 
+type ByName = rpds::RedBlackTreeMapSync<Arc<str>, Arc<Site>>;
+
 pub struct Sites {
     pub owner: Option<String>,
     pub generation: u64,
     pub digest: Digest,
     pub table: Table<Site>,
-    by_name: BTreeMap<Arc<str>, Arc<Site>>,
+    by_name: ByName,
+    // With these two a change need not visit every site, each a miss in the CPU's cache.
+    faulty: ByName,
+    digests: Vec<Digest>,
 }
 
 impl Default for Sites {
     fn default() -> Self {
-        let (digest, table) = (Digest::of_all([]), Table::default());
-        Self { owner: None, generation: 0, digest, table, by_name: BTreeMap::new() }
+        let (owner, generation, table, by_name, faulty, digests) = Default::default();
+        Self { owner, generation, digest: Digest::of_all([]), table, by_name, faulty, digests }
     }
 }
 
@@ -37,8 +39,13 @@ impl Sites {
         self.by_name.get(name)
     }
 
+    /// Those that have faults, by name.
+    pub fn faulty(&self) -> impl Iterator<Item = &Arc<Site>> {
+        self.faulty.values()
+    }
+
     pub fn faults(&self) -> impl Iterator<Item = &Fault> {
-        self.iter().flat_map(|site| &site.router.faults)
+        self.faulty().flat_map(|site| &site.router.faults)
     }
 
     /// Keys and all.
@@ -51,27 +58,37 @@ impl Sites {
     /// Takes a valid document.
     pub fn replaced(&self, document: &tenbin_site::Sites) -> Result<Self, Invalid> {
         let stamp = (&document.owner, document.generation);
-        self.changed(BTreeMap::new(), "sites", &document.sites, stamp)
+        self.changed(Self::default(), "sites", &document.sites, stamp)
     }
 
     /// Takes a valid patch.
     pub fn patched(&self, patch: &Patch) -> Result<Self, Invalid> {
-        let mut others = self.by_name.clone();
-        for name in patch.remove.iter().chain(patch.upsert.iter().map(|site| &site.name)) {
-            others.remove(name.as_str());
-        }
+        let names = patch.remove.iter().chain(patch.upsert.iter().map(|site| &site.name));
+        let others = self.without(&Vec::from_iter(names.filter_map(|name| self.get(name))));
         self.changed(others, "upsert", &patch.upsert, (&patch.owner, patch.generation))
+    }
+
+    /// With no stamp and no digest.
+    fn without(&self, sites: &[&Arc<Site>]) -> Self {
+        let (mut by_name, mut faulty) = (self.by_name.clone(), self.faulty.clone());
+        for site in sites {
+            by_name.remove_mut(site.name());
+            faulty.remove_mut(site.name());
+        }
+        let gone: HashSet<_> = sites.iter().map(|site| site.digest).collect();
+        let digests = self.digests.iter().filter(|one| !gone.contains(one)).copied().collect();
+        Self { table: self.table.without(sites), by_name, faulty, digests, ..Self::default() }
     }
 
     /// `list` is the field that has the `new` sites.
     fn changed(
         &self,
-        mut by_name: BTreeMap<Arc<str>, Arc<Site>>,
+        Self { table, mut by_name, mut faulty, mut digests, .. }: Self,
         list: &str,
         new: &[Arc<tenbin_site::Site>],
         (owner, generation): (&Option<String>, u64),
     ) -> Result<Self, Invalid> {
-        let (count, most) = (by_name.len() + new.len(), limits::SITES);
+        let (count, most) = (by_name.size() + new.len(), limits::SITES);
         require!(count <= most, list, "{count} sites would be past the limit of {most}");
         let prepare = |document: &Arc<tenbin_site::Site>| match self.by_name.get(&*document.name) {
             Some(same) if same.router.site == *document => same.clone(),
@@ -79,15 +96,21 @@ impl Sites {
         };
         let prepared: Vec<_> = new.iter().map(prepare).collect();
         // The new ones come last, so a conflict is blamed on one of them.
-        let table = Table::new(by_name.values().chain(&prepared)).map_err(|conflict| {
+        let table = table.with(&prepared).map_err(|conflict| {
             let places: HashMap<_, _> = new.iter().zip(0..).map(|(s, at)| (&s.name, at)).collect();
             let field =
                 format!("{list}[{}].listeners[{}]", places[&conflict.site], conflict.listener);
             Invalid::new(field, conflict.reason)
         })?;
-        by_name.extend(prepared.into_iter().map(|site| (site.name().clone(), site)));
-        let digest = Digest::of_all(by_name.values().map(|site| site.digest));
-        Ok(Self { owner: owner.clone(), generation, digest, table, by_name })
+        for site in prepared {
+            if !site.router.faults.is_empty() {
+                faulty.insert_mut(site.name().clone(), site.clone());
+            }
+            digests.push(site.digest);
+            by_name.insert_mut(site.name().clone(), site);
+        }
+        let digest = Digest::of_all(digests.iter().copied());
+        Ok(Self { owner: owner.clone(), generation, digest, table, by_name, faulty, digests })
     }
 }
 
@@ -103,5 +126,74 @@ impl fmt::Display for Sites {
             sites().len(),
             self.digest
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+    use serde_json::json;
+
+    use super::*;
+
+    const HOSTS: [Option<&str>; 4] = [None, Some("a.x"), Some("b.x"), Some("*.x")];
+
+    fn random_site(name: usize, random: &mut StdRng) -> serde_json::Value {
+        let mut below = |count| random.random_range(0..count);
+        let listeners = [0, 1].map(|index| {
+            let (port, hostname) = (1 + index + 2 * below(2), HOSTS[below(4)]);
+            let protocol = ["HTTP", "HTTPS", "TLS"][below(3)];
+            // They can't be used, which is a fault.
+            let certificates =
+                (protocol == "HTTPS").then(|| json!([{"certificate": "x", "key": "x"}]));
+            json!({
+                "name": format!("l{index}"), "port": port, "hostname": hostname,
+                "protocol": protocol, "certificates": certificates,
+            })
+        });
+        let addresses = [json!(null), json!(["192.0.2.1"]), json!(["192.0.2.1", "192.0.2.2"])];
+        json!({"name": format!("s{name}"), "addresses": addresses[below(3)], "listeners": listeners})
+    }
+
+    /// All that can be asked of them.
+    fn answers(sites: &Sites) -> String {
+        let destinations =
+            (1..=3).flat_map(|host| (1..=4).map(move |port| ([192, 0, 2, host], port)));
+        let ports = destinations.map(|to| {
+            let port = sites.table.port(to.into())?;
+            let listener = |host| port.listener(host).map(|one| (one.site.digest, one.index));
+            let listeners = ["", "a.x", "b.x", "c.x"].map(listener);
+            Some((
+                port.is_tls,
+                port.has_streams,
+                port.sole_site().map(|site| site.digest),
+                listeners,
+            ))
+        });
+        let faults = sites.faults().map(|fault| (&fault.site, &fault.part));
+        format!("{sites} {:?} {:?}", Vec::from_iter(ports), Vec::from_iter(faults))
+    }
+
+    #[test]
+    fn a_patch_gives_what_a_whole_document_would_and_leaves_the_last_version_alone() {
+        let (mut random, mut sites, mut taken) = (StdRng::seed_from_u64(1), Sites::default(), 0);
+        for _ in 0..3000 {
+            let (name, step) = (random.random_range(0..6), random.random_range(1..9));
+            let (upsert, remove) =
+                (random_site(name, &mut random), format!("s{}", (name + step) % 9));
+            let patch: Patch =
+                serde_json::from_value(json!({"upsert": [upsert], "remove": [remove]})).unwrap();
+            let (mut whole, before) = (sites.document(), answers(&sites));
+            whole.sites.retain(|site| site.name != remove && site.name != patch.upsert[0].name);
+            whole.sites.extend(patch.upsert.clone());
+
+            let (patched, rebuilt) = (sites.patched(&patch), Sites::default().replaced(&whole));
+            assert_eq!(patched.as_ref().ok().map(answers), rebuilt.as_ref().ok().map(answers));
+            assert_eq!(answers(&sites), before);
+            if let Ok(patched) = patched {
+                (sites, taken) = (patched, taken + 1);
+            }
+        }
+        assert!((500..2500).contains(&taken), "{taken}");
     }
 }

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+#[derive(Clone)]
 pub(crate) struct Hosts<T> {
     /// `*.example` is under `.example`, which no host is.
     named: HashMap<Box<str>, T>,
@@ -21,6 +22,15 @@ impl<T> Hosts<T> {
         let Some(name) = name else { return self.any.get_or_insert_with(new) };
         self.has_wildcards |= name.starts_with('*');
         self.named.entry(name.trim_start_matches('*').into()).or_insert_with(new)
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.named.retain(|_, value| keep(value));
+        self.any.take_if(|value| !keep(value));
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.named.values().chain(&self.any)
     }
 
     /// The most specific first.

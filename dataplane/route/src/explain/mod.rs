@@ -72,7 +72,7 @@ impl<S: AsRef<Router>> Table<S> {
 
     /// Of the ports with this number, the one that has a route for the host.
     fn port_for(&self, host: &str, number: u16) -> Result<Option<&Port<S>>, String> {
-        let ports = || self.ports.iter().filter(|(to, _)| to.1 == number).map(|(_, port)| port);
+        let ports = || self.ports.iter().filter(|(to, _)| to.1 == number).map(|(_, port)| &**port);
         let mut routed: Vec<_> = ports()
             .filter_map(|port| Some((port.listener(host)?, port)))
             .filter(|(on, _)| on.router().listeners[on.index].hosts.matching(host).next().is_some())
