@@ -1,6 +1,10 @@
 //! A backend that does as little as it can, on the clients' own thread.
 
-use std::{io, sync::LazyLock};
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::LazyLock,
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -8,7 +12,12 @@ use tokio::{
     task::spawn_local,
 };
 
-pub(super) const ADDRESS: &str = "127.0.0.1:8000";
+const PORT: u16 = 8000;
+
+/// It answers at every address of the loopback.
+pub(super) fn address(number: usize) -> SocketAddr {
+    (Ipv4Addr::from_bits(0x7f01_0001 + number as u32), PORT).into()
+}
 
 /// Each path's whole response, and where its body starts.
 static RESPONSES: LazyLock<[(Vec<u8>, usize); 2]> = LazyLock::new(|| {
@@ -33,7 +42,7 @@ pub(super) fn body(path: &str) -> &'static [u8] {
 
 pub(super) async fn start() -> anyhow::Result<()> {
     let socket = TcpSocket::new_v4()?;
-    socket.bind(ADDRESS.parse()?)?;
+    socket.bind((Ipv4Addr::UNSPECIFIED, PORT).into())?;
     let listener = socket.listen(4096)?;
     spawn_local(async move {
         while let Ok((socket, _)) = listener.accept().await {

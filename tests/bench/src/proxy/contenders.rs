@@ -50,7 +50,7 @@ impl Bench<'_> {
         let [plain, secure] = [HTTP, HTTPS].map(|port| address(number, port).to_string());
         let config = config.replace("PLAIN", &plain).replace("SECURE", &secure);
         let path = self.folder.join(format!("{number}.conf"));
-        fs::write(&path, config.replace("BACKEND", backend::ADDRESS))?;
+        fs::write(&path, config.replace("BACKEND", &backend::address(0).to_string()))?;
         let mut command = self.host.command("taskset");
         command.current_dir(self.folder).arg("--cpu-list").arg(self.cpu.to_string());
         let process = Process::start(

@@ -21,7 +21,7 @@ pub(super) async fn run(bench: &Bench<'_>) -> Result<()> {
         ("HTTP/1.1 over TLS", Some("http/1.1")),
         ("HTTP/2 over TLS", Some("h2")),
     ];
-    for (number, (name, protocol)) in (5..).zip(kinds) {
+    for (number, (name, protocol)) in (6..).zip(kinds) {
         let tenbin = bench.tenbin(number, &scale::sites(1)).await?;
         let (tls, secure) =
             (Tls::new(bench.folder, protocol.unwrap_or_default())?, tenbin.address(HTTPS));

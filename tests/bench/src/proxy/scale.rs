@@ -33,7 +33,7 @@ fn site(number: usize, version: Option<usize>) -> Arc<Site> {
         .into_iter()
         .chain((2..RULES).map(|n| format!("/other/{n}")));
     let rules = prefixes.map(|prefix: String| {
-        json!({"matches": [{"path": {"value": prefix}}], "filters": filters, "backends": [{"endpoints": [backend::ADDRESS]}]})
+        json!({"matches": [{"path": {"value": prefix}}], "filters": filters, "backends": [{"endpoints": [backend::address(number)]}]})
     });
     let site = json!({
         "name": format!("tenant{number}/web"),
@@ -47,33 +47,57 @@ pub(super) fn sites(count: usize) -> Sites {
     Sites { sites: (0..count).map(|number| site(number, None)).collect(), ..Sites::default() }
 }
 
+/// One site with the endpoints of them all, and so as many connections.
+fn wide_site() -> Sites {
+    let (mut site, endpoints) = (site(0, None), Vec::from_iter((0..SITES).map(backend::address)));
+    let backend = |some| serde_json::from_value(json!({"endpoints": some})).expect("a backend");
+    Arc::make_mut(&mut site).routes[0].rules[0].backends =
+        endpoints.chunks(SITES / 4).map(backend).collect();
+    Sites { sites: vec![site], ..Sites::default() }
+}
+
+/// A row for each case, with its rate over `one`'s; and the least rate by the clock. A case's
+/// requests are for any of so many sites.
+async fn compare(
+    bench: &Bench<'_>,
+    one: &Contender,
+    cases: &[(&str, &Contender, usize)],
+) -> Result<(Vec<[String; 3]>, f64)> {
+    let mut loads = vec![(one, Load::new(bench.folder, one, CASES[0], 1).await?)];
+    for &(_, proxy, sites) in cases {
+        loads.push((proxy, Load::new(bench.folder, proxy, CASES[0], sites).await?));
+    }
+    let (rates, slowest) = rounds(&loads).await?;
+    let rows = cases.iter().zip(&rates[1..]).map(|((name, ..), own)| {
+        let ratios: Vec<_> = (0..ROUNDS).map(|round| own[round] / rates[0][round]).collect();
+        [(*name).into(), spread(own, 0), spread(&ratios, 2)]
+    });
+    Ok((rows.collect(), slowest))
+}
+
 pub(super) async fn run(bench: &Bench<'_>) -> Result<()> {
-    let (one, many) = (bench.tenbin(3, &sites(1)).await?, bench.tenbin(4, &sites(SITES)).await?);
+    let (one, wide) = (bench.tenbin(3, &sites(1)).await?, bench.tenbin(4, &wide_site()).await?);
+    let (control, _) =
+        compare(bench, &one, &[("One site with all their endpoints", &wide, 1)]).await?;
+    // The backend may not have file descriptors for both.
+    drop(wide);
+    let many = bench.tenbin(5, &sites(SITES)).await?;
     let memory = many.process.memory_mib("VmRSS");
     let cases = [
-        ("One site", &one, 1),
         ("Requests for one", &many, 1),
         ("For any of 100", &many, 100),
         ("For any of them", &many, SITES),
     ];
-    let mut loads = vec![];
-    for (_, tenbin, sites) in cases {
-        loads.push((tenbin, Load::new(bench.folder, tenbin, CASES[0], sites).await?));
-    }
-    let (rates, slowest) = rounds(&loads).await?;
-    let rows = cases.iter().zip(&rates).map(|((name, ..), own)| {
-        let ratios: Vec<_> = (0..ROUNDS).map(|round| own[round] / rates[0][round]).collect();
-        [(*name).into(), spread(own, 0), spread(&ratios, 2)]
-    });
+    let (rows, slowest) = compare(bench, &one, &cases).await?;
     println!("\n{SITES} sites with {} rules, in {memory:.0} MiB", SITES * RULES);
-    print_table(["", "requests a CPU second", "of one site's"], rows);
+    print_table(["", "requests a CPU second", "of one site's"], rows.into_iter().chain(control));
 
+    let load = Load::new(bench.folder, &many, CASES[0], 100).await?;
     let is_changing = std::cell::Cell::new(true);
     let traffic = async {
         let mut requests = 0;
         while is_changing.get() {
-            requests +=
-                loads[2].1.run(Duration::from_millis(200), Some(slowest / 2.0)).await?.len();
+            requests += load.run(Duration::from_millis(200), Some(slowest / 2.0)).await?.len();
         }
         anyhow::Ok(requests)
     };
