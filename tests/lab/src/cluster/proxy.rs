@@ -4,7 +4,7 @@ use std::{fs, net::IpAddr};
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Platform};
+use super::{Cluster, Platform, store::BATCH};
 use crate::{
     Host, Process, binary,
     lab::plug,
@@ -30,6 +30,13 @@ impl Proxy {
 
     pub fn address(number: u8) -> IpAddr {
         LAN.host(Family::V4, PROXY_OFFSET + number)
+    }
+
+    /// Waits until a new connection of a [store's load](super::Store::under_load) has come to it.
+    pub fn await_requests(&self) {
+        let count = || self.process.log().matches("/client").count();
+        let before = count();
+        wait_until("a proxy to serve", || count() > before + BATCH);
     }
 }
 

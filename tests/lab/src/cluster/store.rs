@@ -16,7 +16,15 @@ use super::{
     Cluster, Platform, ZONE,
     manifests::{route, service},
 };
-use crate::{BIG_FILE, Lab, PATIENCE, output_of, servers::WEBSOCKET_PORT, wait_until};
+use crate::{
+    BIG_FILE, Lab, PATIENCE, alongside, output_of,
+    plan::{CLIENT, CLIENTS, Family},
+    servers::WEBSOCKET_PORT,
+    wait_until,
+};
+
+/// Requests on one connection, under load.
+pub(super) const BATCH: usize = 10;
 
 /// Besides the example, a route leads `/chat` to a WebSocket server.
 pub struct Store {
@@ -81,6 +89,23 @@ impl Store {
     /// Whom a backend takes for the client.
     pub fn client_seen(&self, lab: &Lab) -> String {
         output_of(&mut self.curl(lab, "https", "/client"))
+    }
+
+    /// Sends requests in both versions for as long as `work` lasts, and returns how many. It panics
+    /// unless each is answered with the client's address.
+    pub fn under_load(&self, lab: &Lab, work: impl FnOnce()) -> usize {
+        let client = CLIENTS.host(Family::V4, CLIENT).to_string();
+        let load = |goes_on: &(dyn Fn() -> bool + Sync)| {
+            let versions = ["--http1.1", "--http2"].iter().cycle().take_while(|_| goes_on());
+            let ask = |version| {
+                let mut curl = self.curl(lab, "https", &format!("/client?[1-{BATCH}]"));
+                let answers = output_of(curl.args([version, &"--fail-early"]));
+                assert!(answers.lines().eq([&client; BATCH]), "{answers}");
+                BATCH
+            };
+            versions.map(ask).sum()
+        };
+        alongside(load, work).0
     }
 
     pub fn open_websocket(&self, lab: &Lab) -> WebSocket {

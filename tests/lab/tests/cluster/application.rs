@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs};
 use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use serde_json::{Value, json};
 use tenbin_lab::{
-    TOKEN, alongside,
+    TOKEN,
     cluster::{Platform, Proxy, Store, manifests::*},
     fleet::Layout,
     output_of,
@@ -58,28 +58,15 @@ fn await_weights(platform: &Platform, wanted: &[(u8, u64)]) {
 
 #[test]
 fn proxies_come_and_go_and_the_controller_loses_its_ledger_with_no_failed_request() {
-    const REQUESTS: usize = 10;
     let platform = one_chassis();
     let mut proxies = platform.with_proxies(2);
     let (store, lab, cluster) = (Store::open(&platform), platform.fleet.lab(), &platform.cluster);
-    let load = |goes_on: &(dyn Fn() -> bool + Sync)| {
-        for version in ["--http1.1", "--http2"].iter().cycle().take_while(|_| goes_on()) {
-            let mut curl = store.curl(lab, "https", &format!("/client?[1-{REQUESTS}]"));
-            let answers = output_of(curl.args([version, "--fail-early"]));
-            assert!(answers.lines().eq([&client(); REQUESTS]), "{answers}");
-        }
-    };
-    let await_requests = |proxy: &Proxy| {
-        let count = || proxy.process.log().matches("/client").count();
-        let before = count();
-        wait_until("a proxy to serve", || count() > before + REQUESTS);
-    };
-    alongside(load, || {
-        proxies.iter().for_each(await_requests);
+    store.under_load(lab, || {
+        proxies.iter().for_each(Proxy::await_requests);
         // The third is in the pool before it runs, and the first after it has ended.
         platform.set_pool(&[1, 2, 3]);
         proxies.push(platform.start_proxy(3));
-        await_requests(&proxies[2]);
+        proxies[2].await_requests();
         proxies[0].process.signal(SIGTERM);
         assert!(proxies[0].process.wait().success());
         platform.apply([endpoints("store", "", &[12])]);
@@ -107,7 +94,7 @@ fn proxies_come_and_go_and_the_controller_loses_its_ledger_with_no_failed_reques
         assert!(backend().starts_with("backend12"));
         cluster.run("annotate dataplanetarget,proxypool --all tenbin.example/adopt=true");
         wait_until("the change to arrive", || backend().starts_with("backend13"));
-        await_requests(&proxies[2]);
+        proxies[2].await_requests();
     });
 }
 

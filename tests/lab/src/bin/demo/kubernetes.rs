@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use nix::sys::signal::Signal::SIGKILL;
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use tenbin_lab::{
     BIG_FILE,
     cluster::{
-        Cluster, DNS, Platform, Store, ZONE,
+        Cluster, DNS, Platform, Proxy, Store, ZONE,
         manifests::{endpoints, service},
     },
     fleet::Layout,
@@ -82,7 +82,7 @@ pub(crate) fn run() {
 
 fn serve_https(platform: &mut Platform) {
     println!("\n7. The administrator starts two proxies, and applies examples/proxies.yaml.\n");
-    let _proxies = platform.with_proxies(2);
+    let mut proxies = platform.with_proxies(2);
     show(&platform.cluster, "get proxypool");
 
     println!("8. A tenant applies examples/https.yaml: a Gateway of that class, and HTTPRoutes.\n");
@@ -104,5 +104,20 @@ fn serve_https(platform: &mut Platform) {
     socket.assert_echoes("after");
     println!("   The WebSocket still echoes, through the spare.");
     download.finish(platform.fleet.lab());
+    drop(socket);
     println!("   The download has finished, with every byte right.");
+
+    println!("\n10. Under load, a third proxy is added and the first is stopped.\n");
+    let requests = store.under_load(platform.fleet.lab(), || {
+        proxies.iter().for_each(Proxy::await_requests);
+        proxies.push(platform.start_proxy(3));
+        platform.set_pool(&[1, 2, 3]);
+        proxies[2].await_requests();
+        proxies[0].process.signal(SIGTERM);
+        assert!(proxies[0].process.wait().success());
+        platform.set_pool(&[2, 3]);
+        proxies[1..].iter().for_each(Proxy::await_requests);
+    });
+    show(&platform.cluster, "get proxypool");
+    println!("   None of the {requests} requests meanwhile has failed.");
 }
