@@ -16,7 +16,7 @@ const PORT: u16 = 8000;
 
 /// It answers at every address of the loopback.
 pub(super) fn address(number: usize) -> SocketAddr {
-    (Ipv4Addr::from_bits(0x7f01_0001 + number as u32), PORT).into()
+    (Ipv4Addr::from_bits(0x7f01_0001 + u32::try_from(number).expect("a small number")), PORT).into()
 }
 
 /// Each path's whole response, and where its body starts.
