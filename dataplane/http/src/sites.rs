@@ -17,7 +17,7 @@ pub struct Sites {
     pub digest: Digest,
     pub table: Table<Site>,
     by_name: ByName,
-    // With these two a change need not visit every site, each a miss in the CPU's cache.
+    // With these two a change need not read every site, each a miss in the CPU's cache.
     faulty: ByName,
     digests: Vec<Digest>,
 }

@@ -57,7 +57,8 @@ pub struct Router {
     pub(crate) listeners: Vec<Index>,
     /// Earlier versions of routes, in use since the new ones have faults.
     kept: Vec<site::Route>,
-    patterns: Patterns,
+    /// Of the site's own routes, and of those in `kept`, which the others must not crowd out.
+    patterns: [Patterns; 2],
 }
 
 pub(crate) struct Index {
@@ -80,8 +81,10 @@ impl Router {
     /// Takes a valid site. A route with a fault stays as `previous` had it, or else is left out.
     pub fn new(site: Arc<Site>, previous: Option<&Self>) -> Self {
         let (mut used, mut all, mut faults) = (vec![], vec![], vec![]);
-        let (mut patterns, known) = (Patterns::default(), previous.map(|router| &router.patterns));
-        let compile = &mut |text: &str| patterns.get(text, known).pattern;
+        let [mut own, mut of_kept] = <[Patterns; 2]>::default();
+        let known = || previous.into_iter().flat_map(|router| &router.patterns);
+        let compile = &mut |text: &str| own.get(text, known()).pattern;
+        let reuse = &mut |text: &str| of_kept.get(text, known()).pattern;
         for route in &site.routes {
             let earlier = |compile: Compile| {
                 let old = previous.into_iter().flat_map(|p| p.kept.iter().chain(&p.site.routes));
@@ -91,7 +94,7 @@ impl Router {
             let usable = match matchers(used.len(), route, compile) {
                 Ok(matchers) => Some((Cow::Borrowed(route), matchers)),
                 Err(why) => {
-                    let earlier = earlier(compile);
+                    let earlier = earlier(reuse);
                     let fate = earlier
                         .as_ref()
                         .map_or("it is left out", |_| "its last good version stays");
@@ -126,7 +129,7 @@ impl Router {
                 .collect(),
             unrouted: named(""),
             matchers: all,
-            patterns,
+            patterns: [own, of_kept],
             faults,
             site,
         }

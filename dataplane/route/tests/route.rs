@@ -303,10 +303,41 @@ fn the_work_of_compiling_a_sites_expressions_is_bounded() {
     for (length, are_usable) in [(250, true), (900, false)] {
         let faults = faults(100, &|number| format!("/{number:03}/[^/]{{1,{length}}}/[a-f][g-k]x"));
         let untried = faults.iter().filter(|why| why.contains("count as 1000")).count();
-        assert!((20..=68).contains(&untried), "{untried}");
+        assert!((20..=92).contains(&untried), "{untried}");
         assert_eq!(faults.len(), if are_usable { untried } else { 100 });
     }
+    // Each repeat reads the alternatives again, and they make few states.
+    let faults_of_long =
+        faults(200, &|number| format!("/{number}(?:{}){{9999}}", "a|b".repeat(1000)));
+    assert!(faults_of_long[100..].iter().all(|why| why.contains("count as 1000")));
+    let names = ["/files/[a-zA-Z0-9._-]{1,255}", "/api/v1/namespaces/[a-z0-9.-]{1,253}/pods"];
+    assert_eq!(faults(2, &|number| names[number].into()), [""; 0]);
     for unicode in [r"(?iu)\p{Any}", r"a(b|(?u:\w))"] {
         assert!(faults(1, &|_| unicode.into())[0].contains("no flag u"));
+    }
+}
+
+#[test]
+fn routes_keep_their_last_good_versions_when_one_has_used_up_the_work_of_compiling() {
+    let route = |name: &str, patterns: &[String]| {
+        let rule =
+            |text| format!("{{matches: [{{path: {{type: RegularExpression, value: '{text}'}}}}]}}");
+        format!(
+            "{{name: {name}, rules: [{}]}}",
+            Vec::from_iter(patterns.iter().map(rule)).join(",")
+        )
+    };
+    let with_first = |first: &[String]| {
+        with_routes(&[route("first", first), route("admin", &["/admin/[0-9]+".into()])].join(","))
+    };
+    let costly = Vec::from_iter((0..100).map(|n| format!("/{n:03}/[^/]{{1,250}}/[a-f][g-k]x")));
+    let (good, bad) = (with_first(&["/old/.*".into()]), with_first(&costly).site.clone());
+    let once = Router::new(bad.clone(), Some(&good));
+    for router in [&Router::new(bad, Some(&once)), &once] {
+        assert_eq!(router.faults.len(), 2);
+        assert!(
+            router.faults.iter().all(|fault| fault.reason.ends_with("last good version stays"))
+        );
+        assert!(router.routes().map(|route| &*route.name).eq(["first", "admin", ""]));
     }
 }

@@ -18,7 +18,7 @@ pub const MATCHES: usize = 200_000;
 /// A site's regular expressions, which a request may have to try one by one.
 pub const PATTERNS: usize = 1000;
 /// The most that one of them counts as, for the work of compiling it.
-pub const PATTERN_WEIGHT: usize = 32;
+pub const PATTERN_WEIGHT: usize = 128;
 /// What one regular expression compiles to.
 pub const PATTERN_BYTES: usize = 128 << 10;
 pub const ENDPOINTS: usize = 4096;

@@ -2,7 +2,8 @@
 //! whatever a tenant writes.
 //!
 //! Each of a DFA's transitions may take a walk over the whole NFA to find. So the product of their
-//! sizes bounds the time to compile, and gives an expression its weight.
+//! sizes bounds the time to compile, and gives an expression its weight. A long text
+//! weighs more too, since the NFA's compiler reads it again for each repeat.
 
 use std::{collections::HashMap, error::Error, sync::Arc};
 
@@ -20,6 +21,8 @@ use crate::limits::{PATTERN_BYTES, PATTERN_WEIGHT, PATTERNS};
 const WORK_BYTES: usize = 24 << 10;
 /// Of the NFA's bytes times the DFA's. At worst that takes about a millisecond.
 const UNIT_OF_WEIGHT: usize = 1 << 24;
+/// Of the text, for as long.
+const BYTES_PER_UNIT: usize = 256;
 
 #[derive(Debug)]
 pub struct Pattern(dense::DFA<Vec<u32>>);
@@ -54,17 +57,25 @@ impl<T> Default for Patterns<T> {
 }
 
 impl<T: Clone + From<Pattern>> Patterns<T> {
-    /// One that `earlier` has is not compiled again.
-    pub fn get(&mut self, text: &str, earlier: Option<&Self>) -> Compiled<T> {
+    /// One that any of `earlier` has is not compiled again.
+    pub fn get<'a>(
+        &mut self,
+        text: &str,
+        earlier: impl IntoIterator<Item = &'a Self>,
+    ) -> Compiled<T>
+    where
+        T: 'a,
+    {
         if let Some(known) = self.all.get(text) {
             return known.clone();
         }
         if self.weight >= PATTERNS {
             let why =
                 format!("the regular expressions before {text:?} count as {PATTERNS} or more");
-            return Compiled { pattern: Err(why), weight: 1 };
+            // Untried, so it may be the heaviest.
+            return Compiled { pattern: Err(why), weight: PATTERN_WEIGHT };
         }
-        let known = earlier.and_then(|earlier| earlier.all.get(text).cloned());
+        let known = earlier.into_iter().find_map(|earlier| earlier.all.get(text).cloned());
         let compiled = known.unwrap_or_else(|| compile(text));
         self.weight += compiled.weight;
         self.all.insert(text.into(), compiled.clone());
@@ -73,9 +84,10 @@ impl<T: Clone + From<Pattern>> Patterns<T> {
 }
 
 fn compile<T: From<Pattern>>(text: &str) -> Compiled<T> {
+    let least = text.len().div_ceil(BYTES_PER_UNIT);
     let nfa = match nfa(text) {
         Ok(nfa) => nfa,
-        Err(why) => return Compiled { pattern: Err(why), weight: 1 },
+        Err(why) => return Compiled { pattern: Err(why), weight: least },
     };
     let most = PATTERN_BYTES.min(PATTERN_WEIGHT * UNIT_OF_WEIGHT / nfa.memory_usage());
     let config = dense::Config::new()
@@ -88,7 +100,7 @@ fn compile<T: From<Pattern>>(text: &str) -> Compiled<T> {
         pattern: dfa
             .map(|dfa| Pattern(dfa).into())
             .map_err(|_| unusable(text, "its DFA is past the size limit")),
-        weight: (nfa.memory_usage() * bytes).div_ceil(UNIT_OF_WEIGHT),
+        weight: (nfa.memory_usage() * bytes).div_ceil(UNIT_OF_WEIGHT).max(least),
     }
 }
 

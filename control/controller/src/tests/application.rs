@@ -186,16 +186,18 @@ fn infrastructure_labels_follow_their_gateway() {
     assert_eq!(*sim.get("Service", "n/gateway-a"), tenants);
 }
 
+/// Each has a regular expression of its own, which takes longer to compile the greater `length` is.
+fn costly_rules(numbers: std::ops::Range<usize>, length: usize) -> Value {
+    let rule = |value: String| json!({"matches": [{"path": {"type": "RegularExpression", "value": value}}]});
+    numbers.map(|n| rule(format!("/{n:03}/[^/]{{1,{length}}}/[a-f][g-k]x"))).collect()
+}
+
 #[test]
 fn a_namespaces_costly_expressions_are_not_all_compiled_and_cost_no_other_its_own() {
     let mut sim = Sim::application();
     open_to_all(&mut sim);
-    let rule = |value: String| json!({"matches": [{"path": {"type": "RegularExpression", "value": value}}]});
-    let rules = |numbers: std::ops::Range<usize>, length| -> Value {
-        numbers.map(|n| rule(format!("/{n:03}/[^/]{{1,{length}}}/[a-f][g-k]x"))).collect()
-    };
-    sim.http_route("greedy/unusable", rules(0..40, 900));
-    sim.http_route("greedy/untried", json!([rule("/a+".into())]));
+    sim.http_route("greedy/unusable", costly_rules(0..40, 900));
+    sim.http_route("greedy/untried", costly_rules(99..100, 1));
     sim.settle();
     for (name, why) in [("unusable", "past the size limit"), ("untried", "count as 1000")] {
         let status = sim.get("HTTPRoute", &format!("greedy/{name}"))["status"].to_string();
@@ -203,8 +205,22 @@ fn a_namespaces_costly_expressions_are_not_all_compiled_and_cost_no_other_its_ow
     }
 
     // Each namespace's would fit alone, and a proxy would leave out whichever came last.
-    sim.http_route("large/early", rules(0..40, 250));
-    sim.http_route("less/late", rules(40..70, 250));
+    sim.http_route("large/early", costly_rules(0..40, 250));
+    sim.http_route("less/late", costly_rules(40..70, 250));
     assert_eq!(sim.route_names(), ["HTTPRoute/n/a", "HTTPRoute/less/late"]);
     assert_eq!(sim.verdict("HTTPRoute", "large/early")[0], "False/TooLarge");
+}
+
+#[test]
+fn a_last_good_route_counts_in_full_when_its_namespace_has_used_up_the_work_of_compiling() {
+    let mut sim = Sim::application();
+    open_to_all(&mut sim);
+    sim.http_route("greedy/older", costly_rules(0..0, 0));
+    sim.http_route("greedy/restored", costly_rules(0..40, 250));
+    assert!(sim.route_names().contains(&"HTTPRoute/greedy/restored".into()));
+
+    sim.http_route("greedy/restored", json!(1));
+    sim.http_route("greedy/older", costly_rules(0..40, 900));
+    sim.http_route("less/late", costly_rules(40..70, 250));
+    assert_eq!(sim.route_names(), ["HTTPRoute/n/a", "HTTPRoute/less/late"]);
 }
