@@ -1,5 +1,5 @@
 apiVersion: gateway.networking.k8s.io/v1
-date: "2026-12-31T18:12:14Z"
+date: "2026-12-31T22:03:41Z"
 gatewayAPIChannel: standard
 gatewayAPIVersion: v1.6.1
 implementation:
