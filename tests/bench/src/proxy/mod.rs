@@ -48,6 +48,8 @@ pub(crate) fn run(cpus: Cpus) -> Result<()> {
     let (host, folder) = (Host::default(), Folder::default());
     let bench = Bench { host: &host, folder: folder.path(), cpu: cpus.forwarder };
     Authority::new(&bench.folder.join("ca.pem")).issue(&bench.folder.join("site"), load::HOST);
+    // Every kernel has it. BBR's pacing moves a large body's cost by a third from run to run.
+    host.sh("echo reno > /proc/sys/net/ipv4/tcp_congestion_control");
     host.enter(|| {
         pin(cpus.generator);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
