@@ -112,10 +112,11 @@ impl Fields {
         self.lines.retain(|line| keep(&self.text[line.name()]));
     }
 
-    /// Makes one line of a field's several.
+    /// Makes one line of a field's several. Empty ones go, since no value may end in a space.
     pub fn join(&mut self, name: &str, separator: &str) {
         if self.all(name).nth(1).is_some() {
-            let joined = self.all(name).collect::<Vec<_>>().join(separator.as_bytes());
+            let values = self.all(name).filter(|value| !value.is_empty());
+            let joined = values.collect::<Vec<_>>().join(separator.as_bytes());
             self.set(name, joined);
         }
     }

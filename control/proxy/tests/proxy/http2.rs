@@ -40,7 +40,7 @@ async fn cookies_are_joined_for_http1_and_set_cookies_stay_apart() {
         true
     });
     let rig = Rig::before(&backend);
-    let cookies = [("cookie", "a=1"), ("accept", "*/*"), ("cookie", "b=2")];
+    let cookies = [("cookie", "a=1"), ("accept", "*/*"), ("cookie", "b=2"), ("cookie", "")];
     let answer = ask(&rig.h2c().await, request("GET", "http://shop.example/", &cookies)).await;
     assert_eq!(backend.last().all("cookie"), ["a=1; b=2"]);
     assert_eq!(answer.all("set-cookie"), ["a=1", "b=2, c"]);
