@@ -307,4 +307,18 @@ mod tests {
         session.streams.output.buffer.clear();
         assert!(give_up(&mut session));
     }
+
+    #[test]
+    fn a_head_after_the_streams_end_resets_it_as_closed() {
+        let mut session = Session::new(Settings { is_server: true, streams: 10, head_bytes: 1024 });
+        session.receive(PREFACE).unwrap();
+        // GET http://a/, with END_STREAM and END_HEADERS.
+        let get = (1, 5, 1, &b"\x82\x86\x84\x01\x01a"[..]);
+        for (kind, flags, id, payload) in [(frame::SETTINGS, 0, 0, &[][..]), get, get] {
+            let mut input = vec![];
+            frame::write(&mut input, kind, flags, id, payload);
+            session.receive(&input).unwrap();
+        }
+        assert!(session.streams.output.buffer.data().ends_with(b"\x03\0\0\0\0\x01\0\0\0\x05"));
+    }
 }

@@ -99,6 +99,9 @@ impl State {
 
     /// A response's head, or either side's trailers.
     pub(super) fn receive_block(&mut self, block: Block, is_end: bool) -> Result<(), Code> {
+        if self.has_received_end {
+            return Err(Code::STREAM_CLOSED);
+        }
         let Some(method) = &self.asked else {
             let trailers = block.into_trailers().filter(|_| is_end).ok_or(Code::PROTOCOL_ERROR)?;
             self.receive_data(&[], 0, true)?;
