@@ -74,6 +74,8 @@ fn a_rule_keeps_its_meaning_and_one_that_cannot_be_served_opens_nothing() {
     let blamed =
         [0, 1, 2, 3, 4].map(|rule| conditions(&sim).contains(&format!("Dropped Rule {rule}")));
     assert_eq!(blamed, [false, true, false, true, true]);
+    let dropped = sim.condition("HTTPRoute", "n/a", "/parents/0 PartiallyInvalid");
+    assert_eq!(dropped, "True/UnsupportedValue");
 
     sim.http_route("n/a", json!([{"filters": [set("te")]}]));
     assert!(sim.route_names().is_empty() && !conditions(&sim).contains("PartiallyInvalid"));
