@@ -21,7 +21,7 @@ fn a_panic_fails_only_its_own_request() {
     // Its backend's settings are now out of bounds.
     site.transports.clear();
     let mut sites = Sites::default();
-    sites.table = tenbin_route::Table::new([&Arc::new(site)]).unwrap();
+    sites.table = tenbin_route::Table::default().with([&Arc::new(site)]).unwrap();
 
     let proxy = Arc::new(Proxy::new(1));
     proxy.publish(sites.into());

@@ -86,15 +86,15 @@ impl Router {
         let compile = &mut |text: &str| own.get(text, known()).pattern;
         let reuse = &mut |text: &str| of_kept.get(text, known()).pattern;
         for route in &site.routes {
-            let earlier = |compile: Compile| {
+            let mut earlier = || {
                 let old = previous.into_iter().flat_map(|p| p.kept.iter().chain(&p.site.routes));
                 let old = old.into_iter().find(|old| old.name == route.name)?;
-                Some((Cow::Owned(old.clone()), matchers(used.len(), old, compile).ok()?))
+                Some((Cow::Owned(old.clone()), matchers(used.len(), old, reuse).ok()?))
             };
             let usable = match matchers(used.len(), route, compile) {
                 Ok(matchers) => Some((Cow::Borrowed(route), matchers)),
                 Err(why) => {
-                    let earlier = earlier(reuse);
+                    let earlier = earlier();
                     let fate = earlier
                         .as_ref()
                         .map_or("it is left out", |_| "its last good version stays");

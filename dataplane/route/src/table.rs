@@ -71,13 +71,6 @@ fn destinations(site: &Site) -> impl Iterator<Item = (Destination, usize)> {
 }
 
 impl<S: AsRef<Router>> Table<S> {
-    pub fn new<'a>(sites: impl IntoIterator<Item = &'a Arc<S>>) -> Result<Self, Conflict>
-    where
-        S: 'a,
-    {
-        Self::default().with(sites)
-    }
-
     pub fn with<'a>(mut self, sites: impl IntoIterator<Item = &'a Arc<S>>) -> Result<Self, Conflict>
     where
         S: 'a,

@@ -41,7 +41,7 @@ fn request(text: &str) -> Request {
 }
 
 fn explain(router: &Arc<Router>, text: &str) -> Explanation {
-    Table::new([router]).unwrap().explain(&question(text)).unwrap()
+    Table::default().with([router]).unwrap().explain(&question(text)).unwrap()
 }
 
 const PRECEDENCE: &str = r#"
@@ -247,7 +247,7 @@ fn a_destination_belongs_to_the_sites_that_name_it_and_a_host_to_one_listener() 
         site("vip", "addresses: [192.0.2.1],", "hostname: a.example"),
     ];
     let all = routers(&format!("sites: [{}]", sites.join(",")));
-    let table = Table::new(&all).unwrap();
+    let table = Table::default().with(&all).unwrap();
     let ask = |text, address: Option<&str>| {
         table
             .explain(&Question { address: address.map(|a| a.parse().unwrap()), ..question(text) })
@@ -260,7 +260,8 @@ fn a_destination_belongs_to_the_sites_that_name_it_and_a_host_to_one_listener() 
     assert!(ask("GET|a.example/", None).unwrap_err().contains("give its address"));
 
     sites.push(site("stream", "", "hostname: b").replace("HTTP", "TLS"));
-    let conflict = Table::new(&routers(&format!("sites: [{}]", sites.join(",")))).err().unwrap();
+    let conflict =
+        Table::default().with(&routers(&format!("sites: [{}]", sites.join(",")))).err().unwrap();
     assert_eq!(
         (&*conflict.site, &*conflict.reason),
         ("stream", "site \"any\" has port 8080 for HTTP")
@@ -287,11 +288,17 @@ fn no_rules_can_make_a_request_cost_much() {
     }
 }
 
+/// With a rule for each regular expression.
+fn pattern_route(name: &str, patterns: &[String]) -> String {
+    let rule =
+        |text| format!("{{matches: [{{path: {{type: RegularExpression, value: '{text}'}}}}]}}");
+    format!("{{name: {name}, rules: [{}]}}", Vec::from_iter(patterns.iter().map(rule)).join(","))
+}
+
 #[test]
 fn the_work_of_compiling_a_sites_expressions_is_bounded() {
     let faults = |count, pattern: &dyn Fn(usize) -> String| {
-        let path = |number| format!("{{type: RegularExpression, value: '{}'}}", pattern(number));
-        let route = |n| format!("{{name: r{n}, rules: [{{matches: [{{path: {}}}]}}]}}", path(n));
+        let route = |number| pattern_route(&format!("r{number}"), &[pattern(number)]);
         let router = with_routes(&Vec::from_iter((0..count).map(route)).join(","));
         Vec::from_iter(router.faults.iter().map(|fault| fault.reason.clone()))
     };
@@ -319,17 +326,9 @@ fn the_work_of_compiling_a_sites_expressions_is_bounded() {
 
 #[test]
 fn routes_keep_their_last_good_versions_when_one_has_used_up_the_work_of_compiling() {
-    let route = |name: &str, patterns: &[String]| {
-        let rule =
-            |text| format!("{{matches: [{{path: {{type: RegularExpression, value: '{text}'}}}}]}}");
-        format!(
-            "{{name: {name}, rules: [{}]}}",
-            Vec::from_iter(patterns.iter().map(rule)).join(",")
-        )
-    };
-    let with_first = |first: &[String]| {
-        with_routes(&[route("first", first), route("admin", &["/admin/[0-9]+".into()])].join(","))
-    };
+    let admin = pattern_route("admin", &["/admin/[0-9]+".into()]);
+    let with_first =
+        |first: &[String]| with_routes(&format!("{},{admin}", pattern_route("first", first)));
     let costly = Vec::from_iter((0..100).map(|n| format!("/{n:03}/[^/]{{1,250}}/[a-f][g-k]x")));
     let (good, bad) = (with_first(&["/old/.*".into()]), with_first(&costly).site.clone());
     let once = Router::new(bad.clone(), Some(&good));
