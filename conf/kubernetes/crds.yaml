@@ -1204,6 +1204,56 @@ spec:
           spec:
             description: The proxies of the GatewayClasses whose parametersRef names it.
             properties:
+              acme:
+                description: >-
+                  The authority for listeners that ask for certificates. With none, no authority
+                  is contacted.
+                nullable: true
+                properties:
+                  ca:
+                    description: In PEM, for the directory's own certificate. By default the public authorities.
+                    nullable: true
+                    type: string
+                  contact:
+                    description: An e-mail address.
+                    nullable: true
+                    type: string
+                  directory:
+                    description: Its URL. To name it is to agree to the authority's terms of service.
+                    type: string
+                  externalAccountSecretName:
+                    description: In the controller's namespace, with key-id and hmac-key.
+                    nullable: true
+                    type: string
+                  ordersPerDay:
+                    description: For each namespace, without renewals. 50 by default.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  resolvers:
+                    default: []
+                    description: >-
+                      Name servers that see names as the authority does. By default the controller's
+                      own.
+                    items:
+                      type: string
+                    type: array
+                  validatesFrom:
+                    default: []
+                    description: Prefixes that its challenges come from. By default anywhere.
+                    items:
+                      type: string
+                    type: array
+                  zoneOrdersPerWeek:
+                    description: Of those, for the names that Gateways are given. 5 by default.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                required:
+                - directory
+                type: object
               addresses:
                 description: The proxies. One with both families is listed in each.
                 items:
@@ -1294,6 +1344,22 @@ spec:
                 required:
                 - name
                 type: object
+              signIn:
+                nullable: true
+                properties:
+                  allowedIssuerNetworks:
+                    default: []
+                    description: Prefixes where an issuer may be, though they are not public or are denied.
+                    items:
+                      type: string
+                    type: array
+                  deniedIssuerNetworks:
+                    default: []
+                    description: The platform's own public prefixes.
+                    items:
+                      type: string
+                    type: array
+                type: object
             type: object
             x-kubernetes-validations:
             - message: give serviceRef or addresses
@@ -1359,6 +1425,293 @@ spec:
         x-kubernetes-validations:
         - message: the name is over 63 characters
           rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    gateway.networking.k8s.io/policy: Inherited
+  name: identitypolicies.tenbin.example
+spec:
+  group: tenbin.example
+  names:
+    categories:
+    - tenbin
+    kind: IdentityPolicy
+    plural: identitypolicies
+    singular: identitypolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRefs[0].name
+      name: Target
+      type: string
+    - jsonPath: .spec.issuer
+      name: Issuer
+      type: string
+    - jsonPath: .status.ancestors[0].conditions[?(@.type=='Programmed')].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for IdentitySpec via `CustomResource`
+        properties:
+          spec:
+            description: >-
+              Puts Gateways, listeners or routes of its namespace behind sign-in with OpenID
+              Connect.
+            properties:
+              allow:
+                description: Any one entry will do. With none, nobody is let in.
+                nullable: true
+                properties:
+                  domains:
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  emails:
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  groups:
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              assumeVerifiedEmails:
+                description: For an issuer that never sends email_verified.
+                nullable: true
+                type: boolean
+              audiences:
+                description: That a bearer token may be for, besides the client.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              ca:
+                description: Authorities in PEM, besides those of caCertificateRefs.
+                nullable: true
+                type: string
+              caCertificateRefs:
+                description: >-
+                  ConfigMaps with ca.crt, for the issuer's certificate. By default the public
+                  authorities.
+                items:
+                  description: |-
+                    Every kind of reference that Gateway API has. Absent fields stay absent, since other
+                    controllers' entries in a status must be written back as they were.
+                  properties:
+                    group:
+                      nullable: true
+                      type: string
+                    kind:
+                      nullable: true
+                      type: string
+                    name:
+                      nullable: true
+                      type: string
+                    namespace:
+                      nullable: true
+                      type: string
+                    port:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    sectionName:
+                      nullable: true
+                      type: string
+                    weight:
+                      format: int64
+                      nullable: true
+                      type: integer
+                  type: object
+                maxItems: 8
+                nullable: true
+                type: array
+              clientId:
+                nullable: true
+                type: string
+              clientSecretRef:
+                description: In the policy's namespace.
+                nullable: true
+                properties:
+                  key:
+                    description: By default client-secret.
+                    nullable: true
+                    type: string
+                  name:
+                    default: ""
+                    type: string
+                type: object
+              groupsClaim:
+                description: By default groups.
+                nullable: true
+                type: string
+              issuer:
+                description: Its URL, just as its tokens have it.
+                nullable: true
+                type: string
+              openPaths:
+                description: Prefixes of paths to which this policy doesn't apply.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              parameters:
+                additionalProperties:
+                  type: string
+                description: More for the authorization request.
+                nullable: true
+                type: object
+              scopes:
+                description: >-
+                  Besides openid. By default email, and groups where the issuer has it and the
+                  policy needs it.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              sessionLifetime:
+                description: Such as 8h. By default 12h.
+                nullable: true
+                type: string
+              targetRefs:
+                items:
+                  description: A Gateway, a ListenerSet, an HTTPRoute or a GRPCRoute.
+                  properties:
+                    group:
+                      nullable: true
+                      type: string
+                    kind:
+                      type: string
+                    name:
+                      type: string
+                    sectionName:
+                      description: One listener of a Gateway or a ListenerSet.
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - targetRefs
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            nullable: true
+            properties:
+              ancestors:
+                default: []
+                items:
+                  properties:
+                    ancestorRef:
+                      default: {}
+                      description: |-
+                        Every kind of reference that Gateway API has. Absent fields stay absent, since other
+                        controllers' entries in a status must be written back as they were.
+                      properties:
+                        group:
+                          nullable: true
+                          type: string
+                        kind:
+                          nullable: true
+                          type: string
+                        name:
+                          nullable: true
+                          type: string
+                        namespace:
+                          nullable: true
+                          type: string
+                        port:
+                          format: int64
+                          nullable: true
+                          type: integer
+                        sectionName:
+                          nullable: true
+                          type: string
+                        weight:
+                          format: int64
+                          nullable: true
+                          type: integer
+                      type: object
+                    conditions:
+                      default: []
+                      items:
+                        properties:
+                          lastTransitionTime:
+                            default: ""
+                            type: string
+                          message:
+                            default: ""
+                            type: string
+                          observedGeneration:
+                            format: int64
+                            nullable: true
+                            type: integer
+                          reason:
+                            default: ""
+                            type: string
+                          status:
+                            default: ""
+                            type: string
+                          type:
+                            default: ""
+                            type: string
+                        type: object
+                      type: array
+                    controllerName:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              tenbin:
+                default:
+                  targetRefs: []
+                properties:
+                  targetRefs:
+                    default: []
+                    description: Those of the spec and, while one of them is not found, those that it had before.
+                    items:
+                      description: A Gateway, a ListenerSet, an HTTPRoute or a GRPCRoute.
+                      properties:
+                        group:
+                          nullable: true
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                        sectionName:
+                          description: One listener of a Gateway or a ListenerSet.
+                          nullable: true
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                type: object
+            type: object
+        required:
+        - spec
+        title: IdentityPolicy
+        type: object
     served: true
     storage: true
     subresources:

@@ -41,7 +41,8 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes/status, grpcroutes/status, tlsroutes/status, listenersets/status, backendtlspolicies/status]
     verbs: [patch]
-  - {apiGroups: [tenbin.example], resources: [proxypools], verbs: [list, watch]}
+  - {apiGroups: [tenbin.example], resources: [proxypools, identitypolicies], verbs: [list, watch]}
+  - {apiGroups: [tenbin.example], resources: [identitypolicies/status], verbs: [patch]}
   # On a pool itself, only to remove the annotation after an adoption.
   - {apiGroups: [tenbin.example], resources: [proxypools, proxypools/status], verbs: [patch]}
 ---
@@ -52,7 +53,7 @@ metadata: {name: tenbin-alias-writer}
 rules:
   - {apiGroups: [""], resources: [services], verbs: [create, patch, delete]}
 ---
-# For the certificates that Gateways and BackendTLSPolicies name. Only a cluster with proxies binds it.
+# For the certificates and client secrets that Gateways and policies name. Only a cluster with proxies binds it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: tenbin-certificate-reader}
@@ -69,8 +70,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: tenbin-controller, namespace: tenbin-system}
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [tenbin-chassis], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [tenbin-proxy], verbs: [get, watch]}
+  # Its credentials, and the session keys, accounts and certificates that it keeps.
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [tenbin-ledger], verbs: [list, watch, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenbin-controller], verbs: [get, update]}
   # A creation can't be limited to a name.
@@ -96,6 +97,9 @@ rules:
   - apiGroups: [loadbalancing.cycloud.jp]
     resources: [cycloudgatewaypolicies]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [tenbin.example]
+    resources: [identitypolicies]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   - {apiGroups: [network.loadbalancing.cycloud.jp], resources: [gatewayinstances], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -108,4 +112,5 @@ rules:
     resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes, backendtlspolicies, referencegrants]
     verbs: [get, list, watch]
   - {apiGroups: [loadbalancing.cycloud.jp], resources: [cycloudgatewaypolicies], verbs: [get, list, watch]}
+  - {apiGroups: [tenbin.example], resources: [identitypolicies], verbs: [get, list, watch]}
   - {apiGroups: [network.loadbalancing.cycloud.jp], resources: [gatewayinstances], verbs: [get, list, watch]}

@@ -16,6 +16,9 @@ use crate::{
 /// Where `tenbin-proxy` serves the CLI with the default `state_dir`.
 pub const DEFAULT_SOCKET: &str = "/var/lib/tenbin-proxy/api.sock";
 
+/// Those of this release: sites may have `identity`, and `acme` and `challenges`.
+pub const FEATURES: [&str; 2] = ["identity", "acme"];
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {

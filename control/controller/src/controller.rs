@@ -4,7 +4,7 @@
 use std::{sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, Result};
-use kube::{Client, Config};
+use kube::{Api, Client, Config};
 use tokio::{
     runtime,
     signal::unix::{SignalKind, signal},
@@ -22,6 +22,7 @@ use crate::{
     engine::Engine,
     http,
     index::Kind,
+    managed::Services,
     metrics::Metrics,
     proxies::Pools,
     settings::Settings,
@@ -52,6 +53,11 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
     tasks.spawn(NamedReader::new(client.clone(), updates.clone()).run(outputs.needed.subscribe()));
     let (orders, pushes) = (outputs.proxy_orders.subscribe(), metrics.proxy_pushes.clone());
     tasks.spawn(Pools { orders, updates: updates.clone(), pushes }.run());
+    let (secrets, wishes) =
+        (Api::namespaced(client.clone(), &settings.namespace), outputs.wishes.subscribe());
+    tasks.spawn(
+        Services { secrets, wishes, updates: updates.clone() }.run(outputs.needs.subscribe()),
+    );
     let (access, orders) = (outputs.access.subscribe(), outputs.orders.subscribe());
     tasks.spawn(Fleet { access, orders, updates, pushes: metrics.pushes.clone() }.run());
 

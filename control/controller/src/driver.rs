@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
+use tenbin_acme::Wishes;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::{JoinSet, yield_now},
@@ -17,7 +18,7 @@ use crate::{
     engine::Engine,
     metrics::Metrics,
     proxies,
-    state::{Needed, Update},
+    state::{Needed, Needs, Update},
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -25,6 +26,8 @@ const TICK: Duration = Duration::from_secs(1);
 const RESYNC: usize = 64;
 /// How long reconcilers may run before new updates are taken in.
 const BATCH: Duration = Duration::from_millis(2);
+/// Merging the wishes takes a while, so a busy engine does it only so often.
+const WISHING: Duration = Duration::from_millis(200);
 
 /// What the other parts follow.
 #[derive(Default)]
@@ -34,6 +37,10 @@ pub(crate) struct Outputs {
     pub(crate) orders: watch::Sender<Orders>,
     pub(crate) proxy_orders: watch::Sender<proxies::Orders>,
     pub(crate) needed: watch::Sender<Needed>,
+    pub(crate) needs: watch::Sender<Needs>,
+    pub(crate) wishes: watch::Sender<Wishes>,
+    /// Their version, and when they were sent.
+    wished: Option<(u64, Instant)>,
     pub(crate) zone: watch::Sender<Option<Zone>>,
     pub(crate) has_started: watch::Sender<bool>,
 }
@@ -111,8 +118,18 @@ impl Driver {
     }
 
     fn publish(&mut self, is_idle: bool) {
-        let Outputs { rounds, access, orders, proxy_orders, needed, zone, has_started } =
-            &self.outputs;
+        let Outputs {
+            rounds,
+            access,
+            orders,
+            proxy_orders,
+            needed,
+            needs,
+            wishes,
+            wished,
+            zone,
+            has_started,
+        } = &mut self.outputs;
         let (answers, state) = (self.engine.take_answers(), self.engine.state());
         if let Some(answers) = answers {
             zone.send_if_modified(|zone| {
@@ -128,6 +145,14 @@ impl Driver {
         orders.send_if_modified(|orders| orders.refresh(state));
         proxy_orders.send_if_modified(|orders| orders.refresh(state));
         set(needed, state.named.needed.clone());
+        set(needs, state.managed.needs.clone());
+        let is_due = |(version, at): (u64, Instant)| {
+            version != state.managed.version && (is_idle || at.elapsed() > WISHING)
+        };
+        if wished.is_none_or(is_due) {
+            wishes.send_replace(state.managed.merged_wishes());
+            *wished = Some((state.managed.version, Instant::now()));
+        }
         if state.index.is_complete() {
             set(access, Access::of(state));
         }

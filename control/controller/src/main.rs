@@ -1,7 +1,8 @@
 //! Turns Gateways and Services into slices and sites, schedules them over a fleet, and serves their names.
 //!
 //! The way is one-directional: [`kinds`] are watched into an [`index`], the [`engine`] runs the pure
-//! [reconcilers](reconcile) that a change can touch, and [`cluster`], [`chassis`] and [`proxies`] write.
+//! [reconcilers](reconcile) that a change can touch, and [`cluster`], [`chassis`], [`proxies`] and
+//! [`managed`] write.
 
 mod chassis;
 mod cluster;
@@ -13,6 +14,7 @@ mod fleet;
 mod http;
 mod index;
 mod kinds;
+mod managed;
 mod metrics;
 mod names;
 mod proxies;

@@ -11,6 +11,7 @@ use prometheus::{
 use crate::{
     index::{Kind, Table},
     kinds::GatewayInstance,
+    names,
     reconcile::Served,
     state::{State, View},
 };
@@ -34,6 +35,7 @@ pub(crate) struct Metrics {
     failing_proxies: IntGaugeVec,
     sites: IntGaugeVec,
     named: IntGaugeVec,
+    acme_names: IntGaugeVec,
     installed: IntGaugeVec,
     unreadable: IntGaugeVec,
 }
@@ -86,6 +88,16 @@ impl Metrics {
             failing_proxies: gauges("proxies_failing", "pool", "Proxies that take no pushes.")?,
             sites: gauges("sites", "pool", "Sites that each ProxyPool is given.")?,
             named: gauges("named_objects", "kind", "Secrets and ConfigMaps read by name.")?,
+            acme_names: register(
+                &registry,
+                IntGaugeVec::new(
+                    Opts::new(
+                        "acme_names",
+                        "Always 1, for each name that is to have a certificate.",
+                    ),
+                    &["site", "name", "state", "renewal"],
+                ),
+            )?,
             planning: register(&registry, HistogramVec::new(planning, &["reconciler"]))?,
             queries: counters("dns_queries_total", &["code"], "DNS queries answered.")?,
             is_watching: gauge("watching", "Whether it has a whole view of the cluster.")?,
@@ -120,6 +132,7 @@ impl Metrics {
             observations.map(|(name, seen)| (name, seen.status.is_ok().into())),
         );
         self.count_proxies(state);
+        self.count_names(state);
         let tables = || Kind::ALL.iter().map(|&kind| (kind, index.table(kind)));
         replace(&self.installed, tables().map(|(kind, table)| (kind, table.is_installed.into())));
         let unreadable = |table: &Table| table.entries().filter(|e| e.error().is_some()).count();
@@ -140,6 +153,27 @@ impl Metrics {
         );
         let count = |kind| (kind, named.needed.keys().filter(|name| name.kind == kind).count());
         replace(&self.named, [Kind::Secret, Kind::ConfigMap].map(count));
+    }
+
+    fn count_names(&self, State { proxies, managed, .. }: &State) {
+        self.acme_names.reset();
+        for (gateway, name) in
+            proxies.plans.iter().flat_map(|(key, it)| it.names.iter().map(move |name| (key, name)))
+        {
+            let report = managed.reports.get(&name.subject);
+            let state = name
+                .refusal
+                .map_or(report.map_or("Pending", |it| it.state.reason()), |_| "Refused");
+            let is_renewal = report.is_some_and(|it| it.certificate.is_some()).to_string();
+            self.acme_names
+                .with_label_values(&[
+                    &names::site(gateway),
+                    &name.subject.hostname,
+                    state,
+                    &is_renewal,
+                ])
+                .set(1);
+        }
     }
 
     pub(crate) fn encode(&self) -> String {

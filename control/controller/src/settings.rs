@@ -49,6 +49,9 @@ pub(crate) struct Settings {
     /// The most VIPs that one namespace may hold, with those that are retiring or resting
     #[arg(long, env = "TENBIN_VIPS_PER_NAMESPACE", value_name = "COUNT")]
     pub(crate) vips_per_namespace: Option<NonZeroUsize>,
+    /// How long a new HTTPRoute or GRPCRoute waits for an IdentityPolicy that is applied with it
+    #[arg(long, env = "TENBIN_ROUTE_DELAY_SECONDS", default_value_t = 2, value_parser = 0..=600)]
+    pub(crate) route_delay_seconds: i64,
     /// How long a leader that has died keeps the others waiting
     #[arg(long, env = "TENBIN_LEASE_SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u16).range(3..))]
     pub(crate) lease_seconds: u16,

@@ -20,9 +20,14 @@ use tenbin_api::{
 };
 use tenbin_http::{Phase, Proxy};
 use tenbin_server::{Refusal, Role, api::tagged, authorize, body, metrics::Results, unblocked};
+use tokio::sync::watch;
 use tracing::warn;
 
-use crate::store::{Change, Push, Store, written};
+use crate::{
+    acme::Progress,
+    faults,
+    store::{Change, Push, Store, written},
+};
 
 const MOST_FAULTS: usize = 1000;
 
@@ -33,6 +38,7 @@ pub(crate) struct Api {
     pub(crate) proxy: Arc<Proxy>,
     pub(crate) store: Arc<Mutex<Store>>,
     pub(crate) pushes: Results,
+    pub(crate) orders: watch::Receiver<Progress>,
 }
 
 type Shared = State<Arc<Api>>;
@@ -53,11 +59,11 @@ pub(crate) fn routes(api: Api) -> Router {
 }
 
 async fn status(State(api): Shared) -> Json<Status> {
-    let (sites, load) = (api.proxy.sites(), api.proxy.load());
+    let (sites, load, orders) = (api.proxy.sites(), api.proxy.load(), api.orders.borrow().clone());
     Json(Status {
         name: api.name.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
-        features: vec![],
+        features: Vec::from_iter(proxy::FEATURES.map(Into::into)),
         state: match api.proxy.phase() {
             Phase::Serving if api.proxy.has_sites() => proxy::State::Serving,
             Phase::Serving => proxy::State::Empty,
@@ -66,7 +72,7 @@ async fn status(State(api): Shared) -> Json<Status> {
         written: written(&sites),
         file_owned: api.owner.is_some(),
         sites: sites.iter().len(),
-        faults: sites.faults().take(MOST_FAULTS).cloned().collect(),
+        faults: faults::now(&sites, &orders).take(MOST_FAULTS).collect(),
         connections: load.connections,
         requests: load.requests,
     })

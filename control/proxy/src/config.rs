@@ -13,6 +13,8 @@ use serde::Deserialize;
 use tenbin_server::{ApiSettings, MetricsSettings, parse_settings};
 use tenbin_slice::{Invalid, Prefix, require};
 
+use crate::acme;
+
 const FILE_BYTES: u64 = 1 << 20;
 const MOST_THREADS: usize = 256;
 const MOST_LISTENS: usize = 1024;
@@ -36,6 +38,7 @@ pub(crate) struct Config {
     pub(crate) limits: Limits,
     #[serde(default)]
     pub(crate) stop: Stop,
+    pub(crate) acme: Option<acme::Settings>,
     pub(crate) api: Option<ApiSettings>,
     pub(crate) metrics: Option<MetricsSettings>,
 }
@@ -107,6 +110,7 @@ impl Config {
             [Some(&mut config.state_dir), config.socket.as_mut(), config.sites.as_mut(), log];
         let paths =
             paths.into_iter().flatten().chain(config.api.iter_mut().flat_map(ApiSettings::paths));
+        let paths = paths.chain(config.acme.iter_mut().flat_map(acme::Settings::paths));
         let folder = path.parent().unwrap_or(Path::new(""));
         paths.for_each(|path| *path = folder.join(&*path));
         Ok(config)
@@ -168,6 +172,7 @@ impl Config {
             listen,
             limits,
             stop,
+            acme,
             api,
             metrics,
         } = new;
@@ -184,7 +189,7 @@ impl Config {
         let api =
             self.api.clone().map(|old| ApiSettings { listen: old.listen, ..api.unwrap_or(old) });
         let sites = self.sites.clone().map(|old| sites.unwrap_or(old));
-        let config = Self { sites, access_log, listen, limits, stop, api, ..self.clone() };
+        let config = Self { sites, access_log, listen, limits, stop, acme, api, ..self.clone() };
         (
             config,
             changes.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect(),

@@ -20,9 +20,11 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
+    acme,
     api::{self, Api},
     config::{Config, Stop},
     metrics::{self, Sources},
+    session_keys,
     setup::{Setup, raise_limit_on_files},
     store::Store,
 };
@@ -94,6 +96,7 @@ impl Daemon {
         let (threads, lost_lines) = (config.threads(), Arc::default());
         let proxy = Arc::new(Proxy::new(threads));
         let mut store = Store::open(proxy.clone(), &config.state_dir)?;
+        session_keys::start(supervisor, proxy.sites().managed.clone(), &config.state_dir)?;
         if config.sites.is_none() {
             store.restore();
         }
@@ -104,6 +107,8 @@ impl Daemon {
             writer: None,
         };
         let authenticator = setup.apply(&config, &store)?;
+        let orders =
+            acme::start(supervisor, &proxy, &config.state_dir, store.acme.subscribe()).await?;
 
         let (running, workers) = mpsc::channel(1);
         for index in 0..threads {
@@ -121,8 +126,14 @@ impl Daemon {
         let pushes =
             Results::register(&registry, "pushes_total", "Writes to the sites through the API.")?;
         let (name, owner) = (config.name.clone(), config.sites.clone());
-        let routes =
-            api::routes(Api { name, owner, proxy: proxy.clone(), store: store.clone(), pushes });
+        let routes = api::routes(Api {
+            name,
+            owner,
+            proxy: proxy.clone(),
+            store: store.clone(),
+            pushes,
+            orders: orders.clone(),
+        });
         let socket = (&*config.socket_path(), config.socket.is_some());
         tenbin_server::api::serve(
             supervisor,
@@ -132,7 +143,8 @@ impl Daemon {
             config.api.as_ref(),
         )?;
         let (name, supervisor) = (config.name.clone(), supervisor.clone());
-        let sources = Sources { name, proxy: proxy.clone(), registry, lost_lines, supervisor };
+        let sources =
+            Sources { name, proxy: proxy.clone(), registry, lost_lines, orders, supervisor };
         metrics::start(sources, config.metrics.as_ref().map(|metrics| metrics.listen)).await?;
 
         let addresses: Vec<_> = config.listen.iter().map(|listen| listen.address).collect();

@@ -2,11 +2,14 @@
 //! them sites.
 
 mod access_log;
+mod acme;
 mod api;
 mod check;
 mod config;
 mod daemon;
+mod faults;
 mod metrics;
+mod session_keys;
 mod setup;
 mod store;
 

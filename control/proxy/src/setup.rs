@@ -12,7 +12,7 @@ use tenbin_server::Authenticator;
 use tracing::warn;
 
 use crate::{
-    access_log,
+    access_log, acme,
     config::{self, Config},
     store::Store,
 };
@@ -24,6 +24,7 @@ const MOST: Capacity = Capacity { connections: 200_000, requests: 50_000 };
 pub(crate) struct Inputs {
     pub(crate) authenticator: Option<Authenticator>,
     pub(crate) sites: Option<Sites>,
+    acme: Option<acme::Source>,
 }
 
 impl Inputs {
@@ -34,10 +35,11 @@ impl Inputs {
             current.replaced(&document).context(path.display().to_string())
         };
         let authenticator = config.api.as_ref().map(Authenticator::read).transpose()?;
-        Ok(Self { authenticator, sites: config.sites.as_ref().map(read).transpose()? })
+        let acme = config.acme.as_ref().map(acme::Settings::read).transpose()?;
+        Ok(Self { authenticator, acme, sites: config.sites.as_ref().map(read).transpose()? })
     }
 
-    /// For each port that has listeners and that no connection can come to.
+    /// For each port that has listeners and that no connection can come to, and for ACME's.
     pub(crate) fn warnings(&self, config: &Config) -> Vec<String> {
         let takes = |listen: &config::Listen, port| {
             listen.proxy_protocol_from.is_some() || listen.address.port() == port
@@ -48,9 +50,11 @@ impl Inputs {
             listeners.map(|listener| listener.port).collect();
         let unheard =
             ports.into_iter().filter(|&port| !config.listen.iter().any(|l| takes(l, port)));
-        unheard
-            .map(|port| format!("a site has a listener on port {port}, which no [[listen]] has"))
-            .collect()
+        let unheard = unheard
+            .map(|port| format!("a site has a listener on port {port}, which no [[listen]] has"));
+        let is_unprovable = self.acme.is_some() && !config.listen.iter().any(|l| takes(l, 80));
+        let advice = "an authority sends its challenges to port 80, which no [[listen]] has";
+        unheard.chain(is_unprovable.then(|| advice.into())).collect()
     }
 }
 
@@ -75,6 +79,7 @@ impl Setup {
         let (sender, writer) = access_log::start(&config.access_log, &self.lost_lines)?.unzip();
         inputs.warnings(config).iter().for_each(|warning| warn!("{warning}"));
         inputs.sites.into_iter().for_each(|sites| store.publish(sites));
+        store.acme.send_replace(inputs.acme);
         self.proxy.configure(listens, capacity, sender);
         self.writer = writer;
         Ok(inputs.authenticator)

@@ -18,7 +18,10 @@ use tenbin_server::{
     journal::{self, Format},
 };
 use tenbin_site::Patch;
+use tokio::sync::watch;
 use tracing::{error, info, warn};
+
+use crate::acme;
 
 const FOLDER: &str = "sites";
 const NAME: &str = "pushed";
@@ -72,6 +75,8 @@ pub(crate) struct Push {
 pub(crate) struct Store {
     proxy: Arc<Proxy>,
     journal: journal::Store<Stored>,
+    /// The ACME client looks at the sites whenever this is touched.
+    pub(crate) acme: watch::Sender<Option<acme::Source>>,
     _lock: File,
 }
 
@@ -83,7 +88,12 @@ impl Store {
     pub(crate) fn open(proxy: Arc<Proxy>, state_dir: &Path) -> Result<Self> {
         let lock = files::lock_folder(state_dir, FOLDER, "tenbin-proxy");
         let _lock = lock.with_context(|| format!("state_dir: {}", state_dir.display()))?;
-        Ok(Self { proxy, journal: journal::Store::new(state_dir.join(FOLDER)), _lock })
+        Ok(Self {
+            proxy,
+            acme: watch::Sender::default(),
+            journal: journal::Store::new(state_dir.join(FOLDER)),
+            _lock,
+        })
     }
 
     /// A push that panicked has published nothing, and the journal copes with one cut short.
@@ -93,7 +103,8 @@ impl Store {
 
     /// Serves what was last pushed. Without that, the proxy fails its health check until a push.
     pub(crate) fn restore(&mut self) {
-        let prepare = |stored| Sites::default().replaced(&stored);
+        let none = self.proxy.sites();
+        let prepare = |stored| none.replaced(&stored);
         match self.journal.load(NAME).and_then(|stored| Ok(stored.map(prepare).transpose()?)) {
             Ok(sites) => sites.into_iter().for_each(|sites| self.publish(sites)),
             Err(error) => error!("{error:#}"),
@@ -139,5 +150,6 @@ impl Store {
         }
         info!(sites = new.iter().len(), generation = new.generation, digest = %new.digest, "serving");
         self.proxy.publish(new.into());
+        self.acme.send_modify(|_| {});
     }
 }

@@ -40,6 +40,7 @@ pub(crate) struct Line<'a> {
     pub(crate) method: Option<&'a str>,
     pub(crate) host: Option<&'a str>,
     pub(crate) path: Option<&'a str>,
+    pub(crate) user: Option<&'a str>,
     pub(crate) site: Option<&'a str>,
     pub(crate) route: Option<&'a str>,
     pub(crate) rule: Option<&'a str>,

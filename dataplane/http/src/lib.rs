@@ -14,6 +14,7 @@ mod http1;
 mod http2;
 mod limits;
 mod listen;
+mod managed;
 mod message;
 mod proxy;
 mod server;
@@ -45,8 +46,10 @@ pub use self::{
     access_log::LogSender,
     limits::Capacity,
     listen::Listen,
+    managed::{Managed, tenant},
     proxy::{Phase, Proxy},
     site::Site,
     sites::Sites,
     stats::{Counts, Event, LATENCY_BOUNDS},
+    tls::Validity,
 };

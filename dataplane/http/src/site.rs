@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use tenbin_identity::Guard;
 use tenbin_route::{Backend, Fault, Router};
 use tenbin_site::{Digest, Listener};
 
 use crate::{
+    Managed,
     failure::Failure,
     limits::{Limits, Usage},
-    tls::{Origination, Scope, Termination},
+    tls::{Origination, Scope, Termination, Validity, client_config},
 };
 
 pub struct Site {
@@ -18,6 +20,8 @@ pub struct Site {
     pub(crate) usage: Arc<Usage>,
     /// For each listener. One that has certificates and nothing here takes no connections.
     pub(crate) terminations: Vec<Option<Termination>>,
+    pub(crate) guard: Option<Box<Guard>>,
+    pub(crate) managed: Arc<Managed>,
     plain: Transport,
     /// For each of the router's settings for TLS to backends, unless it is unusable.
     pub(crate) transports: Vec<Option<Transport>>,
@@ -31,22 +35,28 @@ pub(crate) struct Transport {
 
 impl Site {
     /// Takes a valid document. What can't be used becomes a fault, and fails alone.
-    pub fn new(document: &tenbin_site::Site, previous: Option<&Self>) -> Self {
+    pub(crate) fn new(
+        document: &tenbin_site::Site,
+        previous: Option<&Self>,
+        managed: &Arc<Managed>,
+    ) -> Self {
         // A clone's lists have no room to spare, and that halves what a parsed site takes.
         let document = Arc::new(document.clone());
         let mut router = Router::new(document.clone(), previous.map(|site| &site.router));
+        let old_guard = previous.and_then(|site| site.guard.as_deref());
+        let guard = Guard::new(&document, old_guard, &client_config, &mut router.faults);
         let (name, faults) = (&document.name, &mut router.faults);
         let mut fault = |part, reason| faults.push(Fault { site: name.clone(), part, reason });
 
         let terminations = document.listeners.iter().map(|listener| {
-            listener.certificates.as_ref()?;
-            let why = match Termination::new(name, listener, None) {
+            listener.terminates_tls().then_some(())?;
+            let why = match Termination::new(name, listener, managed, None) {
                 Ok(termination) => return Some(termination),
                 Err(why) => why,
             };
             let earlier = previous.and_then(|site| site.termination_like(listener));
-            let kept =
-                earlier.and_then(|earlier| Termination::new(name, listener, Some(earlier)).ok());
+            let kept = earlier
+                .and_then(|earlier| Termination::new(name, listener, managed, Some(earlier)).ok());
             let fate = kept
                 .as_ref()
                 .map_or("it refuses connections", |_| "its last good certificates stay");
@@ -65,6 +75,8 @@ impl Site {
             transports: transports.collect(),
             plain: Transport { scope: Scope::new(name, ()), tls: None },
             terminations,
+            guard: guard.map(Box::new),
+            managed: managed.clone(),
             digest: document.digest(),
             limits: Limits::new(&document.limits),
             usage: previous.map(|site| site.usage.clone()).unwrap_or_default(),
@@ -80,6 +92,23 @@ impl Site {
     pub(crate) fn transport(&self, backend: &Backend) -> Result<&Transport, Failure> {
         let Some(place) = backend.tls else { return Ok(&self.plain) };
         self.transports[place].as_ref().ok_or(Failure::BAD_TLS)
+    }
+
+    /// Those that its document has, each with its listener's name.
+    pub fn certificates(&self) -> impl Iterator<Item = (&str, &Validity)> {
+        let listeners = self.router.site.listeners.iter().zip(&self.terminations);
+        listeners.flat_map(|(listener, tls)| {
+            tls.iter().flat_map(|tls| &tls.validities).map(|it| (&*listener.name, it))
+        })
+    }
+
+    /// Its issuers whose last answer was no good.
+    pub fn troubles(&self) -> impl Iterator<Item = Fault> {
+        self.guard.iter().flat_map(|guard| guard.troubles()).map(|(issuer, reason)| Fault {
+            site: self.name().to_string(),
+            part: format!("issuer {issuer:?}"),
+            reason,
+        })
     }
 
     pub fn name(&self) -> &Arc<str> {

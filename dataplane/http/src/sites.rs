@@ -7,7 +7,7 @@ use tenbin_route::{Fault, Table};
 use tenbin_site::{Digest, Invalid, Patch, limits};
 use tenbin_slice::require;
 
-use crate::Site;
+use crate::{Managed, Site};
 
 type ByName = rpds::RedBlackTreeMapSync<Arc<str>, Arc<Site>>;
 
@@ -16,32 +16,71 @@ pub struct Sites {
     pub generation: u64,
     pub digest: Digest,
     pub table: Table<Site>,
-    by_name: ByName,
-    // With these two a change need not read every site, each a miss in the CPU's cache.
-    faulty: ByName,
+    pub managed: Arc<Managed>,
+    lists: Lists,
+    // With this a change need not read every site, each a miss in the CPU's cache.
     digests: Vec<Digest>,
+}
+
+/// All the sites, and those few that something must be done about.
+#[derive(Clone, Default)]
+struct Lists {
+    all: ByName,
+    faulty: ByName,
+    guarded: ByName,
+    challenged: ByName,
+    ordering: ByName,
+}
+
+impl Lists {
+    /// Those that it belongs in.
+    fn of(&mut self, site: &Site) -> impl Iterator<Item = &mut ByName> {
+        let document = &site.router.site;
+        let lists = [
+            (&mut self.all, true),
+            (&mut self.faulty, !site.router.faults.is_empty()),
+            (&mut self.guarded, site.guard.is_some()),
+            (&mut self.challenged, !document.challenges.is_empty()),
+            (&mut self.ordering, document.listeners.iter().any(|listener| listener.acme)),
+        ];
+        lists.into_iter().filter_map(|(list, belongs)| belongs.then_some(list))
+    }
 }
 
 impl Default for Sites {
     fn default() -> Self {
-        let (owner, generation, table, by_name, faulty, digests) = Default::default();
-        Self { owner, generation, digest: Digest::of_all([]), table, by_name, faulty, digests }
+        let (owner, generation, table, managed, lists, digests) = Default::default();
+        Self { owner, generation, digest: Digest::of_all([]), table, managed, lists, digests }
     }
 }
 
 impl Sites {
     /// By name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Site>> {
-        self.by_name.values()
+        self.lists.all.values()
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Site>> {
-        self.by_name.get(name)
+        self.lists.all.get(name)
     }
 
     /// Those that have faults, by name.
     pub fn faulty(&self) -> impl Iterator<Item = &Arc<Site>> {
-        self.faulty.values()
+        self.lists.faulty.values()
+    }
+
+    /// Those with an `identity`.
+    pub fn guarded(&self) -> impl Iterator<Item = &Arc<Site>> {
+        self.lists.guarded.values()
+    }
+
+    pub(crate) fn challenged(&self) -> impl Iterator<Item = &Arc<Site>> {
+        self.lists.challenged.values()
+    }
+
+    /// Those with a listener that has `acme`.
+    pub fn ordering(&self) -> impl Iterator<Item = &Arc<Site>> {
+        self.lists.ordering.values()
     }
 
     pub fn faults(&self) -> impl Iterator<Item = &Fault> {
@@ -70,29 +109,29 @@ impl Sites {
 
     /// With no stamp and no digest.
     fn without(&self, sites: &[&Arc<Site>]) -> Self {
-        let (mut by_name, mut faulty) = (self.by_name.clone(), self.faulty.clone());
+        let mut lists = self.lists.clone();
         for site in sites {
-            by_name.remove_mut(site.name());
-            faulty.remove_mut(site.name());
+            lists.of(site).for_each(|list| _ = list.remove_mut(site.name()));
         }
         let gone: HashSet<_> = sites.iter().map(|site| site.digest).collect();
         let digests = self.digests.iter().filter(|one| !gone.contains(one)).copied().collect();
-        Self { table: self.table.without(sites), by_name, faulty, digests, ..Self::default() }
+        Self { table: self.table.without(sites), lists, digests, ..Self::default() }
     }
 
     /// `list` is the field that has the `new` sites.
     fn changed(
         &self,
-        Self { table, mut by_name, mut faulty, mut digests, .. }: Self,
+        Self { table, mut lists, mut digests, .. }: Self,
         list: &str,
         new: &[Arc<tenbin_site::Site>],
         (owner, generation): (&Option<String>, u64),
     ) -> Result<Self, Invalid> {
-        let (count, most) = (by_name.size() + new.len(), limits::SITES);
+        let (count, most) = (lists.all.size() + new.len(), limits::SITES);
         require!(count <= most, list, "{count} sites would be past the limit of {most}");
-        let prepare = |document: &Arc<tenbin_site::Site>| match self.by_name.get(&*document.name) {
+        let prepare = |document: &Arc<tenbin_site::Site>| match self.lists.all.get(&*document.name)
+        {
             Some(same) if same.router.site == *document => same.clone(),
-            previous => Site::new(document, previous.map(Arc::as_ref)).into(),
+            previous => Site::new(document, previous.map(Arc::as_ref), &self.managed).into(),
         };
         let prepared: Vec<_> = new.iter().map(prepare).collect();
         // The new ones come last, so a conflict is blamed on one of them.
@@ -103,14 +142,11 @@ impl Sites {
             Invalid::new(field, conflict.reason)
         })?;
         for site in prepared {
-            if !site.router.faults.is_empty() {
-                faulty.insert_mut(site.name().clone(), site.clone());
-            }
+            lists.of(&site).for_each(|list| list.insert_mut(site.name().clone(), site.clone()));
             digests.push(site.digest);
-            by_name.insert_mut(site.name().clone(), site);
         }
-        let digest = Digest::of_all(digests.iter().copied());
-        Ok(Self { owner: owner.clone(), generation, digest, table, by_name, faulty, digests })
+        let (digest, managed) = (Digest::of_all(digests.iter().copied()), self.managed.clone());
+        Ok(Self { owner: owner.clone(), generation, digest, table, managed, lists, digests })
     }
 }
 

@@ -17,7 +17,8 @@ fn a_panic_fails_only_its_own_request() {
             {{matches: [{{path: {{value: /panic}}}}], backends: [{{endpoints: ['{address}'], tls: {{hostname: a, ca: x}}}}]}}]}}]}}]",
         address.port()
     );
-    let mut site = Site::new(&tenbin_site::Sites::parse(&text).unwrap().sites[0], None);
+    let mut site =
+        Site::new(&tenbin_site::Sites::parse(&text).unwrap().sites[0], None, &Default::default());
     // Its backend's settings are now out of bounds.
     site.transports.clear();
     let mut sites = Sites::default();

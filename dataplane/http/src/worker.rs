@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use tenbin_identity::Admissions;
 use tenbin_route::Route;
 use tokio::{
     task::JoinSet,
@@ -32,14 +33,16 @@ pub(crate) struct Worker {
     pub(crate) clients: Clients,
     pub(crate) pool: Pool,
     pub(crate) timers: SpareTimers,
+    pub(crate) admissions: Admissions,
     pub(crate) access_log: RefCell<Option<AccessLog>>,
 }
 
 impl Worker {
     pub(crate) async fn run(proxy: Arc<Proxy>, index: usize, on_tick: impl Fn()) -> io::Result<()> {
         let (mut orders, mut shortage) = (proxy.orders.subscribe(), proxy.shortage.subscribe());
-        let (phase, clients, pool, timers, access_log) = Default::default();
-        let worker = Rc::new(Self { proxy, index, phase, clients, pool, timers, access_log });
+        let (phase, clients, pool, timers, admissions, access_log) = Default::default();
+        let worker =
+            Rc::new(Self { proxy, index, phase, clients, pool, timers, admissions, access_log });
         let (mut acceptors, mut clock, mut ticks) = (JoinSet::new(), interval(TICK), 0);
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
         orders.mark_changed();

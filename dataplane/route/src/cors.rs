@@ -57,6 +57,10 @@ impl Cors {
         self.origins.iter().any(allows).then_some(given)
     }
 
+    pub(crate) fn trusts(&self, request: &Request) -> bool {
+        self.allows_credentials && self.allowed_origin(request).is_some()
+    }
+
     /// The answer, if the request is a preflight.
     pub(crate) fn preflight(&self, request: &Request) -> Option<Response> {
         let asked = &request.fields;

@@ -6,6 +6,7 @@ use tenbin_site::{Scheme, Timeouts};
 
 use crate::{
     Backend, Fields, NoBackend, Request, Response, Route,
+    cors::Cors,
     filters::{Filters, modified_path, modify_headers, redirect},
     rule::Rule,
 };
@@ -14,6 +15,8 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Found<'a> {
     pub route: &'a Arc<Route>,
+    /// The route's, in the site.
+    pub place: usize,
     pub(crate) rule: &'a Rule,
     pub(crate) prefix_len: usize,
     /// The listener's scheme and port.
@@ -38,6 +41,25 @@ pub struct Decision<'a> {
 impl<'a> Found<'a> {
     pub fn rule_name(&self) -> &'a str {
         &self.rule.name
+    }
+
+    fn cors(&self) -> Option<&'a Cors> {
+        self.rule.filters.as_ref()?.cors.as_ref()
+    }
+
+    /// Whether the rule's own CORS filter answers it, so that no backend sees it.
+    pub fn is_preflight(&self, request: &Request) -> bool {
+        self.cors().is_some_and(|cors| cors.preflight(request).is_some())
+    }
+
+    /// Whether that filter lets the request's origin use a client's cookies.
+    pub fn trusts_origin(&self, request: &Request) -> bool {
+        self.cors().is_some_and(|cors| cors.trusts(request))
+    }
+
+    /// For an answer that the proxy gives before the filters have run.
+    pub fn mark_for_cors(&self, request: &Request, fields: &mut Fields) {
+        self.cors().inspect(|cors| cors.mark(request, fields));
     }
 
     /// For a TLS listener, which has no request to filter.

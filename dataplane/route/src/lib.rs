@@ -14,6 +14,7 @@ mod matcher;
 mod message;
 mod path;
 mod paths;
+mod policies;
 mod router;
 mod rule;
 mod table;
@@ -23,6 +24,7 @@ pub use self::{
     explain::{BackendShare, Explanation, Question, RuleVerdict},
     fields::Fields,
     message::{Malformed, Request, Response},
+    policies::{OpenPaths, guards},
     router::{Fault, Miss, Route, Router},
     rule::{Backend, NoBackend},
     table::{Conflict, Listener, Port, Table},

@@ -52,6 +52,8 @@ pub struct Router {
     pub backend_tls: Vec<BackendTls>,
     pub faults: Vec<Fault>,
     pub(crate) routes: Vec<(Arc<Route>, Box<[Rule]>)>,
+    /// Of each of those in the site.
+    places: Vec<usize>,
     pub(crate) matchers: Vec<Matcher>,
     /// For each of the site's listeners.
     pub(crate) listeners: Vec<Index>,
@@ -85,27 +87,35 @@ impl Router {
         let known = || previous.into_iter().flat_map(|router| &router.patterns);
         let compile = &mut |text: &str| own.get(text, known()).pattern;
         let reuse = &mut |text: &str| of_kept.get(text, known()).pattern;
-        for route in &site.routes {
-            let mut earlier = || {
-                let old = previous.into_iter().flat_map(|p| p.kept.iter().chain(&p.site.routes));
-                let old = old.into_iter().find(|old| old.name == route.name)?;
-                Some((Cow::Owned(old.clone()), matchers(used.len(), old, reuse).ok()?))
-            };
+        if let Some(guarded) = site.routes.iter().find(|route| route.identity.is_some()) {
+            // First, so that there is always room for it.
+            guarded.closed().patterns().for_each(|text| drop(reuse(text)));
+        }
+        let mut places = vec![];
+        for (place, route) in site.routes.iter().enumerate() {
             let usable = match matchers(used.len(), route, compile) {
                 Ok(matchers) => Some((Cow::Borrowed(route), matchers)),
                 Err(why) => {
-                    let earlier = earlier();
-                    let fate = earlier
-                        .as_ref()
-                        .map_or("it is left out", |_| "its last good version stays");
-                    let (part, reason) =
-                        (format!("route {:?}", route.name), format!("{why}; {fate}"));
+                    let earlier = previous.and_then(|router| router.earlier_version(route));
+                    let closed = route.identity.as_ref().map(|_| route.closed());
+                    let stand_ins = [
+                        (earlier.cloned(), "its last good version stays"),
+                        (closed, "it is behind sign-in, so its hosts get 500"),
+                    ];
+                    let stand_in = stand_ins.into_iter().find_map(|(other, fate)| {
+                        let matchers = matchers(used.len(), other.as_ref()?, reuse).ok()?;
+                        Some(((Cow::Owned(other?), matchers), fate))
+                    });
+                    let (usable, fate) = stand_in.unzip();
+                    let reason = format!("{why}; {}", fate.unwrap_or("it is left out"));
+                    let part = format!("route {:?}", route.name);
                     faults.push(Fault { site: site.name.clone(), part, reason });
-                    earlier
+                    usable
                 }
             };
             if let Some((route, matchers)) = usable {
                 used.push(route);
+                places.push(place);
                 all.extend(matchers);
             }
         }
@@ -120,6 +130,7 @@ impl Router {
         });
         Self {
             routes: routes.collect(),
+            places,
             backend_tls: tls.into_list(),
             listeners: site.listeners.iter().map(|on| Index::new(on, &used, &all)).collect(),
             kept: used
@@ -133,6 +144,13 @@ impl Router {
             faults,
             site,
         }
+    }
+
+    /// The one in use, unless it would let in others than the `new` one does.
+    fn earlier_version(&self, new: &site::Route) -> Option<&site::Route> {
+        let old = self.kept.iter().chain(&self.site.routes).find(|old| old.name == new.name)?;
+        let has_same_reach = (&old.listeners, &old.hostnames) == (&new.listeners, &new.hostnames);
+        (old.identity == new.identity && (new.identity.is_none() || has_same_reach)).then_some(old)
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
@@ -190,7 +208,13 @@ impl Router {
         let (route, rules) = &self.routes[matcher.route];
         let prefix_len = if let Slot::Prefix(prefix) = &matcher.slot { prefix.len() } else { 0 };
         let origin = self.listeners[listener].origin;
-        Found { route, rule: &rules[matcher.rule], prefix_len, origin }
+        Found {
+            route,
+            place: self.places[matcher.route],
+            rule: &rules[matcher.rule],
+            prefix_len,
+            origin,
+        }
     }
 }
 

@@ -14,7 +14,10 @@ use tenbin_slice::{
     fields::{constant, equals, is_default, some_written_out, written_out},
 };
 
-use crate::{BackendTls, Certificate, ClientCertificates, Duration, Filter, Limits, Match};
+use crate::{
+    BackendTls, Certificate, ClientCertificates, Duration, Filter, Identity, IssuerNetworks,
+    Limits, Match, SessionKey, acme::Challenge, identity::never_null,
+};
 
 pub(crate) const VERSION: u32 = 1;
 
@@ -72,6 +75,17 @@ pub struct Site {
     /// Clients, such as a CDN, whose `X-Forwarded-For` is kept and added to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trusted_proxies: Vec<Prefix>,
+    /// For every request, besides that of its listener and that of its route.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "never_null")]
+    pub identity: Option<Box<Identity>>,
+    /// With none, the proxy's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub session_keys: Vec<SessionKey>,
+    /// With none, an issuer may be anywhere.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub issuer_networks: Option<IssuerNetworks>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub challenges: Vec<Challenge>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -85,12 +99,23 @@ pub struct Listener {
     /// A `TLS` listener with none passes its connections through.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "some_written_out")]
     pub certificates: Option<Vec<Certificate>>,
+    /// In place of `certificates`: the proxy orders them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub acme: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub client_certificates: Option<ClientCertificates>,
     /// Stands for one whose certificates could not be resolved. It refuses handshakes, and so keeps
     /// its hosts from a less specific listener.
     #[serde(default, skip_serializing_if = "is_default")]
     pub invalid: bool,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "never_null")]
+    pub identity: Option<Box<Identity>>,
+}
+
+impl Listener {
+    pub fn terminates_tls(&self) -> bool {
+        self.acme || self.certificates.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, strum::Display)]
@@ -116,6 +141,8 @@ pub struct Route {
     /// A `TLS` listener uses only the first rule's backends.
     #[serde(deserialize_with = "written_out")]
     pub rules: Vec<Rule>,
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "never_null")]
+    pub identity: Option<Box<Identity>>,
 }
 
 impl Route {

@@ -1,15 +1,18 @@
 //! A site is everything that a proxy serves for one Gateway: its types, validation and digest.
 
+pub mod acme;
 mod digest;
 mod document;
 mod duration;
 mod filter;
 pub mod hostname;
+mod identity;
 pub mod limits;
 mod matches;
 mod pattern;
 pub mod pem;
 mod read;
+mod session_keys;
 mod tls;
 mod validate;
 
@@ -25,9 +28,11 @@ pub use self::{
         Cors, Filter, FilterKind, Fraction, Header, HeaderModifier, Mirror, PathModifier,
         PathModifierKind, Redirect, Rewrite, Scheme,
     },
+    identity::{Allow, Guarded, Identity, IssuerNetworks, issuer_url, literal_address},
     limits::Limits,
     matches::{GrpcMatch, Match, MatchKind, PathKind, PathMatch, ValueMatch},
     pattern::{Compiled, Pattern, Patterns},
+    session_keys::{KeyRing, SessionKey, unix_seconds},
     tls::{AltName, BackendTls, Certificate, ClientCertificates, Key},
 };
 

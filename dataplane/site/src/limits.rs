@@ -22,6 +22,11 @@ pub const PATTERN_WEIGHT: usize = 128;
 /// What one regular expression compiles to.
 pub const PATTERN_BYTES: usize = 128 << 10;
 pub const ENDPOINTS: usize = 4096;
+/// Of each list of who is let in.
+pub const ALLOWED: usize = 10_000;
+/// The longest that one sign-in lasts, however often it is renewed.
+pub const SESSION_SECONDS: u64 = 30 * 86_400;
+pub const SESSION_KEYS: usize = 8;
 /// Of any other list in a rule.
 pub const ITEMS: usize = 64;
 pub const WEIGHT: u32 = 1_000_000;

@@ -7,7 +7,9 @@ use std::{
 
 use tenbin_slice::{Syntax, read_text};
 
-use crate::{Backend, Certificate, Filter, Invalid, Key, ReadError, Site, Sites, limits, pem};
+use crate::{
+    Backend, Certificate, Filter, Identity, Invalid, Key, ReadError, Site, Sites, limits, pem,
+};
 
 const PEM_BYTES: u64 = 1 << 20;
 
@@ -41,7 +43,7 @@ impl Sites {
 }
 
 impl Site {
-    /// With no private key.
+    /// With no private key or secret.
     pub fn redacted(&self) -> Self {
         let mut site = self.clone();
         for listener in &mut site.listeners {
@@ -56,12 +58,25 @@ impl Site {
                 }
             });
         }
+        let listeners = site.listeners.iter_mut().map(|listener| &mut listener.identity);
+        let routes = site.routes.iter_mut().map(|route| &mut route.identity);
+        for identity in listeners.chain(routes).chain([&mut site.identity]).flatten() {
+            identity.client_secret = None;
+            redact(&mut identity.ca);
+        }
+        site.session_keys.iter_mut().for_each(|key| key.secret = None);
         site
     }
 
     fn load_files(&mut self, folder: &Path) -> Result<(), Invalid> {
+        load_identity(folder, &mut self.identity)?;
+        for (index, key) in self.session_keys.iter_mut().enumerate() {
+            load(folder, "secret", &mut key.secret_file, &mut key.secret, Key)
+                .map_err(|error| error.within("sessionKeys", index))?;
+        }
         for (index, listener) in self.listeners.iter_mut().enumerate() {
             let within = |error: Invalid| error.within("listeners", index);
+            load_identity(folder, &mut listener.identity).map_err(within)?;
             for (index, pair) in listener.certificates.iter_mut().flatten().enumerate() {
                 pair.load_files(folder).map_err(|e| within(e.within("certificates", index)))?;
             }
@@ -72,6 +87,8 @@ impl Site {
             }
         }
         for (route_index, route) in self.routes.iter_mut().enumerate() {
+            load_identity(folder, &mut route.identity)
+                .map_err(|e| e.within("routes", route_index))?;
             for (index, rule) in route.rules.iter_mut().enumerate() {
                 let mut result = Ok(());
                 each_backend(&mut rule.filters, &mut rule.backends, &mut |backend| {
@@ -84,6 +101,18 @@ impl Site {
         }
         Ok(())
     }
+}
+
+fn load_identity(folder: &Path, identity: &mut Option<Box<Identity>>) -> Result<(), Invalid> {
+    let Some(own) = identity else { return Ok(()) };
+    load(
+        folder,
+        "identity.clientSecret",
+        &mut own.client_secret_file,
+        &mut own.client_secret,
+        Key,
+    )?;
+    load(folder, "identity.ca", &mut own.ca_file, &mut own.ca, String::from)
 }
 
 /// Mirrors' too.

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use tenbin_slice::fields::is_default;
 
-/// A private key in PEM, which no log shows.
+/// A private key in PEM or another secret, which no log shows.
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(transparent)]
 pub struct Key(pub String);

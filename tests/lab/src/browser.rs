@@ -1,6 +1,6 @@
 //! Headless Chromium in one of the lab's hosts, over WebDriver.
 
-use std::path::Path;
+use std::{net::IpAddr, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
@@ -17,6 +17,31 @@ pub struct Browser {
 
 impl Browser {
     pub fn start(host: &Host, folder: &Path) -> Self {
+        Self::launch(host, folder, &[])
+    }
+
+    /// It trusts these roots as it would a public authority's, and takes `name` for this address.
+    pub fn trusting(
+        host: &Host,
+        folder: &Path,
+        roots: &[&Path],
+        (name, address): (&str, IpAddr),
+    ) -> Self {
+        let database = folder.join(".pki/nssdb");
+        std::fs::create_dir_all(&database).expect("a folder");
+        let certutil = || {
+            let mut certutil = Command::new("certutil");
+            certutil.arg("-d").arg(format!("sql:{}", database.display()));
+            certutil
+        };
+        output_of(certutil().args(["-N", "--empty-password"]));
+        for root in roots {
+            output_of(certutil().args(["-A", "-t", "C,,", "-n"]).arg(root).arg("-i").arg(root));
+        }
+        Self::launch(host, folder, &[&format!("host-resolver-rules=MAP {name} {address}")])
+    }
+
+    fn launch(host: &Host, folder: &Path, more_flags: &[&str]) -> Self {
         // Its own PID namespace, so that all of Chromium's processes end with the driver.
         let mut driver = host.command("unshare");
         driver.args(["--pid", "--kill-child", "--mount-proc", "chromedriver"]);
@@ -34,7 +59,7 @@ impl Browser {
             "disable-dev-shm-usage",
             "window-size=1400,1000",
         ];
-        let wishes = json!({"goog:chromeOptions": {"args": flags}});
+        let wishes = json!({"goog:chromeOptions": {"args": ([&flags, more_flags].concat())}});
         let session = browser.post("", &json!({"capabilities": {"alwaysMatch": wishes}}));
         browser.url += &format!("/{}", session["sessionId"].as_str().expect("a session"));
         browser
@@ -67,6 +92,15 @@ impl Browser {
                 .ok()
                 .filter(|all| holds(all))
         })
+    }
+
+    /// As a phone of this width shows it.
+    pub fn narrow(&self, width: u32) {
+        let params = json!({"width": width, "height": 640, "deviceScaleFactor": 2, "mobile": true});
+        self.post(
+            "/goog/cdp/execute",
+            &json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        );
     }
 
     /// In one step, since the page may replace the element at any moment.

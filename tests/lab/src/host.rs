@@ -52,6 +52,20 @@ impl Host {
         command
     }
 
+    /// The same, or with no host for a test on loopback.
+    pub(crate) fn or_here(host: Option<&Self>, program: impl AsRef<OsStr>) -> Command {
+        if let Some(host) = host {
+            return host.command(program);
+        }
+        let mut command = Command::new("setpriv");
+        command
+            .args(["--pdeathsig", "KILL"])
+            .arg(program)
+            .stdin(Stdio::null())
+            .env("no_proxy", "*");
+        command
+    }
+
     /// Runs a script that must succeed, and returns what it printed.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {

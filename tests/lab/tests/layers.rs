@@ -9,7 +9,7 @@ use std::{
 use tenbin_lab::project;
 
 const CONTROLLER: &str = "kinds settings names index fleet state reconcile engine metrics cluster chassis \
-    proxies dns http driver controller main tests";
+    proxies managed dns http driver controller main tests";
 const APPLIANCE: &str = "config counters netlink devices labels preflight workers kernel health \
     tables readiness sync routing announce catch_up maintenance reload overview page metrics api daemon main";
 

@@ -179,10 +179,11 @@ fn material(name: &Name, object: &Unparsed) -> Material {
         data: HashMap<String, Value>,
     }
     let Data { data } = serde_json::from_str(object.json.get()).unwrap_or_default();
-    Material::new(name, |key| match name.kind {
-        Kind::Secret => String::from_utf8(ByteString::deserialize(data.get(key)?).ok()?.0).ok(),
-        _ => data.get(key)?.as_str().map(Into::into),
-    })
+    let text = |value: Value| match name.kind {
+        Kind::Secret => String::from_utf8(ByteString::deserialize(value).ok()?.0).ok(),
+        _ => value.as_str().map(Into::into),
+    };
+    Material::new(name, &data.into_iter().filter_map(|(key, it)| Some((key, text(it)?))).collect())
 }
 
 #[cfg(test)]

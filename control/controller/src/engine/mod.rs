@@ -148,7 +148,9 @@ impl Engine {
     fn run(&mut self, task: Task, lane: Lane, now: Timestamp) -> Step {
         let view = View::new(&self.state, now);
         let mut plan = task.plan(&view, &self.retries.refusals(&task));
-        let Reads { topics, mut names, is_early, .. } = view.into_reads();
+        let Reads { topics, mut names, needs, is_early, .. } = view.into_reads();
+        let term = self.state.index.round();
+        self.state.managed.needs.extend(needs.into_iter().map(|need| (need, term)));
         if is_early {
             plan = Plan::default();
         } else {
@@ -267,6 +269,7 @@ fn lane_of(task: &Task, state: &State) -> Lane {
         Task::Status(..)
         | Task::ListenerSets(_)
         | Task::Infrastructure(_)
+        | Task::Wishes(_)
         | Task::Pool(_)
         | Task::Adoption => Lane::Statuses,
         Task::Balancer(owner) => {

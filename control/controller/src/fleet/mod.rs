@@ -4,6 +4,7 @@
 mod applied;
 mod observation;
 mod pools;
+mod services;
 mod sites;
 mod slice;
 mod topology;
@@ -12,9 +13,10 @@ pub(crate) use self::{
     applied::{AppliedSlice, AppliedSlices},
     observation::{Observation, Observations, summarize},
     pools::{Membership, ProxyAddresses, ResolvedPool, resolve_pools},
+    services::AcmeSettings,
     sites::{
         AppliedSites, DesiredPools, PoolContents, SitePatterns, SitePlan, Usable, Verdict,
-        WantedSite,
+        WantedName, WantedSite,
     },
     slice::{Contents, Desired, DesiredSlice, DesiredSlices, StoredInstance, StoredSlice},
     topology::{Holder, Label, Reserved, SliceState, Topology},

@@ -7,9 +7,10 @@ use std::{
 
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde::Deserialize;
-use tenbin_site::Limits;
+use tenbin_site::{IssuerNetworks, Limits};
 use tenbin_slice::why_not_a_host;
 
+use super::services::{AcmeSettings, issuer_networks};
 use crate::{
     index::{Index, Kind, Link, Name, Unknown},
     kinds::{Fault, PoolSpec, ProxyPool},
@@ -33,6 +34,8 @@ pub(crate) struct ResolvedPool {
     pub(crate) server_name: Option<String>,
     pub(crate) secret: Name,
     pub(crate) limits: Result<Limits, Unknown>,
+    pub(crate) acme: Option<Result<AcmeSettings, Unknown>>,
+    pub(crate) issuer_networks: Result<IssuerNetworks, Unknown>,
     /// Why its members are not all that it lists.
     pub(crate) fault: Option<Fault>,
 }
@@ -106,6 +109,7 @@ fn resolve(index: &Index, settings: &Settings, object: &ProxyPool) -> ResolvedPo
         limits.validate().map(|()| limits).map_err(|error| error.to_string())
     });
     let key = (settings.namespace.clone(), spec.secret_name.clone());
+    let invalid = |field, why| Unknown(format!("the ProxyPool's {field} is not valid: {why}"));
     ResolvedPool {
         members: recorded.chain(listed.clone().unwrap_or_default()).collect(),
         port: spec.port,
@@ -114,6 +118,11 @@ fn resolve(index: &Index, settings: &Settings, object: &ProxyPool) -> ResolvedPo
         secret: Name { kind: Kind::Secret, key },
         limits: limits
             .map_err(|why| Unknown(format!("the ProxyPool's limits are not valid: {why}"))),
+        acme: (spec.acme.as_ref()).map(|acme| {
+            AcmeSettings::new(acme, &settings.namespace).map_err(|why| invalid("acme", why))
+        }),
+        issuer_networks: issuer_networks(&spec.sign_in.clone().unwrap_or_default())
+            .map_err(|why| invalid("signIn", why)),
         fault: listed.err().map(|Unknown(why)| ("ServiceNotFound", why)),
     }
 }

@@ -6,6 +6,7 @@ use std::{
     time::Instant,
 };
 
+use tenbin_acme::Subject;
 use tenbin_api::{Problem, proxy::Written};
 use tenbin_site::{Digest, Patch, Pattern, Patterns, Site, limits::DOCUMENT_BYTES};
 
@@ -28,6 +29,13 @@ pub(crate) struct WantedSite {
     pub(crate) digest: Digest,
     /// As JSON.
     pub(crate) bytes: usize,
+}
+
+impl WantedSite {
+    pub(crate) fn new(site: Site) -> Self {
+        let bytes = serde_json::to_vec(&site).map_or(0, |json| json.len());
+        Self { digest: site.digest(), bytes, site: site.into() }
+    }
 }
 
 impl PartialEq for WantedSite {
@@ -79,6 +87,21 @@ pub(crate) struct SitePlan {
     pub(crate) verdicts: BTreeMap<(Kind, Key), Verdict>,
     /// They are too slow to compile at every pass.
     pub(crate) patterns: SitePatterns,
+    /// The IdentityPolicies that are in force, each with its generation.
+    pub(crate) policies: BTreeMap<Key, Option<i64>>,
+    /// Versions of the site that leave open what is guarded now.
+    pub(crate) too_open: BTreeSet<Digest>,
+    /// That its listeners want certificates for.
+    pub(crate) names: Vec<WantedName>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct WantedName {
+    pub(crate) subject: Subject,
+    /// The namespace that has asked for it.
+    pub(crate) payer: String,
+    /// The reason for which it is not ordered.
+    pub(crate) refusal: Option<&'static str>,
 }
 
 /// What a pool should hold. A site that is in neither list is left as it is.

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, value::RawValue};
 
 use super::{Kind, Link, Object, kind::AnyObject, links::links};
 use crate::{
-    kinds::{ADOPT, ASKED_ADDRESSES, PROPAGATED, SOURCE_RANGES},
+    kinds::{ADOPT, ASKED_ADDRESSES, PROPAGATED, SIGN_IN, SOURCE_RANGES},
     names::Key,
 };
 
@@ -58,6 +58,8 @@ pub(crate) struct Entry {
     pub(crate) created: Option<Time>,
     /// Whether it only waits for its finalizers.
     pub(crate) is_deleted: bool,
+    /// It has the annotation for that, with whatever value: a slip there must open nothing.
+    pub(crate) needs_sign_in: bool,
     pub(crate) links: Vec<Link>,
     /// Of all that is kept but the version.
     pub(super) hash: u64,
@@ -82,6 +84,7 @@ impl Entry {
             uid: identity.uid,
             created: identity.creation_timestamp,
             is_deleted: object["metadata"]["deletionTimestamp"].is_string(),
+            needs_sign_in: !object["metadata"]["annotations"][SIGN_IN].is_null(),
             hash,
             body: error.map_or_else(|| kind.parse(&object), Err),
         }
@@ -149,7 +152,9 @@ fn keep_only(object: Option<&mut Value>, is_kept: impl Fn(&str) -> bool) {
 fn prune(kind: Kind, object: &mut Value) {
     let is_ours = object["metadata"]["annotations"][PROPAGATED].is_string();
     keep_only(object.pointer_mut("/metadata/annotations"), |name| {
-        is_ours || [ADOPT, SOURCE_RANGES].contains(&name) || ASKED_ADDRESSES.contains(&name)
+        is_ours
+            || [ADOPT, SIGN_IN, SOURCE_RANGES].contains(&name)
+            || ASKED_ADDRESSES.contains(&name)
     });
     // A list leaves these two out of its items, and a watch doesn't.
     keep_only(Some(object), |name| !["apiVersion", "kind"].contains(&name));

@@ -58,7 +58,7 @@ macro_rules! kinds {
 
 kinds! {
     GatewayClass, Gateway, TCPRoute, UDPRoute, ReferenceGrant,
-    HTTPRoute, GRPCRoute, TLSRoute, ListenerSet, BackendTLSPolicy, ProxyPool,
+    HTTPRoute, GRPCRoute, TLSRoute, ListenerSet, BackendTLSPolicy, ProxyPool, IdentityPolicy,
     Namespace, Node, Service, EndpointSlice, Secret, ConfigMap,
     Dataplane, Target, TrafficPolicy, GatewayPolicy, GatewayInstance, AddressClaim
 }

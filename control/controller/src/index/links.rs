@@ -116,10 +116,16 @@ pub(super) fn links(kind: Kind, namespace: &str, object: &Value) -> Vec<Link> {
             vec![Link::Service((namespace.into(), service.into()))]
         }
         Kind::ReferenceGrant => vec![Link::Namespace(namespace.into())],
-        Kind::GatewayPolicy | Kind::TrafficPolicy => {
+        Kind::GatewayPolicy | Kind::TrafficPolicy | Kind::IdentityPolicy => {
             let recorded = items(&object["status"]["tenbin"]["targetRefs"]);
             let targets = items(&spec["targetRefs"]).chain(recorded);
-            let targets = targets.filter_map(|target| PolicyTarget::deserialize(target).ok());
+            let targets = targets.filter_map(|target| match kind {
+                Kind::IdentityPolicy => {
+                    let [kind, name] = ["kind", "name"].map(|field| text(&target[field]).into());
+                    Some(PolicyTarget { group: GROUP.into(), kind, name })
+                }
+                _ => PolicyTarget::deserialize(target).ok(),
+            });
             targets.map(|target| Link::Policy(namespace.into(), target)).collect()
         }
         Kind::GatewayInstance => of_instance(&spec["tenbin"]),

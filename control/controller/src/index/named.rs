@@ -2,14 +2,14 @@
 //!
 //! Only what is needed of each is kept, and no message quotes it.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use rustls::sign::CertifiedKey;
 use tenbin_api::{
     Credentials,
     secrets::{Secret, crypto},
 };
-use tenbin_site::{Certificate, pem};
+use tenbin_site::{Certificate, limits::NAME_BYTES, pem};
 
 use super::Kind;
 use crate::names::Key;
@@ -17,6 +17,7 @@ use crate::names::Key;
 const PAIR_BYTES: usize = 64 << 10;
 /// Room for all of a system's authorities.
 const CA_BYTES: usize = 256 << 10;
+const MOST_LINES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Name {
@@ -59,11 +60,21 @@ pub(crate) struct Material {
     pub(crate) last_good_pair: Option<Certificate>,
     pub(crate) ca: Result<String, String>,
     pub(crate) credentials: Credentials,
+    /// Of a Secret, the values that are one short line.
+    lines: BTreeMap<String, tenbin_site::Key>,
 }
 
 impl Material {
-    /// `text` gives the value of one of the object's keys.
-    pub(crate) fn new(name: &Name, text: impl Fn(&str) -> Option<String>) -> Self {
+    pub(crate) fn new(name: &Name, data: &BTreeMap<String, String>) -> Self {
+        let text = |key: &str| data.get(key).cloned();
+        // A file that an editor has saved may start with a byte order mark.
+        let lines =
+            data.iter().map(|(key, value)| (key, value.trim_start_matches('\u{feff}').trim()));
+        let lines = lines.filter(|(_, it)| {
+            (1..=NAME_BYTES).contains(&it.len()) && !it.contains(char::is_control)
+        });
+        let lines = lines.filter(|_| name.kind == Kind::Secret).take(MOST_LINES);
+        let lines = lines.map(|(key, line)| (key.clone(), tenbin_site::Key(line.into()))).collect();
         let read = |key: &str, most: usize, only: fn(&str) -> String| match text(key) {
             None => Err(format!("{name} has no {key}")),
             Some(text) if text.len() > most => {
@@ -83,7 +94,17 @@ impl Material {
             });
         let ca = read("ca.crt", CA_BYTES, pem::certificates)
             .and_then(|(ca, text)| ca.roots().map(|_| text).map_err(|error| error.to_string()));
-        Self { pair, last_good_pair: None, ca, credentials: credentials(name, text) }
+        Self { pair, last_good_pair: None, ca, credentials: credentials(name, text), lines }
+    }
+
+    /// `name` is its own.
+    pub(crate) fn line(&self, name: &Name, key: &str) -> Result<&tenbin_site::Key, String> {
+        let why = || {
+            format!(
+                "{name} has no {key:?} of one line and up to {NAME_BYTES} bytes, among its first {MOST_LINES}"
+            )
+        };
+        self.lines.get(key).ok_or_else(why)
     }
 }
 

@@ -8,6 +8,7 @@
 mod conditions;
 mod fleet;
 pub(crate) mod gateway_api;
+mod identity;
 mod instance;
 mod policy;
 mod pool;
@@ -18,7 +19,9 @@ mod tls;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
-pub(crate) use self::{conditions::*, fleet::*, instance::*, policy::*, pool::*, service::*};
+pub(crate) use self::{
+    conditions::*, fleet::*, identity::*, instance::*, policy::*, pool::*, service::*,
+};
 
 pub(crate) fn definitions() -> Vec<CustomResourceDefinition> {
     vec![
@@ -29,5 +32,6 @@ pub(crate) fn definitions() -> Vec<CustomResourceDefinition> {
         GatewayInstance::crd(),
         AddressClaim::crd(),
         ProxyPool::crd(),
+        IdentityPolicy::crd(),
     ]
 }

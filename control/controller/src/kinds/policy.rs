@@ -106,7 +106,7 @@ pub(crate) struct GatewayPolicySpec {
 
 /// Fields that are misspelt, or of a later release. The API server must keep them, and they make the
 /// policy invalid: to drop one could open what it was meant to close.
-type UnknownFields = Map<String, Value>;
+pub(super) type UnknownFields = Map<String, Value>;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -54,6 +54,43 @@ pub(crate) struct PoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "limits")]
     pub(crate) limits: Option<Value>,
+    /// The authority for listeners that ask for certificates. With none, no authority is contacted.
+    pub(crate) acme: Option<AcmeSpec>,
+    pub(crate) sign_in: Option<SignInSpec>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct AcmeSpec {
+    /// Its URL. To name it is to agree to the authority's terms of service.
+    pub(crate) directory: String,
+    /// An e-mail address.
+    pub(crate) contact: Option<String>,
+    /// In PEM, for the directory's own certificate. By default the public authorities.
+    pub(crate) ca: Option<String>,
+    /// In the controller's namespace, with key-id and hmac-key.
+    pub(crate) external_account_secret_name: Option<String>,
+    /// Name servers that see names as the authority does. By default the controller's own.
+    #[serde(default)]
+    pub(crate) resolvers: Vec<String>,
+    /// Prefixes that its challenges come from. By default anywhere.
+    #[serde(default)]
+    pub(crate) validates_from: Vec<String>,
+    /// For each namespace, without renewals. 50 by default.
+    #[schemars(with = "Option<i32>", range(min = 0))]
+    pub(crate) orders_per_day: Option<u32>,
+    /// Of those, for the names that Gateways are given. 5 by default.
+    #[schemars(with = "Option<i32>", range(min = 0))]
+    pub(crate) zone_orders_per_week: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct SignInSpec {
+    /// Prefixes where an issuer may be, though they are not public or are denied.
+    pub(crate) allowed_issuer_networks: Vec<String>,
+    /// The platform's own public prefixes.
+    pub(crate) denied_issuer_networks: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

@@ -1,16 +1,36 @@
 //! What Gateway API says of TLS: on a listener, on a Gateway, and towards backends.
 
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AncestorStatus, gateway_api::Reference, routes::Fields};
+use super::{AncestorStatus, OWN_GROUP, gateway_api::Reference, routes::Fields};
+
+const ACME: &str = "tenbin.example/acme";
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ListenerTls {
     pub(crate) mode: Option<String>,
     pub(crate) certificate_refs: Vec<Reference>,
+    options: BTreeMap<String, String>,
+}
+
+impl ListenerTls {
+    /// Whether the platform is to get its certificates.
+    pub(crate) fn wants_acme(&self) -> bool {
+        self.options.get(ACME).is_some_and(|value| value == "true")
+    }
+
+    /// One under our domain that is misspelt, or has another value than it takes.
+    pub(crate) fn odd_option(&self) -> Option<String> {
+        let mut ours = self.options.iter().filter(|(name, _)| name.starts_with(OWN_GROUP));
+        let (name, value) = ours
+            .find(|(name, value)| *name != ACME || !["true", "false"].contains(&value.as_str()))?;
+        Some(format!("the option {name}: {value:?} is not {ACME}: \"true\" or \"false\""))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

@@ -12,6 +12,8 @@
 //! | `listeners` | A Gateway's listeners with its ListenerSets', and what they are told |
 //! | `routes` | Which routes attach to each listener, and what they are told |
 //! | `sites`, `backend_tls` | What a Gateway's proxies should have |
+//! | `identity` | Which IdentityPolicy guards what, and what each is told |
+//! | `acme` | The names that listeners want certificates for, and when a challenge can be answered |
 //! | `proxied` | The listener of a slice that leads to proxies |
 //! | `balancer` | A Gateway's or a Service's VIPs, instances and status |
 //! | `slices`, `instances` | What each label should hold, and how far each chassis has got |
@@ -19,6 +21,7 @@
 //! | `infrastructure` | The labels and annotations of what is made for a Gateway |
 //! | `class`, `targets`, `pools`, `adoption` | The administrator's kinds |
 
+mod acme;
 mod adoption;
 mod backend_tls;
 mod backends;
@@ -29,6 +32,7 @@ mod edit;
 mod endpoints;
 mod grants;
 mod hosts;
+mod identity;
 mod infrastructure;
 mod instances;
 mod listeners;
@@ -60,10 +64,11 @@ use crate::{
 pub(crate) enum Task {
     Host(Owner),
     Balancer(Owner),
-    /// Of a Gateway, as are the next two.
+    /// Of a Gateway, as are the next three.
     Site(Key),
     ListenerSets(Key),
     Infrastructure(Key),
+    Wishes(Key),
     Status(Kind, Key),
     /// Of a label.
     Slice(String),
@@ -85,6 +90,7 @@ fn status_reconciler(kind: Kind) -> Option<(&'static str, StatusReconciler)> {
         Kind::Target => ("targets", |v, e| with(e, |it| targets::of_target(v, it))),
         Kind::GatewayInstance => ("instances", |v, e| with(e, |it| instances::status(v, it))),
         Kind::BackendTLSPolicy => ("policies", backend_tls::status),
+        Kind::IdentityPolicy => ("policies", identity::status),
         Kind::GatewayPolicy => ("policies", policies::status::<GatewayPolicy>),
         Kind::TrafficPolicy => ("policies", policies::status::<TrafficPolicy>),
         _ => routes::kind_of(kind).and(Some(("routes", routes::status as StatusReconciler)))?,
@@ -112,6 +118,7 @@ impl Task {
                 tasks.push(Self::Balancer(owner));
                 tasks
             }
+            Subject::Names(gateway) => vec![Self::Wishes(gateway)],
             Subject::Label(label) => vec![Self::Slice(label)],
         }
     }
@@ -123,6 +130,7 @@ impl Task {
             Self::Site(key)
             | Self::ListenerSets(key)
             | Self::Infrastructure(key)
+            | Self::Wishes(key)
             | Self::Status(_, key) => &key.0,
             Self::Slice(_) | Self::Pool(_) | Self::Ledger | Self::Adoption => "",
         }
@@ -139,6 +147,7 @@ impl Task {
             Self::Site(_) => "sites",
             Self::ListenerSets(_) => "listenersets",
             Self::Infrastructure(_) => "infrastructure",
+            Self::Wishes(_) => "certificates",
             Self::Pool(_) => "pools",
             Self::Adoption => "adoption",
         }
@@ -165,6 +174,7 @@ impl Task {
             Self::Site(gateway) => sites::plan(view, gateway),
             Self::ListenerSets(gateway) => balancer::sets::plan(view, gateway),
             Self::Infrastructure(gateway) => infrastructure::plan(view, gateway),
+            Self::Wishes(gateway) => acme::wishes::plan(view, gateway),
             Self::Pool(name) => pools::plan(view, name),
             Self::Slice(label) => slices::contents(view, label),
             Self::Ledger => slices::publish(view),

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Edit, Plan};
+use super::{Edit, Plan, acme::wishes::bound};
 use crate::{
     fleet::{Membership, ResolvedPool},
     index::{Kind, Unknown},
@@ -49,7 +49,7 @@ pub(super) fn plan(view: &View, name: &str) -> Plan {
         .map(|why| ("NoCredentials", why))
         .or_else(|| (synced == 0).then(|| ("NoProxies", "no proxy takes pushes".into())));
     let ready = Finding::unless("Ready", unready);
-    let findings = [Finding::unless("Accepted", fault(pool)), ready.clone()];
+    let findings = [Finding::unless("Accepted", fault(view, pool)), ready.clone()];
     let status = PoolStatus {
         conditions: stamp(&old.conditions, findings, object.metadata.generation, view.now),
         summary: format!("{synced}/{}", pool.listed().count()),
@@ -60,9 +60,13 @@ pub(super) fn plan(view: &View, name: &str) -> Plan {
     plan
 }
 
-fn fault(pool: &ResolvedPool) -> Option<Fault> {
-    let limits = pool.limits.clone().err().map(|Unknown(why)| ("Invalid", why));
-    limits.or_else(|| pool.fault.clone())
+fn fault(view: &View, pool: &ResolvedPool) -> Option<Fault> {
+    let acme = pool.acme.as_ref().and_then(|acme| match acme {
+        Ok(settings) => bound(view, settings).err().map(Unknown),
+        Err(why) => Some(why.clone()),
+    });
+    let invalid = pool.limits.clone().err().or(pool.issuer_networks.clone().err()).or(acme);
+    invalid.map(|Unknown(why)| ("Invalid", why)).or_else(|| pool.fault.clone())
 }
 
 fn state_of<'a>(view: &View, pool: &str, address: IpAddr) -> Option<(&'a str, String)> {

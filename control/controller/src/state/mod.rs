@@ -2,6 +2,7 @@
 //! other. Each change says which topics it touches, and a [`View`] notes which were read.
 
 mod fleet;
+mod managed;
 mod named;
 mod proxies;
 mod topic;
@@ -15,8 +16,9 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use self::{fleet::Fleet, named::Named, proxies::Proxies, topic::Topic};
+use self::{fleet::Fleet, managed::Managed, named::Named, proxies::Proxies, topic::Topic};
 pub(crate) use self::{
+    managed::{Need, Needs, News, Unavailable},
     named::Needed,
     proxies::Place,
     topic::{Changes, Subject, TopicId},
@@ -38,10 +40,19 @@ const REBUILD_SECONDS: i64 = 5;
 /// News from outside.
 pub(crate) enum Update {
     Cluster(Kind, Event),
-    Observed { chassis: String, seen: Observation },
-    Applied { chassis: String, label: String, applied: AppliedSlice },
+    Observed {
+        chassis: String,
+        seen: Observation,
+    },
+    Applied {
+        chassis: String,
+        label: String,
+        applied: AppliedSlice,
+    },
     Read(Name, Reading),
     Pushed(Place, AppliedSites),
+    /// With the term that it is for.
+    Managed(u64, Box<News>),
 }
 
 /// The addresses of one DNS name.
@@ -59,6 +70,7 @@ pub(crate) enum Output {
     /// `None` for a label that can't be written.
     Contents(String, Option<Contents>),
     Site(Key, Box<SitePlan>),
+    Wishes(Key, BTreeMap<tenbin_acme::Subject, tenbin_acme::Wish>),
     Desired(DesiredSlices, DesiredPools),
 }
 
@@ -68,6 +80,7 @@ pub(crate) struct State {
     pub(crate) named: Named,
     pub(crate) fleet: Fleet,
     pub(crate) proxies: Proxies,
+    pub(crate) managed: Managed,
     pub(crate) hosts: HashMap<Owner, Host>,
     /// Whether names can be told from the index. Otherwise each keeps the VIPs that it had.
     pub(crate) knows_names: bool,
@@ -94,6 +107,7 @@ impl State {
             named: Named::default(),
             fleet: Fleet::default(),
             proxies: Proxies::default(),
+            managed: Managed::default(),
             hosts: HashMap::new(),
             knows_names: false,
             has_zone: false,
@@ -118,6 +132,7 @@ impl State {
             Update::Pushed(place, applied) => {
                 self.proxies.set_applied(place, Some(applied), &mut self.changes);
             }
+            Update::Managed(term, news) => self.managed.update(term, *news, &mut self.changes),
             Update::Observed { chassis, seen } => {
                 self.is_fleet_stale |= self.fleet.observe(chassis, seen, &mut self.changes);
             }
@@ -162,6 +177,7 @@ impl State {
                 self.changes.touch(Topic::Contents);
             }
             Output::Site(gateway, plan) => self.proxies.set_plan(gateway, *plan, &mut self.changes),
+            Output::Wishes(gateway, wishes) => self.managed.set_wishes(gateway, wishes),
             Output::Desired(slices, pools) => (self.slices, self.proxies.desired) = (slices, pools),
         }
     }
@@ -179,6 +195,7 @@ impl State {
         self.fleet.retain_applied(|_, _| false, &mut self.changes);
         (self.contents, self.slices, self.reservations) = Default::default();
         self.proxies.stand_down();
+        self.managed.stand_down();
         self.is_fleet_stale = true;
     }
 

@@ -73,6 +73,7 @@ impl Proxies {
     pub(super) fn set_plan(&mut self, gateway: Key, new: SitePlan, changes: &mut Changes) {
         let (old, name) = (self.plans.remove(&gateway).unwrap_or_default(), names::site(&gateway));
         changes.touch(Topic::Site(&gateway));
+        changes.subjects.extend((old.names != new.names).then(|| Subject::Names(gateway.clone())));
         let routes = old.verdicts.keys().chain(new.verdicts.keys());
         for route in routes.filter(|route| old.verdicts.get(route) != new.verdicts.get(route)) {
             changes.touch(Topic::Verdict(&gateway, route));

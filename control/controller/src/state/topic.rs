@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use super::Need;
 use crate::{
     index::{Entry, Kind, Link, Name},
     names::{Key, Owner},
@@ -45,6 +46,9 @@ pub(super) enum Topic<'a> {
     Pushed(&'a Key),
     /// Which proxies have any version of it.
     Held(&'a Key),
+    /// Whether it has been read, and for the session keys what they are.
+    Managed(Need),
+    Certificate(&'a tenbin_acme::Subject),
 }
 
 /// A topic's hash. A collision only runs a reconciler that had nothing to do.
@@ -62,6 +66,8 @@ pub(crate) enum Subject {
     Object(Kind, Key),
     Owner(Owner),
     Label(String),
+    /// The names that a Gateway wants certificates for.
+    Names(Key),
 }
 
 /// What has changed since the reconcilers last looked.

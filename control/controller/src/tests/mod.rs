@@ -1,13 +1,16 @@
 //! The reconcilers' decisions, in a world of JSON whose clock moves only when told to. The cluster
 //! tests cover the I/O.
 
+mod acme;
 mod api_server;
 mod application;
 mod certificates;
 mod features;
+mod identity;
 mod last_good;
 mod limits;
 mod listener_sets;
+mod managed;
 mod mistakes;
 mod pools;
 mod proxies;

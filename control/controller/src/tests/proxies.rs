@@ -105,7 +105,7 @@ impl Sim {
     /// A Secret or a ConfigMap.
     pub(super) fn store(&mut self, kind: &str, name: &str, data: Value) {
         let name = Self::name(kind, name);
-        let material = Material::new(&name, |key| data[key].as_str().map(Into::into));
+        let material = Material::new(&name, &serde_json::from_value(data).unwrap());
         self.named.insert(name, Reading::Found(material.into()));
     }
 

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tenbin_api::Status;
 use tenbin_slice::Patch;
 
-use super::{api_server::ApiServer, proxies::Proxy};
+use super::{api_server::ApiServer, managed::Services, proxies::Proxy};
 use crate::{
     Command,
     engine::{Engine, Job},
@@ -33,6 +33,7 @@ pub(super) struct Sim {
     pub(super) proxies: BTreeMap<IpAddr, Proxy>,
     /// The Secrets and ConfigMaps that are read by name.
     pub(super) named: BTreeMap<Name, Reading>,
+    pub(super) services: Services,
     pub(super) settings: Arc<Settings>,
     pub(super) engine: Engine,
     jobs: VecDeque<Job>,
@@ -41,7 +42,10 @@ pub(super) struct Sim {
 }
 
 fn settings(flags: &str) -> Arc<Settings> {
-    let arguments = ["", "run", "--zone=lb.example"].into_iter().chain(flags.split_whitespace());
+    // Its clock stands still, so a route would wait for good.
+    let delay = (!flags.contains("--route-delay")).then_some("--route-delay-seconds=0");
+    let arguments =
+        ["", "run", "--zone=lb.example"].into_iter().chain(flags.split_whitespace()).chain(delay);
     let Command::Run(settings) = Command::parse_from(arguments) else { unreachable!() };
     settings.into()
 }
@@ -49,7 +53,7 @@ fn settings(flags: &str) -> Arc<Settings> {
 impl Sim {
     pub(super) fn blank() -> Self {
         let (api, settings) = (ApiServer::new(), settings(""));
-        let (chassis, slices, proxies, named, jobs, runs) = Default::default();
+        let (chassis, slices, proxies, named, services, jobs, runs) = Default::default();
         let engine = Engine::new(settings.clone());
         let mut sim = Self {
             api,
@@ -58,6 +62,7 @@ impl Sim {
             slices,
             proxies,
             named,
+            services,
             settings,
             engine,
             jobs,
@@ -77,6 +82,7 @@ impl Sim {
     /// A new term, after one that may just have ended.
     pub(super) fn lead(&mut self) {
         self.jobs.clear();
+        self.services.met.clear();
         self.engine.follow();
         self.engine.lead();
         let round = self.engine.state().index.round();
@@ -157,7 +163,7 @@ impl Sim {
             for chassis in self.chassis.keys().cloned().collect::<Vec<_>>() {
                 has_moved |= self.sync(&chassis);
             }
-            has_moved |= self.read_named() | self.sync_proxies();
+            has_moved |= self.read_named() | self.sync_services() | self.sync_proxies();
             while self.reconcile() {
                 has_moved = true;
             }
@@ -177,7 +183,8 @@ impl Sim {
         self.run();
         let outputs = |sim: &Self| {
             let state = sim.engine.state();
-            (state.hosts.clone(), state.contents.clone(), state.proxies.plans.clone())
+            let (plans, wishes) = (state.proxies.plans.clone(), state.managed.wishes.clone());
+            (state.hosts.clone(), state.contents.clone(), plans, wishes)
         };
         let before = outputs(self);
         self.engine.resync(usize::MAX);

@@ -1,5 +1,6 @@
 //! The metrics listener: `/metrics` and the health checks. It changes nothing.
 
+mod certificates;
 mod routes;
 
 use std::{
@@ -27,9 +28,10 @@ use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 use tenbin_http::{Phase, Proxy};
 use tenbin_server::{Supervisor, every, http, metrics::Families, unblocked};
 use tenbin_site::HEALTH_PATH;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use self::routes::Totals;
+use crate::acme::Progress;
 
 /// The workers' counts keep old versions of routes alive until they are gathered.
 const GATHERING: Duration = Duration::from_secs(10);
@@ -41,6 +43,7 @@ pub(crate) struct Sources {
     pub(crate) proxy: Arc<Proxy>,
     pub(crate) registry: Registry,
     pub(crate) lost_lines: Arc<AtomicU64>,
+    pub(crate) orders: watch::Receiver<Progress>,
     pub(crate) supervisor: Supervisor,
 }
 
@@ -139,6 +142,8 @@ impl Metrics {
                 faults,
             );
         }
+        let orders = self.sources.orders.borrow().clone();
+        certificates::add(&mut all, &sites, &orders);
         let text = TextEncoder::new().encode_to_string(&[counted, all.into_vec()].concat());
         text.expect("every family has a name and a sample")
     }

@@ -1,5 +1,6 @@
 //! One request, from its head to its line in the log.
 
+mod challenge;
 mod deadlines;
 mod downstream;
 mod forward;
@@ -11,6 +12,7 @@ use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll};
 
 use futures_util::FutureExt;
 use http::Method;
+use tenbin_identity::{Cookies, Verdict, Visit};
 use tenbin_route::{Action, Decision, Request, Response, forwarded};
 use tenbin_site::Scheme;
 use tokio::time::Instant;
@@ -41,6 +43,8 @@ struct Exchange<'a> {
     record: Record<'a>,
     /// Once a rule has taken the request.
     decision: Option<Decision<'a>>,
+    /// Of sessions that were renewed.
+    cookies: Vec<String>,
 }
 
 /// Answers a request, or what failed to be one. It says whether the client gave up at once.
@@ -55,8 +59,12 @@ pub(crate) async fn serve(
     if let Ok(head) = head {
         record.describe(head);
     }
-    let mut exchange = Exchange { client, downstream, timer, record, decision: None };
+    let mut exchange =
+        Exchange { client, downstream, timer, record, decision: None, cookies: vec![] };
     let result = match (&mut *head, &site, listener) {
+        (Ok(head), ..) if let Some((response, body)) = challenge::answer(client, &head.request) => {
+            Box::pin(exchange.respond(response, body, Some(&head.request))).await
+        }
         (Ok(head), Some(site), Ok(listener)) => {
             let routed = AssertUnwindSafe(exchange.route(site, listener, head)).catch_unwind();
             routed.await.unwrap_or(Err(Failure::PANIC))
@@ -100,9 +108,47 @@ impl<'a> Exchange<'a> {
         let hops = Some(forwarded::hops(&head.request))
             .filter(|&hops| hops < MOST_HOPS)
             .ok_or(Failure::LOOP)?;
-        let found = site.router.find(listener, &head.request)?;
-        self.record.routed(found);
+        let cookies = Cookies::take(&mut head.request.fields);
+        let found = site.router.find(listener, &head.request);
+        found.iter().for_each(|&found| self.record.routed(found));
+        let mut admission = None;
+        if let Some(guard) = &site.guard {
+            let (router, request, proxy_keys) =
+                (&site.router, &head.request, &site.managed.session_keys);
+            let visit = Visit {
+                router,
+                listener,
+                found: found.ok(),
+                request,
+                cookies: &cookies,
+                proxy_keys,
+            };
+            let verdict = match guard.recall(&visit, &worker.admissions) {
+                Some(verdict) => verdict,
+                None => Box::pin(guard.decide(&visit, &worker.admissions)).await,
+            };
+            match verdict {
+                Verdict::Open => {}
+                Verdict::Admitted(admitted, renewed) => {
+                    self.record.identified(Some(admitted.user()), None);
+                    admitted.remove_token(&mut head.request.fields);
+                    (admission, self.cookies) = (Some(admitted), renewed);
+                }
+                Verdict::Answered(answer) => {
+                    self.record.identified(answer.user.as_deref(), answer.refusal);
+                    return Box::pin(self.respond(
+                        answer.response,
+                        answer.body.into(),
+                        Some(request),
+                    ))
+                    .await;
+                }
+            }
+        }
+        drop(cookies);
+        let found = found?;
         let (action, decision) = found.decide(&mut head.request, rand::random());
+        admission.into_iter().for_each(|admission| admission.vouch(&mut head.request.fields));
         self.decision = Some(decision);
         let backend = match action {
             Action::Forward(backend) => backend,
@@ -155,6 +201,11 @@ impl<'a> Exchange<'a> {
         fields.set(forwarded::REQUEST_ID, self.record.id());
         if let Some((decision, request)) = self.decision.zip(request) {
             decision.filter_response(request, fields);
+        }
+        for cookie in self.cookies.drain(..) {
+            fields.add("set-cookie", cookie);
+            // A shared cache would hand the session to whoever comes next.
+            fields.set("cache-control", "no-store");
         }
         self.record.answered(status.as_u16());
         self.downstream.send_head(head).or(Err(Failure::CLIENT_GONE))

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use http::Method;
+use tenbin_identity::Refusal;
 use tenbin_route::{Found, Route};
 use tokio::time::Instant;
 
@@ -26,6 +27,7 @@ pub(crate) struct Record<'a> {
     /// With how long the head took.
     answer: Option<(u16, Duration)>,
     failure: Option<Failure>,
+    refusal: Option<Refusal>,
     received: u64,
     sent: u64,
 }
@@ -39,6 +41,7 @@ struct Asked {
     path: Option<String>,
     user_agent: Option<String>,
     trace_id: Option<String>,
+    user: Option<String>,
 }
 
 /// Of a `traceparent`.
@@ -63,6 +66,7 @@ impl<'a> Record<'a> {
             endpoint: None,
             answer: None,
             failure: None,
+            refusal: None,
             received: 0,
             sent: 0,
         }
@@ -89,6 +93,7 @@ impl<'a> Record<'a> {
                     .get("user-agent")
                     .map(|a| String::from_utf8_lossy(a).into()),
                 trace_id: request.fields.get("traceparent").and_then(trace_id),
+                user: None,
             })
         });
     }
@@ -102,6 +107,17 @@ impl<'a> Record<'a> {
 
     pub(crate) fn routed(&mut self, found: Found<'a>) {
         (self.route, self.rule) = (found.route, Some(found.rule_name()));
+    }
+
+    pub(crate) fn identified(&mut self, user: Option<&str>, refusal: Option<Refusal>) {
+        self.asked.iter_mut().for_each(|asked| asked.user = user.map(Into::into));
+        self.refusal = refusal;
+    }
+
+    /// The type of the proxy's own error, and its details.
+    fn error(&self) -> Option<(&'static str, &'static str)> {
+        let refusal = || self.refusal.map(|refusal| (refusal.error(), refusal.reason));
+        self.failure.map(|failure| (failure.error, failure.details)).or_else(refusal)
     }
 
     pub(crate) fn tried(&mut self, attempts: &Attempts) {
@@ -139,7 +155,7 @@ impl<'a> Record<'a> {
             counts.request(status, self.answer.map(|answer| answer.1));
             counts.received += self.received;
             counts.sent += self.sent;
-            self.failure.inspect(|failure| counts.event(Event::Error(failure.error)));
+            self.error().inspect(|&(error, _)| counts.event(Event::Error(error)));
         });
         if let Some(log) = &mut *worker.access_log.borrow_mut() {
             log.write(&self.line(status));
@@ -160,14 +176,15 @@ impl<'a> Record<'a> {
             method: asked.and_then(|asked| asked.method.as_ref()).map(Method::as_str),
             host: asked.map(|asked| asked.host.as_str()),
             path: asked.and_then(|asked| asked.path.as_deref()),
+            user: asked.and_then(|asked| asked.user.as_deref()),
             site: Some(&*self.route.site).filter(named),
             route: Some(&*self.route.name).filter(named),
             rule: self.rule,
             endpoint: self.endpoint.map(|endpoint| endpoint.0),
             attempts: self.endpoint.map(|endpoint| endpoint.1),
             status,
-            error: self.failure.map(|failure| failure.error),
-            details: self.failure.map(|failure| failure.details),
+            error: self.error().map(|(error, _)| error),
+            details: self.error().map(|(_, details)| details),
             received_bytes: self.received,
             sent_bytes: self.sent,
             duration_seconds: self.started.elapsed().as_micros() as f64 / 1e6,

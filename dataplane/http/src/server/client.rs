@@ -26,7 +26,10 @@ impl Client {
     /// Whether the destination has TLS, and its site if it has only one.
     pub(super) fn port(&self) -> Option<(bool, Option<Arc<Site>>)> {
         let sites = self.connection.worker.proxy.sites.load();
-        let port = sites.table.port(self.to)?;
+        let Some(port) = sites.table.port(self.to) else {
+            // An authority asks on port 80, whether or not a listener has it.
+            return sites.challenge(self.to.ip(), |_| true).map(|_| (false, None));
+        };
         port.sole_site().inspect(|site| self.limits.set(site.limits));
         Some((port.is_tls, port.sole_site().cloned()))
     }

@@ -148,7 +148,8 @@ fn choose(
     if !client.connection.charge(site) {
         Err((Some(AlertDescription::InternalError), "limit"))
     } else if document.invalid
-        || document.certificates.is_some() && site.terminations[listener.index].is_none()
+        || document.terminates_tls() && site.terminations[listener.index].is_none()
+        || document.acme && site.managed.certificate(crate::tenant(site.name()), name).is_none()
     {
         Err((Some(AlertDescription::InternalError), "certificate"))
     } else if document.protocol == Protocol::Tls

@@ -30,6 +30,14 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     roots.into()
 });
 
+/// For an issuer, with these authorities or else the machine's own.
+pub(crate) fn client_config(ca: Option<&str>) -> Result<ClientConfig, String> {
+    let roots = ca.map_or_else(|| Ok(SYSTEM_ROOTS.clone()), |pem| roots(pem).map(Arc::new))?;
+    let builder = ClientConfig::builder_with_provider(CRYPTO.clone());
+    let builder = builder.with_safe_default_protocol_versions().map_err(|e| e.to_string())?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
 pub(crate) struct Origination {
     connector: TlsConnector,
     name: ServerName<'static>,

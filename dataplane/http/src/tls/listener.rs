@@ -18,7 +18,8 @@ use rustls::{
 };
 use tenbin_site::{Listener, Protocol};
 
-use super::{CRYPTO, Scope, certified_key, roots};
+use super::{CRYPTO, Scope, Validity, certified_key, roots};
+use crate::{Managed, tenant};
 
 /// Its keys never leave the process, and change every six hours.
 static TICKETER: LazyLock<Arc<dyn ProducesTickets>> =
@@ -28,6 +29,8 @@ pub(crate) struct Termination {
     pub(crate) config: Arc<ServerConfig>,
     /// The site, and what it asks of clients.
     pub(crate) scope: Scope,
+    /// Of the certificates that its document has.
+    pub(crate) validities: Vec<Validity>,
     /// The authorities, and whether a client may do without them.
     clients: Option<(Arc<dyn ClientCertVerifier>, bool)>,
 }
@@ -46,11 +49,19 @@ impl Termination {
     pub(crate) fn new(
         site: &str,
         listener: &Listener,
+        managed: &Arc<Managed>,
         earlier: Option<&Self>,
     ) -> Result<Self, String> {
-        let certificates = match earlier {
-            Some(earlier) => earlier.config.cert_resolver.clone(),
-            None => Arc::new(Certificates::new(listener)?),
+        let (certificates, validities): (Arc<dyn ResolvesServerCert>, _) = match earlier {
+            Some(earlier) => (earlier.config.cert_resolver.clone(), earlier.validities.clone()),
+            None if listener.acme => {
+                (Arc::new(Ordered(tenant(site).into(), managed.clone())), vec![])
+            }
+            None => {
+                let own = Certificates::new(listener)?;
+                let validities = own.0.iter().filter_map(|pair| Validity::of(pair)).collect();
+                (Arc::new(own), validities)
+            }
         };
         let mut clients = None;
         if let Some(asked) = &listener.client_certificates {
@@ -75,7 +86,7 @@ impl Termination {
         if listener.protocol == Protocol::Https {
             config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
         }
-        Ok(Self { config: config.into(), scope, clients })
+        Ok(Self { config: config.into(), scope, validities, clients })
     }
 
     /// After the handshake. `None` if the client must go after all.
@@ -124,6 +135,16 @@ impl ResolvesServerCert for Certificates {
         let schemes = hello.signature_schemes();
         let mut usable = self.0.iter().filter(|pair| pair.key.choose_scheme(schemes).is_some());
         usable.clone().find(has_name).or(usable.next()).cloned()
+    }
+}
+
+/// Those that the proxy has ordered for a tenant.
+#[derive(Debug)]
+struct Ordered(String, Arc<Managed>);
+
+impl ResolvesServerCert for Ordered {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.1.certificate(&self.0, hello.server_name()?.trim_end_matches('.'))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod backend;
 mod listener;
+mod validity;
 
 use std::sync::{Arc, LazyLock};
 
@@ -15,8 +16,9 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tenbin_site::Certificate;
 
+pub use self::validity::Validity;
 pub(crate) use self::{
-    backend::Origination,
+    backend::{Origination, client_config},
     listener::{Session, Termination},
 };
 
@@ -48,7 +50,7 @@ fn roots(pem: &str) -> Result<RootCertStore, String> {
     is_whole.then_some(roots).ok_or("the CA has no certificate in PEM, or a damaged one".into())
 }
 
-fn certified_key(pair: &Certificate) -> Result<CertifiedKey, String> {
+pub(crate) fn certified_key(pair: &Certificate) -> Result<CertifiedKey, String> {
     let chain = pair.certificate.as_deref().and_then(chain);
     let chain = chain.ok_or("the certificate is not in PEM, or is damaged")?;
     let key =

@@ -6,11 +6,13 @@ mod verdicts;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
-use tenbin_site::Protocol;
+use tenbin_site::{Identity, Protocol};
 
 use self::verdicts::verdicts;
 pub use self::{question::Question, verdicts::RuleVerdict};
-use crate::{Action, Found, Listener, Miss, NoBackend, Port, Request, Router, Table};
+use crate::{
+    Action, Found, Listener, Miss, NoBackend, OpenPaths, Port, Request, Router, Table, guards,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Explanation {
@@ -105,7 +107,7 @@ fn explain<S: AsRef<Router>>(listener: &Listener<S>, mut request: Request) -> Ex
     }
     let found = if document.protocol == Protocol::Tls {
         let found = router.find_stream(listener.index, request.host());
-        let how = if document.certificates.is_some() { "decrypted" } else { "passed through" };
+        let how = if document.terminates_tls() { "decrypted" } else { "passed through" };
         explanation.outcome = match found {
             Some(found) => format!("{how} to the backends of route {:?}", found.route.name),
             None => "closed: no route has this hostname".into(),
@@ -115,6 +117,7 @@ fn explain<S: AsRef<Router>>(listener: &Listener<S>, mut request: Request) -> Ex
         explanation.path = Some(request.path().into());
         explanation.rules = verdicts(router, listener.index, &request);
         let found = router.find(listener.index, &request);
+        let sign_in = sign_in(router, listener.index, found.as_ref().ok(), &request);
         explanation.outcome = match found {
             Ok(found) => outcome(found, &mut request),
             Err(Miss::NoRoute) => "404: no rule matches".into(),
@@ -124,6 +127,7 @@ fn explain<S: AsRef<Router>>(listener: &Listener<S>, mut request: Request) -> Ex
                 request.lenient_path.unwrap_or_default()
             ),
         };
+        explanation.outcome.insert_str(0, &sign_in);
         found.ok()
     };
     for backend in found.iter().flat_map(|found| &found.rule.backends) {
@@ -131,6 +135,22 @@ fn explain<S: AsRef<Router>>(listener: &Listener<S>, mut request: Request) -> Ex
         explanation.backends.push(BackendShare { weight: backend.weight, endpoints });
     }
     explanation
+}
+
+/// Empty unless the request must pass a policy first.
+fn sign_in(router: &Router, listener: usize, found: Option<&Found>, request: &Request) -> String {
+    if found.is_some_and(|found| found.is_preflight(request)) {
+        return String::new();
+    }
+    let policies = router.site.identities().filter(|(part, identity)| {
+        guards(listener, found).any(|guard| guard == *part)
+            && !OpenPaths::new(&identity.open_paths).contains(request)
+    });
+    let step = |(part, identity): (_, &Identity)| match router.site.describe(part) {
+        part if identity.invalid => format!("500 while the policy of {part} is not valid; else "),
+        part => format!("after sign-in at {} for {part}, ", identity.issuer),
+    };
+    policies.map(step).collect()
 }
 
 fn outcome(found: Found, request: &mut Request) -> String {

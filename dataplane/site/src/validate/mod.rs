@@ -4,6 +4,7 @@
 //! listener or its route, when the site is put to work.
 
 mod filter;
+mod identity;
 mod rule;
 mod site;
 

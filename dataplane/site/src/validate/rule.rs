@@ -3,7 +3,9 @@
 use http::{HeaderName, Method};
 use tenbin_slice::require;
 
-use super::{check_hostname, check_name, each, filter::check_filters, site::check_no_file, unique};
+use super::{
+    check_hostname, check_name, each, filter::check_filters, identity, site::check_no_file, unique,
+};
 use crate::{
     AltName, Backend, BackendTls, FilterKind, Invalid, Match, MatchKind, PathKind, PathMatch,
     Route, Rule, ValueMatch, limits,
@@ -14,6 +16,7 @@ impl Route {
     pub fn validate(&self) -> Result<(), Invalid> {
         check_name("name", &self.name)?;
         each("hostnames", &self.hostnames, limits::MATCHES, |name| check_hostname("", name, true))?;
+        identity::check(&self.identity)?;
         each("rules", &self.rules, limits::MATCHES, Rule::validate)
     }
 }

@@ -4,8 +4,10 @@ use std::{collections::HashMap, path::PathBuf};
 
 use tenbin_slice::require;
 
-use super::{check_hostname, check_name, each, unique};
-use crate::{Certificate, Invalid, Limits, Listener, Match, Protocol, Route, Site, limits};
+use super::{check_hostname, check_name, each, identity, unique};
+use crate::{
+    Certificate, Invalid, Limits, Listener, Match, Protocol, Route, SessionKey, Site, limits,
+};
 
 impl Site {
     pub fn validate(&self) -> Result<(), Invalid> {
@@ -25,6 +27,13 @@ impl Site {
         unique("routes", self.routes.iter().map(|route| &route.name))?;
         self.limits.validate().map_err(|error| error.under("limits"))?;
         each("trustedProxies", &self.trusted_proxies, limits::ENDPOINTS, |_| Ok(()))?;
+        identity::check(&self.identity)?;
+        each("sessionKeys", &self.session_keys, limits::SESSION_KEYS, SessionKey::validate)?;
+        each("challenges", &self.challenges, limits::ENDPOINTS, |challenge| {
+            check_hostname("hostname", &challenge.hostname, false)?;
+            check_name("token", &challenge.token)?;
+            check_name("keyAuthorization", &challenge.key_authorization)
+        })?;
         self.check_size()
     }
 
@@ -52,6 +61,16 @@ impl Site {
                 require!(exists, "", "the site has no listener {name:?}");
                 Ok(())
             })?;
+        }
+        let is_stream = |on: &&Listener| on.protocol == Protocol::Tls && route.is_on(on);
+        if let Some(stream) =
+            route.identity.as_ref().and_then(|_| self.listeners.iter().find(is_stream))
+        {
+            let reason = format_args!(
+                "can't guard the TLS listener {:?}; give the route `listeners`",
+                stream.name
+            );
+            return Err(Invalid::new("identity", reason));
         }
         route.validate()
     }
@@ -90,8 +109,11 @@ impl Listener {
         check_name("name", &self.name)?;
         require!(self.port != 0, "port", "must be from 1 to 65535");
         self.hostname.iter().try_for_each(|name| check_hostname("hostname", name, true))?;
+        let can_guard = self.identity.is_none() || self.protocol != Protocol::Tls;
+        require!(can_guard, "identity", "goes with HTTP or HTTPS");
+        identity::check(&self.identity)?;
         if self.invalid {
-            let is_bare = self.certificates.is_none() && self.client_certificates.is_none();
+            let is_bare = !self.terminates_tls() && self.client_certificates.is_none();
             require!(
                 is_bare && self.protocol != Protocol::Http,
                 "invalid",
@@ -100,7 +122,17 @@ impl Listener {
             return Ok(());
         }
         match (&self.certificates, self.protocol) {
-            (None, Protocol::Https) => return Err(Invalid::new("", "HTTPS needs `certificates`")),
+            (pairs, protocol) if self.acme => {
+                require!(protocol != Protocol::Http, "acme", "goes with HTTPS or TLS");
+                require!(
+                    pairs.is_none(),
+                    "acme",
+                    "takes the place of `certificates`; give only one"
+                );
+            }
+            (None, Protocol::Https) => {
+                return Err(Invalid::new("", "HTTPS needs `certificates` or `acme`"));
+            }
             (Some(_), Protocol::Http) => {
                 return Err(Invalid::new("certificates", "goes with HTTPS or TLS"));
             }
@@ -111,7 +143,7 @@ impl Listener {
             (None, _) => {}
         }
         let Some(clients) = &self.client_certificates else { return Ok(()) };
-        require!(self.certificates.is_some(), "clientCertificates", "goes with `certificates`");
+        require!(self.terminates_tls(), "clientCertificates", "goes with `certificates` or `acme`");
         check_no_file("clientCertificates.ca", &clients.ca_file)?;
         require!(clients.ca.is_some(), "clientCertificates", "needs `ca` or `caFile`");
         Ok(())

@@ -5,6 +5,7 @@ pub mod manifests;
 mod platform;
 mod proxy;
 mod store;
+mod wiki;
 
 use std::{
     fs,
@@ -20,6 +21,7 @@ pub use self::{
     platform::{Platform, addresses_of},
     proxy::Proxy,
     store::{Download, Store, WebSocket},
+    wiki::Wiki,
 };
 use crate::{Host, Process, Site, binary, output_of, project, unpacked, wait_for, wait_until};
 

@@ -8,6 +8,7 @@ use super::{Cluster, Platform, store::BATCH};
 use crate::{
     Host, Process, binary,
     lab::plug,
+    output_of,
     plan::{Family, GATEWAY, LAN, MANAGEMENT, NAT},
     wait_until,
 };
@@ -63,8 +64,12 @@ impl Platform {
 
     pub fn set_pool(&self, numbers: &[u8]) {
         let addresses: Value = numbers.iter().map(|&n| json!(Proxy::address(n))).collect();
-        let patch = json!({"spec": {"addresses": addresses}});
-        self.cluster.run(&format!("patch proxypool shared --type=merge -p {patch}"));
+        self.patch_pool(json!({"addresses": addresses}));
+    }
+
+    pub fn patch_pool(&self, spec: Value) {
+        let mut patch = self.cluster.kubectl("patch proxypool shared --type=merge -p");
+        output_of(patch.arg(json!({"spec": spec}).to_string()));
     }
 
     /// The controller reaches it through the management network.

@@ -9,6 +9,8 @@ mod endpoints;
 mod features;
 mod fleet;
 mod install;
+#[cfg(feature = "pebble")]
+mod managed;
 mod rules;
 mod services;
 mod typos;

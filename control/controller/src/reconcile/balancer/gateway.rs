@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use kube::Resource;
+use tenbin_slice::Protocol;
 
 use super::{
     outcome::Outcome,
@@ -17,7 +18,9 @@ use crate::{
     },
     names::{Owner, key_of},
     reconcile::{
-        Edit, certificates, class,
+        Edit,
+        acme::wishes,
+        certificates, class,
         listeners::{GatewayListener, Merged},
         owners::Served,
     },
@@ -46,8 +49,16 @@ pub(super) fn request<'a>(view: &View<'a>, gateway: &'a Gateway) -> Request<'a> 
             None => doubtful_ports.push(listener.spec.port),
         }
     }
+    let wants_acme = merged.listeners.iter().any(|listener| listener.tls.acme.is_some());
+    let has_its_port = doubtful_ports.contains(&wishes::PORT.into())
+        || ports.iter().any(|it| (it.protocol, it.number) == (Protocol::Tcp, wishes::PORT));
+    if wants_acme && !has_its_port {
+        ports.push(Port::proxied(Protocol::Tcp, wishes::PORT));
+    }
     let takes_sets = gateway.spec.allowed_listeners.are_any();
-    let unusable = || ("Invalid", "none of its listeners has a certificate to serve with".into());
+    let is_awaited = merged.listeners.iter().any(GatewayListener::awaits_certificate);
+    let reason = if is_awaited { "Pending" } else { "Invalid" };
+    let unusable = || (reason, "none of its listeners has a certificate to serve with".into());
     Request {
         // Without the CRD, the garbage collector would delete each instance that names its owner.
         reference: gateway.owner_ref(&()).filter(|_| view.require(Kind::Gateway).is_ok()),

@@ -24,6 +24,7 @@ mod request;
 mod service;
 pub(super) mod sets;
 
+pub(super) use self::outcome::service_of;
 use self::{
     claims::Claims,
     config::Config,

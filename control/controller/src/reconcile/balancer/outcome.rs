@@ -106,7 +106,7 @@ fn forwarding(view: &View, claim: &Claim) -> Option<Forwarding> {
 }
 
 /// Whether a VIP carries traffic, or `None` while a push is under way.
-pub(super) fn service_of(view: &View, claim: &Claim) -> Option<Result<(), Fault>> {
+pub(crate) fn service_of(view: &View, claim: &Claim) -> Option<Result<(), Fault>> {
     let instance = instances::of(view, claim)?;
     let status = instance.status.as_ref()?;
     let current = status.conditions.iter();

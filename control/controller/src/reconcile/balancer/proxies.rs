@@ -66,12 +66,21 @@ impl Holding {
         let (trouble, held) =
             (applied.trouble.as_ref().map(|why| blame("Pending", why)), applied.digest_of(name));
         let has_a_version = held.is_some();
+        // A proxy that can't be told of a challenge or a policy is not to be used while others can.
+        let must_be_read = !plan.policies.is_empty()
+            || plan.wanted.iter().any(|it| !it.site.challenges.is_empty());
         let refusal = plan.wanted.as_ref().and_then(|wanted| applied.refusal_of(wanted));
         match (&plan.wanted, refusal.map(|why| blame("Invalid", why)).or(trouble)) {
+            (_, Some(fault)) if applied.sites.is_none() && must_be_read => {
+                Self::Stuck { has_a_version: true, fault }
+            }
             (_, trouble) if applied.sites.is_none() => Self::Unread(trouble),
             (None, _) if has_a_version => Self::Current,
             (Some(wanted), _) if held == Some(wanted.digest) => Self::Current,
-            (_, Some(fault)) => Self::Stuck { has_a_version, fault },
+            (_, Some(fault)) => {
+                let is_too_open = held.is_some_and(|digest| plan.too_open.contains(&digest));
+                Self::Stuck { has_a_version: has_a_version && !is_too_open, fault }
+            }
             (None, None) if plan.doubt.is_some() => {
                 Self::Stuck { has_a_version, fault: blame("Pending", "it lacks the site") }
             }

@@ -8,11 +8,12 @@ use crate::{
         gateway_api::{Gateway, ListenerSet, ListenerSetStatus, ListenerStatus},
         is_true, stamp,
     },
-    names::{self, Key, Owner, key_of},
+    names::{Key, Owner, key_of},
     reconcile::{
         Edit, Plan, instances,
         listeners::{GatewayListener, Merged, allows_set},
         owners::{self, Served},
+        sites::is_being_pushed,
     },
     state::View,
 };
@@ -40,25 +41,6 @@ pub(crate) fn plan(view: &View, key: &Key) -> Plan {
     let is_settled = !is_being_pushed(view, key);
     let allowed = merged.by_set().filter(|_| is_settled);
     Plan::of(allowed.filter_map(|(set, own)| status(view, gateway, set, own)).chain(refusals))
-}
-
-/// Whether a proxy that takes pushes has yet to get the Gateway's site.
-fn is_being_pushed(view: &View, gateway: &Key) -> bool {
-    let Some((plan, wanted)) = view.site(gateway).and_then(|it| Some((it, it.wanted.as_ref()?)))
-    else {
-        return false;
-    };
-    let name = names::site(gateway);
-    plan.pools.iter().any(|pool| {
-        let mut members = view.proxy_pool(pool).into_iter().flat_map(|pool| pool.members.keys());
-        members.any(|&address| {
-            view.proxy_for(gateway, pool, address).is_none_or(|applied| {
-                applied.trouble.is_none()
-                    && applied.refusal_of(wanted).is_none()
-                    && applied.digest_of(&name) != Some(wanted.digest)
-            })
-        })
-    })
 }
 
 /// Whether a replica that is in service has the listener's port.
@@ -92,16 +74,17 @@ fn status<'a>(
         true => Served::Gateway(gateway).is_programmed(),
         false => is_programmed(gateway) && is_open(view, gateway, listener),
     };
-    let invalid: Option<Fault> =
-        blame(listeners, |it| !it.is_usable()).map(|names| ("ListenersNotValid", names));
+    let invalid: Option<Fault> = blame(listeners, |it| !it.is_usable() && !it.awaits_certificate())
+        .map(|names| ("ListenersNotValid", names));
     let mut usable = listeners.iter().filter(|listener| listener.is_usable()).peekable();
-    let refusal = if usable.peek().is_none() {
+    let is_awaited = listeners.iter().any(GatewayListener::awaits_certificate);
+    let refusal = if usable.peek().is_none() && !is_awaited {
         invalid.clone()
     } else {
         let is_accepted = is_true(Served::Gateway(gateway).conditions(), "Accepted");
         (!is_accepted).then(|| ("ParentNotAccepted", "its Gateway is not accepted".into()))
     };
-    let pending = (!usable.all(is_served))
+    let pending = (is_awaited || !usable.all(is_served))
         .then(|| ("Pending", "the Gateway is not programmed with it".into()));
     let accepted = Finding::unless("Accepted", refusal.clone().or(invalid));
     let findings = [

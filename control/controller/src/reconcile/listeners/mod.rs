@@ -81,6 +81,14 @@ impl<'a> GatewayListener<'a> {
         self.fault().is_none() && self.tls.unusable.is_none()
     }
 
+    /// Whether all that it lacks is its first certificate from the platform.
+    pub(super) fn awaits_certificate(&self) -> bool {
+        let mut names = self.tls.acme.iter().flatten();
+        self.fault().is_none()
+            && self.tls.certificates.is_empty()
+            && names.any(|name| name.refusal.is_none())
+    }
+
     /// Whether nothing is wrong with it, but perhaps for its certificates.
     pub(super) fn holds_its_hosts(&self) -> bool {
         self.refusal.is_none() && self.conflict.is_none()

@@ -8,8 +8,8 @@ use crate::{
         gateway_api::{GROUP, ListenerStatus, Reference},
         restamp,
     },
-    names::Key,
-    reconcile::routes::RouteKind,
+    names::{Key, Owner},
+    reconcile::{acme, routes::RouteKind},
     state::View,
 };
 
@@ -27,8 +27,9 @@ impl<'a> GatewayListener<'a> {
         let conflict = self.conflict.clone().filter(|_| self.is_of_set());
         let unusable = self.fault().map(|(_, why)| why).or_else(|| self.tls.unusable.clone());
         let pending = || ("Pending", "the Gateway is not programmed".into());
+        let reason = if self.awaits_certificate() { "Pending" } else { "Invalid" };
         let unprogrammed =
-            conflict.or(unusable.map(|why| ("Invalid", why))).or((!is_programmed).then(pending));
+            conflict.or(unusable.map(|why| (reason, why))).or((!is_programmed).then(pending));
         let (reason, message) = self.conflict.clone().unwrap_or(("NoConflicts", String::new()));
         let mut findings = vec![
             Finding::unless("Accepted", self.fault()),
@@ -40,6 +41,12 @@ impl<'a> GatewayListener<'a> {
             let message = "another listener on its port has some of its hosts";
             Finding::that(OVERLAPPING, "OverlappingHostnames", message)
         }));
+        let issued = self
+            .tls
+            .acme
+            .as_ref()
+            .map(|names| acme::finding(view, &Owner::Gateway(gateway.clone()), names));
+        findings.extend(issued);
         let old = old.iter().find(|old| old.name == self.spec.name);
         let old = old.map_or(&[][..], |old| &old.conditions);
         let reference = |route: &&RouteKind| Reference {
@@ -58,7 +65,13 @@ impl<'a> GatewayListener<'a> {
             name: self.spec.name.clone(),
             attached_routes: attached.count().try_into().unwrap_or(i64::MAX),
             supported_kinds: self.allowed.iter().map(reference).collect(),
-            conditions: restamp(old, &[OVERLAPPING], findings, generation, view.now),
+            conditions: restamp(
+                old,
+                &[OVERLAPPING, acme::CONDITION],
+                findings,
+                generation,
+                view.now,
+            ),
         }
     }
 }

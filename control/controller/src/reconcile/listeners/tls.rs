@@ -12,7 +12,7 @@ use crate::{
         gateway_api::{Gateway, Listener},
     },
     names::key_of,
-    reconcile::certificates,
+    reconcile::{acme, certificates},
     state::View,
 };
 
@@ -24,6 +24,8 @@ const MOST_BYTES_OF_A_GUEST: usize = MOST_BYTES / 8;
 #[derive(Default)]
 pub(crate) struct Termination<'a> {
     pub(crate) certificates: Vec<&'a Certificate>,
+    /// If it asks the platform for certificates.
+    pub(crate) acme: Option<Vec<acme::Name<'a>>>,
     /// Empty unless clients are asked for a certificate.
     pub(crate) client_authorities: Vec<&'a String>,
     pub(super) unresolved: Option<Fault>,
@@ -39,7 +41,8 @@ impl<'a> Termination<'a> {
     fn new(
         view: &View<'a>,
         gateway: &Gateway,
-        listener: &GatewayListener,
+        listener: &GatewayListener<'a>,
+        names: Option<&mut acme::Names<'_, 'a>>,
     ) -> Result<Self, Unknown> {
         let (spec, from) = (listener.spec, (listener.parent.kind, &*listener.parent.key.0));
         let own =
@@ -49,17 +52,28 @@ impl<'a> Termination<'a> {
         let from = (Kind::Gateway, &*key_of(gateway).0);
         let authorities =
             certificates::authorities(view, from, references, "InvalidCACertificateKind");
-        let (mut own, authorities) = (own?, authorities?);
-        if own.all.is_empty() {
+        let acme = names.filter(|_| spec.tls.wants_acme()).map(|names| names.of(gateway, listener));
+        let (mut own, authorities, acme) = (own?, authorities?, acme.transpose()?);
+        // The platform's come first, so that a tenant can move to them with no gap.
+        let issued = acme.iter().flatten().filter_map(|name| name.report?.certificate.as_ref());
+        own.all.splice(..0, issued);
+        own.fault = own.fault.or(spec.tls.odd_option().map(|why| ("InvalidCertificateRef", why)));
+        if own.all.is_empty() && acme.is_none() {
             own.fault.get_or_insert(("InvalidCertificateRef", "it has no certificateRefs".into()));
         }
+        let awaited =
+            || format!("it has no certificate yet; the condition {} says why", acme::CONDITION);
         let no_authority =
             || ("NoValidCACertificate", "it has no authority for its clients".into());
         Ok(Self {
             refusal: (clients.is_some() && authorities.all.is_empty()).then(no_authority),
-            unusable: own.fault.clone().filter(|_| own.all.is_empty()).map(|(_, why)| why),
+            unusable: own
+                .all
+                .is_empty()
+                .then(|| own.fault.clone().map_or_else(awaited, |(_, why)| why)),
             unresolved: own.fault.or(authorities.fault),
             certificates: own.all,
+            acme,
             client_authorities: authorities.all,
             overlaps: false,
         })
@@ -91,17 +105,21 @@ pub(super) fn resolve<'a>(
             && ["HTTPS", "TLS"].contains(&&*listener.spec.protocol)
             && !listener.is_passthrough()
     };
+    let wants_acme = listeners.iter().any(|listener| listener.spec.tls.wants_acme());
+    let mut names = wants_acme.then(|| acme::Names::new(view, gateway, listeners));
     let listeners: Vec<_> = listeners.iter_mut().filter(terminates).collect();
     let specs: Vec<_> = listeners.iter().map(|listener| listener.spec).collect();
     let (mut doubt, mut total, mut by_namespace) = (None, 0, HashMap::<_, usize>::new());
     let (own_namespace, _) = key_of(gateway);
     for listener in listeners {
         let is_guest = listener.parent.key.0 != own_namespace;
-        let mut tls = Termination::new(view, gateway, listener).unwrap_or_else(|Unknown(why)| {
-            doubt = doubt.take().or((!is_guest).then(|| Unknown(why.clone())));
-            let unresolved = Some(("Unresolved", why.clone()));
-            Termination { unresolved, unusable: Some(why), ..Termination::default() }
-        });
+        let mut tls = Termination::new(view, gateway, listener, names.as_mut()).unwrap_or_else(
+            |Unknown(why)| {
+                doubt = doubt.take().or((!is_guest).then(|| Unknown(why.clone())));
+                let unresolved = Some(("Unresolved", why.clone()));
+                Termination { unresolved, unusable: Some(why), ..Termination::default() }
+            },
+        );
         let (bytes, used) =
             (tls.bytes(), by_namespace.entry(listener.parent.key.0.clone()).or_default());
         if total + bytes > MOST_BYTES || (is_guest && *used + bytes > MOST_BYTES_OF_A_GUEST) {

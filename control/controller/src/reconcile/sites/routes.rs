@@ -1,12 +1,13 @@
 //! Which of the routes that are attached to a Gateway go into its site.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use tenbin_site::hostname;
+use tenbin_site::{Identity, hostname};
 
 use super::{
     backends::Backends,
     budget::Budget,
+    guards::Guards,
     listener_name,
     rules::{self, Compile},
 };
@@ -22,6 +23,8 @@ use crate::{
     state::View,
 };
 
+const MOST_SKEW_SECONDS: i64 = 30;
+
 pub(super) struct Routes {
     /// The oldest first, which is how ties are settled.
     pub(super) all: Vec<tenbin_site::Route>,
@@ -30,6 +33,10 @@ pub(super) struct Routes {
     /// Why a route of the Gateway's own namespace can't be told, if the proxies may have a version
     /// of it that this leader doesn't. Another tenant's is left out.
     pub(super) doubt: Option<Unknown>,
+    /// The names of those that must not be served without a policy.
+    pub(super) need_sign_in: HashSet<String>,
+    /// When the first of those that wait may go in, in seconds since 1970.
+    pub(super) due: Option<i64>,
 }
 
 /// A route, and the listeners that take it.
@@ -37,6 +44,8 @@ struct Attached<'m, 'a> {
     entry: &'a Entry,
     route: Result<Route<'a>, Unknown>,
     listeners: Vec<&'m GatewayListener<'a>>,
+    /// Of its own policy.
+    identity: Option<Box<Identity>>,
 }
 
 /// The hostnames of the accepted routes, by their kind and the name of each of their listeners.
@@ -47,14 +56,20 @@ impl Routes {
     pub(super) fn new<'a>(
         view: &View<'a>,
         (gateway, merged): (&Gateway, &Merged<'a>),
-        backends: &Backends<'_, 'a>,
+        (backends, guards): (&Backends<'_, 'a>, &Guards),
         old: &SitePlan,
         taken: usize,
     ) -> Self {
         let last_good = old.wanted.as_ref().map(|wanted| &wanted.site.routes[..]);
         let (mut verdicts, mut patterns, mut doubt) = (BTreeMap::new(), SitePatterns::new(), None);
         let (mut budget, mut hosts) = (Budget::new(taken), Hosts::new());
-        for attached in attached(view, merged) {
+        let (mut need_sign_in, mut due) = (HashSet::new(), None::<i64>);
+        for attached in attached(view, merged, guards) {
+            if let Some(until) = attached.waits_until(view, last_good.unwrap_or_default()) {
+                due = Some(due.map_or(until, |other| other.min(until)));
+                continue;
+            }
+            need_sign_in.extend(attached.entry.needs_sign_in.then(|| attached.name(false)));
             let (entry, generation) =
                 (attached.entry, attached.route.as_ref().ok().and_then(|it| it.generation));
             let mut verdict = Verdict { generation, ..Verdict::default() };
@@ -73,7 +88,10 @@ impl Routes {
             );
             verdict.refusal = verdict.refusal.take().or_else(|| attached.claim_hosts(&mut hosts));
             let id = (entry.kind, entry.key.clone());
-            if verdict.refusal.is_none() {
+            // An open route would get the requests of a guarded one that is left out.
+            let is_closed =
+                attached.is_guarded() && matches!(verdict.refusal, Some(("UnsupportedValue", _)));
+            if verdict.refusal.is_none() || is_closed {
                 budget.add(id.clone(), parts, compile);
             }
             verdicts.insert(id, verdict);
@@ -82,23 +100,53 @@ impl Routes {
         for (id, why) in left_out {
             verdicts.entry(id).or_default().refusal = Some(("TooLarge", why));
         }
-        Self { all, verdicts, patterns, doubt }
+        Self { all, verdicts, patterns, doubt, need_sign_in, due }
     }
 }
 
 /// The oldest first.
-fn attached<'m, 'a>(view: &View<'a>, merged: &'m Merged<'a>) -> Vec<Attached<'m, 'a>> {
+fn attached<'m, 'a>(
+    view: &View<'a>,
+    merged: &'m Merged<'a>,
+    guards: &Guards,
+) -> Vec<Attached<'m, 'a>> {
     let mut all = BTreeMap::new();
     for listener in merged.listeners.iter().filter(|listener| listener.is_proxied()) {
         for (entry, route) in listener.attached(view) {
             let known = all.entry((entry.age(), entry.kind));
-            known.or_insert(Attached { entry, route, listeners: vec![] }).listeners.push(listener);
+            let new =
+                || Attached { entry, route, listeners: vec![], identity: guards.of_route(entry) };
+            known.or_insert_with(new).listeners.push(listener);
         }
     }
     all.into_values().collect()
 }
 
 impl<'a> Attached<'_, 'a> {
+    fn is_guarded(&self) -> bool {
+        self.entry.kind != Kind::TLSRoute && (self.identity.is_some() || self.entry.needs_sign_in)
+    }
+
+    /// One `kubectl apply` makes its objects one by one, and each kind has a watch of its own. So a
+    /// route that is new here gives its policy time to come.
+    fn waits_until(&self, view: &View, in_service: &[tenbin_site::Route]) -> Option<i64> {
+        let parents =
+            self.listeners.iter().filter_map(|it| view.entry(it.parent.kind, &it.parent.key));
+        let born = parents
+            .chain([self.entry])
+            .filter_map(|it| Some(it.created.as_ref()?.0.as_second()))
+            .max()?;
+        let (delay, now) = (view.settings.route_delay_seconds, view.now.as_second());
+        // The second part is for an API server whose clock is far ahead.
+        let is_new = delay > 0 && now < born + delay && born < now + MOST_SKEW_SECONDS;
+        let may_wait = || {
+            self.entry.kind != Kind::TLSRoute
+                && !self.is_guarded()
+                && in_service.iter().all(|it| it.name != self.name(false))
+        };
+        (is_new && may_wait()).then_some(born + delay)
+    }
+
     /// A TLSRoute on listeners of both modes is two routes, since only one may have TLS added.
     fn name(&self, is_passthrough: bool) -> String {
         let Entry { kind, key: (namespace, name), .. } = self.entry;
@@ -135,12 +183,19 @@ impl<'a> Attached<'_, 'a> {
                 listeners: Some(self.served(is_passthrough)),
                 hostnames: route.spec.hostnames.clone(),
                 rules: vec![],
+                identity: self.identity.clone(),
             };
             if let Err(error) = part.validate() {
                 verdict.refusal = Some(("UnsupportedValue", error.to_string()));
                 break;
             }
             part.rules = rules::translate(route, backends, compile, is_passthrough, verdict)?;
+            if self.is_guarded() && part.rules.len() < route.rules().len() {
+                part.rules.extend(part.closed().rules);
+                let why = verdict.refusal.as_mut().map(|(_, why)| why).or(verdict.dropped.as_mut());
+                why.into_iter()
+                    .for_each(|why| why.push_str("; it is behind sign-in, so its hosts get 500"));
+            }
             parts.extend(Some(part).filter(has_listeners));
         }
         Ok(parts)
@@ -151,6 +206,7 @@ impl<'a> Attached<'_, 'a> {
         let part = |is_passthrough| {
             let (name, served) = (self.name(is_passthrough), self.served(is_passthrough));
             let mut part = last_good.iter().find(|old| old.name == name)?.clone();
+            part.identity = self.identity.clone().or(part.identity);
             part.listeners.as_mut()?.retain(|listener| served.contains(listener));
             Some(part).filter(has_listeners)
         };

@@ -1,6 +1,7 @@
 //! The state as one run of a reconciler sees it. It notes each read, and the reconciler runs again
 //! when any of that changes.
 
+mod managed;
 mod proxies;
 
 use std::{cell::RefCell, collections::BTreeMap, net::IpAddr, sync::Arc};
@@ -8,7 +9,7 @@ use std::{cell::RefCell, collections::BTreeMap, net::IpAddr, sync::Arc};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Host, State,
+    Host, Need, State,
     topic::{Topic, TopicId},
 };
 use crate::{
@@ -39,10 +40,13 @@ pub(crate) struct View<'a> {
 pub(crate) struct Reads {
     pub(crate) topics: Vec<TopicId>,
     pub(crate) names: Vec<Name>,
+    pub(crate) needs: Vec<Need>,
     /// One of those has yet to be read, so the run counts for nothing.
     pub(crate) is_early: bool,
     /// Why the API server did not give one of them.
     failure: Option<Unknown>,
+    /// Which of them still waits its turn.
+    queued: Option<Unknown>,
 }
 
 impl<'a> View<'a> {
@@ -128,7 +132,8 @@ impl<'a> View<'a> {
                 "the controller may not read {name}; it needs the role tenbin-certificate-reader"
             ))),
             Some(Reading::Queued) => {
-                Err(Unknown(format!("{name} has yet to be read, as have many of its namespace")))
+                let why = format!("{name} has yet to be read, as have many of its namespace");
+                Err(reads.queued.insert(Unknown(why)).clone())
             }
             Some(Reading::Failed(why)) => {
                 Err(reads.failure.insert(Unknown(format!("{name} can't be read: {why}"))).clone())
@@ -140,6 +145,10 @@ impl<'a> View<'a> {
     /// Why the API server has failed to give something that this run has [named](Self::named).
     pub(crate) fn failed_read(&self) -> Option<Unknown> {
         self.reads.borrow().failure.clone()
+    }
+
+    pub(crate) fn queued_read(&self) -> Option<Unknown> {
+        self.reads.borrow().queued.clone()
     }
 
     pub(crate) fn ledger(&self) -> Ledger {

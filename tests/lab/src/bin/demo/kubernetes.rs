@@ -6,7 +6,7 @@ use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use tenbin_lab::{
     BIG_FILE,
     cluster::{
-        Cluster, DNS, Platform, Proxy, Store, ZONE,
+        Cluster, DNS, Platform, Proxy, Store, Wiki, ZONE,
         manifests::{endpoints, service},
     },
     fleet::Layout,
@@ -120,4 +120,33 @@ fn serve_https(platform: &mut Platform) {
     });
     show(&platform.cluster, "get proxypool");
     println!("   None of the {requests} requests meanwhile has failed.");
+    serve_behind_sign_in(platform);
+}
+
+fn serve_behind_sign_in(platform: &Platform) {
+    println!("\n11. The administrator names an ACME authority, Pebble, in the ProxyPool.");
+    let pebble = platform.with_authority(serde_json::Value::Null);
+    println!(
+        "    A tenant applies examples/sign-in.yaml: a Gateway, an HTTPRoute and an IdentityPolicy.\n"
+    );
+    let wiki = Wiki::open(platform, &pebble);
+    show(&platform.cluster, "get gateway/wiki identitypolicy/wiki");
+    let url = wiki.url("/plans");
+    println!("   $ curl {url}");
+    let answer = output_of(wiki.curl(platform, "nobody").args(["--write-out", "%{certs}", &url]));
+    let issuer =
+        answer.lines().find_map(|line| line.strip_prefix("Issuer:")).expect("a certificate");
+    println!("   {}", answer.lines().next().unwrap_or_default());
+    println!("   curl has verified the certificate, which is from {issuer}.");
+
+    println!(
+        "\n12. Two users sign in, at an OpenID provider. The policy lists the domain shop.example.\n"
+    );
+    for email in ["user@shop.example", "user@other.example"] {
+        let page = wiki.sign_in(platform, email, "/plans");
+        let texts = page.lines().filter_map(|line| line.strip_prefix("<p>")?.strip_suffix("</p>"));
+        let refusal = texts.collect::<Vec<_>>().join(" ");
+        println!("   {email:<19} {}", if refusal.is_empty() { &page } else { &refusal });
+    }
+    println!("\n   The greeting is the backend's, which has checked the proxy's JWT.");
 }

@@ -1,0 +1,33 @@
+//! The one ACME client (RFC 8555), with HTTP-01 and renewal information (RFC 9773).
+//!
+//! Its host says which names it [wishes](Wish) for, gives it a [`Store`], and acts on its
+//! [reports](Report). Each name has a certificate of its own, so that none can fail for another.
+//!
+//! | Module | Has |
+//! |---|---|
+//! | `authority`, `wish` | What the host says, and is told |
+//! | `store`, `record` | What outlasts a restart, and when each name is due |
+//! | `dns`, `allowance` | What must hold before an order |
+//! | `transport`, `account`, `order` | The talk with the authority |
+//! | `renewer`, `manager` | One task for each name |
+
+mod account;
+mod allowance;
+mod authority;
+mod dns;
+mod failure;
+mod manager;
+mod order;
+mod record;
+mod renewer;
+mod store;
+mod transport;
+mod wish;
+
+pub use self::{
+    allowance::Allowance,
+    authority::{Authority, ExternalAccount, resolver},
+    manager::Manager,
+    store::Store,
+    wish::{Addresses, Report, State, Subject, Wish, Wishes},
+};

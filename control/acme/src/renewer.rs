@@ -1,0 +1,322 @@
+//! Keeps one name's certificate current. Each step is on record before it is taken.
+
+use std::{sync::Arc, time::Duration};
+
+use tenbin_site::{acme::Challenge, unix_seconds};
+use tokio::{sync::watch, time::timeout};
+use tracing::{info, warn};
+
+use crate::{
+    Report, State, Store, Subject, Wish,
+    account::Connection,
+    allowance::{Charge, DAY, WEEK},
+    dns::Resolver,
+    failure::{Backoff, Cause, Failure},
+    manager::Shared,
+    order::{self, NONCE_TRIES, Publisher},
+    record::{Issued, Record},
+    store,
+    transport::call,
+};
+
+/// For every proxy to have a challenge.
+const PUBLICATION: Duration = Duration::from_secs(60);
+/// The clock may jump, or the machine sleep.
+const LONGEST_REST: u64 = 600;
+const STORE_RETRY: u64 = 5;
+/// Between two requests for renewal information (RFC 9773, 4.3.2), and after one that failed.
+const ADVICE_SECONDS: [u64; 2] = [10, DAY];
+const ADVICE_RETRY: u64 = 3600;
+
+/// With when to look again, in seconds since 1970.
+type Standing = (State, u64);
+
+pub(crate) struct Renewer<S> {
+    shared: Arc<Shared<S>>,
+    name: String,
+    record: Record,
+    /// The store may have another version.
+    is_stale: bool,
+    wish: watch::Receiver<Option<Wish>>,
+    reported: Option<Report>,
+    advice_due_at: u64,
+    /// Since when DNS has stood in the way.
+    blocked_since: Option<u64>,
+}
+
+impl<S: Store> Renewer<S> {
+    /// With no `record`, it looks in the store first.
+    pub(crate) fn new(
+        shared: Arc<Shared<S>>,
+        (subject, record): (&Subject, Option<Record>),
+        wish: watch::Receiver<Option<Wish>>,
+    ) -> Self {
+        let (name, is_stale) = (Record::name(subject), record.is_none());
+        let record =
+            record.unwrap_or_else(|| Record { subject: subject.clone(), ..Record::default() });
+        Self {
+            shared,
+            name,
+            record,
+            is_stale,
+            wish,
+            reported: None,
+            advice_due_at: 0,
+            blocked_since: None,
+        }
+    }
+
+    /// Until nobody wishes for the name, and its record is gone.
+    pub(crate) async fn run(mut self) {
+        loop {
+            let wish = self.wish.borrow_and_update().clone();
+            let stepped = async {
+                self.reload().await?;
+                match wish {
+                    Some(wish) => self.step(&wish).await.map(Some),
+                    None => self.retire().await,
+                }
+            };
+            let (state, due) = match stepped.await {
+                Ok(Some(standing)) => standing,
+                Ok(None) => return self.report(State::Pending, None),
+                Err(error) => {
+                    self.is_stale = true;
+                    (State::Waiting(format!("{error:#}")), unix_seconds() + STORE_RETRY)
+                }
+            };
+            self.report(state, None);
+            let rest = Duration::from_secs(due.saturating_sub(unix_seconds()).min(LONGEST_REST));
+            let _ = timeout(rest, self.wish.changed()).await;
+        }
+    }
+
+    fn report(&mut self, state: State, challenge: Option<Challenge>) {
+        let Subject { tenant, hostname } = &self.record.subject;
+        let certificate = self.record.issued.as_ref().map(|issued| issued.pair.clone());
+        let report = Report { certificate, challenge, state };
+        let old = self.reported.replace(report.clone());
+        if old.as_ref() == Some(&report) {
+            return;
+        }
+        match &report.state {
+            state if old.is_some_and(|old| old.state == *state) => {}
+            State::Pending | State::Ordering | State::Issued { .. } => {}
+            state => warn!(tenant, hostname, why = state.to_string(), "no certificate is ordered"),
+        }
+        let _ = self.shared.reports.send((self.record.subject.clone(), report));
+    }
+
+    async fn reload(&mut self) -> anyhow::Result<()> {
+        if self.is_stale {
+            // What is in memory is then written again, if there is nothing else.
+            store::load(&self.shared.store, &self.name)
+                .await?
+                .into_iter()
+                .for_each(|it| self.record = it);
+        }
+        self.is_stale = false;
+        Ok(())
+    }
+
+    async fn save(&self) -> anyhow::Result<()> {
+        store::save(&self.shared.store, &self.name, &self.record).await
+    }
+
+    async fn retire(&mut self) -> anyhow::Result<Option<Standing>> {
+        let until = self.record.matters_until();
+        if unix_seconds() < until {
+            return Ok(Some((State::Pending, until)));
+        }
+        self.shared.store.remove(&self.name).await?;
+        self.record.issued = None;
+        Ok(None)
+    }
+
+    /// Its certificate, if that is from this authority.
+    fn current(&self, wish: &Wish) -> Option<&Issued> {
+        self.record.issued.as_ref().filter(|issued| issued.directory == wish.authority.directory)
+    }
+
+    /// `None` if it is due.
+    fn in_good_standing(&self, wish: &Wish) -> Option<Standing> {
+        let (issued, now) = (self.current(wish)?, unix_seconds());
+        let (expires_at, renews_at) = (issued.not_after, issued.renews_at());
+        let standing = (State::Issued { expires_at, renews_at }, renews_at.min(self.advice_due_at));
+        (now < renews_at && self.record.order.is_none()).then_some(standing)
+    }
+
+    async fn step(&mut self, wish: &Wish) -> anyhow::Result<Standing> {
+        if let Some(held) = self.record.backoff.state(unix_seconds()) {
+            return Ok(held);
+        }
+        if let Some((state, _)) =
+            self.in_good_standing(wish).filter(|_| self.advice_due_at <= unix_seconds())
+        {
+            self.report(state, None);
+            self.seek_advice(wish).await?;
+        }
+        if let Some(standing) = self.in_good_standing(wish) {
+            return Ok(standing);
+        }
+        if let Some(why) = &wish.obstacle {
+            return Ok((State::Waiting(why.clone()), u64::MAX));
+        }
+        let connection = match self.prepare(wish).await {
+            Ok(connection) => connection,
+            Err(held) => return Ok(held),
+        };
+        let shared = self.shared.clone();
+        let _turn = shared.usage.turn(&wish.payer).await;
+        // The wait may have been long, and the authority may have asked for a pause meanwhile.
+        if self.wish.has_changed().unwrap_or(true) {
+            return Ok((State::Ordering, 0));
+        }
+        if let Err(held) = shared.accounts.connect(&shared.store, &wish.authority).await {
+            return Ok(held);
+        }
+        self.attempt(wish, &connection).await
+    }
+
+    /// All that would make an order fail, as far as it can be known.
+    async fn prepare(&mut self, wish: &Wish) -> Result<Connection, Standing> {
+        let (hostname, now) = (&self.record.subject.hostname, unix_seconds());
+        let waited = now.saturating_sub(*self.blocked_since.get_or_insert(now));
+        let blocked = |state| (state, unix_seconds() + (waited / 4).clamp(1, 60));
+        let resolver = Resolver::new(&wish.authority.resolvers).map_err(blocked)?;
+        resolver.check_addresses(hostname, &wish.addresses).await.map_err(blocked)?;
+        let connection = self.shared.accounts.connect(&self.shared.store, &wish.authority).await?;
+        resolver.check_caa(hostname, &connection.caa_identities).await.map_err(blocked)?;
+        self.blocked_since = None;
+        Ok(connection)
+    }
+
+    async fn attempt(&mut self, wish: &Wish, connection: &Connection) -> anyhow::Result<Standing> {
+        self.record.order.take_if(|order| order.account != connection.account.id());
+        let mut tries = 0;
+        let failure = loop {
+            tries += 1;
+            match self.order(wish, connection).await {
+                Ok(standing) => return Ok(standing),
+                Err(failure) if failure.cause == Cause::BadNonce && tries < NONCE_TRIES => {}
+                Err(failure) => break failure,
+            }
+        };
+        anyhow::ensure!(failure.cause != Cause::Store, failure.why);
+        self.record.order.take_if(|_| matches!(failure.cause, Cause::Refusal | Cause::NoAccount));
+        self.record.backoff.note(&failure, unix_seconds());
+        self.shared.accounts.note(&self.shared.store, connection, &failure).await;
+        self.save().await?;
+        Ok(self.record.backoff.state(unix_seconds()).unwrap_or((State::Ordering, 0)))
+    }
+
+    async fn order(&mut self, wish: &Wish, connection: &Connection) -> Result<Standing, Failure> {
+        if self.record.order.is_none()
+            && let Err(until) = self.place(wish, connection).await?
+        {
+            // An order that the authority did not take may be refunded before then.
+            return Ok((State::AllowanceUsed { until }, until.min(unix_seconds() + 60)));
+        }
+        let (open, hostname) = (
+            self.record.order.clone().expect("it was placed"),
+            self.record.subject.hostname.clone(),
+        );
+        self.report(State::Ordering, None);
+        let chain = order::finish(&connection.account, (&open, &hostname), self).await?;
+        let (names, previous) =
+            ((&*wish.authority.directory, &*hostname), self.record.issued.as_ref());
+        let issued = Issued::new(names, (&chain, &open.key), previous, unix_seconds());
+        let unfit = || {
+            Failure::new(
+                Cause::Refusal,
+                "the authority's certificate is not for this name and key, or has expired",
+            )
+        };
+        self.record.issued = Some(issued.ok_or_else(unfit)?);
+        (self.record.order, self.record.backoff, self.advice_due_at) =
+            (None, Backoff::default(), 0);
+        self.save().await?;
+        info!(tenant = self.record.subject.tenant, hostname, "a certificate was issued");
+        Ok(self.in_good_standing(wish).unwrap_or((State::Ordering, unix_seconds() + 1)))
+    }
+
+    /// The inner error is when the allowance will have room.
+    async fn place(
+        &mut self,
+        wish: &Wish,
+        connection: &Connection,
+    ) -> Result<Result<(), u64>, Failure> {
+        let now = unix_seconds();
+        let renewed = self.current(wish).filter(|old| now < old.not_after);
+        let replaces = renewed.filter(|old| old.advice.is_some()).and_then(Issued::identifier);
+        let charge = Charge { payer: wish.payer.clone(), at: now, is_shared: wish.is_shared };
+        let charge = (renewed.is_none() || self.record.backoff.refusals > 0).then_some(charge);
+        if let Some(Err(until)) =
+            charge.as_ref().map(|it| self.shared.usage.take(it, wish.authority.allowance))
+        {
+            return Ok(Err(until));
+        }
+        self.record.charges.retain(|old| now < old.at + WEEK);
+        self.record.charges.extend(charge.clone());
+        // This is what the next start finds, if the process ends before the answer is on record.
+        let before = self.record.backoff.clone();
+        self.record.backoff.note(&Failure::new(Cause::Outage, "an order was cut short"), now);
+        let placed = match self.save().await {
+            Ok(()) => {
+                order::place(&connection.account, &self.record.subject.hostname, replaces).await
+            }
+            Err(error) => Err(error.into()),
+        };
+        self.record.backoff = before;
+        if let Some(charge) =
+            charge.filter(|_| placed.as_ref().is_err_and(|it| it.cause != Cause::Refusal))
+        {
+            self.shared.usage.refund(&charge);
+            self.record.charges.pop();
+        }
+        self.record.order = Some(placed?);
+        Ok(Ok(self.save().await?))
+    }
+
+    /// Without advice a certificate is renewed all the same, so no failure here is one.
+    async fn seek_advice(&mut self, wish: &Wish) -> anyhow::Result<()> {
+        let shared = self.shared.clone();
+        self.advice_due_at = unix_seconds() + ADVICE_RETRY;
+        let Some(identifier) = self.current(wish).and_then(Issued::identifier) else {
+            return Ok(());
+        };
+        shared.pace().await;
+        let connection = match shared.accounts.connect(&shared.store, &wish.authority).await {
+            Ok(connection) => connection,
+            Err((_, until)) => return Ok(self.advice_due_at = until),
+        };
+        let (info, retry_after) = match call(connection.account.renewal_info(&identifier)).await {
+            Ok(answer) => answer,
+            Err(failure) => {
+                return Ok(shared.accounts.note(&shared.store, &connection, &failure).await);
+            }
+        };
+        self.advice_due_at =
+            unix_seconds() + retry_after.as_secs().clamp(ADVICE_SECONDS[0], ADVICE_SECONDS[1]);
+        let window = [info.suggested_window.start, info.suggested_window.end];
+        let window = window.map(|at| at.unix_timestamp().try_into().unwrap_or(0));
+        if self.record.issued.as_mut().is_some_and(|issued| issued.advise(window, rand::random())) {
+            self.save().await?;
+        }
+        Ok(())
+    }
+}
+
+impl<S: Store> Publisher for Renewer<S> {
+    async fn publish(&mut self, challenge: Challenge) -> Result<(), Failure> {
+        let token = Some(challenge.token.clone());
+        self.report(State::Ordering, Some(challenge));
+        let is_settled =
+            |wish: &Option<Wish>| wish.as_ref().is_none_or(|wish| wish.published == token);
+        match timeout(PUBLICATION, self.wish.wait_for(is_settled)).await {
+            Ok(Ok(wish)) if wish.is_some() => Ok(()),
+            Ok(_) => Err(Failure::new(Cause::Outage, "the name was given up during its order")),
+            Err(_) => Err(Failure::new(Cause::Outage, "not every proxy has taken the challenge")),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The names that a listener wants certificates for, and what it is told of them.
+
+pub(super) mod wishes;
+
+use std::collections::{BTreeMap, HashMap};
+
+use tenbin_acme::{Report, State, Subject};
+use tenbin_site::{
+    acme::{served_names, why_not_provable},
+    hostname::covers,
+    limits::CERTIFICATES,
+};
+
+use super::listeners::GatewayListener;
+use crate::{
+    fleet::AcmeSettings,
+    index::{Link, Unknown},
+    kinds::{AddressClaim, Fault, Finding, gateway_api::Gateway},
+    names::{Owner, key_of},
+    state::View,
+};
+
+pub(super) const CONDITION: &str = "tenbin.example/CertificatesIssued";
+/// Of a listener's names, for the routes of each other namespace.
+const MOST_OF_A_GUEST: usize = CERTIFICATES / 4;
+/// That a condition speaks of.
+const MOST_TOLD: usize = 4;
+
+/// One name of one listener.
+pub(crate) struct Name<'a> {
+    pub(crate) subject: Subject,
+    /// The namespace that has asked for it.
+    pub(crate) payer: String,
+    /// Why it is not ordered.
+    pub(crate) refusal: Option<Fault>,
+    pub(crate) report: Option<&'a Report>,
+}
+
+/// Goes through one Gateway's listeners, in their order of precedence.
+pub(super) struct Names<'v, 'a> {
+    view: &'v View<'a>,
+    given: Option<String>,
+    namespace: String,
+    /// Of each listener: its port, its hostname, and its namespace.
+    listeners: Vec<(i64, &'a str, String)>,
+    /// The namespace that has each name.
+    owners: HashMap<String, String>,
+}
+
+pub(super) fn settings<'a>(view: &View<'a>, gateway: &Gateway) -> Result<&'a AcmeSettings, Fault> {
+    let pool = super::class::pool_of(view, &gateway.spec.gateway_class_name)
+        .and_then(|it| view.proxy_pool(it));
+    let none = || {
+        ("NoAuthority", "the administrator has named no authority in the class's ProxyPool".into())
+    };
+    let settings = pool.and_then(|pool| pool.acme.as_ref()).ok_or_else(none)?;
+    settings.as_ref().map_err(|Unknown(why)| ("NoAuthority", why.clone()))
+}
+
+pub(super) fn is_in_zone(view: &View, hostname: &str) -> bool {
+    let zone = view.settings.zone.to_ascii();
+    format!(".{hostname}.").ends_with(&format!(".{zone}"))
+}
+
+impl<'v, 'a> Names<'v, 'a> {
+    pub(super) fn new(view: &'v View<'a>, gateway: &Gateway, all: &[GatewayListener<'a>]) -> Self {
+        let named = all.iter().filter(|it| it.holds_its_hosts());
+        let named = named.filter_map(|it| {
+            Some((it.spec.port, it.spec.hostname.as_deref()?, it.parent.key.0.clone()))
+        });
+        let (given, namespace) =
+            (Owner::Gateway(key_of(gateway)).hostname(view.settings), key_of(gateway).0);
+        let listeners: Vec<_> = named.collect();
+        let owners =
+            listeners.iter().rev().map(|(_, name, owner)| (name.to_string(), owner.clone()));
+        let owners = owners.chain(given.clone().map(|name| (name, namespace.clone()))).collect();
+        Self { view, given, namespace, listeners, owners }
+    }
+
+    /// Each with the namespace that asks for it. Those of the listener's own come first.
+    fn asked(&self, listener: &GatewayListener<'a>) -> Vec<(String, String)> {
+        let (own, tenant) = (listener.spec.hostname.as_deref(), &listener.parent.key.0);
+        let mut routes = listener.attached(self.view);
+        routes.sort_by_key(|(entry, _)| entry.key.0 != *tenant);
+        let mut asked = vec![];
+        for route in routes.into_iter().filter_map(|(_, route)| route.ok()) {
+            let names = served_names(own, &route.spec.hostnames).into_iter();
+            asked.extend(names.map(|name| (name, if name == own { tenant } else { &route.key.0 })));
+        }
+        if asked.is_empty() {
+            asked.push((own, tenant));
+        }
+        let is_taken = |name: &str| {
+            let mut others =
+                self.listeners.iter().filter(|it| it.0 == listener.spec.port && Some(it.1) != own);
+            others.any(|(_, other, _)| {
+                covers(other, name) && own.is_none_or(|own| covers(own, other))
+            })
+        };
+        let mut seen = BTreeMap::new();
+        let names = asked
+            .into_iter()
+            .filter_map(|(name, payer)| Some((name.or(self.given.as_deref())?, payer)));
+        let names = names.filter(|&(name, _)| seen.insert(name, ()).is_none() && !is_taken(name));
+        names.map(|(name, payer)| (name.into(), payer.clone())).collect()
+    }
+
+    fn refusal(&mut self, hostname: &str, tenant: &String) -> Option<Fault> {
+        if let Some(why) = why_not_provable(hostname).or(tenbin_site::hostname::why_not(hostname)) {
+            return Some(("UnsupportedName", why.into()));
+        }
+        if is_in_zone(self.view, hostname) && Some(hostname) != self.given.as_deref() {
+            return Some((
+                "NameTaken",
+                "the platform's zone has one name for each Gateway, and this is not this one's"
+                    .into(),
+            ));
+        }
+        let owner = self.owners.entry(hostname.into()).or_insert_with(|| tenant.clone());
+        let whose = if *owner == self.namespace { "the Gateway's" } else { "another" };
+        (owner != tenant).then(|| ("NameTaken", format!("{whose} namespace has this name")))
+    }
+
+    pub(super) fn of(
+        &mut self,
+        gateway: &Gateway,
+        listener: &GatewayListener<'a>,
+    ) -> Result<Vec<Name<'a>>, Unknown> {
+        let (tenant, no_authority) = (&listener.parent.key.0, settings(self.view, gateway).err());
+        let (mut names, mut counts, mut total) =
+            (vec![], HashMap::<_, usize>::new(), listener.spec.tls.certificate_refs.len());
+        for (hostname, payer) in self.asked(listener) {
+            let count = counts.entry(payer.clone()).or_default();
+            let is_full = total >= CERTIFICATES || (payer != *tenant && *count >= MOST_OF_A_GUEST);
+            let full = || {
+                let why = format!(
+                    "a listener has {CERTIFICATES} certificates at most, and {MOST_OF_A_GUEST} for each other namespace"
+                );
+                ("TooManyNames", why)
+            };
+            let refusal = is_full.then(full).or_else(|| self.refusal(&hostname, tenant));
+            let subject = Subject { tenant: tenant.clone(), hostname };
+            // A certificate stays in service when its authority is no longer named.
+            let report = if refusal.is_none() { self.view.certificate(&subject)? } else { None };
+            if refusal.is_none() {
+                (total, *count) = (total + 1, *count + 1);
+            }
+            names.push(Name { subject, payer, refusal: refusal.or(no_authority.clone()), report });
+        }
+        Ok(names)
+    }
+}
+
+impl Name<'_> {
+    pub(crate) fn has_certificate(&self) -> bool {
+        self.report.is_some_and(|report| report.certificate.is_some())
+    }
+
+    /// What is awaited or has gone wrong, in words for the tenant.
+    fn fault(&self, view: &View, gateway: &Owner) -> Option<Fault> {
+        let state = self.report.map(|report| report.state.clone()).unwrap_or_default();
+        let given = gateway.hostname(view.settings).unwrap_or_default();
+        let advice = match self.subject.hostname == given {
+            true => "the platform's zone must be delegated to it",
+            false => {
+                &format!("make it a CNAME of {given}, or give it only the Gateway's addresses")
+            }
+        };
+        match &state {
+            _ if self.refusal.is_some() => self.refusal.clone(),
+            State::Issued { .. } => None,
+            // A new leader has yet to look at it.
+            State::Pending if self.has_certificate() => None,
+            &State::PointsElsewhere(address) => {
+                match view.readable::<AddressClaim>(&Link::Address(address)).next() {
+                    Some(claim) if Owner::of(&claim.spec) == *gateway => Some((
+                        "Pending",
+                        format!("it points to {address}, which is not in service"),
+                    )),
+                    Some(claim) if claim.spec.namespace != gateway.namespace() => Some((
+                        "NameTaken",
+                        format!("it points to {address}, which is another tenant's"),
+                    )),
+                    _ => Some((state.reason(), format!("{state}; {advice}"))),
+                }
+            }
+            State::Unresolved(_) => Some((state.reason(), format!("{state}; {advice}"))),
+            _ => Some((state.reason(), state.to_string())),
+        }
+    }
+}
+
+pub(super) fn finding(view: &View, gateway: &Owner, names: &[Name]) -> Finding {
+    let faults: Vec<_> =
+        names.iter().filter_map(|name| Some((name, name.fault(view, gateway)?))).collect();
+    let told = faults.iter().take(MOST_TOLD).map(|(name, (_, why))| {
+        let renewal =
+            if name.has_certificate() { " (its last certificate stays in service)" } else { "" };
+        format!("{}: {why}{renewal}", name.subject.hostname)
+    });
+    let more = faults
+        .len()
+        .checked_sub(MOST_TOLD)
+        .filter(|&more| more > 0)
+        .map(|more| format!("And {more} more"));
+    let message = told.chain(more).collect::<Vec<_>>().join(". ");
+    match faults.first() {
+        Some((_, (reason, _))) => Finding::unless(CONDITION, Some((reason, message))),
+        None if names.is_empty() => Finding::unless(
+            CONDITION,
+            Some(("Pending", "other listeners take all its names".into())),
+        ),
+        None => {
+            let all: Vec<_> = names.iter().map(|name| &*name.subject.hostname).collect();
+            Finding::that(CONDITION, "Issued", &all.join(", "))
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! ACME's records, each a file in the state folder. No other process has that folder.
+
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    os::unix::fs::DirBuilderExt,
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use tenbin_server::{files, unblocked};
+
+pub(super) struct Folder(pub(super) PathBuf);
+
+fn unless_missing<T>(result: io::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => Ok(Some(result?)),
+    }
+}
+
+impl tenbin_acme::Store for Folder {
+    async fn list(&self) -> Result<Vec<(String, String)>> {
+        let mut all = vec![];
+        for entry in unless_missing(fs::read_dir(&self.0))?.into_iter().flatten() {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            all.extend(self.get(&name).await?.map(|text| (name, text)));
+        }
+        Ok(all)
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<String>> {
+        let path = self.0.join(name);
+        let bytes = unless_missing(unblocked(move || fs::read(path)).await)?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()))
+    }
+
+    async fn put(&self, name: &str, text: String) -> Result<()> {
+        let (folder, path) = (self.0.clone(), self.0.join(name));
+        unblocked(move || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            Ok(files::replace_private(&path, [text.as_bytes()])?)
+        })
+        .await
+    }
+
+    async fn remove(&self, name: &str) -> Result<()> {
+        let path = self.0.join(name);
+        unless_missing(unblocked(move || files::remove(&path)).await).map(drop)
+    }
+}

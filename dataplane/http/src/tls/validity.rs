@@ -1,0 +1,29 @@
+//! How long a certificate lasts, for the metrics.
+
+use rustls::sign::CertifiedKey;
+use x509_parser::{extensions::GeneralName, parse_x509_certificate};
+
+#[derive(Clone, Debug)]
+pub struct Validity {
+    /// Its first DNS name, or else its subject.
+    pub name: String,
+    /// In seconds since 1970.
+    pub not_before: u64,
+    pub not_after: u64,
+}
+
+impl Validity {
+    pub(crate) fn of(pair: &CertifiedKey) -> Option<Self> {
+        let (_, leaf) = parse_x509_certificate(pair.cert.first()?).ok()?;
+        let names = leaf.subject_alternative_name().ok().flatten();
+        let name =
+            names.into_iter().flat_map(|names| &names.value.general_names).find_map(|name| {
+                if let GeneralName::DNSName(name) = name { Some(name.to_string()) } else { None }
+            });
+        let name = name.unwrap_or_else(|| leaf.subject().to_string()).chars().take(253).collect();
+        let span = leaf.validity();
+        let [not_before, not_after] =
+            [span.not_before, span.not_after].map(|at| at.timestamp().try_into().unwrap_or(0));
+        Some(Self { name, not_before, not_after })
+    }
+}
