@@ -272,6 +272,7 @@ tests:
       - {series: 'tenbin_proxy_requests_total{site="scanned"}', values: 0+180x15}
       - {series: 'tenbin_proxy_errors_total{site="scanned", error="destination_not_found"}', values: 0+60x15}
       - {series: 'tenbin_proxy_errors_total{site="scanned", error="http_request_error"}', values: 0+60x15}
+      - {series: 'tenbin_proxy_errors_total{site="scanned", error="http_request_denied"}', values: 0+60x15}
       - {series: 'tenbin_proxy_errors_total{site="scanned", error="client_closed"}', values: 0+60x15}
       - {series: 'tenbin_proxy_connections{instance="px01"}', values: 75x15}
       - {series: 'tenbin_proxy_connections_limit{instance="px01"}', values: 100x15}
@@ -311,3 +312,35 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: px01}
             exp_annotations: {summary: px01 loses 3 lines of its logs a second}
+
+  - interval: 1m
+    input_series:
+      # At the 70th minute: 10 days of a year, 20 days of a year, and a day and 12 hours of 6 days.
+      - {series: 'tenbin_proxy_certificate_expiry_timestamp_seconds{site="shop", name="own.example"}', values: 868200x70}
+      - {series: 'tenbin_proxy_certificate_lifetime_seconds{site="shop", name="own.example"}', values: 31536000x70}
+      - {series: 'tenbin_proxy_certificate_expiry_timestamp_seconds{site="shop", name="far.example"}', values: 1732200x70}
+      - {series: 'tenbin_proxy_certificate_lifetime_seconds{site="shop", name="far.example"}', values: 31536000x70}
+      - {series: 'tenbin_proxy_certificate_expiry_timestamp_seconds{site="shop", name="short.example"}', values: 90600x70}
+      - {series: 'tenbin_proxy_certificate_lifetime_seconds{site="shop", name="short.example"}', values: 518400x70}
+      - {series: 'tenbin_proxy_certificate_expiry_timestamp_seconds{site="shop", name="late.example"}', values: 47400x70}
+      - {series: 'tenbin_proxy_certificate_lifetime_seconds{site="shop", name="late.example"}', values: 518400x70}
+      - {series: 'tenbin_controller_acme_names{site="shop", name="late.example", renewal="true", state="Ordering"}', values: 1x29 stale}
+      - {series: 'tenbin_controller_acme_names{site="shop", name="late.example", renewal="true", state="Failed"}', values: _x30 1x40}
+      - {series: 'tenbin_controller_acme_names{site="shop", name="new.example", renewal="false", state="DNSNotReady"}', values: 1x70}
+      - {series: 'tenbin_proxy_acme_names{site="blog", name="moved.example", renewal="true", state="DNSNotReady"}', values: 1x70}
+      - {series: 'tenbin_proxy_acme_names{site="blog", name="well.example", renewal="true", state="Issued"}', values: 1x70}
+    alert_rule_test:
+      - alertname: TenbinCertificateExpires
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: shop, name: own.example}
+            exp_annotations: {summary: The certificate for own.example of shop has 10d 0h 0m 0s left}
+          - exp_labels: {severity: critical, site: shop, name: late.example}
+            exp_annotations: {summary: The certificate for late.example of shop has 12h 0m 0s left}
+      - alertname: TenbinCertificateRenewalFails
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: shop, name: late.example}
+            exp_annotations: {summary: The certificate for late.example of shop has been due for an hour}
+          - exp_labels: {severity: warning, site: blog, name: moved.example}
+            exp_annotations: {summary: The certificate for moved.example of blog has been due for an hour}

@@ -140,7 +140,7 @@ groups:
       # Any client can cause the errors that are left out.
       - alert: TenbinProxyErrors
         expr: |
-          (sum by (site) (rate(tenbin_proxy_errors_total{error!~"client_.*|http_request_error|destination_not_found"}[5m])) > 0.02)
+          (sum by (site) (rate(tenbin_proxy_errors_total{error!~"client_.*|http_request_.*|destination_not_found"}[5m])) > 0.02)
           / sum by (site) (rate(tenbin_proxy_requests_total[5m])) > 0.05
         for: 5m
         labels: {severity: critical}
@@ -184,3 +184,26 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} loses {{ $value | humanize }} lines of its logs a second"}
+
+  - name: tenbin-certificates
+    rules:
+      # A renewal is due with a third of the lifetime left, and with a sixth at the latest.
+      - alert: TenbinCertificateExpires
+        expr: |
+          min by (site, name) (
+            tenbin_proxy_certificate_expiry_timestamp_seconds - time()
+            < clamp_max(tenbin_proxy_certificate_lifetime_seconds / 8, 14 * 86400)
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The certificate for {{ $labels.name }} of {{ $labels.site }} has {{ $value | humanizeDuration }} left"}
+
+      - alert: TenbinCertificateRenewalFails
+        expr: |
+          max by (site, name) (
+            tenbin_controller_acme_names{renewal="true", state!="Issued"}
+            or tenbin_proxy_acme_names{renewal="true", state!="Issued"}
+          )
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "The certificate for {{ $labels.name }} of {{ $labels.site }} has been due for an hour"}

@@ -2,16 +2,13 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, PoisonError},
 };
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(crate) const DAY: u64 = 86_400;
 pub(crate) const WEEK: u64 = 7 * DAY;
-const AT_ONCE: usize = 32;
-const AT_ONCE_FOR_A_TENANT: usize = 2;
 
 /// For each tenant. The first try at a renewal doesn't count.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,38 +34,23 @@ pub(crate) struct Charge {
     pub(crate) is_shared: bool,
 }
 
-struct Tenant {
-    charges: Vec<Charge>,
-    turns: Arc<Semaphore>,
-}
-
-pub(crate) struct Usage {
-    tenants: Mutex<HashMap<String, Tenant>>,
-    turns: Arc<Semaphore>,
-}
+/// By payer.
+pub(crate) struct Usage(Mutex<HashMap<String, Vec<Charge>>>);
 
 impl Usage {
     pub(crate) fn new<'a>(charges: impl Iterator<Item = &'a Charge>) -> Self {
-        let usage = Self { tenants: Mutex::default(), turns: Semaphore::new(AT_ONCE).into() };
-        charges.for_each(|charge| usage.with(&charge.payer, |it| it.charges.push(charge.clone())));
+        let usage = Self(Mutex::default());
+        charges.for_each(|charge| usage.with(&charge.payer, |own| own.push(charge.clone())));
         usage
     }
 
-    fn with<T>(&self, payer: &str, then: impl FnOnce(&mut Tenant) -> T) -> T {
-        let mut all: MutexGuard<_> = self.tenants.lock().unwrap_or_else(PoisonError::into_inner);
-        let new = || Tenant { charges: vec![], turns: Semaphore::new(AT_ONCE_FOR_A_TENANT).into() };
-        then(all.entry(payer.into()).or_insert_with(new))
-    }
-
-    /// For talking to the authority. A tenant waits for its own first, and so holds few of all.
-    pub(crate) async fn turn(&self, payer: &str) -> [Option<OwnedSemaphorePermit>; 2] {
-        let own = self.with(payer, |tenant| tenant.turns.clone()).acquire_owned().await.ok();
-        [own, self.turns.clone().acquire_owned().await.ok()]
+    fn with<T>(&self, payer: &str, then: impl FnOnce(&mut Vec<Charge>) -> T) -> T {
+        then(self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(payer.into()).or_default())
     }
 
     /// The error is when there will be room.
     pub(crate) fn take(&self, new: &Charge, allowance: Allowance) -> Result<(), u64> {
-        self.with(&new.payer, |Tenant { charges, .. }| {
+        self.with(&new.payer, |charges| {
             charges.retain(|old| new.at < old.at + WEEK);
             charges.sort_by_key(|old| old.at);
             let room_at = |most: u32, span: u64, only_shared: bool| {
@@ -85,7 +67,7 @@ impl Usage {
 
     /// For an order that the authority did not take.
     pub(crate) fn refund(&self, charge: &Charge) {
-        self.with(&charge.payer, |Tenant { charges, .. }| {
+        self.with(&charge.payer, |charges| {
             charges.iter().position(|old| old == charge).map(|place| charges.remove(place))
         });
     }

@@ -7,11 +7,12 @@
 //! |---|---|
 //! | `authority`, `wish` | What the host says, and is told |
 //! | `store`, `record` | What outlasts a restart, and when each name is due |
-//! | `dns`, `allowance` | What must hold before an order |
-//! | `transport`, `account`, `order` | The talk with the authority |
+//! | `dns`, `allowance`, `turns` | What must hold before an order |
+//! | `transport`, `account`, `order`, `advice` | The talk with the authority |
 //! | `renewer`, `manager` | One task for each name |
 
 mod account;
+mod advice;
 mod allowance;
 mod authority;
 mod dns;
@@ -22,6 +23,7 @@ mod record;
 mod renewer;
 mod store;
 mod transport;
+mod turns;
 mod wish;
 
 pub use self::{

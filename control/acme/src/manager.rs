@@ -18,6 +18,7 @@ use crate::{
     record::{self, Record},
     renewer::Renewer,
     store,
+    turns::Turns,
 };
 
 /// After a start, every certificate asks for advice.
@@ -27,6 +28,8 @@ pub(crate) struct Shared<S> {
     pub(crate) store: S,
     pub(crate) accounts: Accounts,
     pub(crate) usage: Usage,
+    pub(crate) orders: Turns,
+    pub(crate) lookups: Turns,
     pub(crate) reports: mpsc::UnboundedSender<(Subject, Report)>,
     pace: Mutex<()>,
 }
@@ -77,6 +80,8 @@ impl<S: Store> Manager<S> {
             store,
             accounts: Accounts::default(),
             usage,
+            orders: Turns::new(32, 2),
+            lookups: Turns::new(64, 4),
             reports,
             pace: Mutex::default(),
         });

@@ -9,14 +9,14 @@ use tracing::{info, warn};
 use crate::{
     Report, State, Store, Subject, Wish,
     account::Connection,
-    allowance::{Charge, DAY, WEEK},
+    advice,
+    allowance::{Charge, WEEK},
     dns::Resolver,
     failure::{Backoff, Cause, Failure},
     manager::Shared,
     order::{self, NONCE_TRIES, Publisher},
     record::{Issued, Record},
     store,
-    transport::call,
 };
 
 /// For every proxy to have a challenge.
@@ -24,9 +24,6 @@ const PUBLICATION: Duration = Duration::from_secs(60);
 /// The clock may jump, or the machine sleep.
 const LONGEST_REST: u64 = 600;
 const STORE_RETRY: u64 = 5;
-/// Between two requests for renewal information (RFC 9773, 4.3.2), and after one that failed.
-const ADVICE_SECONDS: [u64; 2] = [10, DAY];
-const ADVICE_RETRY: u64 = 3600;
 
 /// With when to look again, in seconds since 1970.
 type Standing = (State, u64);
@@ -167,7 +164,7 @@ impl<S: Store> Renewer<S> {
             Err(held) => return Ok(held),
         };
         let shared = self.shared.clone();
-        let _turn = shared.usage.turn(&wish.payer).await;
+        let _turn = shared.orders.take(&wish.payer).await;
         // The wait may have been long, and the authority may have asked for a pause meanwhile.
         if self.wish.has_changed().unwrap_or(true) {
             return Ok((State::Ordering, 0));
@@ -183,10 +180,14 @@ impl<S: Store> Renewer<S> {
         let (hostname, now) = (&self.record.subject.hostname, unix_seconds());
         let waited = now.saturating_sub(*self.blocked_since.get_or_insert(now));
         let blocked = |state| (state, unix_seconds() + (waited / 4).clamp(1, 60));
-        let resolver = Resolver::new(&wish.authority.resolvers).map_err(blocked)?;
-        resolver.check_addresses(hostname, &wish.addresses).await.map_err(blocked)?;
-        let connection = self.shared.accounts.connect(&self.shared.store, &wish.authority).await?;
-        resolver.check_caa(hostname, &connection.caa_identities).await.map_err(blocked)?;
+        let Shared { lookups, accounts, store, .. } = &*self.shared;
+        let resolver = || Resolver::new(&wish.authority.resolvers).map_err(blocked);
+        let turn = lookups.take(&wish.payer).await;
+        resolver()?.check_addresses(hostname, &wish.addresses).await.map_err(blocked)?;
+        drop(turn);
+        let connection = accounts.connect(store, &wish.authority).await?;
+        let _turn = lookups.take(&wish.payer).await;
+        resolver()?.check_caa(hostname, &connection.caa_identities).await.map_err(blocked)?;
         self.blocked_since = None;
         Ok(connection)
     }
@@ -278,29 +279,12 @@ impl<S: Store> Renewer<S> {
         Ok(Ok(self.save().await?))
     }
 
-    /// Without advice a certificate is renewed all the same, so no failure here is one.
     async fn seek_advice(&mut self, wish: &Wish) -> anyhow::Result<()> {
-        let shared = self.shared.clone();
-        self.advice_due_at = unix_seconds() + ADVICE_RETRY;
-        let Some(identifier) = self.current(wish).and_then(Issued::identifier) else {
-            return Ok(());
-        };
-        shared.pace().await;
-        let connection = match shared.accounts.connect(&shared.store, &wish.authority).await {
-            Ok(connection) => connection,
-            Err((_, until)) => return Ok(self.advice_due_at = until),
-        };
-        let (info, retry_after) = match call(connection.account.renewal_info(&identifier)).await {
-            Ok(answer) => answer,
-            Err(failure) => {
-                return Ok(shared.accounts.note(&shared.store, &connection, &failure).await);
-            }
-        };
-        self.advice_due_at =
-            unix_seconds() + retry_after.as_secs().clamp(ADVICE_SECONDS[0], ADVICE_SECONDS[1]);
-        let window = [info.suggested_window.start, info.suggested_window.end];
-        let window = window.map(|at| at.unix_timestamp().try_into().unwrap_or(0));
-        if self.record.issued.as_mut().is_some_and(|issued| issued.advise(window, rand::random())) {
+        let Some(issued) = &mut self.record.issued else { return Ok(()) };
+        let window;
+        (window, self.advice_due_at) =
+            advice::ask(&self.shared, &wish.authority, issued.identifier()).await;
+        if window.is_some_and(|window| issued.advise(window, rand::random())) {
             self.save().await?;
         }
         Ok(())

@@ -34,10 +34,8 @@ pub(crate) fn start(
         Ok(ring) => managed.session_keys.store(ring.into()),
         // The other sites are served all the same.
         Err(why) => {
-            return Ok(error!(
-                "{}: {why}, so nobody can sign in; remove it for new keys",
-                path.display()
-            ));
+            error!("{}: {why}, so nobody can sign in; remove it for new keys", path.display());
+            return Ok(());
         }
     }
     rotate(&managed, &path);

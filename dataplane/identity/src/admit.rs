@@ -156,12 +156,12 @@ impl<'a> Check<'a> {
 
     /// Of the user as the innermost policy knows it.
     fn admission(&self, policies: &[&Policy]) -> Option<Admission> {
-        let (Context { visit, keys, .. }, user) = (self.context, self.user.as_ref()?);
+        let (Context { visit, origin, keys, .. }, user) = (self.context, self.user.as_ref()?);
         let client = &policies.last()?.client;
         let alike = policies.iter().filter(|policy| policy.client.cookie == client.cookie);
         let jwt = keys.sign(&Claims {
-            iss: keys.origin,
-            aud: keys.origin,
+            iss: origin,
+            aud: origin,
             iat: keys.now,
             exp: keys.now + JWT_SECONDS,
             sub: &user.subject,

@@ -12,6 +12,15 @@ pub(crate) const MOST_BYTES: usize = 4096;
 #[derive(Default)]
 pub struct Cookies(pub(crate) Vec<u8>);
 
+fn pairs(fields: &Fields) -> impl Iterator<Item = &[u8]> {
+    let all = fields.all("cookie").flat_map(|line| line.split(|&byte| byte == b';'));
+    all.map(<[u8]>::trim_ascii).filter(|pair| !pair.is_empty())
+}
+
+fn is_ours(pair: &[u8]) -> bool {
+    [PREFIX, SECURE_PREFIX].iter().any(|prefix| pair.starts_with(prefix.as_bytes()))
+}
+
 impl Cookies {
     /// Takes them out of a request.
     #[inline]
@@ -20,24 +29,22 @@ impl Cookies {
     }
 
     fn separate(fields: &mut Fields) -> Self {
-        let lines = fields.all("cookie");
-        let pairs = lines.flat_map(|line| line.split(|&byte| byte == b';')).map(<[u8]>::trim_ascii);
-        let (mut ours, mut others) = (vec![], vec![]);
-        for pair in pairs.filter(|pair| !pair.is_empty()) {
-            if [PREFIX, SECURE_PREFIX].iter().any(|prefix| pair.starts_with(prefix.as_bytes())) {
+        let (mut ours, mut has_others) = (vec![], false);
+        for pair in pairs(fields) {
+            if is_ours(pair) {
                 ours.reserve(pair.len() + 1);
                 ours.extend_from_slice(pair);
                 ours.push(b';');
             } else {
-                others.push(pair);
+                has_others = true;
             }
         }
         if !ours.is_empty() {
-            let rest = others.join(&b"; "[..]);
+            let others =
+                || Vec::from_iter(pairs(fields).filter(|pair| !is_ours(pair))).join(&b"; "[..]);
+            let others = has_others.then(others);
             fields.remove("cookie");
-            if !rest.is_empty() {
-                fields.add("cookie", rest);
-            }
+            others.into_iter().for_each(|others| fields.add("cookie", others));
         }
         Self(ours)
     }

@@ -47,7 +47,7 @@ async fn callback(guard: &Guard, context: &Context<'_>) -> Answer {
     let Some(login) = get("state").and_then(|state| Login::open(context, state)) else {
         return fail(Refusal::BAD_STATE, "/");
     };
-    let onward = || Answer::redirect(&format!("{}{}", context.keys.origin, login.target));
+    let onward = || Answer::redirect(&format!("{}{}", context.origin, login.target));
     let spent = jar.clear(&login.cookie());
     let Some(policy) = guard.policies().find(|policy| policy.client.id == login.client) else {
         // The site has changed meanwhile, so its page knows best what is to be done.
@@ -96,7 +96,7 @@ async fn sign_out(guard: &Guard, context: &Context<'_>) -> Answer {
     }
     let revocations = held.into_iter().filter_map(|(policy, session)| {
         let (client, token) = (policy.client.clone(), session.refresh_token?);
-        Some(tokio::spawn(async move { client.revoke(&token).await }))
+        Some(tokio::spawn(async move { client.back_channel.revoke(&token).await }))
     });
     for revocation in revocations.collect::<Vec<_>>() {
         let _ = timeout(REVOCATION, revocation).await;

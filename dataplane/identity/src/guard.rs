@@ -186,8 +186,7 @@ impl Guard {
 
     /// For a visit that can't be [recalled](Self::recall).
     pub async fn decide(&self, visit: &Visit<'_>, cache: &Admissions) -> Verdict {
-        let origin = visit.origin();
-        let context = Context::new(visit, &origin);
+        let context = Context::new(visit);
         if self.is_for_the_proxy(visit) {
             return Verdict::Answered(endpoints::serve(self, &context).await.into());
         }

@@ -18,8 +18,8 @@ const SALT_BYTES: usize = 24;
 pub(crate) struct Keys<'a> {
     pub(crate) all: std::borrow::Cow<'a, [SessionKey]>,
     pub(crate) site: &'a str,
-    /// A sealed value opens only there.
-    pub(crate) origin: &'a str,
+    /// A sealed value opens only for this host, and with TLS or without. A cookie knows no port.
+    pub(crate) place: (&'a str, bool),
     pub(crate) now: u64,
 }
 
@@ -36,13 +36,18 @@ impl Keys<'_> {
         Some((LessSafeKey::new(key), Nonce::assume_unique_for_key([0; 12])))
     }
 
+    fn binding(&self) -> Aad<Vec<u8>> {
+        let (host, is_secure) = self.place;
+        Aad::from([&[is_secure.into()], host.as_bytes()].concat())
+    }
+
     /// `purpose` also names the value's format, with its version.
     pub(crate) fn seal(&self, purpose: &str, value: &impl Serialize) -> Option<String> {
         let (salt, mut bytes) =
             (rand::random::<[u8; SALT_BYTES]>(), postcard::to_stdvec(value).ok()?);
         let (key, nonce) =
             self.cipher(SessionKey::current(&self.all, self.now)?, &salt, purpose)?;
-        key.seal_in_place_append_tag(nonce, Aad::from(self.origin), &mut bytes).ok()?;
+        key.seal_in_place_append_tag(nonce, self.binding(), &mut bytes).ok()?;
         Some(base64url([&salt, &bytes[..]].concat()))
     }
 
@@ -51,8 +56,7 @@ impl Keys<'_> {
         let (salt, sealed) = bytes.split_at_checked(SALT_BYTES)?;
         self.all.iter().rev().find_map(|key| {
             let ((key, nonce), mut copy) = (self.cipher(key, salt, purpose)?, sealed.to_vec());
-            postcard::from_bytes(key.open_in_place(nonce, Aad::from(self.origin), &mut copy).ok()?)
-                .ok()
+            postcard::from_bytes(key.open_in_place(nonce, self.binding(), &mut copy).ok()?).ok()
         })
     }
 

@@ -70,7 +70,7 @@ impl Login {
             wants_groups: !policy.shared.groups.is_empty(),
             asks_again: jar.get(SIGNED_OUT).is_some(),
         };
-        let url = policy.client.authorization_url(&known.metadata, &authorization);
+        let url = policy.client.authorization.url(&known.metadata, &authorization);
         let others: Vec<_> = jar.all().filter(|(name, _)| name.starts_with(COOKIE)).collect();
         let oldest = others.iter().take((others.len() + 1).saturating_sub(MOST_AT_ONCE));
         let cookies = oldest.take(MOST_AT_ONCE).map(|(name, _)| jar.clear(name));

@@ -106,19 +106,30 @@ impl Visit<'_> {
 /// A visit, with what it takes to read and to set its cookies.
 pub(crate) struct Context<'a> {
     pub(crate) visit: &'a Visit<'a>,
+    pub(crate) origin: String,
     pub(crate) jar: Jar<'a>,
     pub(crate) keys: Keys<'a>,
 }
 
 impl<'a> Context<'a> {
-    pub(crate) fn new(visit: &'a Visit<'a>, origin: &'a str) -> Self {
+    pub(crate) fn new(visit: &'a Visit<'a>) -> Self {
         let site = &visit.router.site;
         let all = match &site.session_keys[..] {
             [] => Cow::Owned(visit.proxy_keys.load().for_site(&site.name)),
             own => Cow::Borrowed(own),
         };
-        let keys = Keys { all, site: &site.name, origin, now: unix_seconds() };
-        Self { visit, jar: Jar { cookies: visit.cookies, is_secure: visit.is_secure() }, keys }
+        let keys = Keys {
+            all,
+            site: &site.name,
+            place: (visit.request.host(), visit.is_secure()),
+            now: unix_seconds(),
+        };
+        Self {
+            visit,
+            origin: visit.origin(),
+            jar: Jar { cookies: visit.cookies, is_secure: visit.is_secure() },
+            keys,
+        }
     }
 
     /// The request's path and query. The path is normalised, so it starts with one slash.
@@ -127,6 +138,6 @@ impl<'a> Context<'a> {
     }
 
     pub(crate) fn callback(&self) -> String {
-        format!("{}{OWN_PATHS}callback", self.keys.origin)
+        format!("{}{OWN_PATHS}callback", self.origin)
     }
 }

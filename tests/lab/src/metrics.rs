@@ -43,6 +43,17 @@ impl Metrics {
         self.sum("dropped_packets_total", &[("reason", reason)])
     }
 
+    /// The families whose names have one of these words.
+    pub fn only(&self, words: &[&str]) -> Self {
+        let lines = self.0.split_inclusive('\n');
+        Self(lines.filter(|line| words.iter().any(|word| line.contains(word))).collect())
+    }
+
+    /// The lines of a page that name one program's metrics.
+    pub fn rows(page: &str, prefix: &str) -> String {
+        page.lines().filter(|line| line.contains(prefix)).collect()
+    }
+
     /// Panics unless promtool has no complaint, and the page names exactly these metrics.
     pub fn assert_documented_in(&self, page: &str) {
         let mut file = tempfile::tempfile().expect("a file");

@@ -57,7 +57,7 @@ impl Services {
     }
 
     async fn tell(&self, term: u64, news: News) {
-        let _ = self.updates.send(Update::Managed(term, news.into())).await;
+        let _ = self.updates.send(Update::Managed(term, news)).await;
     }
 
     async fn keep_keys(self, term: u64) -> Result<()> {
@@ -93,7 +93,7 @@ impl Services {
         let (sender, mut reports) = mpsc::unbounded_channel();
         let relay = async {
             while let Some((subject, report)) = reports.recv().await {
-                self.tell(term, News::Report(subject, report)).await;
+                self.tell(term, News::Report(subject, report.into())).await;
             }
         };
         tokio::select! {

@@ -32,7 +32,7 @@ pub(crate) enum News {
     SessionKeys(Result<Arc<KeyRing>, Unavailable>),
     /// All that are stored.
     Certificates(Result<Vec<(Subject, Report)>, Unavailable>),
-    Report(Subject, Report),
+    Report(Subject, Box<Report>),
 }
 
 #[derive(Default)]
@@ -72,7 +72,7 @@ impl Managed {
             News::Report(subject, report) => {
                 changes.touch(Topic::Certificate(&subject));
                 self.reports.remove(&subject);
-                self.reports.extend((report != Report::default()).then_some((subject, report)));
+                self.reports.extend((*report != Report::default()).then_some((subject, *report)));
             }
         }
     }

@@ -52,7 +52,7 @@ pub(crate) enum Update {
     Read(Name, Reading),
     Pushed(Place, AppliedSites),
     /// With the term that it is for.
-    Managed(u64, Box<News>),
+    Managed(u64, News),
 }
 
 /// The addresses of one DNS name.
@@ -132,7 +132,7 @@ impl State {
             Update::Pushed(place, applied) => {
                 self.proxies.set_applied(place, Some(applied), &mut self.changes);
             }
-            Update::Managed(term, news) => self.managed.update(term, *news, &mut self.changes),
+            Update::Managed(term, news) => self.managed.update(term, news, &mut self.changes),
             Update::Observed { chassis, seen } => {
                 self.is_fleet_stale |= self.fleet.observe(chassis, seen, &mut self.changes);
             }

@@ -129,12 +129,13 @@ fn the_names_are_the_listeners_and_its_routes_and_none_that_another_listener_tak
 #[test]
 fn a1_a_challenge_is_published_once_every_proxy_that_gets_connections_has_it_on_each_vip() {
     let mut sim = Sim::ordering();
+    sim.policy("n/a", ("Gateway", "a"), json!({"tenbin": {"families": ["IPv4", "IPv6"]}}));
+    assert_eq!(sim.wish().addresses.listed.len(), 1, "no proxy would answer over IPv6");
     sim.spec(
         "ProxyPool",
         "p",
         json!({"addresses": ["198.51.100.1", "198.51.100.2", "2001:db8:ff::1"]}),
     );
-    sim.policy("n/a", ("Gateway", "a"), json!({"tenbin": {"families": ["IPv4", "IPv6"]}}));
     assert_eq!(sim.wish().addresses.listed.len(), 2);
     let offer = |sim: &mut Sim, token: &str| {
         let challenge = Challenge {

@@ -38,7 +38,7 @@ impl Sim {
                     outage.map(|()| services.reports.clone().into_iter().collect()),
                 ),
             };
-            self.engine.update(Update::Managed(term, news.into()));
+            self.engine.update(Update::Managed(term, news));
         }
         services.met = needs.clone();
         !unmet.is_empty()
@@ -49,6 +49,6 @@ impl Sim {
         let subject = Subject { tenant: "n".into(), hostname: hostname.into() };
         self.services.reports.insert(subject.clone(), report.clone());
         let term = self.engine.state().index.round();
-        self.engine.update(Update::Managed(term, News::Report(subject, report).into()));
+        self.engine.update(Update::Managed(term, News::Report(subject, report.into())));
     }
 }

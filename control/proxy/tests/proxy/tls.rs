@@ -283,3 +283,22 @@ fn a_bad_certificate_or_expression_fails_alone_and_leaves_a_good_one_in_place() 
     }
     assert_eq!(rig.count("site_faults", &[("site", "shop")]), 2);
 }
+
+#[test]
+fn the_metrics_say_when_a_sites_own_certificate_expires() {
+    let (mut params, key) = (
+        rcgen::CertificateParams::new(["own.example".into()]).unwrap(),
+        rcgen::KeyPair::generate().unwrap(),
+    );
+    (params.not_before, params.not_after) =
+        (rcgen::date_time_ymd(2030, 1, 1), rcgen::date_time_ymd(2030, 1, 7));
+    let pair =
+        json!({"certificate": params.self_signed(&key).unwrap().pem(), "key": key.serialize_pem()});
+    let listener =
+        json!({"name": "l", "port": HTTPS, "protocol": "HTTPS", "certificates": [pair, pair]});
+    let rig = Rig::serving(json!([{"name": "shop", "listeners": [listener]}]));
+    let labels = [("site", "shop"), ("listener", "l"), ("name", "own.example")];
+    let values = ["expiry_timestamp", "lifetime"]
+        .map(|it| rig.count(&format!("certificate_{it}_seconds"), &labels));
+    assert_eq!(values, [1_893_974_400, 6 * 86_400]);
+}

@@ -31,17 +31,17 @@ pub(super) async fn run(bench: &Bench<'_>) -> Result<()> {
             open.push(match protocol {
                 None => {
                     let mut socket = connect(tenbin.address(HTTP)).await?;
-                    get_http1(&mut socket, &mut buffer, 0, "/small")
+                    get_http1(&mut socket, &mut buffer, 0, "/small", None)
                         .await
                         .map(|()| Box::new(socket))?
                 }
                 Some("h2") => {
                     let sender = tls.connect_http2(secure).await?;
-                    get_http2(&sender, "/small").await.map(|()| Box::new(sender))?
+                    get_http2(&sender, "/small", None).await.map(|()| Box::new(sender))?
                 }
                 Some(_) => {
                     let mut stream = tls.connect(secure).await?;
-                    get_http1(&mut stream, &mut buffer, 0, "/small")
+                    get_http1(&mut stream, &mut buffer, 0, "/small", None)
                         .await
                         .map(|()| Box::new(stream))?
                 }

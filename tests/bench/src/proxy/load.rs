@@ -105,10 +105,12 @@ pub(super) async fn get_http1(
     buffer: &mut Vec<u8>,
     site: usize,
     path: &str,
+    cookie: Option<&str>,
 ) -> Result<()> {
     buffer.clear();
     write!(buffer, "GET {path} HTTP/1.1\r\nHost: site{site}.example\r\n")?;
     HEADERS.iter().try_for_each(|(name, value)| write!(buffer, "{name}: {value}\r\n"))?;
+    cookie.iter().try_for_each(|cookie| write!(buffer, "cookie: {cookie}\r\n"))?;
     buffer.extend(b"\r\n");
     stream.write_all(buffer).await?;
     let (expected, mut body_starts) = (backend::body(path), None);
@@ -130,10 +132,15 @@ pub(super) async fn get_http1(
     Ok(())
 }
 
-pub(super) async fn get_http2(sender: &SendRequest<Bytes>, path: &str) -> Result<()> {
+pub(super) async fn get_http2(
+    sender: &SendRequest<Bytes>,
+    path: &str,
+    cookie: Option<&str>,
+) -> Result<()> {
     let request = http::Request::get(format!("https://{HOST}{path}"));
     let request =
         HEADERS.iter().fold(request, |request, &(name, value)| request.header(name, value));
+    let request = cookie.iter().fold(request, |request, &it| request.header("cookie", it));
     let response = sender.clone().send_request(request.body(())?, true)?.0.await?;
     ensure!(response.status() == 200, "an answer of {}", response.status());
     let (mut body, mut expected) = (response.into_body(), backend::body(path));
@@ -156,6 +163,8 @@ pub(super) struct Load {
     /// Each request is for any of so many.
     sites: usize,
     clients: RefCell<Vec<Client>>,
+    /// One for each connection, in turn.
+    cookies: Vec<String>,
 }
 
 impl Load {
@@ -178,7 +187,11 @@ impl Load {
                 (Protocol::Handshakes, _) => Client::Handshakes(tls.clone(), to.address(HTTPS)),
             });
         }
-        Ok(Self { case, sites, clients: clients.into() })
+        Ok(Self { case, sites, clients: clients.into(), cookies: vec![] })
+    }
+
+    pub(super) fn with_cookies(self, cookies: Vec<String>) -> Self {
+        Self { cookies, ..self }
     }
 
     /// Each request's seconds. With a `rate`, the clients take evenly spaced turns.
@@ -186,6 +199,9 @@ impl Load {
         let (mut clients, start, path) = (self.clients.take(), Instant::now(), self.case.path);
         let runs = clients.iter_mut().enumerate().map(async |(index, client)| {
             let (mut latencies, mut buffer) = (vec![], vec![]);
+            let connection =
+                if self.case.protocol == Protocol::Http2 { index / STREAMS } else { index };
+            let cookie = self.cookies.iter().cycle().nth(connection).map(String::as_str);
             while start.elapsed() < time {
                 if let Some(rate) = rate {
                     let turn = latencies.len() * self.case.clients + index;
@@ -193,11 +209,13 @@ impl Load {
                 }
                 let (sent, site) = (Instant::now(), rand::random_range(0..self.sites));
                 match client {
-                    Client::Http1(socket) => get_http1(socket, &mut buffer, site, path).await?,
-                    Client::Http2(sender) => get_http2(sender, path).await?,
+                    Client::Http1(socket) => {
+                        get_http1(socket, &mut buffer, site, path, cookie).await?
+                    }
+                    Client::Http2(sender) => get_http2(sender, path, cookie).await?,
                     Client::Handshakes(tls, to) => {
                         let mut stream = tls.connect(*to).await?;
-                        get_http1(&mut stream, &mut buffer, site, path).await?;
+                        get_http1(&mut stream, &mut buffer, site, path, cookie).await?;
                         stream.shutdown().await?;
                     }
                 }

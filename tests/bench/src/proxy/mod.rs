@@ -6,6 +6,7 @@ mod contenders;
 mod idle;
 mod load;
 mod scale;
+mod sign_in;
 
 use std::{path::Path, time::Duration};
 
@@ -40,14 +41,17 @@ const CASES: [Case; 4] = [
 struct Bench<'a> {
     host: &'a Host,
     folder: &'a Path,
+    authority: &'a Authority,
     cpu: usize,
 }
 
 pub(crate) fn run(cpus: Cpus) -> Result<()> {
     allow_many_files();
     let (host, folder) = (Host::default(), Folder::default());
-    let bench = Bench { host: &host, folder: folder.path(), cpu: cpus.forwarder };
-    Authority::new(&bench.folder.join("ca.pem")).issue(&bench.folder.join("site"), load::HOST);
+    let authority = Authority::new(&folder.path().join("ca.pem"));
+    let bench =
+        Bench { host: &host, folder: folder.path(), authority: &authority, cpu: cpus.forwarder };
+    authority.issue(&bench.folder.join("site"), load::HOST);
     // Every kernel has it. BBR's pacing moves a large body's cost by a third from run to run.
     host.sh("echo reno > /proc/sys/net/ipv4/tcp_congestion_control");
     host.enter(|| {
@@ -56,6 +60,7 @@ pub(crate) fn run(cpus: Cpus) -> Result<()> {
         tokio::task::LocalSet::new().block_on(&runtime, async {
             backend::start().await?;
             compare(&bench).await?;
+            sign_in::run(&bench).await?;
             scale::run(&bench).await?;
             idle::run(&bench).await
         })

@@ -120,7 +120,7 @@ async fn change(bench: &Bench<'_>, tenbin: &Contender) -> Result<Vec<f64>> {
         let patch = Patch { upsert: vec![site(1, Some(version))], ..Patch::default() };
         let sent = Instant::now();
         api.patch(&patch, &Condition::default()).await?;
-        load::get_http1(&mut socket, &mut head, 1, "/small").await?;
+        load::get_http1(&mut socket, &mut head, 1, "/small", None).await?;
         delays.push(sent.elapsed().as_secs_f64());
         let shows = String::from_utf8_lossy(&head).contains(&format!("version: {version}\r"));
         ensure!(shows, "a change was acknowledged before it was live");

@@ -66,7 +66,7 @@ impl Wiki {
         platform.patch_pool(json!({"signIn": {"allowedIssuerNetworks": [address]}}));
 
         let [wiki, mut servers] = service("wiki", &[11]);
-        servers["ports"][0]["port"] = BACKEND_PORT.into();
+        servers["ports"][2]["port"] = BACKEND_PORT.into();
         platform.apply([wiki, servers]);
         fs::write(site.path("client-secret"), format!("{}\n", Issuer::CLIENT_SECRET))
             .expect("a file");

@@ -5,15 +5,17 @@ use std::fs;
 use nix::sys::signal::Signal::SIGKILL;
 use serde_json::{Value, json};
 use tenbin_lab::{
-    Browser, Issuer, Pebble, alongside,
+    Browser, Issuer, Metrics, Pebble, alongside,
     cluster::{Cluster, Platform, Proxy, Wiki, manifests::*},
+    fleet::Layout,
     output_of,
     plan::Family::V6,
     wait_until,
 };
 
-use crate::one_chassis;
+use crate::{one_chassis, one_label};
 
+const MANUAL: &str = include_str!("../../../../docs/certificates.md");
 const ISSUED: &str = "tenbin.example/CertificatesIssued=True/Issued";
 
 /// Waits for the page with this text.
@@ -147,19 +149,19 @@ fn a_certificate_is_renewed_under_load_with_no_failed_request() {
         wait_until("the next certificate", || certificate(&platform, &wiki) != first)
     });
     assert!(rounds > 0 && pebble.certificates() > 1 && wiki.issuer.questions() == 1);
-    let manual = include_str!("../../../../docs/metrics.md");
     let metrics = platform.cluster.metrics();
     assert_eq!(
         metrics.sum("controller_acme_names", &[("site", "default/wiki"), ("renewal", "true")]),
         1
     );
-    assert!(manual.contains("`tenbin_controller_acme_names`"));
+    metrics.only(&["acme_"]).assert_documented_in(&Metrics::rows(MANUAL, "tenbin_controller_"));
 }
 
 #[test]
 fn a1_a3_a5_one_certificate_is_issued_over_both_families_whatever_befalls_the_leader_and_the_gateway()
  {
-    let mut platform = one_chassis();
+    let label = Layout::holding(0, 100);
+    let mut platform = Platform::new(Layout { holdings: vec![vec![label]], ..one_label() });
     let proxies = platform.with_proxies(2);
     let both: Vec<_> = [1, 2]
         .iter()
@@ -188,6 +190,8 @@ fn a1_a3_a5_one_certificate_is_issued_over_both_families_whatever_befalls_the_le
     let vips = platform.cluster.await_addresses("wiki.default", 2);
     assert_eq!(pebble.count("GET /dir"), 1, "only the lab has asked");
 
+    wait_until("the router", || vips.iter().all(|&vip| !platform.fleet.next_hops(vip).is_empty()));
+
     // The validation hangs until the leader is dead.
     let operator = platform.fleet.site.operator.clone();
     operator.filter("output", "tcp dport 80 drop");
@@ -197,23 +201,18 @@ fn a1_a3_a5_one_certificate_is_issued_over_both_families_whatever_befalls_the_le
     operator.unfilter();
     let log = fs::read_to_string(platform.fleet.site.path("pebble.log")).unwrap();
     let path = log.split_once("/.well-known/").unwrap().1.lines().next().unwrap();
-    for vip in ["192.0.2.", "2001:"]
-        .map(|start| *vips.iter().find(|it| it.to_string().starts_with(start)).unwrap())
-    {
-        let url =
-            format!("http://{}/.well-known/{path}#[1-16]", std::net::SocketAddr::new(vip, 80));
+    for to in vips.iter().map(|&vip| std::net::SocketAddr::new(vip, 80)) {
         let mut curl = platform.fleet.lab().client.command("curl");
-        let url = url.replace(&format!("[{vip}]"), &format!("\\[{vip}\\]"));
-        output_of(curl.args([
+        curl.args([
             "-sS",
             "--fail",
             "--fail-early",
             "-H",
-            "Host: www.shop.example",
-            "-H",
             "Connection: close",
-            &url,
-        ]));
+            "--connect-to",
+            &format!("::{to}"),
+        ]);
+        output_of(curl.arg(format!("http://www.shop.example/.well-known/{path}#[1-16]")));
     }
     wait_until("both proxies to have answered", || {
         proxies.iter().all(|it| it.process.log().contains(path))

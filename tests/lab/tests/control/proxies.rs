@@ -141,14 +141,17 @@ fn the_manual_the_dashboard_and_the_alerts_have_what_a_proxy_exports() {
     let (metrics, fields) = MANUAL.split_once("## The access log").unwrap();
     Metrics(site.operator.sh("curl -s 127.0.0.1:9465/metrics") + "\n")
         .assert_documented_in(metrics);
-    // A request that fails at its endpoints has every field.
+    // A request that fails at its endpoints has every field, but for that of sign-in.
     let line: Value = wait_for("the access log", || {
         let log = fs::read_to_string(site.path("px1.jsonl")).unwrap();
         serde_json::from_str(log.lines().nth(1)?).ok()
     });
     let rows = fields.lines().filter_map(|row| row.strip_prefix("| `")?.split_once("` |"));
     let documented: BTreeSet<_> = rows.flat_map(|(names, _)| names.split("`, `")).collect();
-    assert_eq!(documented, line.as_object().unwrap().keys().map(String::as_str).collect());
+    assert_eq!(
+        documented,
+        line.as_object().unwrap().keys().map(String::as_str).chain(["user"]).collect()
+    );
     assert_eq!((&line["site"], &line["path"]), (&json!(ODD_NAME), &json!("/a")));
 
     let variables = [("$proxy", "127.0.0.1:9465"), ("$site", ".*")];

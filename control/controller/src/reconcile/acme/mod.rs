@@ -23,6 +23,8 @@ use crate::{
 pub(super) const CONDITION: &str = "tenbin.example/CertificatesIssued";
 /// Of a listener's names, for the routes of each other namespace.
 const MOST_OF_A_GUEST: usize = CERTIFICATES / 4;
+/// Of a Gateway's names: in all, and for each other namespace.
+const MOST_ON_A_GATEWAY: [usize; 2] = [1024, 128];
 /// That a condition speaks of.
 const MOST_TOLD: usize = 4;
 
@@ -45,6 +47,8 @@ pub(super) struct Names<'v, 'a> {
     listeners: Vec<(i64, &'a str, String)>,
     /// The namespace that has each name.
     owners: HashMap<String, String>,
+    /// How many names each namespace has asked for.
+    asked_by: HashMap<String, usize>,
 }
 
 pub(super) fn settings<'a>(view: &View<'a>, gateway: &Gateway) -> Result<&'a AcmeSettings, Fault> {
@@ -74,7 +78,7 @@ impl<'v, 'a> Names<'v, 'a> {
         let owners =
             listeners.iter().rev().map(|(_, name, owner)| (name.to_string(), owner.clone()));
         let owners = owners.chain(given.clone().map(|name| (name, namespace.clone()))).collect();
-        Self { view, given, namespace, listeners, owners }
+        Self { view, given, namespace, listeners, owners, asked_by: HashMap::new() }
     }
 
     /// Each with the namespace that asks for it. Those of the listener's own come first.
@@ -105,6 +109,12 @@ impl<'v, 'a> Names<'v, 'a> {
         names.map(|(name, payer)| (name.into(), payer.clone())).collect()
     }
 
+    fn has_room_for(&self, payer: &String) -> bool {
+        let ([all, guest], own) =
+            (MOST_ON_A_GATEWAY, self.asked_by.get(payer).copied().unwrap_or(0));
+        self.asked_by.values().sum::<usize>() < all && (*payer == self.namespace || own < guest)
+    }
+
     fn refusal(&mut self, hostname: &str, tenant: &String) -> Option<Fault> {
         if let Some(why) = why_not_provable(hostname).or(tenbin_site::hostname::why_not(hostname)) {
             return Some(("UnsupportedName", why.into()));
@@ -131,10 +141,13 @@ impl<'v, 'a> Names<'v, 'a> {
             (vec![], HashMap::<_, usize>::new(), listener.spec.tls.certificate_refs.len());
         for (hostname, payer) in self.asked(listener) {
             let count = counts.entry(payer.clone()).or_default();
-            let is_full = total >= CERTIFICATES || (payer != *tenant && *count >= MOST_OF_A_GUEST);
+            let is_full = total >= CERTIFICATES
+                || (payer != *tenant && *count >= MOST_OF_A_GUEST)
+                || !self.has_room_for(&payer);
             let full = || {
+                let [all, guest] = MOST_ON_A_GATEWAY;
                 let why = format!(
-                    "a listener has {CERTIFICATES} certificates at most, and {MOST_OF_A_GUEST} for each other namespace"
+                    "a listener has {CERTIFICATES} certificates at most and a Gateway {all}, of which another namespace may ask for {MOST_OF_A_GUEST} and {guest}"
                 );
                 ("TooManyNames", why)
             };
@@ -144,6 +157,7 @@ impl<'v, 'a> Names<'v, 'a> {
             let report = if refusal.is_none() { self.view.certificate(&subject)? } else { None };
             if refusal.is_none() {
                 (total, *count) = (total + 1, *count + 1);
+                *self.asked_by.entry(payer.clone()).or_default() += 1;
             }
             names.push(Name { subject, payer, refusal: refusal.or(no_authority.clone()), report });
         }

@@ -132,7 +132,9 @@ impl Reach {
                 .find(|it| (it.protocol, it.port) == (Protocol::Tcp, PORT));
             let Some(port) = port.filter(|_| has_served) else { continue };
             check_port(port, settings)?;
-            let mut proxies = port.backends.iter().filter(|it| it.weight > 0).peekable();
+            let of_family =
+                port.backends.iter().filter(|it| it.address.is_ipv4() == claim.address.is_ipv4());
+            let mut proxies = of_family.filter(|it| it.weight > 0).peekable();
             if let Some((record, _)) = details.proxies.as_ref().zip(proxies.peek()) {
                 reach.vips.insert(claim.address);
                 reach.is_current &= proxies.all(|it| {

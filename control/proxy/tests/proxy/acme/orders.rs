@@ -3,7 +3,7 @@
 use std::sync::{Mutex, mpsc};
 
 use serde_json::json;
-use tenbin_lab::{PATIENCE, Pebble, PebbleOptions, wait_until};
+use tenbin_lab::{Metrics, PATIENCE, Pebble, PebbleOptions, wait_until};
 
 use super::{NAME, Setup, problem};
 use crate::rig::{HTTP, Rig, rule};
@@ -37,6 +37,10 @@ fn a_listener_gets_a_certificate_for_each_name_through_an_external_account_and_b
         setup.rig.count("certificate_expiry_timestamp_seconds", &[("name", NAME)])
             > tenbin_site::unix_seconds()
     );
+
+    let manual =
+        Metrics::rows(include_str!("../../../../../docs/certificates.md"), "tenbin_proxy_");
+    setup.rig.metrics().only(&["proxy_acme_", "proxy_certificate_"]).assert_documented_in(&manual);
 
     // They are in service with the first handshake.
     setup.rig.start();

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    Browser, Setup,
+    Browser, HOST, Setup,
     issuer::{merged, query_of},
     user, verdict,
 };
@@ -68,6 +68,9 @@ fn i6_the_list_is_applied_to_each_request_and_a_session_holds_only_where_it_was_
     let stranger = "401 the session is not for this site";
     let mut elsewhere = Browser { host: Some("blog.shop.example"), ..browser.clone() };
     assert_eq!(elsewhere.fetch(&setup.rig, "/"), stranger);
+    let other_port =
+        format!("GET / HTTP/1.1\r\nHost: {HOST}:8443\r\n{}\r\n", browser.cookie_line());
+    assert_eq!(setup.rig.connect_tls(HOST).unwrap().ask(other_port).status(), 200);
     let mut tampered = browser.clone();
     tampered.cookies[0].1.insert_str(40, "AAAA");
     assert_eq!(tampered.fetch(&setup.rig, "/"), stranger);

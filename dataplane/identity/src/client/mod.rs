@@ -1,17 +1,21 @@
-//! A site as an issuer's client: what it asks for, and which answers it takes.
+//! A site as an issuer's client: which of the issuer's answers it takes, and for whom.
+
+mod authorization;
+mod back_channel;
 
 use std::sync::Arc;
 
-use form_urlencoded::{Serializer, byte_serialize};
-use http::header::CONTENT_TYPE;
-use serde::Deserialize;
-use serde_json::{Value, json};
-use tenbin_site::{Identity, Key, unix_seconds};
-use url::Url;
+use serde_json::json;
+use tenbin_site::{Identity, unix_seconds};
 
+pub(crate) use self::authorization::Authorization;
+use self::{
+    authorization::Template,
+    back_channel::{BackChannel, Tokens},
+};
 use crate::{
     Refusal, base64url, fingerprint,
-    issuer::{Issuer, Metadata, Reply, Sender, Trouble},
+    issuer::{Issuer, Metadata, Sender},
     login::Secret,
     renewals::Renewals,
     session::{self, Session},
@@ -19,8 +23,6 @@ use crate::{
     user::{GroupLists, Reading, User},
 };
 
-/// For tokens that don't say when they expire.
-const TOKEN_SECONDS: u64 = 3600;
 /// Before a renewal that was left half done is tried again.
 const RETRY_SECONDS: u64 = 30;
 
@@ -34,29 +36,10 @@ pub(crate) struct Client {
     pub(crate) cookie: String,
     pub(crate) issuer: Arc<Issuer>,
     pub(crate) renewals: Renewals,
+    pub(crate) authorization: Template,
+    pub(crate) back_channel: BackChannel,
     client_id: String,
-    secret: Key,
-    scopes: Option<Vec<String>>,
-    parameters: Vec<(String, String)>,
     reading: Reading,
-}
-
-pub(crate) struct Authorization<'a> {
-    pub(crate) redirect_uri: &'a str,
-    pub(crate) state: &'a str,
-    pub(crate) nonce: &'a str,
-    pub(crate) challenge: &'a str,
-    pub(crate) wants_groups: bool,
-    pub(crate) asks_again: bool,
-}
-
-#[derive(Deserialize)]
-struct Tokens {
-    id_token: Option<String>,
-    access_token: Option<String>,
-    refresh_token: Option<String>,
-    #[serde(default)]
-    expires_in: Value,
 }
 
 impl Client {
@@ -81,87 +64,16 @@ impl Client {
         Self {
             id: Self::id_of(own),
             cookie: Self::cookie_of(own),
+            authorization: Template::new(own),
+            back_channel: BackChannel::new(own, issuer.clone()),
             issuer,
             renewals: Renewals::default(),
             client_id: own.client_id.clone(),
-            secret: Key(own.client_secret.as_ref().map_or("", |secret| secret.0.trim()).into()),
-            scopes: own.scopes.clone(),
-            parameters: own.parameters.clone().into_iter().collect(),
             reading: Reading {
                 groups_claim: own.groups_claim.clone().unwrap_or("groups".into()),
                 assumes_verified: own.assume_verified_emails,
             },
         }
-    }
-
-    pub(crate) fn authorization_url(&self, metadata: &Metadata, asked: &Authorization) -> Url {
-        let mut scopes = vec!["openid"];
-        match &self.scopes {
-            Some(own) => scopes.extend(own.iter().map(String::as_str).filter(|&it| it != "openid")),
-            None if asked.wants_groups && metadata.has_groups_scope => {
-                scopes.extend(["email", "groups"])
-            }
-            None => scopes.push("email"),
-        }
-        let mut more = std::collections::BTreeMap::from_iter(self.parameters.clone());
-        if asked.asks_again {
-            let prompt = more.entry("prompt".into()).or_default();
-            if !prompt.contains("login") && !prompt.contains("select_account") {
-                *prompt = format!("login {prompt}").trim_end().into();
-            }
-        }
-        let mut url = metadata.authorization.clone();
-        url.query_pairs_mut().extend_pairs(more).extend_pairs([
-            ("response_type", "code"),
-            ("client_id", &self.client_id),
-            ("redirect_uri", asked.redirect_uri),
-            ("scope", &scopes.join(" ")),
-            ("state", asked.state),
-            ("nonce", asked.nonce),
-            ("code_challenge", asked.challenge),
-            ("code_challenge_method", "S256"),
-        ]);
-        url
-    }
-
-    /// With the client's credentials.
-    async fn post(
-        &self,
-        metadata: &Metadata,
-        url: &Url,
-        form: &[(&str, &str)],
-    ) -> Result<Reply, Trouble> {
-        let credentials = [("client_id", &*self.client_id), ("client_secret", &self.secret.0)];
-        let posted = credentials.iter().filter(|_| metadata.wants_secret_posted);
-        let body = Serializer::new(String::new()).extend_pairs(form.iter().chain(posted)).finish();
-        // Each is escaped first (RFC 6749, 2.3.1).
-        let [id, secret] =
-            credentials.map(|(_, it)| byte_serialize(it.as_bytes()).collect::<String>());
-        let request = |http: &reqwest::Client| {
-            let post =
-                http.post(url.clone()).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
-            if metadata.wants_secret_posted { post } else { post.basic_auth(id, Some(secret)) }
-                .body(body)
-        };
-        self.issuer.fetcher.send(url, request).await
-    }
-
-    /// `None` if the issuer refuses the code or the refresh token.
-    async fn redeem(
-        &self,
-        metadata: &Metadata,
-        form: &[(&str, &str)],
-    ) -> Result<Option<Tokens>, Refusal> {
-        let redeemed = self.post(metadata, &metadata.token, form).await.and_then(|reply| {
-            let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
-            match body["error"].as_str().filter(|_| matches!(reply.status.as_u16(), 400..=403)) {
-                Some("invalid_client" | "unauthorized_client") => Err(reply
-                    .trouble(Refusal::BAD_CLIENT, "refuses the client; check its ID and secret")),
-                Some("temporarily_unavailable" | "server_error") | None => reply.json().map(Some),
-                Some(_) => Ok(None),
-            }
-        });
-        self.issuer.note(redeemed)
     }
 
     /// The claims of an ID token (OpenID Connect Core, 3.1.3.7), and its expiry.
@@ -224,7 +136,7 @@ impl Client {
             ("redirect_uri", redirect_uri),
             ("code_verifier", &secret.verifier()),
         ];
-        let tokens = self.redeem(metadata, &form).await?.ok_or(Refusal::BAD_CODE)?;
+        let tokens = self.back_channel.redeem(metadata, &form).await?.ok_or(Refusal::BAD_CODE)?;
         let (mut claims, expiry) =
             self.id_token(tokens.id_token.as_ref().ok_or(Refusal::BAD_ANSWER)?).await?;
         if claims.text("nonce") != Some(&secret.nonce()) {
@@ -251,7 +163,9 @@ impl Client {
         let metadata = &self.issuer.known().await?.metadata;
         let token = old.refresh_token.as_deref().unwrap_or_default();
         let form = [("grant_type", "refresh_token"), ("refresh_token", token)];
-        let Some(tokens) = self.redeem(metadata, &form).await? else { return Ok(None) };
+        let Some(tokens) = self.back_channel.redeem(metadata, &form).await? else {
+            return Ok(None);
+        };
         let confirmed = self.confirm(metadata, &tokens, &old.user, lists).await;
         let (now, refresh_token) =
             (unix_seconds(), tokens.refresh_token.clone().or(old.refresh_token));
@@ -296,13 +210,6 @@ impl Client {
         Ok((user, expiry))
     }
 
-    /// So that a copy of the cookie ends at its next renewal (RFC 7009).
-    pub(crate) async fn revoke(&self, token: &str) -> Option<()> {
-        let metadata = &self.issuer.known().await.ok()?.metadata;
-        let form = [("token", token), ("token_type_hint", "refresh_token")];
-        self.post(metadata, metadata.revocation.as_ref()?, &form).await.ok().map(drop)
-    }
-
     /// Whom a bearer token stands for, and until when.
     pub(crate) async fn bearer(
         &self,
@@ -315,11 +222,5 @@ impl Client {
             |all: &[&str]| audiences.iter().chain([&self.client_id]).any(|it| all.contains(&&**it));
         let expiry = claims.check(&self.issuer.name, is_ours, unix_seconds())?;
         Ok((User::new(&claims, &self.reading, lists)?, expiry))
-    }
-}
-
-impl Tokens {
-    fn expiry(&self, now: u64) -> u64 {
-        now.saturating_add(self.expires_in.as_u64().unwrap_or(TOKEN_SECONDS))
     }
 }
