@@ -93,7 +93,7 @@ impl Services {
         let (sender, mut reports) = mpsc::unbounded_channel();
         let relay = async {
             while let Some((subject, report)) = reports.recv().await {
-                self.tell(term, News::Report(subject, report.into())).await;
+                self.tell(term, News::Report(subject, Box::new(report))).await;
             }
         };
         tokio::select! {
