@@ -60,6 +60,13 @@ metadata: {name: tenbin-certificate-reader}
 rules:
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, watch]}
 ---
+# For session keys, and ACME's accounts and certificates. A cluster with proxies binds it in the controller's namespace alone.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tenbin-secret-keeper}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: tenbin-controller}
@@ -70,8 +77,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: tenbin-controller, namespace: tenbin-system}
 rules:
-  # Its credentials, and the session keys, accounts and certificates that it keeps.
-  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [tenbin-chassis], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [tenbin-proxy], verbs: [get, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [tenbin-ledger], verbs: [list, watch, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenbin-controller], verbs: [get, update]}
   # A creation can't be limited to a name.

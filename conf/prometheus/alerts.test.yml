@@ -341,6 +341,6 @@ tests:
         eval_time: 70m
         exp_alerts:
           - exp_labels: {severity: warning, site: shop, name: late.example}
-            exp_annotations: {summary: The certificate for late.example of shop has been due for an hour}
+            exp_annotations: {summary: The certificate for late.example of shop can't be renewed}
           - exp_labels: {severity: warning, site: blog, name: moved.example}
-            exp_annotations: {summary: The certificate for moved.example of blog has been due for an hour}
+            exp_annotations: {summary: The certificate for moved.example of blog can't be renewed}

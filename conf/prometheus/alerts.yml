@@ -206,4 +206,4 @@ groups:
           )
         for: 1h
         labels: {severity: warning}
-        annotations: {summary: "The certificate for {{ $labels.name }} of {{ $labels.site }} has been due for an hour"}
+        annotations: {summary: "The certificate for {{ $labels.name }} of {{ $labels.site }} can't be renewed"}

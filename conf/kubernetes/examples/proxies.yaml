@@ -31,6 +31,13 @@ metadata: {name: tenbin-certificate-reader}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenbin-certificate-reader}
 subjects: [{kind: ServiceAccount, name: tenbin-controller, namespace: tenbin-system}]
 ---
+# For sign-in and automatic certificates: lets it keep their keys in its own namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: tenbin-secret-keeper, namespace: tenbin-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenbin-secret-keeper}
+subjects: [{kind: ServiceAccount, name: tenbin-controller, namespace: tenbin-system}]
+---
 # Optional: lets it give a Gateway with infrastructure labels or annotations a Service that has them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

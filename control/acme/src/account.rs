@@ -13,6 +13,7 @@ use crate::{
     Authority, State, Store,
     failure::{Backoff, Cause, Failure},
     order::NONCE_TRIES,
+    request::StateUntil,
     store,
     transport::{Transport, call},
 };
@@ -25,6 +26,8 @@ struct Record {
     credentials: Option<Value>,
     contacts: Vec<String>,
     backoff: Backoff,
+    /// Digests of the settings that the back-off is for. With none, it is for all.
+    failed_settings: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -45,15 +48,18 @@ struct Slot {
 #[derive(Default)]
 pub(crate) struct Accounts(Mutex<HashMap<String, Arc<Mutex<Slot>>>>);
 
-/// With when to look again.
-type Held = (State, u64);
-
 fn name(authority: &Authority) -> String {
     let external = authority.external_account.as_ref().map(|it| &it.key_id);
     store::name("account", (&authority.directory, external))
 }
 
-fn unstored(error: anyhow::Error) -> Held {
+/// Of all that the administrator could correct.
+fn digest(authority: &Authority) -> String {
+    let key = authority.external_account.as_ref().map(|it| &it.key.0);
+    store::name("settings", (&authority.ca, &authority.contact, key))
+}
+
+fn unstored(error: anyhow::Error) -> StateUntil {
     (State::Waiting(format!("{error:#}")), unix_seconds() + 5)
 }
 
@@ -67,7 +73,7 @@ impl Accounts {
         &self,
         store: &impl Store,
         authority: &Arc<Authority>,
-    ) -> Result<Connection, Held> {
+    ) -> Result<Connection, StateUntil> {
         let (slot, name) = (self.slot(authority).await, name(authority));
         let slot = &mut *slot.lock().await;
         let record = match &mut slot.record {
@@ -76,7 +82,9 @@ impl Accounts {
                 none.insert(store::load(store, &name).await.map_err(unstored)?.unwrap_or_default())
             }
         };
-        let mut outcome = record.backoff.state(unix_seconds()).map(Err);
+        let failed = &record.failed_settings;
+        let must_wait = failed.is_empty() || failed.contains(&digest(authority));
+        let mut outcome = record.backoff.state(unix_seconds()).filter(|_| must_wait).map(Err);
         outcome = outcome.or_else(|| {
             slot.connections.iter().find(|it| it.authority == *authority).cloned().map(Ok)
         });
@@ -110,7 +118,7 @@ impl Accounts {
         if failure.cause == Cause::NoAccount {
             (record.credentials, slot.connections) = (None, vec![]);
         } else if failure.is_for_all && failure.retry_after.is_some() {
-            record.backoff = Backoff::default();
+            (record.backoff, record.failed_settings) = Default::default();
             record.backoff.note(failure, now);
         } else {
             return;
@@ -136,7 +144,7 @@ impl Slot {
 }
 
 impl Record {
-    async fn open(&mut self, authority: &Arc<Authority>) -> Result<Connection, Held> {
+    async fn open(&mut self, authority: &Arc<Authority>) -> Result<Connection, StateUntil> {
         let mut opened = self.try_open(authority).await;
         for _ in 1..NONCE_TRIES {
             if opened.as_ref().is_err_and(|failure| failure.cause == Cause::BadNonce) {
@@ -145,16 +153,22 @@ impl Record {
         }
         let now = unix_seconds();
         match opened {
-            Ok(_) => self.backoff = Backoff::default(),
+            Ok(_) => (self.backoff, self.failed_settings) = Default::default(),
             Err(ref failure) => {
                 warn!(
                     directory = authority.directory,
                     why = failure.why,
                     "cannot use the authority"
                 );
-                // The administrator may mend it at any moment, so even a refusal is soon tried again.
-                let why = format!("the platform has no account yet: {}", failure.why);
+                if !self.failed_settings.contains(&digest(authority)) {
+                    self.failed_settings.truncate(8);
+                    self.failed_settings.insert(0, digest(authority));
+                    self.backoff = Backoff::default();
+                }
+                let why =
+                    format!("there is no account at {} yet: {}", authority.directory, failure.why);
                 let why = if self.credentials.is_some() { failure.why.clone() } else { why };
+                // It may be mended at the authority, so even a refusal is soon tried again.
                 self.backoff.note(&Failure { cause: Cause::Outage, why, ..*failure }, now);
             }
         }

@@ -14,7 +14,7 @@ pub(crate) const WEEK: u64 = 7 * DAY;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Allowance {
     pub orders_per_day: u32,
-    /// Of those, for names under the shared domain.
+    /// Of those, for a name under the shared domain that has no certificate, unless they are refused.
     pub shared_orders_per_week: u32,
 }
 
@@ -63,6 +63,14 @@ impl Usage {
             let until = room_at(allowance.orders_per_day, DAY, false).max(shared.unwrap_or(0));
             (until <= new.at).then(|| charges.push(new.clone())).ok_or(until)
         })
+    }
+
+    /// For an order that gave no certificate, which is all that a domain's limit counts.
+    pub(crate) fn refund_week(&self, charge: &mut Charge) {
+        self.with(&charge.payer, |charges| {
+            charges.iter_mut().find(|old| **old == *charge).map(|old| old.is_shared = false)
+        });
+        charge.is_shared = false;
     }
 
     /// For an order that the authority did not take.

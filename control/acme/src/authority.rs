@@ -50,7 +50,7 @@ impl Authority {
     pub fn validate(&self) -> Result<(), Invalid> {
         let is_url = Url::parse(&self.directory)
             .is_ok_and(|url| url.scheme() == "https" && url.username().is_empty());
-        require!(is_url, "directory", "is not a URL such as https://acme.example/directory");
+        require!(is_url, "directory", "is not an HTTPS URL such as https://acme.example/directory");
         let is_address = |it: &String| {
             it.split('@').filter(|part| !part.is_empty()).count() == 2
                 && it.bytes().all(|byte| byte.is_ascii_graphic() && !b",?".contains(&byte))

@@ -1,9 +1,8 @@
-//! A renewer for each name that is wished for, or that has a record.
+//! A renewer for each name that is requested, or that has a record.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use tenbin_site::Certificate;
 use tokio::{
     sync::{Mutex, mpsc, watch},
     task::JoinSet,
@@ -12,13 +11,13 @@ use tokio::{
 use tracing::warn;
 
 use crate::{
-    Report, Store, Subject, Wish, Wishes,
+    CertificateRequest, CertificateRequests, Report, State, Store, Subject,
     account::Accounts,
     allowance::Usage,
+    fair_limit::FairLimit,
     record::{self, Record},
     renewer::Renewer,
     store,
-    turns::Turns,
 };
 
 /// After a start, every certificate asks for advice.
@@ -28,8 +27,8 @@ pub(crate) struct Shared<S> {
     pub(crate) store: S,
     pub(crate) accounts: Accounts,
     pub(crate) usage: Usage,
-    pub(crate) orders: Turns,
-    pub(crate) lookups: Turns,
+    pub(crate) orders: FairLimit,
+    pub(crate) lookups: FairLimit,
     pub(crate) reports: mpsc::UnboundedSender<(Subject, Report)>,
     pace: Mutex<()>,
 }
@@ -62,16 +61,17 @@ impl<S: Store> Manager<S> {
         Ok(Self { store, records })
     }
 
-    pub fn certificates(&self) -> impl Iterator<Item = (&Subject, &Certificate)> {
+    /// The certificates and challenges that are on record.
+    pub fn stored(&self) -> impl Iterator<Item = (Subject, Report)> {
         self.records
             .iter()
-            .filter_map(|(subject, record)| Some((subject, &record.issued.as_ref()?.pair)))
+            .map(|(subject, record)| (subject.clone(), record.report(State::Pending)))
     }
 
-    /// Until the wishes' sender is dropped. A name that is forgotten has the default report last.
+    /// Until the requests' sender is dropped. A name that is forgotten has the default report last.
     pub async fn run(
         self,
-        mut wishes: watch::Receiver<Wishes>,
+        mut requests: watch::Receiver<CertificateRequests>,
         reports: mpsc::UnboundedSender<(Subject, Report)>,
     ) -> Result<()> {
         let Self { store, mut records } = self;
@@ -80,15 +80,15 @@ impl<S: Store> Manager<S> {
             store,
             accounts: Accounts::default(),
             usage,
-            orders: Turns::new(32, 2),
-            lookups: Turns::new(64, 4),
+            orders: FairLimit::new(32, 2),
+            lookups: FairLimit::new(64, 4),
             reports,
             pace: Mutex::default(),
         });
         let (mut tasks, mut running) =
-            (JoinSet::new(), HashMap::<Subject, watch::Sender<Option<Wish>>>::new());
+            (JoinSet::new(), HashMap::<Subject, watch::Sender<Option<CertificateRequest>>>::new());
         loop {
-            let all = wishes.borrow_and_update().clone();
+            let all = requests.borrow_and_update().clone();
             for (subject, sender) in &running {
                 let new = all.get(subject);
                 if sender.borrow().as_ref() != new {
@@ -98,16 +98,16 @@ impl<S: Store> Manager<S> {
             let stored: Vec<_> = records.keys().cloned().collect();
             for subject in stored.iter().chain(all.keys()) {
                 if !running.contains_key(subject) {
-                    let (sender, wish) = watch::channel(all.get(subject).cloned());
+                    let (sender, request) = watch::channel(all.get(subject).cloned());
                     let renewer =
-                        Renewer::new(shared.clone(), (subject, records.remove(subject)), wish);
+                        Renewer::new(shared.clone(), (subject, records.remove(subject)), request);
                     running.insert(subject.clone(), sender);
                     let subject = subject.clone();
                     tasks.spawn(async move { (Box::pin(renewer.run()).await, subject).1 });
                 }
             }
             tokio::select! {
-                changed = wishes.changed() => if changed.is_err() { return Ok(()) },
+                changed = requests.changed() => if changed.is_err() { return Ok(()) },
                 Some(ended) = tasks.join_next() => drop(running.remove(&ended?)),
             }
         }

@@ -7,7 +7,7 @@ use instant_acme::{
     Identifier, NewOrder, Order, OrderStatus,
 };
 use rcgen::{CertificateParams, DistinguishedName, KeyPair};
-use tenbin_site::{Key, acme::Challenge};
+use tenbin_site::{Key, acme::Challenge, unix_seconds};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -52,7 +52,8 @@ pub(crate) async fn place(
         account.new_order(&NewOrder::new(&names)).await
     };
     let url = call(place).await?.url().into();
-    Ok(OpenOrder { account: account.id().into(), url, key: Key(key.serialize_pem()) })
+    let (account, key) = (account.id().into(), Key(key.serialize_pem()));
+    Ok(OpenOrder { account, url, key, placed_at: unix_seconds(), challenge: None })
 }
 
 /// Returns the chain.

@@ -4,11 +4,11 @@ use instant_acme::CertificateIdentifier;
 use rustls::{pki_types::CertificateDer, sign::CertifiedKey};
 use serde::{Deserialize, Serialize};
 use tenbin_api::secrets::{Secret, crypto};
-use tenbin_site::{Certificate, Key, pem};
+use tenbin_site::{Certificate, Key, acme::Challenge, pem};
 use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 
 use crate::{
-    Subject,
+    Report, State, Subject,
     allowance::{Charge, DAY, WEEK},
     failure::Backoff,
     store,
@@ -24,6 +24,8 @@ pub(crate) struct Record {
     pub(crate) issued: Option<Issued>,
     /// Whoever comes next finishes it, and orders no second certificate.
     pub(crate) order: Option<OpenOrder>,
+    /// Whose word the back-off is.
+    pub(crate) directory: String,
     pub(crate) backoff: Backoff,
     pub(crate) charges: Vec<Charge>,
 }
@@ -34,6 +36,9 @@ pub(crate) struct OpenOrder {
     pub(crate) account: String,
     pub(crate) url: String,
     pub(crate) key: Key,
+    pub(crate) placed_at: u64,
+    /// Once every proxy has had it, the authority may ask for it at any moment.
+    pub(crate) challenge: Option<Challenge>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -59,6 +64,26 @@ pub(crate) struct Advice {
 impl Record {
     pub(crate) fn name(subject: &Subject) -> String {
         store::name(KIND, subject)
+    }
+
+    pub(crate) fn report(&self, state: State) -> Report {
+        let certificate = self.issued.as_ref().map(|issued| issued.pair.clone());
+        let challenge = self.order.as_ref().and_then(|order| order.challenge.clone());
+        Report { certificate, challenge, state }
+    }
+
+    /// Drops an order that has stalled, and the back-off of another authority.
+    pub(crate) fn forget_stale(&mut self, directory: &str, now: u64) {
+        self.order.take_if(|order| order.placed_at + DAY < now);
+        if self.directory != directory {
+            (self.directory, self.backoff) = (directory.into(), Backoff::default());
+        }
+    }
+
+    /// Of the last order, unless that has led to the certificate.
+    pub(crate) fn fruitless_charge(&mut self) -> Option<&mut Charge> {
+        let obtained_at = self.issued.as_ref().map(|issued| issued.obtained_at);
+        self.charges.last_mut().filter(|charge| obtained_at < Some(charge.at))
     }
 
     /// Until then it saves an order, or holds one back, if the name is asked for again.
@@ -130,6 +155,11 @@ impl Issued {
         // There must be time to try again.
         wanted.min(self.not_after - life / 6).max(earliest)
     }
+}
+
+pub(crate) fn expiry(pair: &Certificate) -> Option<u64> {
+    let chain = der(pair)?;
+    parse_x509_certificate(chain.first()?).ok()?.1.validity().not_after.timestamp().try_into().ok()
 }
 
 fn der(pair: &Certificate) -> Option<Vec<CertificateDer<'static>>> {

@@ -53,10 +53,10 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
     tasks.spawn(NamedReader::new(client.clone(), updates.clone()).run(outputs.needed.subscribe()));
     let (orders, pushes) = (outputs.proxy_orders.subscribe(), metrics.proxy_pushes.clone());
     tasks.spawn(Pools { orders, updates: updates.clone(), pushes }.run());
-    let (secrets, wishes) =
-        (Api::namespaced(client.clone(), &settings.namespace), outputs.wishes.subscribe());
+    let (secrets, requests) =
+        (Api::namespaced(client.clone(), &settings.namespace), outputs.requests.subscribe());
     tasks.spawn(
-        Services { secrets, wishes, updates: updates.clone() }.run(outputs.needs.subscribe()),
+        Services { secrets, requests, updates: updates.clone() }.run(outputs.needs.subscribe()),
     );
     let (access, orders) = (outputs.access.subscribe(), outputs.orders.subscribe());
     tasks.spawn(Fleet { access, orders, updates, pushes: metrics.pushes.clone() }.run());

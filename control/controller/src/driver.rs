@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
-use tenbin_acme::Wishes;
+use tenbin_acme::CertificateRequests;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::{JoinSet, yield_now},
@@ -26,7 +26,7 @@ const TICK: Duration = Duration::from_secs(1);
 const RESYNC: usize = 64;
 /// How long reconcilers may run before new updates are taken in.
 const BATCH: Duration = Duration::from_millis(2);
-/// Merging the wishes takes a while, so a busy engine does it only so often.
+/// Merging the requests for certificates takes a while, so a busy engine does it only so often.
 const WISHING: Duration = Duration::from_millis(200);
 
 /// What the other parts follow.
@@ -38,9 +38,9 @@ pub(crate) struct Outputs {
     pub(crate) proxy_orders: watch::Sender<proxies::Orders>,
     pub(crate) needed: watch::Sender<Needed>,
     pub(crate) needs: watch::Sender<Needs>,
-    pub(crate) wishes: watch::Sender<Wishes>,
+    pub(crate) requests: watch::Sender<CertificateRequests>,
     /// Their version, and when they were sent.
-    wished: Option<(u64, Instant)>,
+    requested: Option<(u64, Instant)>,
     pub(crate) zone: watch::Sender<Option<Zone>>,
     pub(crate) has_started: watch::Sender<bool>,
 }
@@ -125,8 +125,8 @@ impl Driver {
             proxy_orders,
             needed,
             needs,
-            wishes,
-            wished,
+            requests,
+            requested,
             zone,
             has_started,
         } = &mut self.outputs;
@@ -149,9 +149,9 @@ impl Driver {
         let is_due = |(version, at): (u64, Instant)| {
             version != state.managed.version && (is_idle || at.elapsed() > WISHING)
         };
-        if wished.is_none_or(is_due) {
-            wishes.send_replace(state.managed.merged_wishes());
-            *wished = Some((state.managed.version, Instant::now()));
+        if requested.is_none_or(is_due) {
+            requests.send_replace(state.managed.merged_requests());
+            *requested = Some((state.managed.version, Instant::now()));
         }
         if state.index.is_complete() {
             set(access, Access::of(state));

@@ -155,6 +155,10 @@ impl Config {
             .unwrap_or_else(|| available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS))
     }
 
+    pub(crate) fn takes_port(&self, port: u16) -> bool {
+        self.listen.iter().any(|it| it.proxy_protocol_from.is_some() || it.address.port() == port)
+    }
+
     pub(crate) fn socket_path(&self) -> PathBuf {
         self.socket.clone().unwrap_or_else(|| self.state_dir.join("api.sock"))
     }

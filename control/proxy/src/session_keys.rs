@@ -34,7 +34,10 @@ pub(crate) fn start(
         Ok(ring) => managed.session_keys.store(ring.into()),
         // The other sites are served all the same.
         Err(why) => {
-            error!("{}: {why}, so nobody can sign in; remove it for new keys", path.display());
+            error!(
+                "{}: {why}, so nobody can sign in; for new keys, remove it and restart",
+                path.display()
+            );
             return Ok(());
         }
     }

@@ -35,26 +35,20 @@ impl Inputs {
             current.replaced(&document).context(path.display().to_string())
         };
         let authenticator = config.api.as_ref().map(Authenticator::read).transpose()?;
-        let acme = config.acme.as_ref().map(acme::Settings::read).transpose()?;
+        let acme = config.acme.as_ref().map(|acme| acme.read(config.takes_port(80))).transpose()?;
         Ok(Self { authenticator, acme, sites: config.sites.as_ref().map(read).transpose()? })
     }
 
     /// For each port that has listeners and that no connection can come to, and for ACME's.
     pub(crate) fn warnings(&self, config: &Config) -> Vec<String> {
-        let takes = |listen: &config::Listen, port| {
-            listen.proxy_protocol_from.is_some() || listen.address.port() == port
-        };
         let listeners =
             self.sites.iter().flat_map(Sites::iter).flat_map(|site| &site.router.site.listeners);
         let ports: std::collections::BTreeSet<_> =
             listeners.map(|listener| listener.port).collect();
-        let unheard =
-            ports.into_iter().filter(|&port| !config.listen.iter().any(|l| takes(l, port)));
+        let unheard = ports.into_iter().filter(|&port| !config.takes_port(port));
         let unheard = unheard
             .map(|port| format!("a site has a listener on port {port}, which no [[listen]] has"));
-        let is_unprovable = self.acme.is_some() && !config.listen.iter().any(|l| takes(l, 80));
-        let advice = "an authority sends its challenges to port 80, which no [[listen]] has";
-        unheard.chain(is_unprovable.then(|| advice.into())).collect()
+        unheard.chain(self.acme.iter().flat_map(|acme| acme.obstacle).map(Into::into)).collect()
     }
 }
 

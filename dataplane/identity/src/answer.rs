@@ -125,7 +125,7 @@ impl Answer {
             Refusal::UNVERIFIED => {
                 ("Access refused", "Verify it with your sign-in provider", other_account)
             }
-            Refusal::DECLINED => {
+            Refusal::DECLINED | Refusal::NO_ADDRESS => {
                 ("Access refused", "Ask whoever runs this site for access", other_account)
             }
             Refusal::CROSS_ORIGIN => {

@@ -3,20 +3,22 @@
 use std::{collections::HashMap, time::Duration};
 
 use http::StatusCode;
+use tenbin_route::OWN_PATHS;
 use tenbin_site::limits::SESSION_SECONDS;
-use tokio::time::timeout;
+use tokio::{task::JoinSet, time::timeout};
 
 use crate::{
     Answer, Guard, Refusal,
     login::{self, Login},
     policy::Policy,
     session::{self, Session},
-    user::User,
-    visit::{Context, OWN_PATHS},
+    visit::Context,
 };
 
 /// Signing out waits so long for the issuer.
 const REVOCATION: Duration = Duration::from_secs(2);
+/// That are tried for one revocation.
+const MOST_SECRETS: usize = 4;
 
 pub(crate) async fn serve(guard: &Guard, context: &Context<'_>) -> Answer {
     match context.visit.request.path().strip_prefix(OWN_PATHS) {
@@ -53,24 +55,28 @@ async fn callback(guard: &Guard, context: &Context<'_>) -> Answer {
         // The site has changed meanwhile, so its page knows best what is to be done.
         return onward().with_cookies([spent]);
     };
-    match finish(context, policy, &login, get).await {
-        Ok((user, cookie)) => {
-            let mark = jar.get(login::SIGNED_OUT).map(|_| jar.clear(login::SIGNED_OUT));
-            onward().about(&user).with_cookies([cookie, spent].into_iter().chain(mark))
-        }
+    let session = match finish(context, policy, &login, get).await {
+        Ok(session) => session,
         // The browser's Back button.
-        Err(Refusal::NO_LOGIN) if Session::read(context, policy).is_ok() => onward(),
-        Err(refusal) => fail(refusal, &login.target).with_cookies([spent]),
+        Err(Refusal::NO_LOGIN) if Session::read(context, policy).is_ok() => return onward(),
+        Err(refusal) => return fail(refusal, &login.target).with_cookies([spent]),
+    };
+    let (user, mark) = (&session.user, jar.get(login::SIGNED_OUT));
+    let cookies = [spent].into_iter().chain(mark.map(|_| jar.clear(login::SIGNED_OUT)));
+    match user.check_verified().and_then(|()| session.cookie(context, policy)) {
+        Ok(cookie) => onward().about(user).with_cookies([cookie].into_iter().chain(cookies)),
+        Err(refusal) => {
+            Answer::refusal(visit, refusal, Some(user), &login.target).with_cookies(cookies.take(1))
+        }
     }
 }
 
-/// Returns the user, and the session's cookie.
 async fn finish<'a>(
     context: &Context<'_>,
     policy: &Policy,
     login: &Login,
     get: impl Fn(&str) -> Option<&'a str>,
-) -> Result<(User, String), Refusal> {
+) -> Result<Session, Refusal> {
     let (secret, issuer) = (login.secret(context).ok_or(Refusal::NO_LOGIN)?, &policy.client.issuer);
     let must_be_named = issuer.known().await?.metadata.names_itself;
     if get("iss").map_or(must_be_named, |name| name != issuer.name) {
@@ -83,9 +89,7 @@ async fn finish<'a>(
         _ => Refusal::BAD_ANSWER,
     })?;
     let grant = (code, &*context.callback());
-    let session = policy.client.sign_in(grant, &secret, &policy.shared.groups).await?;
-    let cookie = session.cookie(context, policy)?;
-    Ok((session.user, cookie))
+    policy.client.sign_in(grant, &secret, &policy.shared.groups).await
 }
 
 async fn sign_out(guard: &Guard, context: &Context<'_>) -> Answer {
@@ -94,13 +98,18 @@ async fn sign_out(guard: &Guard, context: &Context<'_>) -> Answer {
     if context.visit.is_cross_origin() {
         return Answer::sign_out_question(user.as_ref());
     }
-    let revocations = held.into_iter().filter_map(|(policy, session)| {
-        let (client, token) = (policy.client.clone(), session.refresh_token?);
-        Some(tokio::spawn(async move { client.back_channel.revoke(&token).await }))
-    });
-    for revocation in revocations.collect::<Vec<_>>() {
-        let _ = timeout(REVOCATION, revocation).await;
+    let mut revocations = JoinSet::new();
+    for (policy, session) in held {
+        // Those that share a session may differ in their secrets.
+        let alike = guard.policies().filter(|it| it.client.cookie == policy.client.cookie);
+        let clients: HashMap<_, _> = alike.map(|it| (it.client.id, it.client.clone())).collect();
+        for client in clients.into_values().take(MOST_SECRETS) {
+            let Some(token) = session.refresh_token.clone() else { break };
+            revocations.spawn(async move { client.back_channel.revoke(&token).await });
+        }
     }
+    let _ = timeout(REVOCATION, async { while revocations.join_next().await.is_some() {} }).await;
+    revocations.detach_all();
     let ours = jar.all().filter(|(name, _)| name.starts_with(session::COOKIE));
     let cookies = ours.take(tenbin_site::limits::ITEMS).map(|(name, _)| jar.clear(name));
     let mark = jar.set(login::SIGNED_OUT, "1", SESSION_SECONDS);

@@ -11,7 +11,7 @@ use std::{
 use foldhash::HashMap;
 use rustls::ClientConfig;
 use tenbin_route::{Fault, guards};
-use tenbin_site::{Guarded, Identity, Site, hostname::covers, issuer_url, unix_seconds};
+use tenbin_site::{Guarded, Identity, Site, issuer_url, unix_seconds};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -20,13 +20,11 @@ use crate::{
     admit::admit,
     client::Client,
     endpoints, fingerprint,
-    issuer::{Fetcher, Issuer},
+    issuer::{CallLimits, Fetcher, Issuer},
     policy::{Policy, Shared},
-    visit::{Context, OWN_PATHS},
+    renewals,
+    visit::Context,
 };
-
-/// One site's requests to its issuers, at once.
-const CALLS: usize = 32;
 
 pub enum Verdict {
     /// No policy applies.
@@ -48,7 +46,9 @@ pub struct Guard {
 struct Parties {
     issuers: HashMap<[u8; 16], Arc<Issuer>>,
     clients: HashMap<[u8; 16], Arc<Client>>,
-    turns: Arc<Semaphore>,
+    /// The site's, for calls to its issuers and for the renewals that it remembers.
+    calls: Arc<Semaphore>,
+    renewals: Arc<Semaphore>,
 }
 
 /// From the PEM of some authorities, or from none for the machine's own.
@@ -74,7 +74,7 @@ impl Parties {
                         .host_str()
                         .filter(|_| site.issuer_networks.is_none())
                         .map(Into::into),
-                    turns: self.turns.clone(),
+                    limits: CallLimits::new(self.calls.clone()),
                 };
                 Issuer::new(&site.name, &own.issuer, fetcher).into()
             }
@@ -82,7 +82,8 @@ impl Parties {
         self.issuers.insert(key, issuer.clone());
         let key = fingerprint((key, Client::id_of(own)));
         let known = old.and_then(|old| old.clients.get(&key).cloned());
-        let new = || known.unwrap_or_else(|| Client::new(own, issuer).into());
+        let new =
+            || known.unwrap_or_else(|| Client::new(own, issuer, self.renewals.clone()).into());
         Ok(self.clients.entry(key).or_insert_with(new).clone())
     }
 }
@@ -98,9 +99,12 @@ impl Guard {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         site.identities().next()?;
         let old = previous.map(|guard| &guard.parties);
-        let turns = old.map_or_else(|| Semaphore::new(CALLS).into(), |old| old.turns.clone());
+        let [calls, renewals] = match old {
+            Some(old) => [old.calls.clone(), old.renewals.clone()],
+            None => [CallLimits::OF_A_SITE, renewals::MOST].map(|most| Semaphore::new(most).into()),
+        };
         let mut parties =
-            Parties { issuers: HashMap::default(), clients: HashMap::default(), turns };
+            Parties { issuers: HashMap::default(), clients: HashMap::default(), calls, renewals };
         let mut by_cookie = HashMap::<_, Vec<_>>::default();
         site.identities()
             .for_each(|(_, own)| by_cookie.entry(Client::cookie_of(own)).or_default().push(own));
@@ -133,22 +137,6 @@ impl Guard {
         issuers.filter_map(|issuer| Some((&*issuer.name, issuer.trouble.load_full()?.1.clone())))
     }
 
-    /// Whether it is for one of the proxy's own paths, on a host that has a policy somewhere.
-    fn is_for_the_proxy(&self, visit: &Visit) -> bool {
-        let (site, host) = (&visit.router.site, visit.request.host());
-        let is_on_host = |part: &Guarded| match *part {
-            Guarded::Site => true,
-            Guarded::Listener(place) => place == visit.listener,
-            Guarded::Route(place) => {
-                let (route, listener) = (&site.routes[place], &site.listeners[visit.listener]);
-                let names = &route.hostnames;
-                route.is_on(listener)
-                    && (names.is_empty() || names.iter().any(|it| covers(it, host)))
-            }
-        };
-        visit.request.path().starts_with(OWN_PATHS) && self.policies.keys().any(is_on_host)
-    }
-
     /// The outermost first, each with its depth.
     #[inline]
     fn applying(&self, visit: &Visit) -> impl Iterator<Item = (Option<&Policy>, u8)> {
@@ -170,7 +158,7 @@ impl Guard {
     /// The verdict, if it takes no cryptography and no waiting.
     #[inline]
     pub fn recall(&self, visit: &Visit, cache: &Admissions) -> Option<Verdict> {
-        if self.is_for_the_proxy(visit) {
+        if visit.is_for_the_proxy() {
             return None;
         }
         let scope = self.scope(visit);
@@ -187,7 +175,7 @@ impl Guard {
     /// For a visit that can't be [recalled](Self::recall).
     pub async fn decide(&self, visit: &Visit<'_>, cache: &Admissions) -> Verdict {
         let context = Context::new(visit);
-        if self.is_for_the_proxy(visit) {
+        if visit.is_for_the_proxy() {
             return Verdict::Answered(endpoints::serve(self, &context).await.into());
         }
         let policies: Vec<_> = self.applying(visit).map(|(policy, _)| policy).collect();

@@ -67,6 +67,7 @@ impl Policy {
     }
 
     pub(crate) fn admit(&self, user: &User) -> Result<(), Refusal> {
+        user.check_verified()?;
         let is_listed = user.email.as_deref().map(str::to_ascii_lowercase).is_some_and(|email| {
             let domain = email.split_once('@').map(|(_, domain)| domain);
             self.emails.contains(&email) || domain.is_some_and(|it| self.domains.contains(it))
@@ -76,6 +77,8 @@ impl Policy {
             Ok(())
         } else if may_have_more && !self.groups.is_empty() {
             Err(Refusal::NEW_GROUPS)
+        } else if user.email.is_none() && !(self.emails.is_empty() && self.domains.is_empty()) {
+            Err(Refusal::NO_ADDRESS)
         } else {
             Err(Refusal::NOT_LISTED)
         }

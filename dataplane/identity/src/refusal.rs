@@ -18,6 +18,8 @@ impl Refusal {
         Self::unknown("the site's groups have changed since the sign-in");
 
     pub(crate) const NOT_LISTED: Self = Self::forbidden("the user is not on the list");
+    pub(crate) const NO_ADDRESS: Self =
+        Self::forbidden("the issuer has given no verified e-mail address");
     pub(crate) const UNVERIFIED: Self = Self::forbidden("the e-mail address is not verified");
     pub(crate) const CROSS_ORIGIN: Self =
         Self::forbidden("the request comes from another origin's page");

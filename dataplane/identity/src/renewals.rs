@@ -2,22 +2,27 @@
 //! refresh token only once, and end the session when it sees one twice.
 
 use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{sleep, timeout},
+};
 
 use crate::{fingerprint, policy::Policy, session::Session};
 
 /// A request waits so long, and then goes on with the session that it has.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// For requests that still have the old cookie.
-const MEMORY: Duration = Duration::from_secs(120);
+/// A renewal is kept for requests that still have the old cookie: so long, and then so much longer
+/// if the site has room.
+const MEMORY: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(105)];
 /// After the issuer has failed, no request waits for it for so long.
 const PAUSE: Duration = Duration::from_secs(5);
-const MOST: usize = 4096;
+/// That a site keeps.
+pub(crate) const MOST: usize = 8192;
 
 #[derive(Clone)]
 pub(crate) enum Renewal {
@@ -27,31 +32,25 @@ pub(crate) enum Renewal {
     Open,
 }
 
-#[derive(Default)]
-pub(crate) struct Renewals(Mutex<Recent>);
+pub(crate) struct Renewals {
+    recent: Mutex<Recent>,
+    /// The site's.
+    room: Arc<Semaphore>,
+}
 
 #[derive(Default)]
 struct Recent {
-    all: HashMap<[u8; 32], (Instant, watch::Receiver<Option<Renewal>>)>,
-    swept_at: Option<Instant>,
+    all: HashMap<[u8; 32], watch::Receiver<Option<Renewal>>>,
     failed_at: Option<Instant>,
 }
 
-impl Recent {
-    fn has_room(&mut self) -> bool {
-        if self.swept_at.is_none_or(|at| at.elapsed() > PAUSE) {
-            // When full, only those that are under way or just done are worth their room.
-            let memory = if self.all.len() < MOST { MEMORY } else { 3 * PAUSE };
-            self.all.retain(|_, (began, _)| began.elapsed() < memory);
-            self.swept_at = Some(Instant::now());
-        }
-        self.all.len() < MOST
-    }
-}
-
 impl Renewals {
+    pub(crate) fn new(room: Arc<Semaphore>) -> Self {
+        Self { recent: Mutex::default(), room }
+    }
+
     fn lock(&self) -> MutexGuard<'_, Recent> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) async fn renew(policy: &Policy, session: &Session) -> Renewal {
@@ -67,30 +66,30 @@ impl Renewals {
         let key =
             fingerprint((&session.refresh_token, session.confirmed_at, session.tokens_expire_at));
         let mut recent = policy.client.renewals.lock();
-        if let Some((_, outcome)) =
-            recent.all.get(&key).filter(|(began, _)| began.elapsed() < MEMORY)
-        {
+        if let Some(outcome) = recent.all.get(&key) {
             return Some(outcome.clone());
         }
-        if recent.failed_at.is_some_and(|at| at.elapsed() < PAUSE) || !recent.has_room() {
+        if recent.failed_at.is_some_and(|at| at.elapsed() < PAUSE) {
             return None;
         }
+        let place = policy.client.renewals.room.clone().try_acquire_owned().ok()?;
         let (sender, outcome) = watch::channel(None);
-        recent.all.insert(key, (Instant::now(), outcome.clone()));
+        recent.all.insert(key, outcome.clone());
         let (client, shared, session) =
             (policy.client.clone(), policy.shared.clone(), session.clone());
         // A task, so that the new token is not lost with a client that hangs up.
         tokio::spawn(async move {
-            let renewal = match client.renew(session, &shared.groups).await {
-                Ok(session) => session.map_or(Renewal::Ended, Renewal::Renewed),
-                Err(_) => {
-                    let mut recent = client.renewals.lock();
-                    recent.all.remove(&key);
-                    recent.failed_at = Some(Instant::now());
-                    Renewal::Open
+            match Box::pin(client.renew(session, &shared.groups)).await {
+                Ok(session) => {
+                    sender.send_replace(Some(session.map_or(Renewal::Ended, Renewal::Renewed)));
+                    sleep(MEMORY[0]).await;
+                    if place.semaphore().available_permits() > MOST / 2 {
+                        sleep(MEMORY[1]).await;
+                    }
                 }
-            };
-            sender.send_replace(Some(renewal));
+                Err(_) => client.renewals.lock().failed_at = Some(Instant::now()),
+            }
+            client.renewals.lock().all.remove(&key);
         });
         Some(outcome)
     }

@@ -9,6 +9,8 @@ use crate::{Refusal, from_base64url};
 /// For an issuer whose clock is ahead. An expiry gets none.
 const SKEW_SECONDS: f64 = 60.0;
 const MOST_KEYS: usize = 64;
+/// Of a field that is kept. It is enough for RSA of 8,192 bits.
+const FIELD_BYTES: usize = 2048;
 /// For one token, which may have no key ID.
 const MOST_TRIES: usize = 4;
 
@@ -41,7 +43,10 @@ struct Jwks {
 impl From<Jwks> for KeySet {
     fn from(jwks: Jwks) -> Self {
         let signing = jwks.keys.iter().filter(|key| key["use"].is_null() || key["use"] == "sig");
-        let keys = signing.filter_map(|fields| {
+        let is_long = |field: &Value| field.as_str().is_some_and(|it| it.len() > FIELD_BYTES);
+        let is_small =
+            |key: &&Value| !["kid", "n", "e", "x", "y"].iter().any(|it| is_long(&key[it]));
+        let keys = signing.filter(is_small).filter_map(|fields| {
             Some(PublicKey {
                 id: fields["kid"].as_str().map(Into::into),
                 algorithm: Option::deserialize(&fields["alg"]).ok()?,

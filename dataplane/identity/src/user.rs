@@ -53,6 +53,9 @@ pub(crate) struct User {
     pub(crate) subject: String,
     /// Only one that is verified.
     pub(crate) email: Option<String>,
+    /// One that the issuer calls unverified. Such a user gets no session.
+    #[serde(skip)]
+    unverified: Option<String>,
     pub(crate) groups: Vec<GroupId>,
     /// Unless those are all its groups, the digest of the lists that they were chosen for.
     pub(crate) chosen_for: Option<[u8; 8]>,
@@ -79,11 +82,11 @@ impl User {
     ) -> Result<Self, Refusal> {
         let email = claims.text("email").filter(|email| !email.is_empty());
         let subject = claims.text("sub").filter(|it| is_plain(it) && email.is_none_or(is_plain));
-        let email = match &claims.0["email_verified"] {
-            Value::Null => email.filter(|_| reading.assumes_verified),
+        let (email, unverified) = match &claims.0["email_verified"] {
+            Value::Null => (email.filter(|_| reading.assumes_verified), None),
             // Some issuers send it as text.
-            said if *said == true || *said == "true" => email,
-            _ => email.map_or(Ok(None), |_| Err(Refusal::UNVERIFIED))?,
+            said if *said == true || *said == "true" => (email, None),
+            _ => (None, email),
         };
         let names = claims.texts(&reading.groups_claim).unwrap_or_default();
         let own: HashSet<_> = names.into_iter().map(group_id).collect();
@@ -92,13 +95,18 @@ impl User {
         Ok(Self {
             subject: subject.ok_or(NO_SUBJECT)?.into(),
             email: email.map(Into::into),
+            unverified: unverified.map(Into::into),
             groups: if has_all { own.into_iter().collect() } else { lists.choose(&own) },
             chosen_for: (!has_all).then_some(lists.digest),
         })
     }
 
+    pub(crate) fn check_verified(&self) -> Result<(), Refusal> {
+        self.unverified.as_ref().map_or(Ok(()), |_| Err(Refusal::UNVERIFIED))
+    }
+
     /// For pages and the log.
     pub(crate) fn name(&self) -> &str {
-        self.email.as_ref().unwrap_or(&self.subject)
+        self.email.as_ref().or(self.unverified.as_ref()).unwrap_or(&self.subject)
     }
 }

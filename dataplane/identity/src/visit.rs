@@ -4,12 +4,10 @@ use std::borrow::Cow;
 
 use arc_swap::ArcSwap;
 use http::Method;
-use tenbin_route::{Found, Request, Router};
+use tenbin_route::{Found, OWN_PATHS, Request, Router, is_for_the_proxy};
 use tenbin_site::{KeyRing, Listener, Protocol, hostname::covers, unix_seconds};
 
 use crate::{Cookies, cookies::Jar, keys::Keys};
-
-pub(crate) const OWN_PATHS: &str = "/.tenbin/";
 
 pub struct Visit<'a> {
     pub router: &'a Router,
@@ -37,6 +35,11 @@ impl Visit<'_> {
         self.router.site.listeners[self.listener].protocol != Protocol::Http
     }
 
+    #[inline]
+    pub(crate) fn is_for_the_proxy(&self) -> bool {
+        is_for_the_proxy(&self.router.site, self.listener, self.request)
+    }
+
     /// As a browser writes it.
     pub(crate) fn origin(&self) -> String {
         let port =
@@ -44,13 +47,16 @@ impl Visit<'_> {
         origin(self.is_secure(), self.request.host(), port)
     }
 
-    /// Where the site serves this request over TLS, if it came without.
+    /// Where the site serves this request over TLS, if it came without. A listener that lacks its
+    /// certificate may have no routes yet.
     pub(crate) fn secure_origin(&self) -> Option<String> {
         let (listeners, host) = (self.router.site.listeners.iter().zip(0..), self.request.host());
         let serves = |&(listener, place): &(&Listener, usize)| {
             listener.protocol == Protocol::Https
                 && listener.hostname.as_ref().is_none_or(|own| covers(own, host))
-                && (self.found.is_none() || self.router.find(place, self.request).is_ok())
+                && (listener.invalid
+                    || self.found.is_none()
+                    || self.router.find(place, self.request).is_ok())
         };
         let ports = listeners.filter(|it| !self.is_secure() && serves(it)).map(|(it, _)| it.port);
         Some(origin(true, host, Some(ports.min_by_key(|&port| port != 443)?)))

@@ -24,7 +24,7 @@ pub use self::{
     explain::{BackendShare, Explanation, Question, RuleVerdict},
     fields::Fields,
     message::{Malformed, Request, Response},
-    policies::{OpenPaths, guards},
+    policies::{OWN_PATHS, OpenPaths, guards, is_for_the_proxy},
     router::{Fault, Miss, Route, Router},
     rule::{Backend, NoBackend},
     table::{Conflict, Listener, Port, Table},

@@ -1,8 +1,26 @@
 //! Which of a site's policies for sign-in a request must pass.
 
-use tenbin_site::Guarded;
+use tenbin_site::{Guarded, Site, hostname::covers};
 
 use crate::{Found, Request, path};
+
+/// The callback, signing out and the keys are under it.
+pub const OWN_PATHS: &str = "/.tenbin/";
+
+/// Whether it is for one of the proxy's own paths, on a host that has a policy somewhere.
+#[inline]
+pub fn is_for_the_proxy(site: &Site, listener: usize, request: &Request) -> bool {
+    let is_on_host = |(part, _)| match part {
+        Guarded::Site => true,
+        Guarded::Listener(place) => place == listener,
+        Guarded::Route(place) => {
+            let (route, host) = (&site.routes[place], request.host());
+            route.is_on(&site.listeners[listener])
+                && (route.hostnames.is_empty() || route.hostnames.iter().any(|it| covers(it, host)))
+        }
+    };
+    request.path().starts_with(OWN_PATHS) && site.identities().any(is_on_host)
+}
 
 /// The parts of a site whose `identity` applies to a request, the outermost first.
 #[inline]

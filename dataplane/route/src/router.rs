@@ -146,11 +146,10 @@ impl Router {
         }
     }
 
-    /// The one in use, unless it would let in others than the `new` one does.
+    /// The one in use, if both are open. A guarded route's could lack paths that are to be guarded.
     fn earlier_version(&self, new: &site::Route) -> Option<&site::Route> {
         let old = self.kept.iter().chain(&self.site.routes).find(|old| old.name == new.name)?;
-        let has_same_reach = (&old.listeners, &old.hostnames) == (&new.listeners, &new.hostnames);
-        (old.identity == new.identity && (new.identity.is_none() || has_same_reach)).then_some(old)
+        (old.identity.is_none() && new.identity.is_none()).then_some(old)
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {

@@ -340,3 +340,15 @@ fn routes_keep_their_last_good_versions_when_one_has_used_up_the_work_of_compili
         assert!(router.routes().map(|route| &*route.name).eq(["first", "admin", ""]));
     }
 }
+
+#[test]
+fn explain_tells_of_sign_in_and_of_the_paths_that_the_proxy_takes_for_it() {
+    let identity = "{issuer: 'https://login.example', clientId: a, clientSecret: b}";
+    let router = with_routes(&format!(
+        "{{name: wiki, hostnames: [wiki], rules: [{{}}], identity: {identity}}}, {{name: rest, rules: [{{}}]}}"
+    ));
+    let outcome = |text| explain(&router, text).outcome;
+    assert!(outcome("GET|wiki/").starts_with("after sign-in at https://login.example"));
+    assert!(outcome("GET|wiki/.tenbin/jwks").starts_with("answered by the proxy"));
+    assert_eq!(outcome("GET|other/.tenbin/jwks"), outcome("GET|other/"));
+}

@@ -9,7 +9,7 @@ use tenbin_slice::{
 };
 use url::{Host, Url};
 
-use crate::{Duration, Key, Match, PathKind, PathMatch, Route, Rule, Site};
+use crate::{Duration, Key, Match, PathKind, PathMatch, Route, Rule, Site, limits};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -108,10 +108,13 @@ impl Site {
 
 impl Route {
     /// It stands in for a route behind sign-in whose matches can't be used, since an open route
-    /// would get its requests otherwise. It beats every prefix on its hosts, and answers 500.
+    /// would get its requests otherwise. It keeps its exact paths, beats every prefix on its hosts,
+    /// and answers 500.
     pub fn closed(&self) -> Self {
-        let path = PathMatch { kind: PathKind::RegularExpression, value: ".*".into() };
-        let matches = vec![Match { path, ..Match::default() }];
+        let any = PathMatch { kind: PathKind::RegularExpression, value: ".*".into() };
+        let own = self.rules.iter().flat_map(|rule| &rule.matches).map(|it| it.path.clone());
+        let paths = own.filter(|path| path.kind == PathKind::Exact).chain([any]);
+        let matches = paths.map(|path| Match { path, ..Match::default() }).collect();
         Self { rules: vec![Rule { matches, ..Rule::default() }], ..self.clone() }
     }
 }
@@ -123,7 +126,9 @@ pub fn issuer_url(text: &str) -> Result<Url, &'static str> {
         Some(Host::Domain(name)) => name == "localhost",
         _ => literal_address(&url).is_some_and(|address| address.is_loopback()),
     };
-    if url.scheme() != "https" && !(url.scheme() == "http" && is_loopback) {
+    if text.len() > 2 * limits::NAME_BYTES {
+        Err("is too long")
+    } else if url.scheme() != "https" && !(url.scheme() == "http" && is_loopback) {
         Err("must start with https://")
     } else if !url.username().is_empty() || url.password().is_some() || url.fragment().is_some() {
         Err("may have no user, password or fragment")

@@ -76,7 +76,7 @@ impl Issuer {
 /// name to `proxy`.
 pub(crate) fn start_manuals_backend(
     (host, port): (&Host, u16),
-    (origin, ca): (&str, &Path),
+    (origin, issuer, ca): (&str, &str, &Path),
     proxy: std::net::IpAddr,
     log: &Path,
 ) -> Process {
@@ -89,8 +89,10 @@ pub(crate) fn start_manuals_backend(
     let resolver = format!(
         "import dns from 'node:dns'; const lookup = dns.lookup; dns.lookup = (_, ...rest) => lookup('{proxy}', ...rest);\n"
     );
-    let script =
-        code.replace("https://wiki.shop.example", origin).replace("8080", &port.to_string());
+    let script = code
+        .replace("8080", &port.to_string())
+        .replace("https://wiki.shop.example", origin)
+        .replace("https://login.shop.example", issuer);
     let process =
         Process::start(node(Some(host), &(resolver + &script)).env("NODE_EXTRA_CA_CERTS", ca), log);
     wait_until("the manual's backend", || host.listens_on(port));

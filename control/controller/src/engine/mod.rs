@@ -269,7 +269,7 @@ fn lane_of(task: &Task, state: &State) -> Lane {
         Task::Status(..)
         | Task::ListenerSets(_)
         | Task::Infrastructure(_)
-        | Task::Wishes(_)
+        | Task::CertificateRequests(_)
         | Task::Pool(_)
         | Task::Adoption => Lane::Statuses,
         Task::Balancer(owner) => {

@@ -15,8 +15,8 @@ pub(crate) use self::{
     pools::{Membership, ProxyAddresses, ResolvedPool, resolve_pools},
     services::AcmeSettings,
     sites::{
-        AppliedSites, DesiredPools, PoolContents, SitePatterns, SitePlan, Usable, Verdict,
-        WantedName, WantedSite,
+        AppliedSites, DesiredPools, PlannedPolicy, PoolContents, SitePatterns, SitePlan, Usable,
+        Verdict, WantedName, WantedSite,
     },
     slice::{Contents, Desired, DesiredSlice, DesiredSlices, StoredInstance, StoredSlice},
     topology::{Holder, Label, Reserved, SliceState, Topology},

@@ -87,12 +87,19 @@ pub(crate) struct SitePlan {
     pub(crate) verdicts: BTreeMap<(Kind, Key), Verdict>,
     /// They are too slow to compile at every pass.
     pub(crate) patterns: SitePatterns,
-    /// The IdentityPolicies that are in force, each with its generation.
-    pub(crate) policies: BTreeMap<Key, Option<i64>>,
+    /// The IdentityPolicies that are in force.
+    pub(crate) policies: BTreeMap<Key, PlannedPolicy>,
     /// Versions of the site that leave open what is guarded now.
     pub(crate) too_open: BTreeSet<Digest>,
     /// That its listeners want certificates for.
     pub(crate) names: Vec<WantedName>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct PlannedPolicy {
+    pub(crate) generation: Option<i64>,
+    /// So some of what it guards is closed.
+    pub(crate) is_too_large: bool,
 }
 
 #[derive(Clone, PartialEq)]

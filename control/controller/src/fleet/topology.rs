@@ -7,6 +7,7 @@ use std::{
 };
 
 use tenbin_api::{LabelStatus, features};
+use tenbin_site::IssuerNetworks;
 use tenbin_slice::{Listener, Prefix};
 
 use super::{AppliedSlice, AppliedSlices, Observation, Observations, StoredSlice, summarize};
@@ -127,6 +128,8 @@ impl Label {
 pub(crate) struct Reserved {
     nat_addresses: BTreeSet<IpAddr>,
     vip_ranges: Vec<Prefix>,
+    /// Those of them that are public, with the public ranges of backends. No issuer may be there.
+    pub(crate) public: Vec<Prefix>,
 }
 
 impl Reserved {
@@ -174,6 +177,13 @@ impl Topology {
         reserved.nat_addresses.extend(&known.nat_addresses);
         let ranges = holder.vip_ranges.iter().filter(|range| !reserved.vip_ranges.contains(range));
         reserved.vip_ranges.extend(ranges.collect::<Vec<_>>());
+        let hosts = known.nat_addresses.iter().map(|&address| Prefix(address.into()));
+        let backends = holder.backend_ranges.iter().flatten().copied();
+        for own in holder.vip_ranges.iter().copied().chain(hosts).chain(backends) {
+            if IssuerNetworks::default().contains(own.0.addr()) && !reserved.public.contains(&own) {
+                reserved.public.push(own);
+            }
+        }
 
         // The ledger is asked afresh, since it may have been restored after the poll.
         let slice = seen.foreign.get(name).filter(|s| !ledger.knows(name, &s.owner, s.generation));

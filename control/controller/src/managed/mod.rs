@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use tenbin_acme::{Manager, Report, Store, Wishes};
+use tenbin_acme::{CertificateRequests, Manager, Store};
 use tenbin_site::{KeyRing, unix_seconds};
 use tokio::{
     sync::{mpsc, watch},
@@ -19,7 +19,7 @@ use tracing::warn;
 use self::secrets::{Secrets, unavailable};
 use crate::{
     cluster::Tasks,
-    state::{Need, Needs, News, Unavailable, Update},
+    state::{ManagedUpdate, Need, Needs, Unavailable, Update},
 };
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ const KEYS: &str = "keys";
 pub(crate) struct Services {
     /// Of the controller's namespace.
     pub(crate) secrets: Api<Secret>,
-    pub(crate) wishes: watch::Receiver<Wishes>,
+    pub(crate) requests: watch::Receiver<CertificateRequests>,
     pub(crate) updates: mpsc::Sender<Update>,
 }
 
@@ -56,8 +56,8 @@ impl Services {
         }
     }
 
-    async fn tell(&self, term: u64, news: News) {
-        let _ = self.updates.send(Update::Managed(term, news)).await;
+    async fn tell(&self, term: u64, update: ManagedUpdate) {
+        let _ = self.updates.send(Update::Managed(term, update)).await;
     }
 
     async fn keep_keys(self, term: u64) -> Result<()> {
@@ -68,7 +68,7 @@ impl Services {
             if let Some(why) = now.as_ref().filter(|_| now != trouble) {
                 warn!(why, "cannot keep the session keys");
             }
-            self.tell(term, News::SessionKeys(keys.map(Into::into))).await;
+            self.tell(term, ManagedUpdate::SessionKeys(keys.map(Into::into))).await;
             sleep(if now.is_some() { RETRY } else { KEY_CHECK }).await;
             trouble = now;
         }
@@ -81,23 +81,20 @@ impl Services {
                 Err(error) => {
                     let why =
                         unavailable(&error.context("the platform's certificates can't be read"));
-                    self.tell(term, News::Certificates(Err(why))).await;
+                    self.tell(term, ManagedUpdate::Certificates(Err(why))).await;
                 }
             }
             sleep(RETRY).await;
         };
-        let stored = manager.certificates().map(|(subject, pair)| {
-            (subject.clone(), Report { certificate: Some(pair.clone()), ..Report::default() })
-        });
-        self.tell(term, News::Certificates(Ok(stored.collect()))).await;
+        self.tell(term, ManagedUpdate::Certificates(Ok(manager.stored().collect()))).await;
         let (sender, mut reports) = mpsc::unbounded_channel();
         let relay = async {
             while let Some((subject, report)) = reports.recv().await {
-                self.tell(term, News::Report(subject, Box::new(report))).await;
+                self.tell(term, ManagedUpdate::Report(subject, Box::new(report))).await;
             }
         };
         tokio::select! {
-            ended = manager.run(self.wishes.clone(), sender) => ended,
+            ended = manager.run(self.requests.clone(), sender) => ended,
             () = relay => Ok(()),
         }
     }

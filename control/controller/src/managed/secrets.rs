@@ -18,8 +18,10 @@ const PAGE: u32 = 500;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
-#[error("the controller may not keep Secrets in its namespace; apply this release's rbac.yaml")]
-struct Forbidden;
+#[error(
+    "the API server says: {0}; the controller needs the role tenbin-secret-keeper, and room in any quota"
+)]
+struct Forbidden(String);
 
 /// Those named `tenbin-KIND-NAME`.
 pub(super) struct Secrets {
@@ -36,7 +38,9 @@ pub(super) fn unavailable(error: &anyhow::Error) -> Unavailable {
 async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     match timeout(PATIENCE, request).await {
         Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(kube::Error::Api(status))) if status.code == 403 => Err(Forbidden.into()),
+        Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+            Err(Forbidden(status.message).into())
+        }
         Ok(Err(kube::Error::Api(status))) => {
             Err(anyhow!("the API server says: {}", status.message))
         }

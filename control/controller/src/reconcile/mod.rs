@@ -68,7 +68,7 @@ pub(crate) enum Task {
     Site(Key),
     ListenerSets(Key),
     Infrastructure(Key),
-    Wishes(Key),
+    CertificateRequests(Key),
     Status(Kind, Key),
     /// Of a label.
     Slice(String),
@@ -118,7 +118,7 @@ impl Task {
                 tasks.push(Self::Balancer(owner));
                 tasks
             }
-            Subject::Names(gateway) => vec![Self::Wishes(gateway)],
+            Subject::Names(gateway) => vec![Self::CertificateRequests(gateway)],
             Subject::Label(label) => vec![Self::Slice(label)],
         }
     }
@@ -130,7 +130,7 @@ impl Task {
             Self::Site(key)
             | Self::ListenerSets(key)
             | Self::Infrastructure(key)
-            | Self::Wishes(key)
+            | Self::CertificateRequests(key)
             | Self::Status(_, key) => &key.0,
             Self::Slice(_) | Self::Pool(_) | Self::Ledger | Self::Adoption => "",
         }
@@ -147,7 +147,7 @@ impl Task {
             Self::Site(_) => "sites",
             Self::ListenerSets(_) => "listenersets",
             Self::Infrastructure(_) => "infrastructure",
-            Self::Wishes(_) => "certificates",
+            Self::CertificateRequests(_) => "certificates",
             Self::Pool(_) => "pools",
             Self::Adoption => "adoption",
         }
@@ -174,7 +174,7 @@ impl Task {
             Self::Site(gateway) => sites::plan(view, gateway),
             Self::ListenerSets(gateway) => balancer::sets::plan(view, gateway),
             Self::Infrastructure(gateway) => infrastructure::plan(view, gateway),
-            Self::Wishes(gateway) => acme::wishes::plan(view, gateway),
+            Self::CertificateRequests(gateway) => acme::requests::plan(view, gateway),
             Self::Pool(name) => pools::plan(view, name),
             Self::Slice(label) => slices::contents(view, label),
             Self::Ledger => slices::publish(view),

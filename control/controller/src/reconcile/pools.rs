@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Edit, Plan, acme::wishes::bound};
+use super::{Edit, Plan, acme::requests::bound};
 use crate::{
     fleet::{Membership, ResolvedPool},
     index::{Kind, Unknown},

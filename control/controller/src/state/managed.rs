@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use tenbin_acme::{Report, Subject, Wish, Wishes};
+use tenbin_acme::{CertificateRequest, CertificateRequests, Report, Subject};
 use tenbin_site::KeyRing;
 
 use super::topic::{Changes, Topic};
@@ -28,7 +28,7 @@ pub(crate) struct Unavailable {
     pub(crate) is_lasting: bool,
 }
 
-pub(crate) enum News {
+pub(crate) enum ManagedUpdate {
     SessionKeys(Result<Arc<KeyRing>, Unavailable>),
     /// All that are stored.
     Certificates(Result<Vec<(Subject, Report)>, Unavailable>),
@@ -43,33 +43,36 @@ pub(crate) struct Managed {
     pub(super) certificates: Option<Result<(), Unavailable>>,
     pub(crate) reports: HashMap<Subject, Report>,
     /// By Gateway.
-    pub(crate) wishes: BTreeMap<Key, BTreeMap<Subject, Wish>>,
-    /// Of the wishes.
+    pub(crate) requests: BTreeMap<Key, BTreeMap<Subject, CertificateRequest>>,
+    /// Of the requests.
     pub(crate) version: u64,
 }
 
 impl Managed {
-    pub(super) fn update(&mut self, term: u64, news: News, changes: &mut Changes) {
-        let need =
-            if let News::SessionKeys(_) = news { Need::SessionKeys } else { Need::Certificates };
+    pub(super) fn update(&mut self, term: u64, update: ManagedUpdate, changes: &mut Changes) {
+        let need = if let ManagedUpdate::SessionKeys(_) = update {
+            Need::SessionKeys
+        } else {
+            Need::Certificates
+        };
         if self.needs.get(&need) != Some(&term) {
             return;
         }
-        match news {
+        match update {
             // A failure doesn't undo what was read.
-            News::SessionKeys(Err(_)) if matches!(self.session_keys, Some(Ok(_))) => {}
-            News::SessionKeys(keys) => {
+            ManagedUpdate::SessionKeys(Err(_)) if matches!(self.session_keys, Some(Ok(_))) => {}
+            ManagedUpdate::SessionKeys(keys) => {
                 if self.session_keys.replace(keys) != self.session_keys {
                     changes.touch(Topic::Managed(need));
                 }
             }
-            News::Certificates(all) => {
+            ManagedUpdate::Certificates(all) => {
                 let loaded = all.map(|all| self.reports = all.into_iter().collect());
                 if self.certificates.replace(loaded) != self.certificates {
                     changes.touch(Topic::Managed(need));
                 }
             }
-            News::Report(subject, report) => {
+            ManagedUpdate::Report(subject, report) => {
                 changes.touch(Topic::Certificate(&subject));
                 self.reports.remove(&subject);
                 self.reports.extend((*report != Report::default()).then_some((subject, *report)));
@@ -77,25 +80,29 @@ impl Managed {
         }
     }
 
-    pub(super) fn set_wishes(&mut self, gateway: Key, wishes: BTreeMap<Subject, Wish>) {
-        self.wishes.remove(&gateway);
-        self.wishes.extend((!wishes.is_empty()).then_some((gateway, wishes)));
+    pub(super) fn set_requests(
+        &mut self,
+        gateway: Key,
+        requests: BTreeMap<Subject, CertificateRequest>,
+    ) {
+        self.requests.remove(&gateway);
+        self.requests.extend((!requests.is_empty()).then_some((gateway, requests)));
         self.version += 1;
     }
 
     /// Two Gateways of a tenant may have one name, as while it moves from one to the other.
-    pub(crate) fn merged_wishes(&self) -> Wishes {
+    pub(crate) fn merged_requests(&self) -> CertificateRequests {
         let mut all = BTreeMap::new();
-        for (subject, new) in self.wishes.values().flatten() {
+        for (subject, new) in self.requests.values().flatten() {
             match all.entry(subject.clone()) {
                 Entry::Vacant(place) => drop(place.insert(new.clone())),
                 Entry::Occupied(_) if new.obstacle.is_some() => {}
                 Entry::Occupied(mut old) if old.get().obstacle.is_some() => {
                     let authority = old.get().authority.clone();
-                    old.insert(Wish { authority, ..new.clone() });
+                    old.insert(CertificateRequest { authority, ..new.clone() });
                 }
                 Entry::Occupied(old) => {
-                    let old: &mut Wish = old.into_mut();
+                    let old: &mut CertificateRequest = old.into_mut();
                     old.addresses.listed.extend(&new.addresses.listed);
                     old.published.take_if(|token| Some(&*token) != new.published.as_ref());
                 }

@@ -18,7 +18,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use self::{fleet::Fleet, managed::Managed, named::Named, proxies::Proxies, topic::Topic};
 pub(crate) use self::{
-    managed::{Need, Needs, News, Unavailable},
+    managed::{ManagedUpdate, Need, Needs, Unavailable},
     named::Needed,
     proxies::Place,
     topic::{Changes, Subject, TopicId},
@@ -52,7 +52,7 @@ pub(crate) enum Update {
     Read(Name, Reading),
     Pushed(Place, AppliedSites),
     /// With the term that it is for.
-    Managed(u64, News),
+    Managed(u64, ManagedUpdate),
 }
 
 /// The addresses of one DNS name.
@@ -70,7 +70,7 @@ pub(crate) enum Output {
     /// `None` for a label that can't be written.
     Contents(String, Option<Contents>),
     Site(Key, Box<SitePlan>),
-    Wishes(Key, BTreeMap<tenbin_acme::Subject, tenbin_acme::Wish>),
+    CertificateRequests(Key, BTreeMap<tenbin_acme::Subject, tenbin_acme::CertificateRequest>),
     Desired(DesiredSlices, DesiredPools),
 }
 
@@ -177,7 +177,9 @@ impl State {
                 self.changes.touch(Topic::Contents);
             }
             Output::Site(gateway, plan) => self.proxies.set_plan(gateway, *plan, &mut self.changes),
-            Output::Wishes(gateway, wishes) => self.managed.set_wishes(gateway, wishes),
+            Output::CertificateRequests(gateway, requests) => {
+                self.managed.set_requests(gateway, requests)
+            }
             Output::Desired(slices, pools) => (self.slices, self.proxies.desired) = (slices, pools),
         }
     }

@@ -1,7 +1,7 @@
-//! Which names are wished for, when a challenge counts as published, and what a listener is told.
+//! Which names are requested, when a challenge counts as published, and what a listener is told.
 
 use serde_json::{Value, json};
-use tenbin_acme::{Report, State, Wish};
+use tenbin_acme::{CertificateRequest, Report, State};
 use tenbin_site::{Certificate, acme::Challenge};
 
 use super::{Sim, proxies::pair};
@@ -39,18 +39,24 @@ impl Sim {
         self.spec("HTTPRoute", route, json!({"hostnames": hostnames}));
     }
 
+    fn listener_set(&mut self, name: &str, listener: Value) {
+        self.spec("Gateway", "n/a", json!({"allowedListeners": {"namespaces": {"from": "All"}}}));
+        let parent = json!({"namespace": "n", "name": "a"});
+        self.spec("ListenerSet", name, json!({"parentRef": parent, "listeners": [listener]}));
+    }
+
     /// Each as its tenant, its hostname and who pays.
-    fn wished(&mut self) -> Vec<String> {
+    fn requested(&mut self) -> Vec<String> {
         self.settle();
-        let all = self.engine.state().managed.merged_wishes();
+        let all = self.engine.state().managed.merged_requests();
         all.iter()
-            .map(|(it, wish)| format!("{} {} {}", it.tenant, it.hostname, wish.payer))
+            .map(|(it, request)| format!("{} {} {}", it.tenant, it.hostname, request.payer))
             .collect()
     }
 
-    fn wish(&mut self) -> Wish {
+    fn request(&mut self) -> CertificateRequest {
         self.settle();
-        self.engine.state().managed.merged_wishes().values().next().unwrap().clone()
+        self.engine.state().managed.merged_requests().values().next().unwrap().clone()
     }
 
     /// The reason and the message on the first listener.
@@ -66,12 +72,12 @@ impl Sim {
 #[test]
 fn a_gateways_own_name_gets_a_certificate_which_outlasts_its_leader_and_its_authority() {
     let mut sim = Sim::ordering();
-    assert_eq!(sim.wished(), [format!("n {GIVEN} n")]);
-    let (wish, vips) = (sim.wish(), sim.resolve("a"));
+    assert_eq!(sim.requested(), [format!("n {GIVEN} n")]);
+    let (request, vips) = (sim.request(), sim.resolve("a"));
     assert!(
-        wish.is_shared
-            && wish.obstacle.is_none()
-            && wish.addresses.listed.iter().map(ToString::to_string).eq(vips)
+        request.is_shared
+            && request.obstacle.is_none()
+            && request.addresses.listed.iter().map(ToString::to_string).eq(vips)
     );
     assert_eq!(
         [sim.programmed("a"), sim.condition("Gateway", "n/a", "/listeners/0 Programmed")],
@@ -96,7 +102,7 @@ fn a_gateways_own_name_gets_a_certificate_which_outlasts_its_leader_and_its_auth
     sim.spec("ProxyPool", "p", json!({"acme": null}));
     assert!(
         sim.issuance().starts_with("NoAuthority: ")
-            && sim.wished().is_empty()
+            && sim.requested().is_empty()
             && sim.site() == site
     );
 }
@@ -107,7 +113,7 @@ fn the_names_are_the_listeners_and_its_routes_and_none_that_another_listener_tak
     sim.hostnames("n/a", &["a.example", "www.shop.example", "api.shop.example"]);
     sim.hostnames("guest/b", &["b.example", "a.example"]);
     assert_eq!(
-        sim.wished(),
+        sim.requested(),
         ["n a.example n", "n api.shop.example n", "n b.example guest", "n www.shop.example n"]
     );
     let mut own = https("own", Some("api.shop.example"));
@@ -116,27 +122,27 @@ fn the_names_are_the_listeners_and_its_routes_and_none_that_another_listener_tak
         "a",
         json!([https("wild", Some("*.shop.example")), own, https("exact", Some("c.example"))]),
     );
-    assert_eq!(sim.wished(), ["n c.example n", "n www.shop.example n"]);
+    assert_eq!(sim.requested(), ["n c.example n", "n www.shop.example n"]);
 
     sim.listeners("a", json!([https("https", None)]));
     let many: Vec<_> = (0..100).map(|number| format!("x{number}.example")).collect();
     sim.hostnames("guest/b", &Vec::from_iter(many.iter().map(String::as_str)));
-    assert_eq!(sim.wished().len(), 3 + 16);
+    assert_eq!(sim.requested().len(), 3 + 16);
     sim.delete("Gateway", "n/a");
-    assert!(sim.wished().is_empty());
+    assert!(sim.requested().is_empty());
 }
 
 #[test]
 fn a1_a_challenge_is_published_once_every_proxy_that_gets_connections_has_it_on_each_vip() {
     let mut sim = Sim::ordering();
     sim.policy("n/a", ("Gateway", "a"), json!({"tenbin": {"families": ["IPv4", "IPv6"]}}));
-    assert_eq!(sim.wish().addresses.listed.len(), 1, "no proxy would answer over IPv6");
+    assert_eq!(sim.request().addresses.listed.len(), 1, "no proxy would answer over IPv6");
     sim.spec(
         "ProxyPool",
         "p",
         json!({"addresses": ["198.51.100.1", "198.51.100.2", "2001:db8:ff::1"]}),
     );
-    assert_eq!(sim.wish().addresses.listed.len(), 2);
+    assert_eq!(sim.request().addresses.listed.len(), 2);
     let offer = |sim: &mut Sim, token: &str| {
         let challenge = Challenge {
             hostname: GIVEN.into(),
@@ -152,11 +158,11 @@ fn a1_a_challenge_is_published_once_every_proxy_that_gets_connections_has_it_on_
         sim.proxies.get_mut(&slow.parse().unwrap()).unwrap().is_slow = true;
         offer(&mut sim, token);
         assert_eq!(
-            (sim.wish().published, &sim.site()["challenges"][0]["token"]),
+            (sim.request().published, &sim.site()["challenges"][0]["token"]),
             (None, &json!(token))
         );
         sim.proxies.values_mut().for_each(|proxy| proxy.is_slow = false);
-        assert_eq!(sim.wish().published.as_deref(), Some(token));
+        assert_eq!(sim.request().published.as_deref(), Some(token));
     }
 
     // One that is down holds nothing up, once the chassis sends it no more. Nor under a new leader.
@@ -166,9 +172,9 @@ fn a1_a_challenge_is_published_once_every_proxy_that_gets_connections_has_it_on_
     sim.settle();
     sim.takes_pushes = false;
     offer(&mut sim, "three");
-    assert_eq!(sim.wish().published, None);
+    assert_eq!(sim.request().published, None);
     sim.takes_pushes = true;
-    assert_eq!(sim.wish().published.as_deref(), Some("three"));
+    assert_eq!(sim.request().published.as_deref(), Some("three"));
 }
 
 #[test]
@@ -183,19 +189,19 @@ fn a2_port_80_is_opened_for_the_authority_and_nothing_is_ordered_if_it_cannot_ge
         json!([https("https", None), {"name": "raw", "protocol": "TCP", "port": 80}]),
     );
     assert_eq!(
-        sim.wish().obstacle.unwrap(),
+        sim.request().obstacle.unwrap(),
         "the authority asks on port 80, which a TCP listener has"
     );
     sim.listeners("a", json!([https("https", None)]));
     sim.policy("n/a", ("Gateway", "a"), json!({"tenbin": {"allowedSources": ["203.0.113.0/24"]}}));
-    assert_eq!(sim.wish().obstacle.unwrap(), "allowedSources keeps the authority from port 80");
+    assert_eq!(sim.request().obstacle.unwrap(), "allowedSources keeps the authority from port 80");
     sim.spec("ProxyPool", "p", json!({"acme": {"validatesFrom": ["203.0.113.8"]}}));
-    assert_eq!(sim.wish().obstacle, None);
+    assert_eq!(sim.request().obstacle, None);
 
     sim.spec("ProxyPool", "p", json!({"acme": {"externalAccountSecretName": "eab"}}));
-    assert!(sim.wish().obstacle.unwrap().ends_with("there is no Secret tenbin-system/eab"));
+    assert!(sim.request().obstacle.unwrap().ends_with("there is no Secret tenbin-system/eab"));
     sim.store("Secret", "tenbin-system/eab", json!({"key-id": "id", "hmac-key": "a2V5"}));
-    assert_eq!(sim.wish().authority.external_account.as_ref().unwrap().key_id, "id");
+    assert_eq!(sim.request().authority.external_account.as_ref().unwrap().key_id, "id");
 }
 
 #[test]
@@ -211,7 +217,11 @@ fn a3_a6_the_listener_says_what_is_refused_or_awaited_and_what_to_do() {
         ("lb.example", "NameTaken"),
     ] {
         sim.hostnames("n/a", &[hostname]);
-        assert!(sim.issuance().starts_with(told) && sim.wished().is_empty(), "{}", sim.issuance());
+        assert!(
+            sim.issuance().starts_with(told) && sim.requested().is_empty(),
+            "{}",
+            sim.issuance()
+        );
         assert_eq!(sim.programmed("a"), "False/Invalid");
     }
     sim.hostnames("n/a", &["shop.example"]);
@@ -244,23 +254,52 @@ fn a3_a6_the_listener_says_what_is_refused_or_awaited_and_what_to_do() {
 
     // Another tenant's ListenerSet has the same name on another port.
     sim.report("shop.example", issued());
-    sim.spec("Gateway", "n/a", json!({"allowedListeners": {"namespaces": {"from": "All"}}}));
-    let mut listener = https("theirs", Some(GIVEN));
-    listener["port"] = 8443.into();
-    sim.spec(
-        "ListenerSet",
-        "other/s",
-        json!({"parentRef": {"namespace": "n", "name": "a"}, "listeners": [listener]}),
-    );
-    assert_eq!(sim.wished(), ["n shop.example n"]);
-    assert_eq!(
-        sim.condition("ListenerSet", "other/s", "/listeners/0 tenbin.example/CertificatesIssued"),
-        "False/NameTaken"
-    );
+    for name in [GIVEN, "shop.example"] {
+        let mut listener = https("theirs", Some(name));
+        listener["port"] = 8443.into();
+        sim.listener_set("other/s", listener);
+        assert_eq!(sim.requested(), ["n shop.example n"]);
+        let issued = "/listeners/0 tenbin.example/CertificatesIssued";
+        assert_eq!(sim.condition("ListenerSet", "other/s", issued), "False/NameTaken");
+    }
     sim.spec("Gateway", "n/a", json!({"listeners": [{"name": "l", "protocol": "HTTPS", "port": 443, "tls": {"options": {"tenbin.example/acme": "yes"}}}]}));
     sim.settle();
     assert_eq!(
         sim.condition("Gateway", "n/a", "/listeners/0 ResolvedRefs"),
         "False/InvalidCertificateRef"
     );
+}
+
+#[test]
+fn a6_a_guests_listener_takes_neither_anothers_name_nor_the_authoritys_port() {
+    let mut sim = Sim::ordering();
+    sim.hostnames("n/a", &["shop.example"]);
+    sim.hostnames("guest/b", &["guest.example"]);
+    let before = sim.requested();
+    for name in ["shop.example", "guest.example"] {
+        let listener = json!({"name": "l", "protocol": "HTTP", "port": 8080, "hostname": name});
+        sim.listener_set("other/s", listener);
+        assert_eq!(sim.requested(), before);
+    }
+    sim.listener_set("other/s", json!({"name": "l", "protocol": "TCP", "port": 80}));
+    assert_eq!(sim.request().obstacle, None);
+    assert_eq!(
+        sim.condition("ListenerSet", "other/s", "/listeners/0 Conflicted"),
+        "True/ProtocolConflict"
+    );
+
+    // The namespace whose route has the name may move it to a listener of its own.
+    sim.listener_set("guest/s", https("own", Some("guest.example")));
+    assert_eq!(sim.requested(), ["guest guest.example guest", "n shop.example n"]);
+}
+
+#[test]
+fn a_route_that_turns_unreadable_keeps_its_certificate() {
+    let mut sim = Sim::ordering();
+    sim.hostnames("n/a", &["shop.example"]);
+    sim.settle();
+    sim.report("shop.example", issued());
+    let before = sim.site();
+    sim.http_route("n/a", json!(1));
+    assert_eq!((sim.site(), sim.requested()), (before, vec!["n shop.example n".into()]));
 }

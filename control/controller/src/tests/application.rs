@@ -22,7 +22,7 @@ fn to(service: &str) -> Value {
     json!({"name": service, "port": 80})
 }
 
-fn open_to_all(sim: &mut Sim) {
+pub(super) fn open_to_all(sim: &mut Sim) {
     let all = json!({"namespaces": {"from": "All"}});
     sim.listeners(
         "a",

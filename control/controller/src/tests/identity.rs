@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{GROUP, Sim};
+use super::{GROUP, Sim, application::open_to_all};
 use crate::{
     index::{Kind, Reading},
     state::Unavailable,
@@ -287,4 +287,102 @@ fn i11_an_issuer_at_an_address_inside_is_refused_until_the_administrator_lists_i
         [&sim.guards()[0], &sim.condition("ProxyPool", "p", "Accepted")],
         ["closed", "False/Invalid"]
     );
+}
+
+#[test]
+fn i11_the_platforms_own_public_addresses_are_inside_too() {
+    let mut sim = Sim::application();
+    let label = &mut sim.status_of("lb1")["labels"][0];
+    label["vipRanges"].as_array_mut().unwrap().push("192.31.196.0/28".into());
+    label["natAddresses"] = json!(["192.31.196.16"]);
+    label["backendRanges"] = json!(["0.0.0.0/0", "198.51.100.0/24", "2620:4f:8000::/48"]);
+    sim.identity("p", on("Gateway", "a"));
+    assert_eq!(
+        sim.site()["issuerNetworks"]["denied"],
+        json!(["192.31.196.0/28", "192.31.196.16/32", "2620:4f:8000::/48"])
+    );
+    sim.spec("IdentityPolicy", "n/p", json!({"issuer": "https://192.31.196.1"}));
+    assert_eq!([&sim.guards()[0], &sim.told("p")[0]], ["closed", "False/Invalid"]);
+}
+
+/// Its JSON has about so many KiB.
+fn long_list(kib: usize) -> Value {
+    json!({"allow": {"groups": vec!["g".repeat(1021); kib]}})
+}
+
+#[test]
+fn i1_a_guarded_route_that_is_refused_keeps_its_requests_from_open_ones() {
+    let admin = json!([{"matches": [{"path": {"type": "PathPrefix", "value": "/admin"}}]}]);
+    let mut sim = Sim::application();
+    let parents = json!([{"name": "a"}]);
+    sim.spec("GRPCRoute", "n/older", json!({"parentRefs": parents, "hostnames": ["a.example"]}));
+    sim.http_route("n/admin", admin.clone());
+    sim.spec("HTTPRoute", "n/admin", json!({"hostnames": ["a.example"]}));
+    sim.identity("p", on("HTTPRoute", "admin"));
+    let route = sim.site()["routes"][2].take();
+    assert_eq!(sim.verdict("HTTPRoute", "n/admin")[0], "False/HostnameConflict");
+    assert_eq!((guard(&route), &route["rules"]), ("closed", &admin));
+
+    // Its policy's list is what doesn't fit.
+    sim.delete("GRPCRoute", "n/older");
+    sim.identity("outer", on("Gateway", "a"));
+    ["n/p", "n/outer"].iter().for_each(|it| sim.spec("IdentityPolicy", it, long_list(4000)));
+    let targets = ["a", "b", "c", "admin"].map(|it| on("HTTPRoute", it));
+    ["n/b", "n/c"].iter().for_each(|name| sim.http_route(name, backend()));
+    sim.spec("IdentityPolicy", "n/p", json!({"targetRefs": targets}));
+    let routes = sim.site()["routes"].take();
+    assert_eq!([0, 1, 2, 3].map(|at| guard(&routes[at])), ["p", "p", "p", "closed"]);
+    assert_eq!(sim.verdict("HTTPRoute", "n/c")[0], "False/TooLarge");
+
+    // Its own expressions are too many.
+    let mut sim = Sim::application();
+    let pattern = |value: &str| json!({"path": {"type": "RegularExpression", "value": value}});
+    sim.http_route("n/admin", json!(vec![json!({"matches": vec![pattern("/a+"); 50]}); 21]));
+    sim.identity("p", on("HTTPRoute", "admin"));
+    let route = sim.site()["routes"][1].take();
+    assert_eq!(sim.verdict("HTTPRoute", "n/admin")[0], "False/TooLarge");
+    assert_eq!(
+        (guard(&route), &route["rules"]),
+        ("closed", &json!([{"matches": [pattern(".*")]}]))
+    );
+}
+
+#[test]
+fn i1_a_guest_that_fills_the_site_holds_back_neither_it_nor_the_owners_policy() {
+    let mut sim = Sim::application();
+    open_to_all(&mut sim);
+    let padded = |values: usize, bytes: usize| {
+        let set = (0..values).map(|n| json!({"name": format!("h{n}"), "value": "v".repeat(bytes)}));
+        let filter = json!({"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": Vec::from_iter(set)}});
+        json!({"filters": [filter]})
+    };
+    sim.http_route("guest/large", json!(vec![padded(16, 4096); 252]));
+    let required = json!({"metadata": {"annotations": {"tenbin.example/sign-in": "required"}}});
+    for name in (0..400).map(|number| format!("guest/r{number}")) {
+        sim.http_route(&name, json!([padded(1, 300)]));
+        sim.apply("HTTPRoute", &name, required.clone());
+    }
+    assert!(sim.route_names().len() > 100);
+    assert_eq!(sim.programmed("a"), "True/Programmed");
+
+    sim.spec("ProxyPool", "p", json!({"limits": {"streams": 1_000_000}}));
+    sim.settle();
+    sim.identity("p", on("HTTPRoute", "a"));
+    sim.spec("IdentityPolicy", "n/p", long_list(1000));
+    assert_eq!(sim.guards()[2], "closed");
+}
+
+#[test]
+fn a_namespaces_policies_past_their_size_are_closed_and_say_so() {
+    let mut sim = Sim::application();
+    for name in ["a", "b", "c"] {
+        sim.http_route(&format!("n/{name}"), backend());
+        sim.identity(name, on("HTTPRoute", name));
+        sim.spec("IdentityPolicy", &format!("n/{name}"), long_list(3000));
+    }
+    assert_eq!(
+        ["a", "b", "c"].map(|name| sim.told(name)[2].clone()),
+        [GOOD[2], GOOD[2], "False/Closed"]
+    );
+    assert_eq!(guard(&sim.site()["routes"][2]), "closed");
 }

@@ -6,7 +6,7 @@ use tenbin_acme::{Report, Subject};
 use tenbin_site::KeyRing;
 
 use super::Sim;
-use crate::state::{Need, Needs, News, Unavailable, Update};
+use crate::state::{ManagedUpdate, Need, Needs, Unavailable, Update};
 
 pub(super) struct Services {
     pub(super) keys: Arc<KeyRing>,
@@ -32,13 +32,15 @@ impl Sim {
             needs.iter().filter(|(need, term)| services.met.get(need) != Some(term)).collect();
         for &(need, &term) in &unmet {
             let outage = services.outage.clone().map_or(Ok(()), Err);
-            let news = match need {
-                Need::SessionKeys => News::SessionKeys(outage.map(|()| services.keys.clone())),
-                Need::Certificates => News::Certificates(
+            let update = match need {
+                Need::SessionKeys => {
+                    ManagedUpdate::SessionKeys(outage.map(|()| services.keys.clone()))
+                }
+                Need::Certificates => ManagedUpdate::Certificates(
                     outage.map(|()| services.reports.clone().into_iter().collect()),
                 ),
             };
-            self.engine.update(Update::Managed(term, news));
+            self.engine.update(Update::Managed(term, update));
         }
         services.met = needs.clone();
         !unmet.is_empty()
@@ -49,6 +51,6 @@ impl Sim {
         let subject = Subject { tenant: "n".into(), hostname: hostname.into() };
         self.services.reports.insert(subject.clone(), report.clone());
         let term = self.engine.state().index.round();
-        self.engine.update(Update::Managed(term, News::Report(subject, report.into())));
+        self.engine.update(Update::Managed(term, ManagedUpdate::Report(subject, report.into())));
     }
 }

@@ -183,8 +183,8 @@ impl Sim {
         self.run();
         let outputs = |sim: &Self| {
             let state = sim.engine.state();
-            let (plans, wishes) = (state.proxies.plans.clone(), state.managed.wishes.clone());
-            (state.hosts.clone(), state.contents.clone(), plans, wishes)
+            let (plans, requests) = (state.proxies.plans.clone(), state.managed.requests.clone());
+            (state.hosts.clone(), state.contents.clone(), plans, requests)
         };
         let before = outputs(self);
         self.engine.resync(usize::MAX);

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::Result;
 use tenbin_server::{files, unblocked};
+use tracing::warn;
 
 pub(super) struct Folder(pub(super) PathBuf);
 
@@ -24,7 +25,10 @@ impl tenbin_acme::Store for Folder {
         let mut all = vec![];
         for entry in unless_missing(fs::read_dir(&self.0))?.into_iter().flatten() {
             let name = entry?.file_name().to_string_lossy().into_owned();
-            all.extend(self.get(&name).await?.map(|text| (name, text)));
+            match self.get(&name).await {
+                Ok(text) => all.extend(text.map(|text| (name, text))),
+                Err(error) => warn!("the record {name} can't be read, and is left alone: {error}"),
+            }
         }
         Ok(all)
     }

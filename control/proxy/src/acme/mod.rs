@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tenbin_acme::{Addresses, Manager, Report, State, Subject, Wish, Wishes};
+use tenbin_acme::{Addresses, CertificateRequest, CertificateRequests, Manager, Report, Subject};
 use tenbin_http::{Managed, Proxy};
 use tenbin_server::Supervisor;
 use tokio::sync::{mpsc, watch};
@@ -25,13 +25,13 @@ pub(crate) use self::{
 };
 
 /// Each name that the sites want, and how far it has got.
-pub(crate) type Progress = Arc<Vec<(Name, State)>>;
+pub(crate) type Progress = Arc<Vec<(Name, Report)>>;
 
 struct Client {
     proxy: Arc<Proxy>,
     managed: Arc<Managed>,
     reports: HashMap<Subject, Report>,
-    wishes: watch::Sender<Wishes>,
+    requests: watch::Sender<CertificateRequests>,
     progress: watch::Sender<Progress>,
 }
 
@@ -46,18 +46,13 @@ pub(crate) async fn start(
     let manager = Manager::open(Folder(folder.clone()))
         .await
         .with_context(|| folder.display().to_string())?;
-    let (managed, (reports, wishes, progress)) =
+    let (managed, (reports, requests, progress)) =
         (proxy.sites().managed.clone(), Default::default());
-    let mut client = Client { proxy: proxy.clone(), managed, reports, wishes, progress };
-    for (subject, pair) in manager.certificates() {
-        client.install(
-            subject.clone(),
-            Report { certificate: Some(pair.clone()), ..Report::default() },
-        );
-    }
+    let mut client = Client { proxy: proxy.clone(), managed, reports, requests, progress };
+    manager.stored().for_each(|(subject, report)| client.install(subject, report));
     let ((sender, mut reports), progress) =
         (mpsc::unbounded_channel(), client.progress.subscribe());
-    supervisor.spawn("the ACME client", manager.run(client.wishes.subscribe(), sender));
+    supervisor.spawn("the ACME client", manager.run(client.requests.subscribe(), sender));
     supervisor.spawn("the certificates", async move {
         loop {
             client.publish(source.borrow_and_update().as_ref());
@@ -86,33 +81,37 @@ impl Client {
     }
 
     fn publish(&self, source: Option<&Source>) {
-        let (names, mut wishes) = (names(&self.proxy.sites(), source.is_some()), BTreeMap::new());
+        let (names, mut requests) = (names(&self.proxy.sites(), source.is_some()), BTreeMap::new());
         for (name, source) in
             names.iter().filter(|it| it.refusal.is_none()).filter_map(|it| Some((it, source?)))
         {
             let challenge = self.reports.get(&name.subject).and_then(|it| it.challenge.as_ref());
-            let wish = wishes.entry(name.subject.clone()).or_insert_with(|| Wish {
-                authority: source.authority.clone(),
-                payer: name.subject.tenant.clone(),
-                is_shared: false,
-                addresses: Addresses { listed: source.addresses.clone(), has_this_machine: false },
-                obstacle: None,
-                published: challenge.map(|challenge| challenge.token.clone()),
-            });
+            let request =
+                requests.entry(name.subject.clone()).or_insert_with(|| CertificateRequest {
+                    authority: source.authority.clone(),
+                    payer: name.subject.tenant.clone(),
+                    is_shared: false,
+                    addresses: Addresses {
+                        listed: source.addresses.clone(),
+                        has_this_machine: false,
+                    },
+                    obstacle: source.obstacle.map(Into::into),
+                    published: challenge.map(|challenge| challenge.token.clone()),
+                });
             let own: Option<BTreeSet<_>> = name
                 .site
                 .addresses
                 .as_ref()
                 .map(|all| all.iter().map(IpAddr::to_canonical).collect());
-            wish.addresses.has_this_machine |= own.is_none();
-            wish.addresses.listed.extend(own.unwrap_or_default());
+            request.addresses.has_this_machine |= own.is_none();
+            request.addresses.listed.extend(own.unwrap_or_default());
         }
-        self.wishes
-            .send_if_modified(|old| (**old != wishes).then(|| *old = wishes.into()).is_some());
-        let state = |name: &Name| {
-            self.reports.get(&name.subject).map(|it| it.state.clone()).unwrap_or_default()
+        self.requests
+            .send_if_modified(|old| (**old != requests).then(|| *old = requests.into()).is_some());
+        let with_report = |name: Name| {
+            let report = self.reports.get(&name.subject).cloned().unwrap_or_default();
+            (name, report)
         };
-        self.progress
-            .send_replace(Arc::new(names.iter().map(|name| (name.clone(), state(name))).collect()));
+        self.progress.send_replace(Arc::new(names.into_iter().map(with_report).collect()));
     }
 }

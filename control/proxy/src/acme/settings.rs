@@ -35,6 +35,8 @@ pub(crate) struct Source {
     pub(super) authority: Arc<Authority>,
     /// That lead here through NAT, and so to every site.
     pub(super) addresses: BTreeSet<IpAddr>,
+    /// Why no challenge could be answered.
+    pub(crate) obstacle: Option<&'static str>,
 }
 
 impl Settings {
@@ -42,7 +44,7 @@ impl Settings {
         self.ca.iter_mut().chain(&mut self.eab_key_file)
     }
 
-    pub(crate) fn read(&self) -> Result<Source> {
+    pub(crate) fn read(&self, takes_port_80: bool) -> Result<Source> {
         let read = |field: &'static str, path: &Option<PathBuf>| {
             path.as_ref()
                 .map(|path| tenbin_slice::read_text(path, FILE_BYTES).context(field))
@@ -72,6 +74,9 @@ impl Settings {
             },
         };
         authority.validate().map_err(|error| error.under("acme"))?;
-        Ok(Source { authority: authority.into(), addresses: self.addresses.clone() })
+        let obstacle = (!takes_port_80 && self.addresses.is_empty()).then_some(
+            "an authority sends its challenges to port 80, which no [[listen]] has; if NAT leads from there to another port, list the outer address in [acme] addresses",
+        );
+        Ok(Source { authority: authority.into(), addresses: self.addresses.clone(), obstacle })
     }
 }

@@ -18,10 +18,10 @@ pub(super) fn add(all: &mut Families, sites: &Sites, progress: &Progress) {
     for site in sites.iter() {
         site.certificates().for_each(|(listener, validity)| note(site.name(), listener, validity));
     }
-    for (name, state) in progress.iter() {
+    for (name, report) in progress.iter() {
         let validity = sites.managed.validity(&name.subject.tenant, &name.subject.hostname);
         validity.iter().for_each(|validity| note(&name.site.name, &name.listener, validity));
-        let state = if name.refusal.is_some() { "Refused" } else { state.reason() };
+        let state = if name.refusal.is_some() { "Refused" } else { report.state.reason() };
         orders.insert((&name.site.name, &name.subject.hostname), (state, validity.is_some()));
     }
     for ([site, listener, name], (not_after, not_before)) in certificates {

@@ -284,16 +284,27 @@ fn a_bad_certificate_or_expression_fails_alone_and_leaves_a_good_one_in_place() 
     assert_eq!(rig.count("site_faults", &[("site", "shop")]), 2);
 }
 
+/// For `own.example`, and for the first six days of a year.
+fn six_days(year: i32) -> Value {
+    let mut params = CertificateParams::new(["own.example".into()]).unwrap();
+    [params.not_before, params.not_after] = [1, 7].map(|day| rcgen::date_time_ymd(year, 1, day));
+    let key = KeyPair::generate().unwrap();
+    json!({"certificate": params.self_signed(&key).unwrap().pem(), "key": key.serialize_pem()})
+}
+
+#[test]
+fn a_certificate_that_has_expired_gives_way_to_a_later_one_for_its_name() {
+    let rig = Rig::new();
+    let certificates = [six_days(2020), rig.certificate("own", "own.example")];
+    let listener =
+        json!({"name": "l", "port": HTTPS, "protocol": "HTTPS", "certificates": certificates});
+    let rig = rig.started(json!([{"name": "shop", "listeners": [listener]}]));
+    assert_eq!(rig.connect_tls("own.example").err(), None);
+}
+
 #[test]
 fn the_metrics_say_when_a_sites_own_certificate_expires() {
-    let (mut params, key) = (
-        rcgen::CertificateParams::new(["own.example".into()]).unwrap(),
-        rcgen::KeyPair::generate().unwrap(),
-    );
-    (params.not_before, params.not_after) =
-        (rcgen::date_time_ymd(2030, 1, 1), rcgen::date_time_ymd(2030, 1, 7));
-    let pair =
-        json!({"certificate": params.self_signed(&key).unwrap().pem(), "key": key.serialize_pem()});
+    let pair = six_days(2030);
     let listener =
         json!({"name": "l", "port": HTTPS, "protocol": "HTTPS", "certificates": [pair, pair]});
     let rig = Rig::serving(json!([{"name": "shop", "listeners": [listener]}]));

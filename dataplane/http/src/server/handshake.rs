@@ -149,7 +149,9 @@ fn choose(
         Err((Some(AlertDescription::InternalError), "limit"))
     } else if document.invalid
         || document.terminates_tls() && site.terminations[listener.index].is_none()
-        || document.acme && site.managed.certificate(crate::tenant(site.name()), name).is_none()
+        || document.acme
+            && document.certificates.is_none()
+            && site.managed.certificate(crate::tenant(site.name()), name).is_none()
     {
         Err((Some(AlertDescription::InternalError), "certificate"))
     } else if document.protocol == Protocol::Tls

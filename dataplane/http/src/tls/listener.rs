@@ -16,7 +16,7 @@ use rustls::{
     },
     sign::CertifiedKey,
 };
-use tenbin_site::{Listener, Protocol};
+use tenbin_site::{Listener, Protocol, unix_seconds};
 
 use super::{CRYPTO, Scope, Validity, certified_key, roots};
 use crate::{Managed, tenant};
@@ -54,13 +54,14 @@ impl Termination {
     ) -> Result<Self, String> {
         let (certificates, validities): (Arc<dyn ResolvesServerCert>, _) = match earlier {
             Some(earlier) => (earlier.config.cert_resolver.clone(), earlier.validities.clone()),
-            None if listener.acme => {
-                (Arc::new(Ordered(tenant(site).into(), managed.clone())), vec![])
-            }
             None => {
                 let own = Certificates::new(listener)?;
-                let validities = own.0.iter().filter_map(|pair| Validity::of(pair)).collect();
-                (Arc::new(own), validities)
+                let validities = own.0.iter().filter_map(|(_, it)| it.clone()).collect();
+                let (tenant, managed) = (tenant(site).into(), managed.clone());
+                match listener.acme {
+                    true => (Arc::new(Ordered { tenant, managed, own }), validities),
+                    false => (Arc::new(own), validities),
+                }
             }
         };
         let mut clients = None;
@@ -109,42 +110,60 @@ impl Termination {
 }
 
 #[derive(Debug)]
-struct Certificates(Vec<Arc<CertifiedKey>>);
+struct Certificates(Vec<(Arc<CertifiedKey>, Option<Validity>)>);
+
+fn is_current(validity: &Option<Validity>) -> bool {
+    validity.as_ref().is_some_and(|it| unix_seconds() <= it.not_after)
+}
 
 impl Certificates {
     fn new(listener: &Listener) -> Result<Self, String> {
         let pairs = listener.certificates.iter().flatten().enumerate().map(|(index, pair)| {
-            certified_key(pair).map(Arc::new).map_err(|why| format!("certificates[{index}]: {why}"))
+            let pair =
+                certified_key(pair).map_err(|why| format!("certificates[{index}]: {why}"))?;
+            let validity = Validity::of(&pair);
+            Ok((Arc::new(pair), validity))
         });
         pairs.collect::<Result<_, _>>().map(Self)
     }
 }
 
 impl ResolvesServerCert for Certificates {
-    /// The first that the client can use and that has its name, or else the first that it can use.
+    /// The first of those that the client can use, and by preference one that has its name and has
+    /// not expired.
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        if let [only] = &self.0[..] {
+        if let [(only, _)] = &self.0[..] {
             return Some(only.clone());
         }
         let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
-        let has_name = |pair: &&Arc<CertifiedKey>| {
+        let has_name = |(pair, _): &&(Arc<CertifiedKey>, _)| {
             let leaf = pair.end_entity_cert().and_then(ParsedCertificate::try_from).ok();
             leaf.zip(name.as_ref())
                 .is_some_and(|(leaf, name)| verify_server_name(&leaf, name).is_ok())
         };
         let schemes = hello.signature_schemes();
-        let mut usable = self.0.iter().filter(|pair| pair.key.choose_scheme(schemes).is_some());
-        usable.clone().find(has_name).or(usable.next()).cloned()
+        let mut usable = self.0.iter().filter(|(it, _)| it.key.choose_scheme(schemes).is_some());
+        let current = usable.clone().filter(|(_, validity)| is_current(validity)).find(has_name);
+        let best = current.or_else(|| usable.clone().find(has_name)).or_else(|| usable.next());
+        best.map(|(pair, _)| pair.clone())
     }
 }
 
 /// Those that the proxy has ordered for a tenant.
 #[derive(Debug)]
-struct Ordered(String, Arc<Managed>);
+struct Ordered {
+    tenant: String,
+    managed: Arc<Managed>,
+    /// For names that have no current one.
+    own: Certificates,
+}
 
 impl ResolvesServerCert for Ordered {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        self.1.certificate(&self.0, hello.server_name()?.trim_end_matches('.'))
+        let name = hello.server_name().map(|name| name.trim_end_matches('.'));
+        let ordered = name.and_then(|name| self.managed.certificate(&self.tenant, name));
+        let ordered = ordered.filter(|it| self.own.0.is_empty() || is_current(&Validity::of(it)));
+        ordered.or_else(|| self.own.resolve(hello))
     }
 }
 

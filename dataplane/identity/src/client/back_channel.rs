@@ -10,7 +10,7 @@ use tenbin_site::{Identity, Key};
 use url::Url;
 
 use crate::{
-    Refusal,
+    Refusal, cookies,
     issuer::{Issuer, Metadata, Reply, Trouble},
 };
 
@@ -26,13 +26,18 @@ pub(crate) struct BackChannel {
 #[derive(Deserialize)]
 pub(super) struct Tokens {
     pub(super) id_token: Option<String>,
-    pub(super) access_token: Option<String>,
-    pub(super) refresh_token: Option<String>,
+    pub(super) access_token: String,
+    refresh_token: Option<String>,
     #[serde(default)]
     expires_in: Value,
 }
 
 impl Tokens {
+    /// One that no cookie could hold is not kept in memory either.
+    pub(super) fn refresh_token(&self) -> Option<String> {
+        self.refresh_token.as_ref().filter(|it| it.len() < cookies::MOST_BYTES).cloned()
+    }
+
     pub(super) fn expiry(&self, now: u64) -> u64 {
         now.saturating_add(self.expires_in.as_u64().unwrap_or(TOKEN_SECONDS))
     }

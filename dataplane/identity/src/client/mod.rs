@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tenbin_site::{Identity, unix_seconds};
+use tokio::sync::Semaphore;
 
 pub(crate) use self::authorization::Authorization;
 use self::{
@@ -60,14 +61,15 @@ impl Client {
         fingerprint((Self::cookie_of(own), own.client_secret.as_ref().map(|it| it.0.trim())))
     }
 
-    pub(crate) fn new(own: &Identity, issuer: Arc<Issuer>) -> Self {
+    /// `room` is for its renewals.
+    pub(crate) fn new(own: &Identity, issuer: Arc<Issuer>, room: Arc<Semaphore>) -> Self {
         Self {
             id: Self::id_of(own),
             cookie: Self::cookie_of(own),
             authorization: Template::new(own),
             back_channel: BackChannel::new(own, issuer.clone()),
             issuer,
-            renewals: Renewals::default(),
+            renewals: Renewals::new(room),
             client_id: own.client_id.clone(),
             reading: Reading {
                 groups_claim: own.groups_claim.clone().unwrap_or("groups".into()),
@@ -97,10 +99,10 @@ impl Client {
         let has_email = claims.text("email").is_some()
             && (self.reading.assumes_verified || !claims.0["email_verified"].is_null());
         let has_groups = lists.is_empty() || claims.texts(&self.reading.groups_claim).is_some();
-        let source = metadata.userinfo.as_ref().zip(tokens.access_token.as_ref());
-        let Some((url, token)) = source.filter(|_| !(has_email && has_groups)) else {
+        let Some(url) = metadata.userinfo.as_ref().filter(|_| !(has_email && has_groups)) else {
             return Ok(());
         };
+        let token = &tokens.access_token;
         let reply =
             self.issuer.fetcher.send(url, |http| http.get(url.clone()).bearer_auth(token)).await;
         let mut more: serde_json::Map<_, _> =
@@ -130,6 +132,7 @@ impl Client {
         lists: &GroupLists,
     ) -> Result<Session, Refusal> {
         let metadata = &self.issuer.known().await?.metadata;
+        let _turn = self.issuer.fetcher.limits.begin_sign_in().await.ok_or(Refusal::UNREACHABLE)?;
         let form = [
             ("grant_type", "authorization_code"),
             ("code", code),
@@ -150,7 +153,7 @@ impl Client {
             signed_in_at: now,
             confirmed_at: now,
             tokens_expire_at,
-            refresh_token: tokens.refresh_token,
+            refresh_token: tokens.refresh_token(),
         })
     }
 
@@ -167,8 +170,7 @@ impl Client {
             return Ok(None);
         };
         let confirmed = self.confirm(metadata, &tokens, &old.user, lists).await;
-        let (now, refresh_token) =
-            (unix_seconds(), tokens.refresh_token.clone().or(old.refresh_token));
+        let (now, refresh_token) = (unix_seconds(), tokens.refresh_token().or(old.refresh_token));
         Ok(match confirmed {
             Ok((user, expiry)) => {
                 let tokens_expire_at = tokens.expiry(now).min(expiry);
@@ -200,6 +202,7 @@ impl Client {
         }
         self.complete(metadata, tokens, &mut claims, lists).await?;
         let mut user = User::new(&claims, &self.reading, lists)?;
+        user.check_verified()?;
         // Only ID tokens may have the groups, and then it takes a sign-in to learn them.
         if tokens.id_token.is_none()
             && claims.texts(&self.reading.groups_claim).is_none()

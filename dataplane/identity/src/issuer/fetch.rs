@@ -1,30 +1,22 @@
 //! Requests to an issuer. A site's author picks the URLs, so each is checked, and is then reached
 //! only at the addresses that were checked.
 
-use std::{
-    error::Error,
-    net::{SocketAddr, ToSocketAddrs},
-    sync::Arc,
-    time::Duration,
-};
+use std::{error::Error, net::SocketAddr};
 
+use hickory_resolver::{TokioResolver, config::LookupIpStrategy};
 use http::{StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{RequestBuilder, redirect::Policy};
 use rustls::ClientConfig;
 use serde::de::DeserializeOwned;
 use tenbin_site::{IssuerNetworks, issuer_url, literal_address};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    task::spawn_blocking,
-    time::timeout,
-};
+use tokio::time::timeout;
 use url::Url;
 
+use super::limits::{CallLimits, PATIENCE};
 use crate::Refusal;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const ANSWER_BYTES: usize = 1 << 20;
+const ANSWER_BYTES: usize = 256 << 10;
 const REDIRECTS: usize = 3;
 
 /// A refusal, with words for whoever runs the site. They quote no token and no body.
@@ -36,8 +28,7 @@ pub(crate) struct Fetcher {
     pub(crate) networks: IssuerNetworks,
     /// It may be anywhere, since the proxy's administrator has named it.
     pub(crate) trusted_host: Option<String>,
-    /// The site's, so that a slow issuer or name server holds up no other site.
-    pub(crate) turns: Arc<Semaphore>,
+    pub(crate) limits: CallLimits,
 }
 
 pub(crate) struct Reply {
@@ -76,6 +67,15 @@ pub(crate) fn checked_url(what: &str, text: &str) -> Result<Url, Trouble> {
     issuer_url(text).map_err(|why| Trouble(Refusal::BAD_ANSWER, format!("{what} {why}")))
 }
 
+/// The C library's lookup can't be cancelled, so a slow name server could take every site's threads.
+async fn look_up(host: &str, port: u16) -> Option<Vec<SocketAddr>> {
+    let mut builder = TokioResolver::builder_tokio().ok()?;
+    builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+    let found = builder.build().ok()?.lookup_ip(host).await.ok()?;
+    let all: Vec<_> = found.iter().map(|address| SocketAddr::new(address, port)).collect();
+    (!all.is_empty()).then_some(all)
+}
+
 impl Fetcher {
     /// Only a request with no credentials follows redirects.
     pub(crate) async fn get<T: DeserializeOwned>(&self, url: &Url) -> Result<T, Trouble> {
@@ -96,7 +96,8 @@ impl Fetcher {
         request: impl FnOnce(&reqwest::Client) -> RequestBuilder,
     ) -> Result<Reply, Trouble> {
         let exchange = async {
-            let (addresses, _turn) = self.resolve(url).await?;
+            let _turn = self.limits.begin_call().await;
+            let addresses = self.resolve(url).await?;
             self.exchange(url, &addresses, request).await.map_err(|error| {
                 let first: &dyn Error = &*error;
                 let cause = std::iter::successors(Some(first), |&error| error.source()).last();
@@ -111,24 +112,17 @@ impl Fetcher {
         timeout(PATIENCE, exchange).await.unwrap_or_else(late)
     }
 
-    async fn resolve(&self, url: &Url) -> Result<(Vec<SocketAddr>, OwnedSemaphorePermit), Trouble> {
+    async fn resolve(&self, url: &Url) -> Result<Vec<SocketAddr>, Trouble> {
         let unknown = || trouble(Refusal::UNREACHABLE, url, "has a name that doesn't resolve");
-        let turn = self.turns.clone().acquire_owned().await.map_err(|_| unknown())?;
         let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or_else(unknown)?;
-        let (addresses, turn) = match literal_address(url) {
-            Some(address) => (vec![SocketAddr::new(address, port)], turn),
-            None => {
-                // The lookup can't be cancelled, so it holds the turn itself.
-                let name = (host.to_owned(), port);
-                let lookup =
-                    spawn_blocking(move || Some((name.to_socket_addrs().ok()?.collect(), turn)));
-                lookup.await.ok().flatten().ok_or_else(unknown)?
-            }
+        let addresses = match literal_address(url) {
+            Some(address) => vec![SocketAddr::new(address, port)],
+            None => look_up(host, port).await.ok_or_else(unknown)?,
         };
         let is_allowed = self.trusted_host.as_deref() == Some(host)
             || addresses.iter().all(|address| self.networks.contains(address.ip()));
         let why = "is at an address that is not public, or is the platform's, and the administrator has not allowed it";
-        is_allowed.then_some((addresses, turn)).ok_or_else(|| trouble(Refusal::INSIDE, url, why))
+        is_allowed.then_some(addresses).ok_or_else(|| trouble(Refusal::INSIDE, url, why))
     }
 
     async fn exchange(

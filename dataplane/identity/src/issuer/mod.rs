@@ -1,6 +1,7 @@
 //! One site's knowledge of one issuer. All workers share it, and one fetch runs at a time.
 
 mod fetch;
+mod limits;
 mod metadata;
 
 use std::{
@@ -13,6 +14,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 pub(crate) use self::{
     fetch::{Fetcher, Reply, Trouble},
+    limits::CallLimits,
     metadata::Metadata,
 };
 use crate::{
@@ -139,10 +141,15 @@ impl Issuer {
     ) -> Result<Claims, Refusal> {
         let token = Token::parse(text)?;
         let verified = || token.verify(&self.usable().ok_or(Refusal::UNREACHABLE)?.keys);
-        if let Ok(claims) = token.verify(&self.known().await?.keys) {
+        let before = self.known().await?;
+        if let Ok(claims) = token.verify(&before.keys) {
             return Ok(claims);
         }
         self.refresh(sender, || false).await;
-        verified()
+        // The issuer's own token may be under a new key that could not be fetched.
+        let is_old = self.usable().is_some_and(|now| Arc::ptr_eq(&before, &now));
+        verified().map_err(|own| {
+            if sender == Sender::Issuer && is_old { Refusal::UNREACHABLE } else { own }
+        })
     }
 }

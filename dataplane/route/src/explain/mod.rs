@@ -113,6 +113,9 @@ fn explain<S: AsRef<Router>>(listener: &Listener<S>, mut request: Request) -> Ex
             None => "closed: no route has this hostname".into(),
         };
         found
+    } else if crate::is_for_the_proxy(&router.site, listener.index, &request) {
+        explanation.outcome = "answered by the proxy, which has this path for sign-in".into();
+        None
     } else {
         explanation.path = Some(request.path().into());
         explanation.rules = verdicts(router, listener.index, &request);

@@ -40,7 +40,7 @@ impl Identity {
             "issuer",
             "may have no query or space"
         );
-        require!(!issuer.contains("/.well-known/"), "issuer", "ends before /.well-known/");
+        require!(!issuer.contains("/.well-known/"), "issuer", "must end before /.well-known/");
         require!(!self.client_id.is_empty(), "", "needs `clientId`");
         check_name("clientId", &self.client_id)?;
         check_no_file("ca", &self.ca_file)?;

@@ -122,15 +122,10 @@ impl Listener {
             return Ok(());
         }
         match (&self.certificates, self.protocol) {
-            (pairs, protocol) if self.acme => {
-                require!(protocol != Protocol::Http, "acme", "goes with HTTPS or TLS");
-                require!(
-                    pairs.is_none(),
-                    "acme",
-                    "takes the place of `certificates`; give only one"
-                );
+            (_, Protocol::Http) if self.acme => {
+                return Err(Invalid::new("acme", "goes with HTTPS or TLS"));
             }
-            (None, Protocol::Https) => {
+            (None, Protocol::Https) if !self.acme => {
                 return Err(Invalid::new("", "HTTPS needs `certificates` or `acme`"));
             }
             (Some(_), Protocol::Http) => {

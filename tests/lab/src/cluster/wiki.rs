@@ -89,7 +89,12 @@ impl Wiki {
         fs::write(&roots, both.map(|path| fs::read_to_string(path).expect("a root")).concat())
             .expect("a file");
         let place = (&site.lab.backends[0].host, BACKEND_PORT);
-        let _backend = start_manuals_backend(place, (&origin, &roots), vip, &site.path("wiki.log"));
+        let _backend = start_manuals_backend(
+            place,
+            (&origin, &issuer.url, &roots),
+            vip,
+            &site.path("wiki.log"),
+        );
         let wiki = Self { name, vip, issuer, roots, _backend };
         wait_until("the certificate to be served", || {
             let asked = wiki.curl(platform, "nobody").arg(wiki.url("/")).output();

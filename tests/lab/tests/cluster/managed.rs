@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use nix::sys::signal::Signal::SIGKILL;
 use serde_json::{Value, json};
 use tenbin_lab::{
@@ -98,9 +99,15 @@ fn in_a_browser_a_listed_user_gets_in_and_stays_in_when_a_proxy_is_killed_and_an
     );
 
     // The backend takes nobody's word but the proxy's.
+    let claims = json!({
+        "iss": wiki.url(""), "aud": wiki.url(""), "idp": wiki.issuer.url, "email": "a@shop.example",
+        "exp": u32::MAX,
+    });
+    let parts = [json!({"alg": "ES256"}).to_string(), claims.to_string(), "s".repeat(64)];
+    let jwt = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part)).join(".");
     let direct = site.lab.backends[0]
         .host
-        .sh("curl -sw '%{http_code}' -H 'Tenbin-Identity: a.b.c' 127.0.0.1:8090");
+        .sh(&format!("curl -sw '%{{http_code}}' -H 'Tenbin-Identity: {jwt}' 127.0.0.1:8090"));
     assert_eq!(direct, "403");
     platform.cluster.run("delete secret wiki");
     platform.expect("identitypolicy wiki", "/ancestors/0", &["Programmed=False/Closed"]);

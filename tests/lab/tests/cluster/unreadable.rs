@@ -82,6 +82,8 @@ fn a_stuck_watch_shows_in_readiness_and_in_an_alert() {
     // Some of the alerts' metrics are by pool.
     platform.cluster.apply(Cluster::example("proxies"));
     let (cluster, vip) = (&platform.cluster, serve(&platform, "a"));
+    // And one is by a name that wants a certificate.
+    cluster.apply(Cluster::example("sign-in"));
     let prometheus =
         Prometheus::scraping(&cluster.host, "127.0.0.1:9401", platform.fleet.lab().folder());
     let allow = |verbs: &str| {

@@ -139,8 +139,10 @@ fn the_manual_the_dashboard_and_the_alerts_have_what_a_proxy_exports() {
     ));
 
     let (metrics, fields) = MANUAL.split_once("## The access log").unwrap();
+    let certificates = include_str!("../../../../docs/certificates.md");
+    let metrics = metrics.to_owned() + &Metrics::rows(certificates, "tenbin_proxy_certificate_");
     Metrics(site.operator.sh("curl -s 127.0.0.1:9465/metrics") + "\n")
-        .assert_documented_in(metrics);
+        .assert_documented_in(&metrics);
     // A request that fails at its endpoints has every field, but for that of sign-in.
     let line: Value = wait_for("the access log", || {
         let log = fs::read_to_string(site.path("px1.jsonl")).unwrap();

@@ -1,6 +1,6 @@
 //! The names that a listener wants certificates for, and what it is told of them.
 
-pub(super) mod wishes;
+pub(super) mod requests;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,7 +11,7 @@ use tenbin_site::{
     limits::CERTIFICATES,
 };
 
-use super::listeners::GatewayListener;
+use super::{listeners::GatewayListener, sites::route_name};
 use crate::{
     fleet::AcmeSettings,
     index::{Link, Unknown},
@@ -43,9 +43,11 @@ pub(super) struct Names<'v, 'a> {
     view: &'v View<'a>,
     given: Option<String>,
     namespace: String,
-    /// Of each listener: its port, its hostname, and its namespace.
-    listeners: Vec<(i64, &'a str, String)>,
-    /// The namespace that has each name.
+    /// The port and the hostname of each listener that has one.
+    listeners: Vec<(i64, &'a str)>,
+    /// They stay in service for those that can't be read.
+    last_good: &'a [tenbin_site::Route],
+    /// Whose each name is: the Gateway's namespace if it uses the name, or else the first that does.
     owners: HashMap<String, String>,
     /// How many names each namespace has asked for.
     asked_by: HashMap<String, usize>,
@@ -68,38 +70,61 @@ pub(super) fn is_in_zone(view: &View, hostname: &str) -> bool {
 
 impl<'v, 'a> Names<'v, 'a> {
     pub(super) fn new(view: &'v View<'a>, gateway: &Gateway, all: &[GatewayListener<'a>]) -> Self {
-        let named = all.iter().filter(|it| it.holds_its_hosts());
-        let named = named.filter_map(|it| {
-            Some((it.spec.port, it.spec.hostname.as_deref()?, it.parent.key.0.clone()))
-        });
-        let (given, namespace) =
-            (Owner::Gateway(key_of(gateway)).hostname(view.settings), key_of(gateway).0);
-        let listeners: Vec<_> = named.collect();
-        let owners =
-            listeners.iter().rev().map(|(_, name, owner)| (name.to_string(), owner.clone()));
-        let owners = owners.chain(given.clone().map(|name| (name, namespace.clone()))).collect();
-        Self { view, given, namespace, listeners, owners, asked_by: HashMap::new() }
+        let (key, all) = (key_of(gateway), all.iter().filter(|it| it.holds_its_hosts()));
+        let listeners =
+            all.clone().filter_map(|it| Some((it.spec.port, it.spec.hostname.as_deref()?)));
+        let last_good = view.untracked().proxies.plans.get(&key).and_then(|it| it.wanted.as_ref());
+        let mut names = Self {
+            view,
+            given: Owner::Gateway(key.clone()).hostname(view.settings),
+            namespace: key.0,
+            listeners: listeners.collect(),
+            last_good: last_good.map_or(&[], |wanted| &wanted.site.routes),
+            owners: HashMap::new(),
+            asked_by: HashMap::new(),
+        };
+        let mut uses = Vec::from_iter(names.given.clone().map(|it| (it, names.namespace.clone())));
+        for listener in all {
+            uses.extend(
+                listener.spec.hostname.clone().map(|it| (it, listener.parent.key.0.clone())),
+            );
+            let of_routes = names.served(listener).into_iter();
+            uses.extend(of_routes.filter_map(|(name, user)| Some((name?.into(), user.clone()))));
+        }
+        uses.sort_by_key(|(_, user)| *user != names.namespace);
+        names.owners = uses.into_iter().rev().collect();
+        names
     }
 
-    /// Each with the namespace that asks for it. Those of the listener's own come first.
+    /// What its routes are served under, each with the namespace that has chosen the name. Those of
+    /// the listener's own come first.
+    fn served<'l>(&self, listener: &'l GatewayListener<'a>) -> Vec<(Option<&'l str>, &'l String)> {
+        let (own, tenant) = (listener.spec.hostname.as_deref(), &listener.parent.key.0);
+        let (mut routes, mut all) = (listener.attached(self.view), vec![]);
+        routes.sort_by_key(|(entry, _)| entry.key.0 != *tenant);
+        for (entry, route) in routes {
+            let kept = || {
+                let name = route_name(entry);
+                self.last_good.iter().find(|old| old.name == name).map(|old| &old.hostnames)
+            };
+            let hostnames = route.ok().map(|route| &route.spec.hostnames).or_else(kept);
+            let names = hostnames.into_iter().flat_map(|hostnames| served_names(own, hostnames));
+            all.extend(names.map(|name| (name, if name == own { tenant } else { &entry.key.0 })));
+        }
+        all
+    }
+
+    /// Each with the namespace that asks for it.
     fn asked(&self, listener: &GatewayListener<'a>) -> Vec<(String, String)> {
         let (own, tenant) = (listener.spec.hostname.as_deref(), &listener.parent.key.0);
-        let mut routes = listener.attached(self.view);
-        routes.sort_by_key(|(entry, _)| entry.key.0 != *tenant);
-        let mut asked = vec![];
-        for route in routes.into_iter().filter_map(|(_, route)| route.ok()) {
-            let names = served_names(own, &route.spec.hostnames).into_iter();
-            asked.extend(names.map(|name| (name, if name == own { tenant } else { &route.key.0 })));
-        }
+        let mut asked = self.served(listener);
         if asked.is_empty() {
             asked.push((own, tenant));
         }
         let is_taken = |name: &str| {
             let mut others =
                 self.listeners.iter().filter(|it| it.0 == listener.spec.port && Some(it.1) != own);
-            others.any(|(_, other, _)| {
-                covers(other, name) && own.is_none_or(|own| covers(own, other))
-            })
+            others.any(|(_, other)| covers(other, name) && own.is_none_or(|own| covers(own, other)))
         };
         let mut seen = BTreeMap::new();
         let names = asked
@@ -115,7 +140,7 @@ impl<'v, 'a> Names<'v, 'a> {
         self.asked_by.values().sum::<usize>() < all && (*payer == self.namespace || own < guest)
     }
 
-    fn refusal(&mut self, hostname: &str, tenant: &String) -> Option<Fault> {
+    fn refusal(&self, hostname: &str, tenant: &String, payer: &String) -> Option<Fault> {
         if let Some(why) = why_not_provable(hostname).or(tenbin_site::hostname::why_not(hostname)) {
             return Some(("UnsupportedName", why.into()));
         }
@@ -126,9 +151,10 @@ impl<'v, 'a> Names<'v, 'a> {
                     .into(),
             ));
         }
-        let owner = self.owners.entry(hostname.into()).or_insert_with(|| tenant.clone());
+        let owner = self.owners.get(hostname).filter(|_| *tenant != self.namespace)?;
         let whose = if *owner == self.namespace { "the Gateway's" } else { "another" };
-        (owner != tenant).then(|| ("NameTaken", format!("{whose} namespace has this name")))
+        (owner != tenant && owner != payer)
+            .then(|| ("NameTaken", format!("{whose} namespace has this name")))
     }
 
     pub(super) fn of(
@@ -151,7 +177,7 @@ impl<'v, 'a> Names<'v, 'a> {
                 );
                 ("TooManyNames", why)
             };
-            let refusal = is_full.then(full).or_else(|| self.refusal(&hostname, tenant));
+            let refusal = is_full.then(full).or_else(|| self.refusal(&hostname, tenant, &payer));
             let subject = Subject { tenant: tenant.clone(), hostname };
             // A certificate stays in service when its authority is no longer named.
             let report = if refusal.is_none() { self.view.certificate(&subject)? } else { None };
@@ -208,8 +234,7 @@ pub(super) fn finding(view: &View, gateway: &Owner, names: &[Name]) -> Finding {
     let faults: Vec<_> =
         names.iter().filter_map(|name| Some((name, name.fault(view, gateway)?))).collect();
     let told = faults.iter().take(MOST_TOLD).map(|(name, (_, why))| {
-        let renewal =
-            if name.has_certificate() { " (its last certificate stays in service)" } else { "" };
+        let renewal = name.report.map(Report::last_certificate).unwrap_or_default();
         format!("{}: {why}{renewal}", name.subject.hostname)
     });
     let more = faults

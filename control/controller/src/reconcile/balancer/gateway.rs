@@ -19,7 +19,7 @@ use crate::{
     names::{Owner, key_of},
     reconcile::{
         Edit,
-        acme::wishes,
+        acme::requests,
         certificates, class,
         listeners::{GatewayListener, Merged},
         owners::Served,
@@ -50,10 +50,10 @@ pub(super) fn request<'a>(view: &View<'a>, gateway: &'a Gateway) -> Request<'a> 
         }
     }
     let wants_acme = merged.listeners.iter().any(|listener| listener.tls.acme.is_some());
-    let has_its_port = doubtful_ports.contains(&wishes::PORT.into())
-        || ports.iter().any(|it| (it.protocol, it.number) == (Protocol::Tcp, wishes::PORT));
+    let has_its_port = doubtful_ports.contains(&requests::PORT.into())
+        || ports.iter().any(|it| (it.protocol, it.number) == (Protocol::Tcp, requests::PORT));
     if wants_acme && !has_its_port {
-        ports.push(Port::proxied(Protocol::Tcp, wishes::PORT));
+        ports.push(Port::proxied(Protocol::Tcp, requests::PORT));
     }
     let takes_sets = gateway.spec.allowed_listeners.are_any();
     let is_awaited = merged.listeners.iter().any(GatewayListener::awaits_certificate);

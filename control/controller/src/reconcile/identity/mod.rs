@@ -100,6 +100,14 @@ fn unresolved(Unknown(why): Unknown) -> Flaw {
     Flaw::Unresolved(("Unresolved", why))
 }
 
+/// Where a pool lets issuers be.
+pub(super) fn networks(view: &View, pool: &str) -> Option<Result<IssuerNetworks, Unknown>> {
+    Some(view.proxy_pool(pool)?.issuer_networks.clone().map(|mut networks| {
+        networks.denied.extend(&view.reserved().public);
+        networks
+    }))
+}
+
 /// What a policy says, for a pool that lets issuers be in these networks.
 pub(super) fn settings(
     view: &View,

@@ -1,6 +1,6 @@
 //! What an IdentityPolicy is told (GEP-713). Its ancestors are the Gateways that it has effect on.
 
-use super::{Flaw, find, kind_of, section_of, settings, targets_in_force, winner};
+use super::{Flaw, find, kind_of, networks, section_of, settings, targets_in_force, winner};
 use crate::{
     index::{Entry, Kind, Parent, Unknown},
     kinds::{
@@ -87,7 +87,11 @@ fn rollout(
     };
     match plan.policies.get(&entry.key) {
         None => return pending("nothing that it guards is in service".into()),
-        Some(planned) if *planned != generation => return None,
+        Some(planned) if planned.generation != generation => return None,
+        Some(planned) if planned.is_too_large => {
+            let why = "it lets nobody in: the namespace's policies on the Gateway are too large";
+            return Some(Some(("Closed", why.into())));
+        }
         Some(_) => {}
     }
     if let Some(Unknown(why)) = &plan.doubt {
@@ -96,6 +100,9 @@ fn rollout(
     let Some(wanted) = &plan.wanted else {
         return pending("the Gateway has no address yet".into());
     };
+    if wanted.site.listeners.iter().all(|it| it.protocol == tenbin_site::Protocol::Tls) {
+        return pending("the Gateway has no HTTP or HTTPS listener".into());
+    }
     if is_being_pushed(view, gateway) {
         return None;
     }
@@ -120,8 +127,8 @@ fn findings(
     policy: &IdentityPolicy,
     ancestor: Ancestor,
 ) -> Option<[Finding; 3]> {
-    let networks =
-        ancestor.pool.and_then(|pool| view.proxy_pool(pool)).map(|pool| &pool.issuer_networks);
+    let networks = ancestor.pool.and_then(|pool| networks(view, pool));
+    let networks = networks.as_ref();
     let (issuer, invalid, unresolved) =
         match settings(view, policy, networks.and_then(|it| it.as_ref().ok())) {
             Ok(identity) => (identity.issuer, None, None),

@@ -12,7 +12,7 @@ use crate::{
         gateway_api::{Gateway, Listener, ListenerSet},
     },
     names::key_of,
-    reconcile::class,
+    reconcile::{acme::requests::PORT, class},
     state::View,
 };
 
@@ -94,7 +94,13 @@ impl<'a> Merged<'a> {
 
     /// One that conflicts with an earlier object's loses. Of the rest, two that conflict both do.
     fn add(&mut self, parent: &Parent, specs: &'a [Listener], has_proxies: bool, is_guest: bool) {
+        let keeps_port_80 = is_guest && self.listeners.iter().any(|it| it.spec.tls.wants_acme());
         let with_earlier = |spec: &Listener| {
+            if keeps_port_80 && socket(spec) == (PORT.into(), false) && spec.protocol != "HTTP" {
+                let why =
+                    format!("another listener needs HTTP on port {PORT} for its certificates");
+                return Some(("ProtocolConflict", why));
+            }
             self.taken.get(&socket(spec))?.iter().find_map(|other| conflict(spec, other))
         };
         let specs: Vec<_> = specs.iter().map(|spec| (spec, with_earlier(spec))).collect();

@@ -3,12 +3,17 @@
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet, HashMap},
+    rc::Rc,
 };
 
-use tenbin_site::{Identity, IssuerNetworks, Site, limits::SITE_BYTES};
+use tenbin_site::{
+    Identity, IssuerNetworks, Site,
+    limits::{SESSION_KEYS, SITE_BYTES},
+};
 
 use super::json_len;
 use crate::{
+    fleet::PlannedPolicy,
     index::{Entry, Kind, Unknown},
     kinds::IdentityPolicy,
     names::Key,
@@ -16,41 +21,57 @@ use crate::{
     state::View,
 };
 
+/// Of each namespace's policies, each counted once.
+const MOST_BYTES: usize = SITE_BYTES / 2;
 /// Of policies on the listeners of each other namespace. Those on routes count as the routes do.
 const MOST_BYTES_OF_A_GUEST: usize = SITE_BYTES / 16;
+/// Every part has room for the `identity` that closes it, however full its site is.
+pub(super) const CLOSED_BYTES: usize = 32;
+const KEY_BYTES: usize = 128;
 
 type Guard = Option<Box<Identity>>;
 
 pub(super) struct Guards<'v, 'a> {
     view: &'v View<'a>,
     gateway: &'v Key,
-    networks: Option<&'a IssuerNetworks>,
-    /// Each policy that is in force, with its generation.
-    used: RefCell<BTreeMap<Key, (Option<i64>, Identity)>>,
-    guests: RefCell<HashMap<String, usize>>,
+    networks: Option<IssuerNetworks>,
+    /// Each policy that is in force.
+    used: RefCell<BTreeMap<Key, (PlannedPolicy, Rc<Identity>)>>,
+    /// By namespace, against each of the two limits.
+    bytes: RefCell<HashMap<String, usize>>,
+    bytes_on_listeners: RefCell<HashMap<String, usize>>,
 }
 
 impl<'v, 'a> Guards<'v, 'a> {
     pub(super) fn new(view: &'v View<'a>, gateway: &'v Key, pool: &str) -> Self {
-        let networks = view.proxy_pool(pool).and_then(|pool| pool.issuer_networks.as_ref().ok());
-        Self { view, gateway, networks, used: RefCell::default(), guests: RefCell::default() }
+        let networks = identity::networks(view, pool).and_then(Result::ok);
+        let (used, bytes, bytes_on_listeners) = Default::default();
+        Self { view, gateway, networks, used, bytes, bytes_on_listeners }
     }
 
-    fn of(&self, (kind, key): (Kind, &Key), section: Option<&str>) -> Guard {
-        let entry = identity::winner(self.view, (kind, key), section)?;
-        let mut used = self.used.borrow_mut();
-        let (_, identity) = used.entry(entry.key.clone()).or_insert_with(|| {
-            let policy = entry.object::<IdentityPolicy>().ok();
-            let settings =
-                policy.and_then(|it| identity::settings(self.view, it, Some(self.networks?)).ok());
-            let usable = settings.filter(|_| self.view.session_keys().is_ok());
-            (policy.and_then(|it| it.metadata.generation), usable.unwrap_or_else(Identity::closed))
+    fn read(&self, entry: &Entry) -> (PlannedPolicy, Rc<Identity>) {
+        let (policy, mut bytes) = (entry.object::<IdentityPolicy>().ok(), self.bytes.borrow_mut());
+        let bytes = bytes.entry(entry.key.0.clone()).or_default();
+        let settings = policy.filter(|_| *bytes <= MOST_BYTES).and_then(|policy| {
+            identity::settings(self.view, policy, Some(self.networks.as_ref()?)).ok()
         });
-        Some(identity.clone().into())
+        *bytes += settings.as_ref().map_or(0, json_len);
+        let (generation, is_too_large) =
+            (policy.and_then(|it| it.metadata.generation), *bytes > MOST_BYTES);
+        let usable = settings.filter(|_| !is_too_large && self.view.session_keys().is_ok());
+        (PlannedPolicy { generation, is_too_large }, usable.unwrap_or_else(Identity::closed).into())
+    }
+
+    /// With the policy's name.
+    fn of(&self, target: (Kind, &Key), section: Option<&str>) -> Option<(&'a Key, Rc<Identity>)> {
+        let entry = identity::winner(self.view, target, section)?;
+        let mut used = self.used.borrow_mut();
+        let (_, identity) = used.entry(entry.key.clone()).or_insert_with(|| self.read(entry));
+        Some((&entry.key, identity.clone()))
     }
 
     pub(super) fn of_gateway(&self) -> Guard {
-        self.of((Kind::Gateway, self.gateway), None)
+        self.of((Kind::Gateway, self.gateway), None).map(|(_, it)| Identity::clone(&it).into())
     }
 
     /// A policy on one listener of a ListenerSet takes the place of that on the set.
@@ -58,33 +79,43 @@ impl<'v, 'a> Guards<'v, 'a> {
         let (parent, is_http) =
             ((listener.parent.kind, &listener.parent.key), listener.spec.protocol != "TLS");
         let of_set = || listener.is_of_set().then(|| self.of(parent, None)).flatten();
-        let own = is_http
+        let (policy, own) = is_http
             .then(|| self.of(parent, Some(&listener.spec.name)).or_else(of_set))
             .flatten()?;
-        let mut guests = self.guests.borrow_mut();
-        let bytes = guests.entry(parent.1.0.clone()).or_default();
-        *bytes += json_len(&own);
-        let fits = parent.1.0 == self.gateway.0 || *bytes <= MOST_BYTES_OF_A_GUEST;
-        Some(if fits { own } else { Identity::closed().into() })
+        let mut all = self.bytes_on_listeners.borrow_mut();
+        let bytes = all.entry(parent.1.0.clone()).or_default();
+        *bytes += json_len(&*own);
+        if parent.1.0 == self.gateway.0 || *bytes <= MOST_BYTES_OF_A_GUEST {
+            return Some(Identity::clone(&own).into());
+        }
+        self.used.borrow_mut().entry(policy.clone()).and_modify(|it| it.0.is_too_large = true);
+        Some(Identity::closed().into())
     }
 
-    pub(super) fn of_route(&self, route: &Entry) -> Guard {
-        self.of((route.kind, &route.key), None)
+    pub(super) fn of_route(&self, route: &Entry) -> Option<Rc<Identity>> {
+        self.of((route.kind, &route.key), None).map(|(_, identity)| identity)
     }
 
-    /// Gives the site what its policies need, and returns each of them with its generation.
-    pub(super) fn finish(self, site: &mut Site) -> BTreeMap<Key, Option<i64>> {
+    /// The bytes that sign-in may yet add to a site, outside its routes.
+    pub(super) fn reserve(&self, site: &Site) -> usize {
+        (site.listeners.len() + 1) * CLOSED_BYTES
+            + SESSION_KEYS * KEY_BYTES
+            + json_len(&self.networks)
+    }
+
+    /// Gives the site what its policies need, and returns each of them.
+    pub(super) fn finish(self, site: &mut Site) -> BTreeMap<Key, PlannedPolicy> {
         if site.identities().any(|(_, identity)| !identity.invalid) {
             let keys = self.view.session_keys().map(|keys| keys.for_site(&site.name));
             site.session_keys = keys.unwrap_or_default();
-            site.issuer_networks = Some(self.networks.cloned().unwrap_or_default());
+            site.issuer_networks = Some(self.networks.unwrap_or_default());
         }
-        self.used.into_inner().into_iter().map(|(key, (generation, _))| (key, generation)).collect()
+        self.used.into_inner().into_iter().map(|(key, (planned, _))| (key, planned)).collect()
     }
 
     /// Why a policy of the Gateway's own namespace may be closed only for the moment.
     pub(super) fn doubt(&self) -> Option<Unknown> {
-        let is_closed = |(key, (_, identity)): (&Key, &(_, Identity))| {
+        let is_closed = |(key, (_, identity)): (&Key, &(_, Rc<Identity>))| {
             key.0 == self.gateway.0 && identity.invalid
         };
         self.view.queued_read().filter(|_| self.used.borrow().iter().any(is_closed))
@@ -105,10 +136,21 @@ pub(super) fn close_unguarded(site: &mut Site, is_required: impl Fn(&str) -> boo
     }
 }
 
-/// A site that must stay as it is still gets the policies that have come or changed since.
+/// A site that must stay as it is still gets the policies that have come or changed since. If they
+/// don't fit, their parts are closed.
 pub(super) fn tightened(old: &Site, new: &Site) -> Option<Site> {
     new.identities().next()?;
-    let take = |old: &mut Guard, new: Option<&Guard>| *old = new.cloned().flatten().or(old.take());
+    with_policies(old, new, Identity::clone)
+        .or_else(|| with_policies(old, new, |_| Identity::closed()))
+}
+
+/// `form` is applied to each policy that differs.
+fn with_policies(old: &Site, new: &Site, form: fn(&Identity) -> Identity) -> Option<Site> {
+    let take = |old: &mut Guard, new: Option<&Guard>| {
+        if let Some(new) = new.filter(|&new| new != old).and_then(Option::as_deref) {
+            *old = Some(form(new).into());
+        }
+    };
     let mut site = old.clone();
     take(&mut site.identity, Some(&new.identity));
     let listeners: HashMap<_, _> =

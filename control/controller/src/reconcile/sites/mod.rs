@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     fleet::{SitePlan, WantedName, WantedSite},
-    index::{Kind, Unknown},
+    index::{Entry, Kind, Unknown},
     kinds::{Definition, gateway_api::Gateway},
     names::{self, Key, Owner, key_of},
     state::{Output, View},
@@ -101,7 +101,8 @@ fn build<'a>(
     }
     let names = wanted_names(&merged, &mut site);
     let backends = Backends::new(view, gateway, footprint, pool);
-    let routes = Routes::new(view, (gateway, &merged), (&backends, &guards), old, json_len(&site));
+    let taken = json_len(&site) + guards.reserve(&site);
+    let routes = Routes::new(view, (gateway, &merged), (&backends, &guards), old, taken);
     site.routes = routes.all;
     guards::close_unguarded(&mut site, |name| routes.need_sign_in.contains(name));
     let unread = guards.doubt().filter(|_| old.wanted.is_none());
@@ -198,6 +199,10 @@ pub(super) fn is_being_pushed(view: &View, gateway: &Key) -> bool {
 
 fn json_len(part: &impl serde::Serialize) -> usize {
     serde_json::to_vec(part).map_or(0, |json| json.len())
+}
+
+pub(super) fn route_name(Entry { kind, key: (namespace, name), .. }: &Entry) -> String {
+    format!("{kind}/{namespace}/{name}")
 }
 
 /// A ListenerSet's may have the names of the Gateway's own.

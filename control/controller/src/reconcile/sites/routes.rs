@@ -1,14 +1,17 @@
 //! Which of the routes that are attached to a Gateway go into its site.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    rc::Rc,
+};
 
 use tenbin_site::{Identity, hostname};
 
 use super::{
     backends::Backends,
-    budget::Budget,
+    budget::{Budget, STANDS_IN, stand_in},
     guards::Guards,
-    listener_name,
+    listener_name, route_name,
     rules::{self, Compile},
 };
 use crate::{
@@ -45,7 +48,7 @@ struct Attached<'m, 'a> {
     route: Result<Route<'a>, Unknown>,
     listeners: Vec<&'m GatewayListener<'a>>,
     /// Of its own policy.
-    identity: Option<Box<Identity>>,
+    identity: Option<Rc<Identity>>,
 }
 
 /// The hostnames of the accepted routes, by their kind and the name of each of their listeners.
@@ -86,13 +89,22 @@ impl Routes {
                     parts
                 },
             );
-            verdict.refusal = verdict.refusal.take().or_else(|| attached.claim_hosts(&mut hosts));
+            let conflict = verdict.refusal.is_none().then(|| attached.claim_hosts(&mut hosts));
             let id = (entry.kind, entry.key.clone());
-            // An open route would get the requests of a guarded one that is left out.
-            let is_closed =
-                attached.is_guarded() && matches!(verdict.refusal, Some(("UnsupportedValue", _)));
-            if verdict.refusal.is_none() || is_closed {
-                budget.add(id.clone(), parts, compile);
+            let is_closed = matches!(verdict.refusal, Some(("UnsupportedValue", _)));
+            match (attached.is_guarded(), conflict.flatten()) {
+                (true, Some((reason, why))) => {
+                    verdict.refusal = Some((reason, why + STANDS_IN));
+                    budget.add_guarded(id.clone(), parts.iter().map(stand_in).collect(), compile);
+                }
+                (false, Some(fault)) => verdict.refusal = Some(fault),
+                (true, None) if verdict.refusal.is_none() || is_closed => {
+                    budget.add_guarded(id.clone(), parts, compile)
+                }
+                (false, None) if verdict.refusal.is_none() => {
+                    budget.add(id.clone(), parts, compile)
+                }
+                _ => {}
             }
             verdicts.insert(id, verdict);
         }
@@ -149,8 +161,11 @@ impl<'a> Attached<'_, 'a> {
 
     /// A TLSRoute on listeners of both modes is two routes, since only one may have TLS added.
     fn name(&self, is_passthrough: bool) -> String {
-        let Entry { kind, key: (namespace, name), .. } = self.entry;
-        format!("{kind}/{namespace}/{name}{}", if is_passthrough { "/passthrough" } else { "" })
+        route_name(self.entry) + if is_passthrough { "/passthrough" } else { "" }
+    }
+
+    fn identity(&self) -> Option<Box<Identity>> {
+        self.identity.as_deref().cloned().map(Box::new)
     }
 
     fn in_mode(&self, is_passthrough: bool) -> impl Iterator<Item = &GatewayListener<'a>> {
@@ -183,7 +198,7 @@ impl<'a> Attached<'_, 'a> {
                 listeners: Some(self.served(is_passthrough)),
                 hostnames: route.spec.hostnames.clone(),
                 rules: vec![],
-                identity: self.identity.clone(),
+                identity: self.identity(),
             };
             if let Err(error) = part.validate() {
                 verdict.refusal = Some(("UnsupportedValue", error.to_string()));
@@ -206,7 +221,7 @@ impl<'a> Attached<'_, 'a> {
         let part = |is_passthrough| {
             let (name, served) = (self.name(is_passthrough), self.served(is_passthrough));
             let mut part = last_good.iter().find(|old| old.name == name)?.clone();
-            part.identity = self.identity.clone().or(part.identity);
+            part.identity = self.identity().or(part.identity);
             part.listeners.as_mut()?.retain(|listener| served.contains(listener));
             Some(part).filter(has_listeners)
         };

@@ -1,6 +1,7 @@
 //! A proxy on its own, with Pebble. A name that starts with a row, such as `a4`, is of a kind of
 //! fault that ACME clients have had.
 
+mod allowance;
 mod orders;
 mod renewals;
 

@@ -19,8 +19,7 @@ fn a_listener_gets_a_certificate_for_each_name_through_an_external_account_and_b
     let names = [NAME, "api.shop.example"];
     setup.point(&names);
     setup.serve(&names);
-    setup
-        .await_fault("the platform has no account yet: the authority says externalAccountRequired");
+    setup.await_fault("/dir yet: the authority says externalAccountRequired");
     let bound = format!(
         "{}\neab_key_id = '{}'\neab_key_file = 'eab'",
         setup.rig.read("proxy.toml"),
@@ -42,11 +41,13 @@ fn a_listener_gets_a_certificate_for_each_name_through_an_external_account_and_b
         Metrics::rows(include_str!("../../../../../docs/certificates.md"), "tenbin_proxy_");
     setup.rig.metrics().only(&["proxy_acme_", "proxy_certificate_"]).assert_documented_in(&manual);
 
-    // They are in service with the first handshake.
+    assert!(!setup.rig.process().log().contains(Pebble::EAB_KEY));
+
+    // They are in service with the first handshake, whatever else is in their folder.
+    std::fs::create_dir(setup.rig.path("state/acme/certificate-backup")).unwrap();
     setup.rig.start();
     assert_eq!(names.map(|name| setup.connect(name).unwrap().1), first);
     assert_eq!((setup.pebble.orders(), setup.pebble.count("accounts in memory")), (2, 1));
-    assert!(!setup.rig.process().log().contains(Pebble::EAB_KEY));
 }
 
 #[test]
@@ -253,4 +254,74 @@ fn a_pushed_challenge_is_answered_only_for_its_name_at_its_sites_addresses() {
     assert_eq!([ask(NAME, "u"), ask("other.example", "t")].map(|it| it.status()), [404; 2]);
     rig.put(site(crate::rig::loopback()));
     assert_eq!(rig.connect().rest(), b"");
+}
+
+#[test]
+fn a_listener_serves_with_its_own_certificate_until_it_has_the_authoritys() {
+    let setup = Setup::lasting(86_400);
+    setup.point(&[]);
+    let mut site = setup.site("shop/web", &[NAME]);
+    site["listeners"][0]["certificates"] = json!([setup.rig.certificate("own", NAME)]);
+    setup.rig.put(json!([site]));
+    setup.await_fault("it has no A or AAAA record");
+    assert_eq!(setup.rig.connect_tls(NAME).unwrap().get(NAME, "/").text(), "shop");
+    setup.point(&[NAME]);
+    setup.await_certificate(NAME);
+}
+
+#[test]
+fn nothing_is_ordered_until_some_listen_takes_port_80() {
+    let setup = Setup::lasting(86_400);
+    let good = setup.rig.read("proxy.toml");
+    setup.rig.write("proxy.toml", good.replace("proxy_protocol_from", "#"));
+    assert!(setup.rig.reload());
+    setup.serve(&[NAME]);
+    setup.await_fault("port 80, which no [[listen]] has");
+    assert!(setup.front.seen().is_empty());
+    setup.rig.write("proxy.toml", good);
+    assert!(setup.rig.reload());
+    setup.await_certificate(NAME);
+}
+
+#[test]
+fn a4_a_back_off_ends_when_the_administrator_changes_what_it_was_for() {
+    let setup = Setup::lasting(86_400);
+    let edit = |old: &str, new: &str| {
+        setup.rig.write("proxy.toml", setup.rig.read("proxy.toml").replace(old, new));
+        assert!(setup.rig.reload());
+    };
+    let refuse = |target: &'static str, status, kind| {
+        setup.intercept(move |it, pass| {
+            if it.target() == target { problem(status, kind, Some(7200)) } else { pass() }
+        })
+    };
+    refuse("/sign-me-up", 400, "invalidContact");
+    setup.serve(&[NAME]);
+    setup.await_fault("invalidContact");
+    refuse("/order-plz", 429, "rateLimited");
+    edit("ops@", "staff@");
+    setup.await_fault("rateLimited");
+    edit(&setup.front.address.to_string(), &setup.pebble.address.to_string());
+    setup.await_certificate(NAME);
+}
+
+#[test]
+fn a1_a_challenge_stays_while_the_authority_may_ask_for_it_also_over_a_restart() {
+    let mut setup = Setup::lasting(86_400);
+    let (sender, tokens) = mpsc::channel();
+    setup.intercept(move |request, pass| {
+        if !request.target().starts_with("/chalZ/") {
+            return pass();
+        }
+        sender.send(pass().json()["token"].as_str().unwrap().to_owned()).unwrap();
+        problem(500, "serverInternal", Some(7200))
+    });
+    setup.serve(&[NAME]);
+    let token = tokens.recv_timeout(PATIENCE).unwrap();
+    setup.await_fault("serverInternal");
+    for _ in 0..2 {
+        let answer = setup.rig.connect().get(NAME, &format!("/.well-known/acme-challenge/{token}"));
+        assert!(answer.text().starts_with(&token));
+        setup.rig.start();
+    }
 }

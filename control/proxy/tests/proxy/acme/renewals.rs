@@ -75,7 +75,8 @@ fn a7_six_days_are_cut_short_on_the_authoritys_advice_and_the_old_one_serves_whi
         _ => pass(),
     });
     setup.rig.start();
-    setup.await_fault("the authority says serverInternal");
+    let said = setup.await_fault("the authority says serverInternal");
+    assert!(said.contains("its last certificate is valid until 20"), "{said}");
     assert_eq!(setup.connect(NAME).unwrap().1, first);
     assert_eq!(setup.rig.count("acme_names", &[("state", "Failed"), ("renewal", "true")]), 1);
 

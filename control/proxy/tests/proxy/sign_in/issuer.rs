@@ -39,6 +39,8 @@ pub(super) struct State {
     pub(super) has_refresh_tokens: bool,
     pub(super) userinfo: Value,
     pub(super) is_down: bool,
+    /// It answers no request whose target or body has this.
+    pub(super) ignores: Option<&'static str>,
     /// Every code and token that it has made.
     pub(super) secrets: Vec<String>,
 }
@@ -114,6 +116,9 @@ impl State {
     }
 
     fn answer(&mut self, peer: &mut Peer, request: &Message) {
+        if self.ignores.is_some_and(|it| (request.text() + request.target()).contains(it)) {
+            return;
+        }
         let (status, body) = match request.target() {
             _ if self.is_down => (503, Value::Null),
             "/.well-known/openid-configuration" => (200, self.metadata.clone()),
@@ -160,6 +165,7 @@ impl Issuer {
             has_refresh_tokens: false,
             userinfo,
             is_down: false,
+            ignores: None,
             secrets,
         };
         let (state, tls) = (Arc::new(Mutex::new(state)), Some(rig.server_config("issuer", false)));

@@ -99,6 +99,7 @@ fn the_status_says_what_is_wrong_with_an_issuer() {
             json!("http://login.example/token"),
             "token_endpoint must start with https://",
         ),
+        ("jwks_uri", json!(format!("https://127.0.0.1:1/{}", "x".repeat(9999))), "is too long"),
         ("jwks_uri", Value::Null, "without the JSON that OpenID Connect asks for"),
         ("scopes_supported", huge, "length limit exceeded"),
     ] {

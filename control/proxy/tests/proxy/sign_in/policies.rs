@@ -190,6 +190,18 @@ fn i1_a_policy_or_a_guarded_route_that_cannot_be_used_is_closed() {
     });
     assert_eq!(Browser::default().fetch(&setup.rig, "/admin"), "401 not signed in");
     assert_eq!(browser.fetch(&setup.rig, "/admin"), "500 the rule has no valid backend");
+
+    // It had a good version, and gets a new path together with a mistake.
+    let path = |kind: &str, value: &str| json!({"path": {"type": kind, "value": value}});
+    setup.change(|site| {
+        site["routes"][0]["rules"][0]["matches"] = json!([{}, path("RegularExpression", "/x.*")]);
+        site["routes"][1]["rules"][0]["matches"] = json!([path("PathPrefix", "/admin")]);
+    });
+    let matches =
+        [path("PathPrefix", "/billing"), path("Exact", "/xy"), path("RegularExpression", "(")];
+    setup.change(|site| site["routes"][1]["rules"][0]["matches"] = json!(matches));
+    let verdicts = ["/billing", "/xy"].map(|path| Browser::default().fetch(&setup.rig, path));
+    assert_eq!(verdicts, ["401 not signed in"; 2]);
 }
 
 #[test]

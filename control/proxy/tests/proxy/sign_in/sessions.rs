@@ -1,10 +1,14 @@
 //! How long a session lasts, and under which keys.
 
 use serde_json::json;
-use tenbin_lab::wait_until;
+use tenbin_lab::{wait_for, wait_until};
 use tenbin_site::unix_seconds;
 
-use super::{Browser, Setup, issuer::merged, second_proxy, user};
+use super::{
+    Browser, Setup,
+    issuer::{State, merged},
+    second_proxy, user,
+};
 
 /// Its tokens are due at once.
 fn with_refresh_tokens() -> (Setup, Browser) {
@@ -143,4 +147,47 @@ fn a_proxys_own_keys_are_private_and_a_damaged_file_of_them_is_kept_and_lets_nob
         (browser.open(&setup.rig, "/").status(), setup.rig.read("state/session-keys")),
         (500, later)
     );
+    let fault = setup.rig.status()["faults"][0]["reason"].take();
+    assert!(fault.as_str().is_some_and(|it| it.contains("session-keys")), "{fault}");
+}
+
+#[test]
+fn a_flood_of_callbacks_that_the_issuer_never_answers_leaves_room_for_renewals() {
+    let (setup, mut browser) = with_refresh_tokens();
+    setup.issuer.state().ignores = Some("authorization_code");
+    let mut stranger = Browser::default();
+    let to = stranger.open(&setup.rig, "/").header("location");
+    let callback = setup.issuer.authorize(&to, &user("b@other.example"));
+    let signed_in = unix_seconds();
+    wait_until("the tokens to expire", || unix_seconds() > signed_in);
+    std::thread::scope(|scope| {
+        let flood = [(); 40].map(|()| scope.spawn(|| stranger.clone().open(&setup.rig, &callback)));
+        wait_until("the flood", || setup.issuer.calls("/token") > 8);
+        let renewed = browser.send(&setup.rig, "GET /", "");
+        assert_eq!((renewed.status(), renewed.all("set-cookie").len()), (200, 1));
+        flood.into_iter().for_each(|it| assert_eq!(it.join().unwrap().status(), 502));
+    });
+}
+
+#[test]
+fn i1_a_renewal_that_gets_no_proper_answer_neither_ends_the_session_nor_prolongs_it() {
+    let ends_in_time = |lifetime: &str, fault: fn(&mut State)| {
+        let (mut setup, mut browser) = with_refresh_tokens();
+        fault(&mut setup.issuer.state());
+        setup.set_identity(json!({"sessionLifetime": lifetime}));
+        let verdict = wait_for("the session to end", || {
+            Some(browser.fetch(&setup.rig, "/")).filter(|it| it != "200")
+        });
+        assert_eq!(verdict, "401 the session has expired");
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| ends_in_time("8s", |issuer| issuer.ignores = Some("refresh_token")));
+        scope.spawn(|| {
+            ends_in_time("4s", |it| it.extras = json!({"id_token": null, "access_token": null}))
+        });
+        ends_in_time("8s", |issuer| {
+            issuer.rotate();
+            issuer.ignores = Some("/jwks");
+        });
+    });
 }

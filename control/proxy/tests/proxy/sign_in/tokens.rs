@@ -1,6 +1,7 @@
 //! Which tokens are believed, in the code flow and from a script.
 
 use serde_json::json;
+use tenbin_lab::{wait_for, wait_until};
 use tenbin_site::unix_seconds;
 
 use super::{Browser, Setup, issuer::merged, user, verdict};
@@ -65,15 +66,16 @@ fn a_bearer_token_may_be_for_a_listed_audience_and_ends_when_it_expires() {
     assert_eq!(verdict(&setup.with_token(&claims)), "200");
     assert_eq!(setup.backend.last().header("authorization"), "");
 
-    let token = setup.issuer.state().token(&merged(claims, &json!({"exp": unix_seconds() + 2})));
-    let ask = || {
-        verdict(&Browser::default().send(
-            &setup.rig,
-            "GET /",
-            &format!("Authorization: Bearer {token}\r\n"),
-        ))
+    let ask = |token: &str| {
+        let header = format!("Authorization: Bearer {token}\r\n");
+        verdict(&Browser::default().send(&setup.rig, "GET /", &header))
     };
-    tenbin_lab::wait_until("the token to expire", || ask() == "401 the token has expired");
+    let token = wait_for("a brief token to be taken", || {
+        let brief = merged(claims.clone(), &json!({"exp": unix_seconds() + 2}));
+        let token = setup.issuer.state().token(&brief);
+        (ask(&token) == "200").then_some(token)
+    });
+    wait_until("the token to expire", || ask(&token) == "401 the token has expired");
 }
 
 #[test]
@@ -93,15 +95,18 @@ fn an_address_counts_only_if_its_own_source_calls_it_verified() {
     assert_eq!(outcome(&setup, json!({"sub": "a"}), ours.clone()), "200");
     assert_eq!(outcome(&setup, unsure.clone(), ours.clone()), "200");
     assert_eq!(outcome(&setup, json!({"sub": "b"}), ours), "401 the issuer speaks of another user");
-    assert_eq!(outcome(&setup, unsure.clone(), theirs), "403 the user is not on the list");
+    let unknown = "403 the issuer has given no verified e-mail address";
+    assert_eq!(outcome(&setup, unsure.clone(), theirs), unknown);
     assert_eq!(
         outcome(&setup, json!({"sub": "a", "email_verified": true}), unsure.clone()),
-        "403 the user is not on the list"
+        unknown
     );
     setup.set_identity(json!({"assumeVerifiedEmails": true}));
     assert_eq!(outcome(&setup, unsure.clone(), json!({})), "200");
     let denied = merged(unsure, &json!({"email_verified": false}));
     assert_eq!(outcome(&setup, denied, json!({})), "403 the e-mail address is not verified");
+    let logged = setup.rig.logged("details", "the e-mail address is not verified");
+    assert_eq!(logged["user"], "a@shop.example");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tenbin_site::{Certificate, acme::Challenge};
 
-use crate::Authority;
+use crate::{Authority, record};
 
 /// A certificate is its tenant's, whichever of the tenant's sites asks for it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
@@ -20,10 +20,10 @@ pub struct Subject {
     pub hostname: String,
 }
 
-pub type Wishes = Arc<BTreeMap<Subject, Wish>>;
+pub type CertificateRequests = Arc<BTreeMap<Subject, CertificateRequest>>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Wish {
+pub struct CertificateRequest {
     pub authority: Arc<Authority>,
     /// Whose allowance its orders come out of.
     pub payer: String,
@@ -52,13 +52,31 @@ pub struct Report {
     pub state: State,
 }
 
+impl Report {
+    /// What to add to its state when that is not `Issued`.
+    pub fn last_certificate(&self) -> String {
+        let expiry = self.certificate.as_ref().and_then(record::expiry);
+        let words = |at| format!(" (its last certificate is valid until {})", time(&at));
+        expiry.map(words).unwrap_or_default()
+    }
+}
+
+fn time(&at: &u64) -> impl fmt::Display + use<> {
+    // The last second that RFC 3339 can write.
+    let since_1970 = Duration::from_secs(at.min(253_402_300_799));
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_1970)
+}
+
+/// With when to look again.
+pub(crate) type StateUntil = (State, u64);
+
 /// Times are in seconds since 1970.
 #[derive(Clone, Debug, Default, PartialEq, strum::IntoStaticStr)]
 pub enum State {
-    /// No wish for it has been looked at.
+    /// No request for it has been looked at.
     #[default]
     Pending,
-    /// For the wish's obstacle.
+    /// For the request's obstacle.
     #[strum(to_string = "Pending")]
     Waiting(String),
     /// With an address of the name's that is not ours, or why it has none.
@@ -96,12 +114,6 @@ impl State {
 
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        // The last second that RFC 3339 can write.
-        let time = |&at: &u64| {
-            humantime::format_rfc3339_seconds(
-                SystemTime::UNIX_EPOCH + Duration::from_secs(at.min(253_402_300_799)),
-            )
-        };
         match self {
             Self::Pending => f.write_str("it is about to be looked at"),
             Self::Waiting(why) => f.write_str(why),
@@ -111,7 +123,6 @@ impl fmt::Display for State {
             Self::Unresolved(why) | Self::Forbidden(why) => {
                 write!(f, "{why}, so no order is placed")
             }
-
             Self::AllowanceUsed { until } => {
                 write!(f, "the allowance of orders is used up until {}", time(until))
             }

@@ -4,13 +4,13 @@ use std::{collections::HashMap, sync::Arc};
 
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
-pub(crate) struct Turns {
+pub(crate) struct FairLimit {
     all: Arc<Semaphore>,
     by_tenant: Mutex<HashMap<String, Arc<Semaphore>>>,
     for_each: usize,
 }
 
-impl Turns {
+impl FairLimit {
     pub(crate) fn new(in_all: usize, for_each: usize) -> Self {
         Self { all: Semaphore::new(in_all).into(), by_tenant: Mutex::default(), for_each }
     }

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use tenbin_acme::{Addresses, Authority, Wish};
+use tenbin_acme::{Addresses, Authority, CertificateRequest};
 use tenbin_slice::{Listener, Protocol};
 
 use super::{is_in_zone, settings};
@@ -29,32 +29,32 @@ pub(crate) fn plan(view: &View, key: &Key) -> Plan {
     let mut new = BTreeMap::new();
     if let Some((site, settings)) = site.zip(settings) {
         let (authority, unusable) = authority(view, settings);
-        let reach = unusable.map_or_else(|| Reach::of(view, key, site, settings), Err);
-        let has_it = reach.as_ref().is_ok_and(|reach| reach.is_current);
+        let path = unusable.map_or_else(|| ChallengePath::of(view, key, site, settings), Err);
+        let has_it = path.as_ref().is_ok_and(|path| path.is_current);
         let challenges =
             site.wanted.iter().filter(|_| has_it).flat_map(|wanted| &wanted.site.challenges);
         for name in site.names.iter().filter(|name| name.refusal.is_none()) {
             let hostname = &name.subject.hostname;
-            let listed = reach.as_ref().map(|reach| reach.vips.clone()).unwrap_or_default();
-            let wish = Wish {
+            let listed = path.as_ref().map(|path| path.vips.clone()).unwrap_or_default();
+            let request = CertificateRequest {
                 authority: authority.clone(),
                 payer: name.payer.clone(),
                 is_shared: is_in_zone(view, hostname),
                 addresses: Addresses { listed, has_this_machine: false },
-                obstacle: reach.as_ref().err().cloned(),
+                obstacle: path.as_ref().err().cloned(),
                 published: challenges
                     .clone()
                     .find(|it| it.hostname == *hostname)
                     .map(|it| it.token.clone()),
             };
-            new.insert(name.subject.clone(), wish);
+            new.insert(name.subject.clone(), request);
         }
     }
     let is_news =
-        view.untracked().managed.wishes.get(key).map_or(!new.is_empty(), |old| *old != new);
+        view.untracked().managed.requests.get(key).map_or(!new.is_empty(), |old| *old != new);
     Plan {
         is_over: site.is_none(),
-        output: is_news.then(|| Output::Wishes(key.clone(), new)),
+        output: is_news.then(|| Output::CertificateRequests(key.clone(), new)),
         ..Plan::default()
     }
 }
@@ -83,13 +83,13 @@ pub(crate) fn bound(view: &View, settings: &AcmeSettings) -> Result<Authority, S
 }
 
 /// Where a challenge would be answered.
-struct Reach {
+struct ChallengePath {
     vips: BTreeSet<IpAddr>,
     /// Every proxy that gets new connections there has the site as it should be.
     is_current: bool,
 }
 
-impl Reach {
+impl ChallengePath {
     fn of(
         view: &View,
         key: &Key,
@@ -111,12 +111,12 @@ impl Reach {
                 "the authority asks in plain HTTP on port {PORT}, where a listener has TLS"
             ));
         }
-        let mut reach = Self { vips: BTreeSet::new(), is_current: true };
+        let mut path = Self { vips: BTreeSet::new(), is_current: true };
         let claims = view.readable::<AddressClaim>(&Link::Owner(Owner::Gateway(key.clone())));
         for claim in claims.map(|claim| &claim.spec).filter(|claim| claim.phase != Phase::Released)
         {
             let service = service_of(view, claim);
-            reach.is_current &= service.is_some() || claim.phase != Phase::Bound;
+            path.is_current &= service.is_some() || claim.phase != Phase::Bound;
             let Some(object) =
                 instances::of(view, claim).filter(|_| !matches!(service, Some(Err(_))))
             else {
@@ -136,14 +136,14 @@ impl Reach {
                 port.backends.iter().filter(|it| it.address.is_ipv4() == claim.address.is_ipv4());
             let mut proxies = of_family.filter(|it| it.weight > 0).peekable();
             if let Some((record, _)) = details.proxies.as_ref().zip(proxies.peek()) {
-                reach.vips.insert(claim.address);
-                reach.is_current &= proxies.all(|it| {
+                path.vips.insert(claim.address);
+                path.is_current &= proxies.all(|it| {
                     view.proxy_for(key, &record.pool, it.address).and_then(|it| it.digest_of(&name))
                         == Some(wanted.digest)
                 });
             }
         }
-        if reach.vips.is_empty() { Err(not_yet()) } else { Ok(reach) }
+        if path.vips.is_empty() { Err(not_yet()) } else { Ok(path) }
     }
 }
 
