@@ -356,13 +356,16 @@ fn i1_a_guest_that_fills_the_site_holds_back_neither_it_nor_the_owners_policy() 
         let filter = json!({"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": Vec::from_iter(set)}});
         json!({"filters": [filter]})
     };
-    sim.http_route("guest/large", json!(vec![padded(16, 4096); 252]));
+    sim.http_route("guest/large", json!(vec![padded(16, 4096); 253]));
+    sim.http_route("guest/medium", json!([padded(10, 4096)]));
     let required = json!({"metadata": {"annotations": {"tenbin.example/sign-in": "required"}}});
-    for name in (0..400).map(|number| format!("guest/r{number}")) {
+    for name in (0..80).map(|number| format!("guest/r{number}")) {
         sim.http_route(&name, json!([padded(1, 300)]));
         sim.apply("HTTPRoute", &name, required.clone());
     }
-    assert!(sim.route_names().len() > 100);
+    assert_eq!(sim.route_names().len(), 83);
+    let verdicts = ["guest/r0", "guest/r79"].map(|it| sim.verdict("HTTPRoute", it)[0].clone());
+    assert_eq!(verdicts, ["True/Accepted", "False/TooLarge"]);
     assert_eq!(sim.programmed("a"), "True/Programmed");
 
     sim.spec("ProxyPool", "p", json!({"limits": {"streams": 1_000_000}}));

@@ -126,6 +126,10 @@ fn the_manual_the_dashboard_and_the_alerts_have_what_a_proxy_exports() {
     let prometheus = Prometheus::scraping(&site.operator, "127.0.0.1:9465", site.lab.folder());
     let _proxy = start_proxy(&site, 1);
     write_sites(&site, 1);
+    // One of the alerts' metrics is by a name that wants a certificate.
+    let sites = fs::read_to_string(site.path("sites.json")).unwrap();
+    let sites = sites.replace(r#""port":443"#, r#""port":443,"acme":true"#);
+    fs::write(site.path("sites.json"), sites).unwrap();
     let mut push = site.operator.command(binary("tenbin"));
     output_of(push.current_dir(site.lab.folder()).args([
         "push",
@@ -140,7 +144,7 @@ fn the_manual_the_dashboard_and_the_alerts_have_what_a_proxy_exports() {
 
     let (metrics, fields) = MANUAL.split_once("## The access log").unwrap();
     let certificates = include_str!("../../../../docs/certificates.md");
-    let metrics = metrics.to_owned() + &Metrics::rows(certificates, "tenbin_proxy_certificate_");
+    let metrics = metrics.to_owned() + &Metrics::rows(certificates, "tenbin_proxy_");
     Metrics(site.operator.sh("curl -s 127.0.0.1:9465/metrics") + "\n")
         .assert_documented_in(&metrics);
     // A request that fails at its endpoints has every field, but for that of sign-in.
