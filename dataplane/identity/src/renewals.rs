@@ -23,6 +23,7 @@ const MEMORY: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(105)
 const PAUSE: Duration = Duration::from_secs(5);
 /// That a site keeps.
 pub(crate) const MOST: usize = 8192;
+const MOST_OF_A_CLIENT: usize = MOST / 2;
 
 #[derive(Clone)]
 pub(crate) enum Renewal {
@@ -69,7 +70,9 @@ impl Renewals {
         if let Some(outcome) = recent.all.get(&key) {
             return Some(outcome.clone());
         }
-        if recent.failed_at.is_some_and(|at| at.elapsed() < PAUSE) {
+        if recent.failed_at.is_some_and(|at| at.elapsed() < PAUSE)
+            || recent.all.len() >= MOST_OF_A_CLIENT
+        {
             return None;
         }
         let place = policy.client.renewals.room.clone().try_acquire_owned().ok()?;
@@ -83,7 +86,7 @@ impl Renewals {
                 Ok(session) => {
                     sender.send_replace(Some(session.map_or(Renewal::Ended, Renewal::Renewed)));
                     sleep(MEMORY[0]).await;
-                    if place.semaphore().available_permits() > MOST / 2 {
+                    if place.semaphore().available_permits() > MOST - MOST_OF_A_CLIENT / 2 {
                         sleep(MEMORY[1]).await;
                     }
                 }

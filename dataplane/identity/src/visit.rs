@@ -48,18 +48,20 @@ impl Visit<'_> {
     }
 
     /// Where the site serves this request over TLS, if it came without. A listener that lacks its
-    /// certificate may have no routes yet.
+    /// certificate may have no routes yet, so it counts if it has the usual port or names the host.
     pub(crate) fn secure_origin(&self) -> Option<String> {
         let (listeners, host) = (self.router.site.listeners.iter().zip(0..), self.request.host());
         let serves = |&(listener, place): &(&Listener, usize)| {
+            let has_route = match listener.invalid {
+                true => listener.port == 443 || listener.hostname.is_some(),
+                false => self.found.is_none() || self.router.find(place, self.request).is_ok(),
+            };
             listener.protocol == Protocol::Https
                 && listener.hostname.as_ref().is_none_or(|own| covers(own, host))
-                && (listener.invalid
-                    || self.found.is_none()
-                    || self.router.find(place, self.request).is_ok())
+                && has_route
         };
-        let ports = listeners.filter(|it| !self.is_secure() && serves(it)).map(|(it, _)| it.port);
-        Some(origin(true, host, Some(ports.min_by_key(|&port| port != 443)?)))
+        let secure = listeners.filter(|it| !self.is_secure() && serves(it)).map(|(it, _)| it);
+        Some(origin(true, host, Some(secure.min_by_key(|it| (it.invalid, it.port != 443))?.port)))
     }
 
     pub(crate) fn bearer_token(&self) -> Option<&str> {

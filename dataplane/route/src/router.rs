@@ -87,9 +87,9 @@ impl Router {
         let known = || previous.into_iter().flat_map(|router| &router.patterns);
         let compile = &mut |text: &str| own.get(text, known()).pattern;
         let reuse = &mut |text: &str| of_kept.get(text, known()).pattern;
-        if let Some(guarded) = site.routes.iter().find(|route| route.identity.is_some()) {
+        if site.routes.iter().any(|route| route.identity.is_some()) {
             // First, so that there is always room for it.
-            guarded.closed().patterns().for_each(|text| drop(reuse(text)));
+            drop(reuse(site::Route::ANY_PATH));
         }
         let mut places = vec![];
         for (place, route) in site.routes.iter().enumerate() {

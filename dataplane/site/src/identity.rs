@@ -1,6 +1,11 @@
 //! Who must sign in where, and who is then let in.
 
-use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    path::PathBuf,
+    sync::LazyLock,
+};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use tenbin_slice::{
@@ -107,15 +112,23 @@ impl Site {
 }
 
 impl Route {
+    /// The one expression that a [closed](Self::closed) route has.
+    pub const ANY_PATH: &str = ".*";
+
     /// It stands in for a route behind sign-in whose matches can't be used, since an open route
     /// would get its requests otherwise. It keeps its exact paths, beats every prefix on its hosts,
     /// and answers 500.
     pub fn closed(&self) -> Self {
-        let any = PathMatch { kind: PathKind::RegularExpression, value: ".*".into() };
-        let own = self.rules.iter().flat_map(|rule| &rule.matches).map(|it| it.path.clone());
-        let paths = own.filter(|path| path.kind == PathKind::Exact).chain([any]);
-        let matches = paths.map(|path| Match { path, ..Match::default() }).collect();
-        Self { rules: vec![Rule { matches, ..Rule::default() }], ..self.clone() }
+        let own = self.rules.iter().flat_map(|rule| &rule.matches).map(|it| &it.path);
+        let exact: BTreeSet<_> =
+            own.filter(|path| path.kind == PathKind::Exact).map(|path| &*path.value).collect();
+        let paths = exact.into_iter().map(|value| (PathKind::Exact, value));
+        let matches: Vec<_> = (paths.chain([(PathKind::RegularExpression, Self::ANY_PATH)]))
+            .map(|(kind, value)| PathMatch { kind, value: value.into() })
+            .map(|path| Match { path, ..Match::default() })
+            .collect();
+        let rule = |matches: &[Match]| Rule { matches: matches.into(), ..Rule::default() };
+        Self { rules: matches.chunks(limits::ITEMS).map(rule).collect(), ..self.clone() }
     }
 }
 

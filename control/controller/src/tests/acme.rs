@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tenbin_acme::{CertificateRequest, Report, State};
 use tenbin_site::{Certificate, acme::Challenge};
 
-use super::{Sim, proxies::pair};
+use super::{Sim, application::open_to_all, proxies::pair};
 use crate::state::Unavailable;
 
 const GIVEN: &str = "a.n.lb.example";
@@ -302,4 +302,23 @@ fn a_route_that_turns_unreadable_keeps_its_certificate() {
     let before = sim.site();
     sim.http_route("n/a", json!(1));
     assert_eq!((sim.site(), sim.requested()), (before, vec!["n shop.example n".into()]));
+}
+
+#[test]
+fn a6_no_guest_takes_a_name_or_port_80_from_an_earlier_one() {
+    let mut sim = Sim::ordering();
+    open_to_all(&mut sim);
+    sim.listener_set("early/s", https("own", Some("early.example")));
+    sim.hostnames("late/a", &["early.example"]);
+    assert_eq!(sim.requested(), ["early early.example early"]);
+
+    sim.listeners("a", json!([{"name": "web", "protocol": "HTTP", "port": 81}]));
+    sim.listener_set("late/s", json!({"name": "l", "protocol": "TCP", "port": 80}));
+    let conflicted = |sim: &mut Sim| {
+        sim.settle();
+        sim.condition("ListenerSet", "late/s", "/listeners/0 Conflicted").starts_with("True")
+    };
+    assert!(!conflicted(&mut sim));
+    sim.listener_set("n/s", https("own", Some("own.example")));
+    assert!(conflicted(&mut sim), "the Gateway's own namespace comes first");
 }

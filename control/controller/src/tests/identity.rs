@@ -372,7 +372,8 @@ fn i1_a_guest_that_fills_the_site_holds_back_neither_it_nor_the_owners_policy() 
     sim.settle();
     sim.identity("p", on("HTTPRoute", "a"));
     sim.spec("IdentityPolicy", "n/p", long_list(1000));
-    assert_eq!(sim.guards()[2], "closed");
+    sim.identity("small", on("Gateway", "a"));
+    assert_eq!(sim.guards(), ["small", "open", "closed"]);
 }
 
 #[test]
@@ -388,4 +389,23 @@ fn a_namespaces_policies_past_their_size_are_closed_and_say_so() {
         [GOOD[2], GOOD[2], "False/Closed"]
     );
     assert_eq!(guard(&sim.site()["routes"][2]), "closed");
+}
+
+#[test]
+fn a_stand_in_is_valid_however_many_paths_it_has_and_costs_its_namespace_no_plain_route() {
+    let path = |kind: &str, value: String| json!({"path": {"type": kind, "value": value}});
+    let exact = |from| json!({"matches": Vec::from_iter((from..from + 50).map(|n| path("Exact", format!("/{n}"))))});
+    let wrong = json!({"matches": [path("RegularExpression", "(".into())]});
+    let mut sim = Sim::application();
+    sim.http_route("n/admin", json!([exact(0), exact(50), wrong]));
+    sim.identity("p", on("HTTPRoute", "admin"));
+    assert_eq!([sim.programmed("a"), sim.told("p")[2].clone()], [GOOD[2]; 2]);
+
+    let mut sim = Sim::application();
+    let rule = |count| json!({"matches": vec![path("RegularExpression", "/a+".into()); count]});
+    sim.http_route("n/full", json!(vec![rule(50); 20]));
+    sim.http_route("n/admin", json!([rule(1)]));
+    sim.identity("p", on("HTTPRoute", "admin"));
+    sim.http_route("n/plain", backend());
+    assert_eq!(sim.route_names(), ["a", "admin", "plain"].map(|it| format!("HTTPRoute/n/{it}")));
 }

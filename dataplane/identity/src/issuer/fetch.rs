@@ -1,19 +1,22 @@
 //! Requests to an issuer. A site's author picks the URLs, so each is checked, and is then reached
 //! only at the addresses that were checked.
 
-use std::{error::Error, net::SocketAddr};
+use std::{
+    error::Error,
+    net::{SocketAddr, ToSocketAddrs},
+    thread,
+};
 
-use hickory_resolver::{TokioResolver, config::LookupIpStrategy};
 use http::{StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{RequestBuilder, redirect::Policy};
 use rustls::ClientConfig;
 use serde::de::DeserializeOwned;
 use tenbin_site::{IssuerNetworks, issuer_url, literal_address};
-use tokio::time::timeout;
+use tokio::{sync::oneshot, time::timeout};
 use url::Url;
 
-use super::limits::{CallLimits, PATIENCE};
+use super::limits::{CallLimits, PATIENCE, Turn};
 use crate::Refusal;
 
 const ANSWER_BYTES: usize = 256 << 10;
@@ -67,13 +70,13 @@ pub(crate) fn checked_url(what: &str, text: &str) -> Result<Url, Trouble> {
     issuer_url(text).map_err(|why| Trouble(Refusal::BAD_ANSWER, format!("{what} {why}")))
 }
 
-/// The C library's lookup can't be cancelled, so a slow name server could take every site's threads.
-async fn look_up(host: &str, port: u16) -> Option<Vec<SocketAddr>> {
-    let mut builder = TokioResolver::builder_tokio().ok()?;
-    builder.options_mut().ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
-    let found = builder.build().ok()?.lookup_ip(host).await.ok()?;
-    let all: Vec<_> = found.iter().map(|address| SocketAddr::new(address, port)).collect();
-    (!all.is_empty()).then_some(all)
+/// A lookup can't be cancelled, so it holds its turn itself. It has a thread of its own, since a slow
+/// name server could fill a pool that all sites share.
+async fn look_up(name: (String, u16), turn: Turn) -> Option<(Vec<SocketAddr>, Turn)> {
+    let (sender, found) = oneshot::channel();
+    let lookup = move || sender.send(name.to_socket_addrs().ok().map(|all| (all.collect(), turn)));
+    thread::Builder::new().name("lookup".into()).spawn(lookup).ok()?;
+    found.await.ok()?
 }
 
 impl Fetcher {
@@ -96,8 +99,7 @@ impl Fetcher {
         request: impl FnOnce(&reqwest::Client) -> RequestBuilder,
     ) -> Result<Reply, Trouble> {
         let exchange = async {
-            let _turn = self.limits.begin_call().await;
-            let addresses = self.resolve(url).await?;
+            let (addresses, _turn) = self.resolve(url).await?;
             self.exchange(url, &addresses, request).await.map_err(|error| {
                 let first: &dyn Error = &*error;
                 let cause = std::iter::successors(Some(first), |&error| error.source()).last();
@@ -112,17 +114,18 @@ impl Fetcher {
         timeout(PATIENCE, exchange).await.unwrap_or_else(late)
     }
 
-    async fn resolve(&self, url: &Url) -> Result<Vec<SocketAddr>, Trouble> {
+    async fn resolve(&self, url: &Url) -> Result<(Vec<SocketAddr>, Turn), Trouble> {
         let unknown = || trouble(Refusal::UNREACHABLE, url, "has a name that doesn't resolve");
         let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or_else(unknown)?;
-        let addresses = match literal_address(url) {
-            Some(address) => vec![SocketAddr::new(address, port)],
-            None => look_up(host, port).await.ok_or_else(unknown)?,
+        let turn = self.limits.begin_call().await;
+        let (addresses, turn) = match literal_address(url) {
+            Some(address) => (vec![SocketAddr::new(address, port)], turn),
+            None => look_up((host.into(), port), turn).await.ok_or_else(unknown)?,
         };
         let is_allowed = self.trusted_host.as_deref() == Some(host)
             || addresses.iter().all(|address| self.networks.contains(address.ip()));
         let why = "is at an address that is not public, or is the platform's, and the administrator has not allowed it";
-        is_allowed.then_some(addresses).ok_or_else(|| trouble(Refusal::INSIDE, url, why))
+        is_allowed.then_some((addresses, turn)).ok_or_else(|| trouble(Refusal::INSIDE, url, why))
     }
 
     async fn exchange(

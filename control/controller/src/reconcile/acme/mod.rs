@@ -14,7 +14,7 @@ use tenbin_site::{
 use super::{listeners::GatewayListener, sites::route_name};
 use crate::{
     fleet::AcmeSettings,
-    index::{Link, Unknown},
+    index::{Entry, Link, Unknown},
     kinds::{AddressClaim, Fault, Finding, gateway_api::Gateway},
     names::{Owner, key_of},
     state::View,
@@ -47,7 +47,7 @@ pub(super) struct Names<'v, 'a> {
     listeners: Vec<(i64, &'a str)>,
     /// They stay in service for those that can't be read.
     last_good: &'a [tenbin_site::Route],
-    /// Whose each name is: the Gateway's namespace if it uses the name, or else the first that does.
+    /// Whose each name is: the Gateway's namespace if it uses the name, or else the oldest object's.
     owners: HashMap<String, String>,
     /// How many names each namespace has asked for.
     asked_by: HashMap<String, usize>,
@@ -83,22 +83,35 @@ impl<'v, 'a> Names<'v, 'a> {
             owners: HashMap::new(),
             asked_by: HashMap::new(),
         };
-        let mut uses = Vec::from_iter(names.given.clone().map(|it| (it, names.namespace.clone())));
-        for listener in all {
-            uses.extend(
-                listener.spec.hostname.clone().map(|it| (it, listener.parent.key.0.clone())),
-            );
-            let of_routes = names.served(listener).into_iter();
-            uses.extend(of_routes.filter_map(|(name, user)| Some((name?.into(), user.clone()))));
-        }
-        uses.sort_by_key(|(_, user)| *user != names.namespace);
-        names.owners = uses.into_iter().rev().collect();
+        names.owners = names.find_owners(all);
         names
     }
 
-    /// What its routes are served under, each with the namespace that has chosen the name. Those of
-    /// the listener's own come first.
-    fn served<'l>(&self, listener: &'l GatewayListener<'a>) -> Vec<(Option<&'l str>, &'l String)> {
+    fn find_owners<'l>(
+        &self,
+        all: impl Iterator<Item = &'l GatewayListener<'a>>,
+    ) -> HashMap<String, String>
+    where
+        'a: 'l,
+    {
+        let mut uses = vec![];
+        for listener in all {
+            let parent = self.view.entry(listener.parent.kind, &listener.parent.key);
+            uses.extend(listener.spec.hostname.as_deref().zip(parent));
+            let counts =
+                |user: &Entry| user.key.0 == self.namespace || listener.spec.tls.wants_acme();
+            let of_routes = self.served(listener).into_iter().filter(|(_, user)| counts(user));
+            let of_routes =
+                of_routes.filter(|(name, _)| *name != listener.spec.hostname.as_deref());
+            uses.extend(of_routes.filter_map(|(name, user)| Some((name?, user))));
+        }
+        uses.sort_by_key(|(_, user)| (user.key.0 != self.namespace, user.age()));
+        let owners = uses.into_iter().rev().map(|(name, user)| (name.into(), user.key.0.clone()));
+        owners.chain(self.given.clone().map(|name| (name, self.namespace.clone()))).collect()
+    }
+
+    /// What its routes are served under, each with its route. The listener's own namespace's come first.
+    fn served<'l>(&self, listener: &'l GatewayListener<'a>) -> Vec<(Option<&'l str>, &'a Entry)> {
         let (own, tenant) = (listener.spec.hostname.as_deref(), &listener.parent.key.0);
         let (mut routes, mut all) = (listener.attached(self.view), vec![]);
         routes.sort_by_key(|(entry, _)| entry.key.0 != *tenant);
@@ -109,7 +122,7 @@ impl<'v, 'a> Names<'v, 'a> {
             };
             let hostnames = route.ok().map(|route| &route.spec.hostnames).or_else(kept);
             let names = hostnames.into_iter().flat_map(|hostnames| served_names(own, hostnames));
-            all.extend(names.map(|name| (name, if name == own { tenant } else { &entry.key.0 })));
+            all.extend(names.map(|name| (name, entry)));
         }
         all
     }
@@ -117,7 +130,9 @@ impl<'v, 'a> Names<'v, 'a> {
     /// Each with the namespace that asks for it.
     fn asked(&self, listener: &GatewayListener<'a>) -> Vec<(String, String)> {
         let (own, tenant) = (listener.spec.hostname.as_deref(), &listener.parent.key.0);
-        let mut asked = self.served(listener);
+        let payer =
+            |(name, route): (_, &'a Entry)| (name, if name == own { tenant } else { &route.key.0 });
+        let mut asked: Vec<_> = self.served(listener).into_iter().map(payer).collect();
         if asked.is_empty() {
             asked.push((own, tenant));
         }

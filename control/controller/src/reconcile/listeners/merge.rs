@@ -33,6 +33,8 @@ pub(crate) struct Merged<'a> {
     /// How many listeners each other namespace has, and how many ports it has opened.
     guests: HashMap<String, (usize, usize)>,
     admitted: usize,
+    /// Some listener of the Gateway's own namespace asks for certificates.
+    owner_wants_acme: bool,
 }
 
 pub(crate) fn allows_set(view: &View, gateway: &Gateway, namespace: &str) -> bool {
@@ -65,7 +67,14 @@ impl<'a> Merged<'a> {
 
     pub(crate) fn new(view: &View<'a>, gateway: &'a Gateway, has_proxies: bool) -> Self {
         let own = Parent::gateway(key_of(gateway));
+        let link = Link::Parent(own.clone());
+        let own_sets = view
+            .readable::<ListenerSet>(&link)
+            .filter(|set| key_of(*set).0 == own.key.0 && allows_set(view, gateway, &own.key.0));
+        let mut own_listeners =
+            gateway.spec.listeners.iter().chain(own_sets.flat_map(|set| &set.spec.listeners));
         let mut merged = Self {
+            owner_wants_acme: own_listeners.any(|listener| listener.tls.wants_acme()),
             listeners: vec![],
             sets: vec![],
             doubt: None,
@@ -74,7 +83,7 @@ impl<'a> Merged<'a> {
             admitted: 0,
         };
         merged.add(&own, &gateway.spec.listeners, has_proxies, false);
-        let sets = view.linked(Kind::ListenerSet, &Link::Parent(own.clone())).iter();
+        let sets = view.linked(Kind::ListenerSet, &link).iter();
         let mut sets: Vec<_> = sets.filter(|set| allows_set(view, gateway, &set.key.0)).collect();
         sets.sort_by_key(|entry| entry.age());
         for entry in sets {
@@ -94,11 +103,10 @@ impl<'a> Merged<'a> {
 
     /// One that conflicts with an earlier object's loses. Of the rest, two that conflict both do.
     fn add(&mut self, parent: &Parent, specs: &'a [Listener], has_proxies: bool, is_guest: bool) {
-        let keeps_port_80 = is_guest && self.listeners.iter().any(|it| it.spec.tls.wants_acme());
+        let keeps_port_80 = is_guest && self.owner_wants_acme;
         let with_earlier = |spec: &Listener| {
             if keeps_port_80 && socket(spec) == (PORT.into(), false) && spec.protocol != "HTTP" {
-                let why =
-                    format!("another listener needs HTTP on port {PORT} for its certificates");
+                let why = format!("the Gateway needs HTTP on port {PORT} for its certificates");
                 return Some(("ProtocolConflict", why));
             }
             self.taken.get(&socket(spec))?.iter().find_map(|other| conflict(spec, other))

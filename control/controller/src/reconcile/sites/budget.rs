@@ -27,6 +27,10 @@ struct Item {
 }
 
 impl Item {
+    fn is_last_stand_in(&self) -> bool {
+        self.is_guarded && self.versions.len() == 1
+    }
+
     fn cost(&self) -> Cost {
         self.versions.last().map_or([0; 3], |(_, cost)| *cost)
     }
@@ -88,15 +92,18 @@ impl Budget {
         *used = std::array::from_fn(|unit| used[unit] + cost[unit]);
         self.items.push(item);
         // What wouldn't fit even with its namespace alone is not kept in memory.
-        while self.items.get(place).is_some_and(|it| !it.is_guarded || it.versions.len() > 1)
-            && let Some(unit) = self.excess(self.by_namespace[&namespace])
+        while let Some(item) = self.items.get(place).filter(|it| !it.is_last_stand_in())
+            && let Some(unit) =
+                self.excess(self.by_namespace[&namespace]).find(|&unit| item.cost()[unit] > 0)
         {
             self.give_way(place, unit);
         }
     }
 
-    fn excess(&self, used: Cost) -> Option<usize> {
-        (0..UNITS.len()).find(|&unit| used[unit] > self.most[unit])
+    /// The units in which it is too much.
+    fn excess(&self, used: Cost) -> impl Iterator<Item = usize> + use<> {
+        let most = self.most;
+        (0..UNITS.len()).filter(move |&unit| used[unit] > most[unit])
     }
 
     /// It goes to its next stand-in, or goes altogether.
@@ -122,7 +129,7 @@ impl Budget {
         let newest = |is_fit: &dyn Fn(&Item) -> bool| {
             self.items.iter().rposition(|item| item.id.1.0 == *namespace && is_fit(item))
         };
-        newest(&|it| it.cost()[unit] > 0 && (!it.is_guarded || it.versions.len() > 1))
+        newest(&|it| it.cost()[unit] > 0 && !it.is_last_stand_in())
             .or_else(|| newest(&|it| !it.is_guarded))
             .or_else(|| newest(&|it| it.cost()[unit] > 0))
     }
@@ -132,7 +139,7 @@ impl Budget {
         let total = |all: &BTreeMap<_, Cost>| {
             std::array::from_fn(|unit| all.values().map(|used| used[unit]).sum())
         };
-        while let Some(unit) = self.excess(total(&self.by_namespace)) {
+        while let Some(unit) = self.excess(total(&self.by_namespace)).next() {
             self.give_way(self.next_to_give_way(unit).expect("a cost is some route's"), unit);
         }
         let in_use = self.items.into_iter().filter_map(|mut item| item.versions.pop());

@@ -136,19 +136,20 @@ pub(super) fn close_unguarded(site: &mut Site, is_required: impl Fn(&str) -> boo
     }
 }
 
-/// A site that must stay as it is still gets the policies that have come or changed since. If they
-/// don't fit, their parts are closed.
+/// A site that must stay as it is still gets the policies that have come or changed since. One that
+/// doesn't fit closes its part.
 pub(super) fn tightened(old: &Site, new: &Site) -> Option<Site> {
     new.identities().next()?;
-    with_policies(old, new, Identity::clone)
-        .or_else(|| with_policies(old, new, |_| Identity::closed()))
+    let mut room = SITE_BYTES.saturating_sub(json_len(&with_policies(old, new, |_| false)));
+    let fits = |new: &Identity| room.checked_sub(json_len(new)).map(|left| room = left).is_some();
+    Some(with_policies(old, new, fits)).filter(|site| site.validate().is_ok())
 }
 
-/// `form` is applied to each policy that differs.
-fn with_policies(old: &Site, new: &Site, form: fn(&Identity) -> Identity) -> Option<Site> {
-    let take = |old: &mut Guard, new: Option<&Guard>| {
+/// `fits` is asked of each policy that differs, the outermost first.
+fn with_policies(old: &Site, new: &Site, mut fits: impl FnMut(&Identity) -> bool) -> Site {
+    let mut take = |old: &mut Guard, new: Option<&Guard>| {
         if let Some(new) = new.filter(|&new| new != old).and_then(Option::as_deref) {
-            *old = Some(form(new).into());
+            *old = Some(if fits(new) { new.clone() } else { Identity::closed() }.into());
         }
     };
     let mut site = old.clone();
@@ -164,7 +165,7 @@ fn with_policies(old: &Site, new: &Site, form: fn(&Identity) -> Identity) -> Opt
         (site.session_keys, site.issuer_networks) =
             (new.session_keys.clone(), new.issuer_networks.clone());
     }
-    site.validate().is_ok().then_some(site)
+    site
 }
 
 /// Whether `new` guards some part that `old` has open.

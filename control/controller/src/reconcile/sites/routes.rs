@@ -67,7 +67,13 @@ impl Routes {
         let (mut verdicts, mut patterns, mut doubt) = (BTreeMap::new(), SitePatterns::new(), None);
         let (mut budget, mut hosts) = (Budget::new(taken), Hosts::new());
         let (mut need_sign_in, mut due) = (HashSet::new(), None::<i64>);
-        for attached in attached(view, merged, guards) {
+        let all = attached(view, merged, guards);
+        // First, so that a stand-in is cheap however much else its namespace compiles.
+        for (namespace, _) in all.iter().filter(|it| it.is_guarded()).map(|it| &it.entry.key) {
+            let own = patterns.entry(namespace.clone()).or_default();
+            own.get(tenbin_site::Route::ANY_PATH, old.patterns.get(namespace));
+        }
+        for attached in all {
             if let Some(until) = attached.waits_until(view, last_good.unwrap_or_default()) {
                 due = Some(due.map_or(until, |other| other.min(until)));
                 continue;

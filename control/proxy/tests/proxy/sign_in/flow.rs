@@ -249,12 +249,14 @@ fn sign_in_moves_to_https_where_the_site_has_it_and_its_cookies_are_for_that_hos
     );
 
     // Nor does it go in the clear while that listener waits for its certificate.
-    let waiting = json!({"name": "https", "port": HTTPS, "protocol": "HTTPS", "invalid": true});
+    let waiting = json!({"name": "https", "port": HTTPS, "protocol": "HTTPS", "hostname": HOST, "invalid": true});
     setup.change(|site| site["listeners"] = json!([waiting, plain]));
     setup.change(|site| site["routes"][0]["listeners"] = json!(["http"]));
     assert_eq!(ask(&setup.rig).header("location"), format!("{ORIGIN}:{HTTPS}/a?b"));
 
-    setup.change(|site| site["listeners"] = json!([plain]));
+    // One for any host on an odd port may be anybody's.
+    let odd = json!({"name": "odd", "port": HTTPS, "protocol": "HTTPS", "invalid": true});
+    setup.change(|site| site["listeners"] = json!([plain, odd]));
     let redirect = ask(&setup.rig);
     assert_eq!(
         query_of(&redirect.header("location"))["redirect_uri"],
