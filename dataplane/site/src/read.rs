@@ -71,7 +71,7 @@ impl Site {
     fn load_files(&mut self, folder: &Path) -> Result<(), Invalid> {
         load_identity(folder, &mut self.identity)?;
         for (index, key) in self.session_keys.iter_mut().enumerate() {
-            load(folder, "secret", &mut key.secret_file, &mut key.secret, Key)
+            load(folder, "secret", &mut key.secret_file, &mut key.secret, one_line)
                 .map_err(|error| error.within("sessionKeys", index))?;
         }
         for (index, listener) in self.listeners.iter_mut().enumerate() {
@@ -103,6 +103,10 @@ impl Site {
     }
 }
 
+fn one_line(text: String) -> Key {
+    Key(text.trim().into())
+}
+
 fn load_identity(folder: &Path, identity: &mut Option<Box<Identity>>) -> Result<(), Invalid> {
     let Some(own) = identity else { return Ok(()) };
     load(
@@ -110,7 +114,7 @@ fn load_identity(folder: &Path, identity: &mut Option<Box<Identity>>) -> Result<
         "identity.clientSecret",
         &mut own.client_secret_file,
         &mut own.client_secret,
-        Key,
+        one_line,
     )?;
     load(folder, "identity.ca", &mut own.ca_file, &mut own.ca, String::from)
 }

@@ -141,6 +141,21 @@ fn a_files_files_are_relative_to_it_and_take_their_places() {
 }
 
 #[test]
+fn a_file_with_a_secret_reads_the_same_however_its_line_ends() {
+    let folder = tempfile::tempdir().unwrap();
+    let identity = "{issuer: 'https://login.example', clientId: a, clientSecretFile: secret}";
+    let site = format!(
+        "{{name: a, listeners: [], identity: {identity}, sessionKeys: [{{secretFile: secret}}]}}"
+    );
+    fs::write(folder.path().join("sites.yaml"), format!("sites: [{site}]")).unwrap();
+    let [plain, saved] = ["", " \r\n\r\n"].map(|end| {
+        fs::write(folder.path().join("secret"), "s".repeat(32) + end).unwrap();
+        Sites::read(&folder.path().join("sites.yaml")).unwrap()
+    });
+    assert_eq!(plain, saved);
+}
+
+#[test]
 fn durations_are_gateway_apis() {
     for (text, canonical) in
         [("0h0m", "0s"), ("150m", "2h30m"), ("10s30m1h", "1h30m10s"), ("00060m1ms", "1h1ms")]
