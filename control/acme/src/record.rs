@@ -210,6 +210,18 @@ mod tests {
     }
 
     #[test]
+    fn an_order_that_stalls_is_given_up_after_a_day() {
+        let (account, url, key) = (String::new(), String::new(), Key(String::new()));
+        let order = OpenOrder { account, url, key, placed_at: START, challenge: None };
+        let mut record = Record { order: Some(order), ..Record::default() };
+        let is_open = [DAY, DAY + 1].map(|age| {
+            record.forget_stale("", START + age);
+            record.order.is_some()
+        });
+        assert_eq!(is_open, [true, false]);
+    }
+
+    #[test]
     fn a_chain_for_another_name_or_one_that_has_expired_is_not_taken() {
         assert!(six_days("b.example", None, START).is_none());
         assert!(six_days("a.example", None, START + 6 * DAY).is_none());
