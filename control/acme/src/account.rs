@@ -10,10 +10,10 @@ use tokio::sync::Mutex;
 use tracing::{info, warn};
 
 use crate::{
-    Authority, State, Store,
+    Authority, Store,
     failure::{Backoff, Cause, Failure},
     order::NONCE_TRIES,
-    request::StateUntil,
+    request::{StateUntil, unstored},
     store,
     transport::{Transport, call},
 };
@@ -57,10 +57,6 @@ fn name(authority: &Authority) -> String {
 fn digest(authority: &Authority) -> String {
     let key = authority.external_account.as_ref().map(|it| &it.key.0);
     store::name("settings", (&authority.ca, &authority.contact, key))
-}
-
-fn unstored(error: anyhow::Error) -> StateUntil {
-    (State::Waiting(format!("{error:#}")), unix_seconds() + 5)
 }
 
 impl Accounts {

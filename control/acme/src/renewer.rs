@@ -16,7 +16,7 @@ use crate::{
     manager::Shared,
     order::{self, NONCE_TRIES, Publisher},
     record::{Issued, Record},
-    request::StateUntil,
+    request::{StateUntil, unstored},
     store,
 };
 
@@ -24,7 +24,6 @@ use crate::{
 const PUBLICATION: Duration = Duration::from_secs(60);
 /// The clock may jump, or the machine sleep.
 const LONGEST_REST: u64 = 600;
-const STORE_RETRY: u64 = 5;
 
 pub(crate) struct Renewer<S> {
     shared: Arc<Shared<S>>,
@@ -77,7 +76,7 @@ impl<S: Store> Renewer<S> {
                 Ok(None) => return self.report(State::Pending, None),
                 Err(error) => {
                     self.is_stale = true;
-                    (State::Waiting(format!("{error:#}")), unix_seconds() + STORE_RETRY)
+                    unstored(error)
                 }
             };
             self.report(state, None);

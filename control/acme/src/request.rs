@@ -9,7 +9,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tenbin_site::{Certificate, acme::Challenge};
+use tenbin_site::{Certificate, acme::Challenge, unix_seconds};
 
 use crate::{Authority, record};
 
@@ -70,6 +70,11 @@ fn time(&at: &u64) -> impl fmt::Display + use<> {
 /// With when to look again.
 pub(crate) type StateUntil = (State, u64);
 
+/// After the store has failed.
+pub(crate) fn unstored(error: anyhow::Error) -> StateUntil {
+    (State::Waiting(format!("{error:#}")), unix_seconds() + 5)
+}
+
 /// Times are in seconds since 1970.
 #[derive(Clone, Debug, Default, PartialEq, strum::IntoStaticStr)]
 pub enum State {
@@ -105,10 +110,6 @@ impl State {
     /// One word, for a condition or a metric.
     pub fn reason(&self) -> &'static str {
         self.into()
-    }
-
-    pub fn is_issued(&self) -> bool {
-        matches!(self, Self::Issued { .. })
     }
 }
 

@@ -27,7 +27,7 @@ const RESYNC: usize = 64;
 /// How long reconcilers may run before new updates are taken in.
 const BATCH: Duration = Duration::from_millis(2);
 /// Merging the requests for certificates takes a while, so a busy engine does it only so often.
-const WISHING: Duration = Duration::from_millis(200);
+const MERGE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What the other parts follow.
 #[derive(Default)]
@@ -147,7 +147,7 @@ impl Driver {
         set(needed, state.named.needed.clone());
         set(needs, state.managed.needs.clone());
         let is_due = |(version, at): (u64, Instant)| {
-            version != state.managed.version && (is_idle || at.elapsed() > WISHING)
+            version != state.managed.version && (is_idle || at.elapsed() > MERGE_INTERVAL)
         };
         if requested.is_none_or(is_due) {
             requests.send_replace(state.managed.merged_requests());

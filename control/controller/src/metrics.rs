@@ -161,9 +161,8 @@ impl Metrics {
             proxies.plans.iter().flat_map(|(key, it)| it.names.iter().map(move |name| (key, name)))
         {
             let report = managed.reports.get(&name.subject);
-            let state = name
-                .refusal
-                .map_or(report.map_or("Pending", |it| it.state.reason()), |_| "Refused");
+            let state = report.map_or("Pending", |it| it.state.reason());
+            let state = if name.is_refused { "Refused" } else { state };
             let is_renewal = report.is_some_and(|it| it.certificate.is_some()).to_string();
             self.acme_names
                 .with_label_values(&[

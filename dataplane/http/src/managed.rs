@@ -4,10 +4,9 @@
 use std::{net::IpAddr, sync::Arc};
 
 use arc_swap::ArcSwap;
-use rustls::sign::CertifiedKey;
 use tenbin_site::{Certificate, KeyRing, acme::Challenge};
 
-use crate::tls::{Validity, certified_key};
+use crate::tls::{ServerCertificate, Validity};
 
 type Map<K, V> = ArcSwap<rpds::HashTrieMapSync<K, V>>;
 
@@ -15,7 +14,7 @@ type Map<K, V> = ArcSwap<rpds::HashTrieMapSync<K, V>>;
 pub struct Managed {
     pub session_keys: ArcSwap<KeyRing>,
     /// By [`key`].
-    certificates: Map<String, Arc<CertifiedKey>>,
+    certificates: Map<String, Arc<ServerCertificate>>,
     /// The same.
     challenges: Map<String, Challenge>,
 }
@@ -49,17 +48,21 @@ impl Managed {
         hostname: &str,
         pair: Option<&Certificate>,
     ) -> Result<(), String> {
-        let pair = pair.map(certified_key).transpose()?;
+        let pair = pair.map(ServerCertificate::new).transpose()?;
         set(&self.certificates, &key(tenant, hostname), pair.map(Arc::new));
         Ok(())
     }
 
-    pub(crate) fn certificate(&self, tenant: &str, hostname: &str) -> Option<Arc<CertifiedKey>> {
+    pub(crate) fn certificate(
+        &self,
+        tenant: &str,
+        hostname: &str,
+    ) -> Option<Arc<ServerCertificate>> {
         self.certificates.load().get(&key(tenant, hostname)).cloned()
     }
 
     pub fn validity(&self, tenant: &str, hostname: &str) -> Option<Validity> {
-        Validity::of(&*self.certificate(tenant, hostname)?)
+        self.certificate(tenant, hostname)?.validity.clone()
     }
 
     pub fn set_challenge(&self, tenant: &str, hostname: &str, challenge: Option<Challenge>) {

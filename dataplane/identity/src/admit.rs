@@ -84,10 +84,10 @@ async fn refuse(
 ) -> Answer {
     let (visit, target) = (context.visit, context.target());
     let would_help = refusal.status == StatusCode::UNAUTHORIZED && visit.can_be_redirected();
-    let redirect = match (policy.filter(|_| would_help), visit.secure_origin()) {
-        (None, _) => Err(refusal),
-        (Some(_), Some(secure)) => Ok(Answer::redirect(&(secure + &target))),
-        (Some(policy), None) => Login::begin(context, policy).await,
+    let redirect = match policy.filter(|_| would_help).map(|it| (it, visit.secure_origin())) {
+        None => Err(refusal),
+        Some((_, Some(secure))) => Ok(Answer::redirect(&(secure + &target))),
+        Some((policy, None)) => Login::begin(context, policy).await,
     };
     match redirect {
         Ok(redirect) => redirect.because(refusal, user),

@@ -61,12 +61,14 @@ async fn callback(guard: &Guard, context: &Context<'_>) -> Answer {
         Err(Refusal::NO_LOGIN) if Session::read(context, policy).is_ok() => return onward(),
         Err(refusal) => return fail(refusal, &login.target).with_cookies([spent]),
     };
-    let (user, mark) = (&session.user, jar.get(login::SIGNED_OUT));
-    let cookies = [spent].into_iter().chain(mark.map(|_| jar.clear(login::SIGNED_OUT)));
+    let user = &session.user;
     match user.check_verified().and_then(|()| session.cookie(context, policy)) {
-        Ok(cookie) => onward().about(user).with_cookies([cookie].into_iter().chain(cookies)),
+        Ok(cookie) => {
+            let mark = jar.get(login::SIGNED_OUT).map(|_| jar.clear(login::SIGNED_OUT));
+            onward().about(user).with_cookies([cookie, spent].into_iter().chain(mark))
+        }
         Err(refusal) => {
-            Answer::refusal(visit, refusal, Some(user), &login.target).with_cookies(cookies.take(1))
+            Answer::refusal(visit, refusal, Some(user), &login.target).with_cookies([spent])
         }
     }
 }

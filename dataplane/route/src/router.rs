@@ -96,15 +96,18 @@ impl Router {
             let usable = match matchers(used.len(), route, compile) {
                 Ok(matchers) => Some((Cow::Borrowed(route), matchers)),
                 Err(why) => {
-                    let earlier = previous.and_then(|router| router.earlier_version(route));
-                    let closed = route.identity.as_ref().map(|_| route.closed());
-                    let stand_ins = [
-                        (earlier.cloned(), "its last good version stays"),
-                        (closed, "it is behind sign-in, so its hosts get 500"),
-                    ];
-                    let stand_in = stand_ins.into_iter().find_map(|(other, fate)| {
-                        let matchers = matchers(used.len(), other.as_ref()?, reuse).ok()?;
-                        Some(((Cow::Owned(other?), matchers), fate))
+                    // A guarded route's last version could lack paths that are to be guarded.
+                    let stand_in = match route.identity {
+                        Some(_) => {
+                            Some((route.closed(), "it is behind sign-in, so its hosts get 500"))
+                        }
+                        None => previous
+                            .and_then(|router| router.open_route(&route.name))
+                            .map(|old| (old.clone(), "its last good version stays")),
+                    };
+                    let stand_in = stand_in.and_then(|(other, fate)| {
+                        let matchers = matchers(used.len(), &other, reuse).ok()?;
+                        Some(((Cow::Owned(other), matchers), fate))
                     });
                     let (usable, fate) = stand_in.unzip();
                     let reason = format!("{why}; {}", fate.unwrap_or("it is left out"));
@@ -146,10 +149,10 @@ impl Router {
         }
     }
 
-    /// The one in use, if both are open. A guarded route's could lack paths that are to be guarded.
-    fn earlier_version(&self, new: &site::Route) -> Option<&site::Route> {
-        let old = self.kept.iter().chain(&self.site.routes).find(|old| old.name == new.name)?;
-        (old.identity.is_none() && new.identity.is_none()).then_some(old)
+    /// The version in use, unless it is behind sign-in.
+    fn open_route(&self, name: &str) -> Option<&site::Route> {
+        let route = self.kept.iter().chain(&self.site.routes).find(|route| route.name == name);
+        route.filter(|route| route.identity.is_none())
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {

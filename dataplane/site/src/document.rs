@@ -99,7 +99,7 @@ pub struct Listener {
     /// A `TLS` listener with none passes its connections through.
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "some_written_out")]
     pub certificates: Option<Vec<Certificate>>,
-    /// In place of `certificates`: the proxy orders them.
+    /// The proxy orders certificates. Any `certificates` serve the names that have none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub acme: bool,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -52,6 +52,15 @@ impl Issuer {
         self.process.log().matches("granted refresh_token").count()
     }
 
+    /// For a proxy on loopback. It trusts the folder's `ca.pem`, and keeps its cookies there in `jar`.
+    pub fn curl(folder: &Path, jar: &str, (host, proxy): (&str, SocketAddr)) -> Command {
+        let mut curl = Command::new("curl");
+        curl.current_dir(folder).args(["-sS", "--noproxy", "*", "--cacert", "ca.pem"]);
+        curl.args(["-b", jar, "-c", jar, "--resolve"]);
+        curl.arg(format!("{host}:{}:{}", proxy.port(), proxy.ip()));
+        curl
+    }
+
     /// Asks for `url` as a browser would, answers the issuer's question, and returns the page that
     /// it ends on. `curl` must keep cookies.
     pub fn sign_in(curl: impl Fn() -> Command, url: &str, email: &str) -> String {

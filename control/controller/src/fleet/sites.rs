@@ -31,13 +31,6 @@ pub(crate) struct WantedSite {
     pub(crate) bytes: usize,
 }
 
-impl WantedSite {
-    pub(crate) fn new(site: Site) -> Self {
-        let bytes = serde_json::to_vec(&site).map_or(0, |json| json.len());
-        Self { digest: site.digest(), bytes, site: site.into() }
-    }
-}
-
 impl PartialEq for WantedSite {
     fn eq(&self, other: &Self) -> bool {
         self.digest == other.digest
@@ -107,8 +100,8 @@ pub(crate) struct WantedName {
     pub(crate) subject: Subject,
     /// The namespace that has asked for it.
     pub(crate) payer: String,
-    /// The reason for which it is not ordered.
-    pub(crate) refusal: Option<&'static str>,
+    /// So it is not ordered.
+    pub(crate) is_refused: bool,
 }
 
 /// What a pool should hold. A site that is in neither list is left as it is.

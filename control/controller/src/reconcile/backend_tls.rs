@@ -7,7 +7,7 @@ use serde_json::Value;
 use tenbin_site::{AltName, Backend, BackendTls, Rule};
 
 use super::{
-    Edit,
+    Edit, ancestors,
     certificates::{self, Found},
     endpoints::ServicePort,
     grants,
@@ -16,9 +16,9 @@ use super::{
 use crate::{
     index::{Entry, Kind, Link, Unknown},
     kinds::{
-        AncestorStatus, Fault, Finding, MOST_ANCESTORS, Service,
-        gateway_api::{BackendTLSPolicy, BackendTlsStatus, GROUP, Reference},
-        has_same_entries, stamp,
+        Fault, Finding, Service,
+        gateway_api::{BackendTLSPolicy, BackendTlsStatus, Reference},
+        has_same_entries,
     },
     names::{Key, key_of},
     state::View,
@@ -139,7 +139,7 @@ fn target_fault(
 }
 
 pub(super) fn status(view: &View, entry: &Entry) -> Option<Edit> {
-    let (policy, ours) = (entry.object::<BackendTLSPolicy>().ok()?, &view.settings.controller_name);
+    let policy = entry.object::<BackendTLSPolicy>().ok()?;
     let old = policy.status.as_ref().map_or(&[][..], |status| &status.ancestors);
     let mut faults = BTreeMap::<Key, Option<Fault>>::new();
     for to in policy.spec.target_refs.iter().filter(|to| to.is("", "Service")) {
@@ -149,28 +149,18 @@ pub(super) fn status(view: &View, entry: &Entry) -> Option<Edit> {
             *known = known.take().or(fault.clone());
         }
     }
-    let mut ancestors: Vec<_> =
-        old.iter().filter(|a| a.controller_name != *ours).cloned().collect();
-    for ((namespace, name), fault) in
-        faults.into_iter().take(MOST_ANCESTORS.saturating_sub(ancestors.len()))
-    {
+    let own = faults.into_iter().map(|(gateway, fault)| {
         let (invalid, unresolved) = match Settings::of(view, policy) {
             Ok(Settings { tls, unresolved }) => (tls.err(), unresolved),
             Err(Unknown(why)) => (None, Some(("Unresolved", why))),
         };
-        let [group, kind] = [GROUP, "Gateway"].map(|text| Some(text.into()));
-        let (namespace, name) = (Some(namespace), Some(name));
-        let ancestor_ref = Reference { group, kind, namespace, name, ..Reference::default() };
-        let before =
-            old.iter().find(|a| a.controller_name == *ours && a.ancestor_ref == ancestor_ref);
         let findings = [
             Finding::unless("Accepted", fault.or(invalid)),
             Finding::unless("ResolvedRefs", unresolved),
         ];
-        let before = before.map_or(&[][..], |ancestor| &ancestor.conditions);
-        let conditions = stamp(before, findings, policy.metadata.generation, view.now);
-        ancestors.push(AncestorStatus { ancestor_ref, controller_name: ours.clone(), conditions });
-    }
+        (ancestors::reference("Gateway", gateway), Some(findings))
+    });
+    let ancestors = ancestors::statuses(view, old, policy.metadata.generation, own);
     let is_same = has_same_entries(old, &ancestors);
     Edit::status(policy, None, &BackendTlsStatus { ancestors }).filter(|_| !is_same)
 }

@@ -13,6 +13,7 @@
 //! | `routes` | Which routes attach to each listener, and what they are told |
 //! | `sites`, `backend_tls` | What a Gateway's proxies should have |
 //! | `identity` | Which IdentityPolicy guards what, and what each is told |
+//! | `ancestors` | The part of a status that both kinds of policy share |
 //! | `acme` | The names that listeners want certificates for, and when a challenge can be answered |
 //! | `proxied` | The listener of a slice that leads to proxies |
 //! | `balancer` | A Gateway's or a Service's VIPs, instances and status |
@@ -23,6 +24,7 @@
 
 mod acme;
 mod adoption;
+mod ancestors;
 mod backend_tls;
 mod backends;
 mod balancer;

@@ -16,9 +16,9 @@ use rustls::{
     },
     sign::CertifiedKey,
 };
-use tenbin_site::{Listener, Protocol, unix_seconds};
+use tenbin_site::{Listener, Protocol};
 
-use super::{CRYPTO, Scope, Validity, certified_key, roots};
+use super::{CRYPTO, Scope, ServerCertificate, Validity, roots};
 use crate::{Managed, tenant};
 
 /// Its keys never leave the process, and change every six hours.
@@ -56,7 +56,7 @@ impl Termination {
             Some(earlier) => (earlier.config.cert_resolver.clone(), earlier.validities.clone()),
             None => {
                 let own = Certificates::new(listener)?;
-                let validities = own.0.iter().filter_map(|(_, it)| it.clone()).collect();
+                let validities = own.0.iter().filter_map(|it| it.validity.clone()).collect();
                 let (tenant, managed) = (tenant(site).into(), managed.clone());
                 match listener.acme {
                     true => (Arc::new(Ordered { tenant, managed, own }), validities),
@@ -110,19 +110,12 @@ impl Termination {
 }
 
 #[derive(Debug)]
-struct Certificates(Vec<(Arc<CertifiedKey>, Option<Validity>)>);
-
-fn is_current(validity: &Option<Validity>) -> bool {
-    validity.as_ref().is_some_and(|it| unix_seconds() <= it.not_after)
-}
+struct Certificates(Vec<ServerCertificate>);
 
 impl Certificates {
     fn new(listener: &Listener) -> Result<Self, String> {
         let pairs = listener.certificates.iter().flatten().enumerate().map(|(index, pair)| {
-            let pair =
-                certified_key(pair).map_err(|why| format!("certificates[{index}]: {why}"))?;
-            let validity = Validity::of(&pair);
-            Ok((Arc::new(pair), validity))
+            ServerCertificate::new(pair).map_err(|why| format!("certificates[{index}]: {why}"))
         });
         pairs.collect::<Result<_, _>>().map(Self)
     }
@@ -132,20 +125,20 @@ impl ResolvesServerCert for Certificates {
     /// The first of those that the client can use, and by preference one that has its name and has
     /// not expired.
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        if let [(only, _)] = &self.0[..] {
-            return Some(only.clone());
+        if let [only] = &self.0[..] {
+            return Some(only.pair.clone());
         }
         let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
-        let has_name = |(pair, _): &&(Arc<CertifiedKey>, _)| {
-            let leaf = pair.end_entity_cert().and_then(ParsedCertificate::try_from).ok();
+        let has_name = |it: &&ServerCertificate| {
+            let leaf = it.pair.end_entity_cert().and_then(ParsedCertificate::try_from).ok();
             leaf.zip(name.as_ref())
                 .is_some_and(|(leaf, name)| verify_server_name(&leaf, name).is_ok())
         };
         let schemes = hello.signature_schemes();
-        let mut usable = self.0.iter().filter(|(it, _)| it.key.choose_scheme(schemes).is_some());
-        let current = usable.clone().filter(|(_, validity)| is_current(validity)).find(has_name);
+        let mut usable = self.0.iter().filter(|it| it.pair.key.choose_scheme(schemes).is_some());
+        let current = usable.clone().filter(|it| it.is_current()).find(has_name);
         let best = current.or_else(|| usable.clone().find(has_name)).or_else(|| usable.next());
-        best.map(|(pair, _)| pair.clone())
+        best.map(|it| it.pair.clone())
     }
 }
 
@@ -162,8 +155,8 @@ impl ResolvesServerCert for Ordered {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().map(|name| name.trim_end_matches('.'));
         let ordered = name.and_then(|name| self.managed.certificate(&self.tenant, name));
-        let ordered = ordered.filter(|it| self.own.0.is_empty() || is_current(&Validity::of(it)));
-        ordered.or_else(|| self.own.resolve(hello))
+        let ordered = ordered.filter(|it| self.own.0.is_empty() || it.is_current());
+        ordered.map(|it| it.pair.clone()).or_else(|| self.own.resolve(hello))
     }
 }
 

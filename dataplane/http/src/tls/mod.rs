@@ -20,6 +20,7 @@ pub use self::validity::Validity;
 pub(crate) use self::{
     backend::{Origination, client_config},
     listener::{Session, Termination},
+    validity::ServerCertificate,
 };
 
 static CRYPTO: LazyLock<Arc<CryptoProvider>> =
@@ -50,7 +51,7 @@ fn roots(pem: &str) -> Result<RootCertStore, String> {
     is_whole.then_some(roots).ok_or("the CA has no certificate in PEM, or a damaged one".into())
 }
 
-pub(crate) fn certified_key(pair: &Certificate) -> Result<CertifiedKey, String> {
+fn certified_key(pair: &Certificate) -> Result<CertifiedKey, String> {
     let chain = pair.certificate.as_deref().and_then(chain);
     let chain = chain.ok_or("the certificate is not in PEM, or is damaged")?;
     let key =

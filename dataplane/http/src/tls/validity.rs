@@ -1,7 +1,30 @@
-//! How long a certificate lasts, for the metrics.
+//! A listener's certificate, and how long it lasts.
+
+use std::sync::Arc;
 
 use rustls::sign::CertifiedKey;
+use tenbin_site::{Certificate, unix_seconds};
 use x509_parser::{extensions::GeneralName, parse_x509_certificate};
+
+use super::certified_key;
+
+/// It is parsed once, and not for each handshake.
+#[derive(Debug)]
+pub(crate) struct ServerCertificate {
+    pub(crate) pair: Arc<CertifiedKey>,
+    pub(crate) validity: Option<Validity>,
+}
+
+impl ServerCertificate {
+    pub(crate) fn new(pair: &Certificate) -> Result<Self, String> {
+        let pair = certified_key(pair)?;
+        Ok(Self { validity: Validity::of(&pair), pair: pair.into() })
+    }
+
+    pub(super) fn is_current(&self) -> bool {
+        self.validity.as_ref().is_some_and(|it| unix_seconds() <= it.not_after)
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Validity {
@@ -13,7 +36,7 @@ pub struct Validity {
 }
 
 impl Validity {
-    pub(crate) fn of(pair: &CertifiedKey) -> Option<Self> {
+    fn of(pair: &CertifiedKey) -> Option<Self> {
         let (_, leaf) = parse_x509_certificate(pair.cert.first()?).ok()?;
         let names = leaf.subject_alternative_name().ok().flatten();
         let name =

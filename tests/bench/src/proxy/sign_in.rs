@@ -1,6 +1,6 @@
 //! Requests of users who have signed in, beside the same requests to an open site.
 
-use std::{fs, process::Command, sync::Arc};
+use std::{fs, sync::Arc};
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -39,22 +39,7 @@ async fn guarded(
     let proxy = bench.tenbin(number, &sites).await?;
     let cookie = |user| {
         let jar = format!("{scheme}{user}.cookies");
-        let curl = || {
-            let mut curl = Command::new("curl");
-            curl.current_dir(bench.folder).args([
-                "-sS",
-                "--noproxy",
-                "*",
-                "--cacert",
-                "ca.pem",
-                "-b",
-                &jar,
-                "-c",
-                &jar,
-            ]);
-            curl.arg("--resolve").arg(format!("{HOST}:{port}:{}", proxy.address(port).ip()));
-            curl
-        };
+        let curl = || Issuer::curl(bench.folder, &jar, (HOST, proxy.address(port)));
         Issuer::sign_in(curl, &origin, &format!("user{user}@shop.example"));
         let text = fs::read_to_string(bench.folder.join(&jar))?;
         let line =

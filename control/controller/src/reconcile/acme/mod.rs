@@ -2,7 +2,7 @@
 
 pub(super) mod requests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
 
 use tenbin_acme::{Report, State, Subject};
 use tenbin_site::{
@@ -141,11 +141,11 @@ impl<'v, 'a> Names<'v, 'a> {
                 self.listeners.iter().filter(|it| it.0 == listener.spec.port && Some(it.1) != own);
             others.any(|(_, other)| covers(other, name) && own.is_none_or(|own| covers(own, other)))
         };
-        let mut seen = BTreeMap::new();
+        let mut seen = HashSet::new();
         let names = asked
             .into_iter()
             .filter_map(|(name, payer)| Some((name.or(self.given.as_deref())?, payer)));
-        let names = names.filter(|&(name, _)| seen.insert(name, ()).is_none() && !is_taken(name));
+        let names = names.filter(|&(name, _)| seen.insert(name) && !is_taken(name));
         names.map(|(name, payer)| (name.into(), payer.clone())).collect()
     }
 

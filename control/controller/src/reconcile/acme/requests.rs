@@ -24,7 +24,7 @@ use crate::{
 pub(crate) const PORT: u16 = 80;
 
 pub(crate) fn plan(view: &View, key: &Key) -> Plan {
-    let site = view.site(key).filter(|site| site.names.iter().any(|name| name.refusal.is_none()));
+    let site = view.site(key).filter(|site| site.names.iter().any(|name| !name.is_refused));
     let settings = site.and_then(|_| settings(view, view.get::<Gateway>(key).ok()??).ok());
     let mut new = BTreeMap::new();
     if let Some((site, settings)) = site.zip(settings) {
@@ -33,7 +33,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Plan {
         let has_it = path.as_ref().is_ok_and(|path| path.is_current);
         let challenges =
             site.wanted.iter().filter(|_| has_it).flat_map(|wanted| &wanted.site.challenges);
-        for name in site.names.iter().filter(|name| name.refusal.is_none()) {
+        for name in site.names.iter().filter(|name| !name.is_refused) {
             let hostname = &name.subject.hostname;
             let listed = path.as_ref().map(|path| path.vips.clone()).unwrap_or_default();
             let request = CertificateRequest {

@@ -4,13 +4,18 @@ use super::{Flaw, find, kind_of, networks, section_of, settings, targets_in_forc
 use crate::{
     index::{Entry, Kind, Parent, Unknown},
     kinds::{
-        AncestorStatus, Fault, Finding, IdentityPolicy, IdentityRecord, IdentityStatus,
-        IdentityTarget, MOST_ANCESTORS,
-        gateway_api::{GROUP, ListenerSet, Reference},
-        has_same_entries, stamp,
+        Fault, Finding, IdentityPolicy, IdentityRecord, IdentityStatus, IdentityTarget,
+        gateway_api::{ListenerSet, Reference},
+        has_same_entries,
     },
     names::{self, Key, Owner},
-    reconcile::{Edit, Served, class, owners, routes::accepting_gateways, sites::is_being_pushed},
+    reconcile::{
+        Edit, Served,
+        ancestors::{reference, statuses},
+        class, owners,
+        routes::accepting_gateways,
+        sites::is_being_pushed,
+    },
     state::View,
 };
 
@@ -19,11 +24,6 @@ struct Ancestor<'a> {
     reference: Reference,
     pool: Option<&'a str>,
     fault: Option<Fault>,
-}
-
-fn reference(kind: &str, (namespace, name): Key) -> Reference {
-    let [group, kind] = [GROUP, kind].map(|text| Some(text.into()));
-    Reference { group, kind, namespace: Some(namespace), name: Some(name), ..Reference::default() }
 }
 
 fn gateways_of(view: &View, target: &Entry) -> Vec<Key> {
@@ -162,7 +162,7 @@ fn findings(
 }
 
 pub(crate) fn status(view: &View, entry: &Entry) -> Option<Edit> {
-    let (policy, ours) = (entry.object::<IdentityPolicy>().ok()?, &view.settings.controller_name);
+    let policy = entry.object::<IdentityPolicy>().ok()?;
     let (old, target_refs) =
         (policy.status.clone().unwrap_or_default(), targets_in_force(view, policy));
     let mut found = Vec::<Ancestor>::new();
@@ -175,22 +175,8 @@ pub(crate) fn status(view: &View, entry: &Entry) -> Option<Edit> {
             None => found.push(new),
         }
     }
-    let mut ancestors: Vec<_> =
-        old.ancestors.iter().filter(|it| it.controller_name != *ours).cloned().collect();
-    for ancestor in found.into_iter().take(MOST_ANCESTORS.saturating_sub(ancestors.len())) {
-        let ancestor_ref = ancestor.reference.clone();
-        let before = old
-            .ancestors
-            .iter()
-            .find(|it| it.controller_name == *ours && it.ancestor_ref == ancestor_ref);
-        let Some(findings) = findings(view, entry, policy, ancestor) else {
-            ancestors.extend(before.cloned());
-            continue;
-        };
-        let before = before.map_or(&[][..], |it| &it.conditions);
-        let conditions = stamp(before, findings, policy.metadata.generation, view.now);
-        ancestors.push(AncestorStatus { ancestor_ref, controller_name: ours.clone(), conditions });
-    }
+    let own = found.into_iter().map(|it| (it.reference.clone(), findings(view, entry, policy, it)));
+    let ancestors = statuses(view, &old.ancestors, policy.metadata.generation, own);
     let tenbin = IdentityRecord { target_refs };
     let is_same = tenbin == old.tenbin && has_same_entries(&old.ancestors, &ancestors);
     Edit::status(policy, None, &IdentityStatus { ancestors, tenbin }).filter(|_| !is_same)

@@ -128,10 +128,10 @@ fn build<'a>(
         Some(_) => {
             let tightened = old.wanted.as_ref().and_then(|old| guards::tightened(&old.site, &site));
             let definitions = footprint.definitions.iter().map(|&it| it.clone()).collect();
-            (tightened.map(WantedSite::new).or(old.wanted.clone()), definitions)
+            (tightened.map(wanted_site).or(old.wanted.clone()), definitions)
         }
         None => {
-            let wanted = (!footprint.vips.is_empty()).then(|| WantedSite::new(site));
+            let wanted = (!footprint.vips.is_empty()).then(|| wanted_site(site));
             (wanted, kinds.iter().map(definition).collect())
         }
     };
@@ -150,6 +150,10 @@ fn build<'a>(
     (plan, routes.due)
 }
 
+fn wanted_site(site: Site) -> WantedSite {
+    WantedSite { digest: site.digest(), bytes: json_len(&site), site: site.into() }
+}
+
 /// Also gives the site their challenges.
 fn wanted_names(merged: &Merged, site: &mut Site) -> Vec<WantedName> {
     let all = merged.listeners.iter().flat_map(|listener| listener.tls.acme.iter().flatten());
@@ -158,7 +162,7 @@ fn wanted_names(merged: &Merged, site: &mut Site) -> Vec<WantedName> {
     let wanted = |name: &&acme::Name| WantedName {
         subject: name.subject.clone(),
         payer: name.payer.clone(),
-        refusal: name.refusal.as_ref().map(|(reason, _)| *reason),
+        is_refused: name.refusal.is_some(),
     };
     all.values().map(wanted).collect()
 }

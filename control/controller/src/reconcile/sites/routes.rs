@@ -95,20 +95,17 @@ impl Routes {
                     parts
                 },
             );
-            let conflict = verdict.refusal.is_none().then(|| attached.claim_hosts(&mut hosts));
+            verdict.refusal = verdict.refusal.take().or_else(|| attached.claim_hosts(&mut hosts));
             let id = (entry.kind, entry.key.clone());
-            let is_closed = matches!(verdict.refusal, Some(("UnsupportedValue", _)));
-            match (attached.is_guarded(), conflict.flatten()) {
-                (true, Some((reason, why))) => {
-                    verdict.refusal = Some((reason, why + STANDS_IN));
-                    budget.add_guarded(id.clone(), parts.iter().map(stand_in).collect(), compile);
-                }
-                (false, Some(fault)) => verdict.refusal = Some(fault),
-                (true, None) if verdict.refusal.is_none() || is_closed => {
+            // An open route would get the requests of a guarded one that is left out.
+            match (attached.is_guarded(), &mut verdict.refusal) {
+                (false, None) => budget.add(id.clone(), parts, compile),
+                (true, None | Some(("UnsupportedValue", _))) => {
                     budget.add_guarded(id.clone(), parts, compile)
                 }
-                (false, None) if verdict.refusal.is_none() => {
-                    budget.add(id.clone(), parts, compile)
+                (true, Some(("HostnameConflict", why))) => {
+                    why.push_str(STANDS_IN);
+                    budget.add_guarded(id.clone(), parts.iter().map(stand_in).collect(), compile);
                 }
                 _ => {}
             }
@@ -158,9 +155,10 @@ impl<'a> Attached<'_, 'a> {
         // The second part is for an API server whose clock is far ahead.
         let is_new = delay > 0 && now < born + delay && born < now + MOST_SKEW_SECONDS;
         let may_wait = || {
+            let name = self.name(false);
             self.entry.kind != Kind::TLSRoute
                 && !self.is_guarded()
-                && in_service.iter().all(|it| it.name != self.name(false))
+                && in_service.iter().all(|it| it.name != name)
         };
         (is_new && may_wait()).then_some(born + delay)
     }

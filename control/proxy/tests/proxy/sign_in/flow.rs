@@ -1,7 +1,5 @@
 //! The code flow, from the first redirect to signing out.
 
-use std::process::Command;
-
 use serde_json::json;
 use tenbin_lab::{output_of, wait_until};
 
@@ -34,22 +32,7 @@ fn a_certified_provider_signs_users_in_from_a_file_and_renews_their_sessions_unt
     rig.write("sites.yaml", sites);
     rig.configure("sites = 'sites.yaml'", "");
     rig.start();
-    let curl = |jar: &str| {
-        let mut curl = Command::new("curl");
-        curl.current_dir(rig.path("")).args([
-            "-sS",
-            "--noproxy",
-            "*",
-            "--cacert",
-            "ca.pem",
-            "-b",
-            jar,
-            "-c",
-            jar,
-        ]);
-        curl.args(["--resolve", &format!("{HOST}:{HTTPS}:{}", rig.ip)]);
-        curl
-    };
+    let curl = |jar: &str| tenbin_lab::Issuer::curl(&rig.path(""), jar, (HOST, rig.at(HTTPS)));
     let url = format!("{origin}/plans?year=1");
     for (email, page) in [
         ("staff@other.example", "wiki"),
