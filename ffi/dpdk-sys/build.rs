@@ -4,8 +4,10 @@ use std::{env, path::PathBuf, process::Command};
 
 /// DPDK functions whose signatures are the same in every supported release.
 const FUNCTIONS: &str = "tenbin_.*|rte_(eal_init|version|strerror|thread_register|thread_unregister\
-    |pktmbuf_pool_create|mempool_in_use_count|eth_dev_(get_port_by_name|start|stop|close)\
-    |eth_allmulticast_enable|eth_[rt]x_queue_setup|eth_dev_adjust_nb_rx_tx_desc)";
+    |pktmbuf_pool_create|mempool_in_use_count|timer_manage\
+    |eth_dev_(get_port_by_name|start|stop|reset|close|set_mtu|vlan_filter|adjust_nb_rx_tx_desc)\
+    |eth_allmulticast_(en|dis)able|eth_promiscuous_enable|eth_[rt]x_queue_setup\
+    |eth_xstats_get(_names)?)";
 
 fn main() {
     println!("cargo::rerun-if-changed=src/shim.c");
@@ -39,8 +41,8 @@ fn main() {
         .header("src/shim.h")
         .clang_args(cflags.split_whitespace())
         .allowlist_function(FUNCTIONS)
-        .allowlist_type("tenbin_.*")
-        .allowlist_var("RTE_PKTMBUF_HEADROOM")
+        .allowlist_type("tenbin_.*|rte_eth_xstat(_name)?")
+        .allowlist_var("RTE_PKTMBUF_HEADROOM|TENBIN_.*")
         .allowlist_recursively(false)
         .derive_default(true)
         .generate_comments(false)

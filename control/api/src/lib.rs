@@ -14,8 +14,8 @@ pub use self::{
     client::{Client, Condition, Credentials, Error, Stream},
     problem::Problem,
     status::{
-        Drain, Family, FamilyStatus, LabelState, LabelStatus, LabelSync, PeerStatus, SliceVersion,
-        SpareStatus, Status, Written,
+        DeviceStatus, Drain, Family, FamilyStatus, LabelState, LabelStatus, LabelSync, PeerStatus,
+        PortStatus, SliceVersion, SpareStatus, Status, Written,
     },
     traffic::{
         BackendStatus, CaptureQuery, Counts, ExplainQuery, Explanation, Flow, FlowQuery, Flows,

@@ -16,6 +16,9 @@ pub struct Status {
     pub features: Vec<String>,
     pub labels: Vec<LabelStatus>,
     pub peers: Vec<PeerStatus>,
+    /// The first release lists none.
+    #[serde(default)]
+    pub ports: Vec<PortStatus>,
     /// The busiest worker's share of time spent on packets, from 0 to 1, over about five minutes.
     pub load: f64,
     /// How near the chassis is to the nearest of its limits on listeners, backends and tables,
@@ -113,6 +116,9 @@ pub struct FamilyStatus {
     pub reason: String,
     /// Listeners with a health check that no backend has been passing steadily.
     pub listeners_in_doubt: usize,
+    /// With `answer_neighbours`: the chassis that answers ARP or NDP, as far as this one can hear.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
@@ -193,6 +199,31 @@ pub struct PeerStatus {
     /// How much later than usual the stream is; absent while there is none.
     pub lag_millis: Option<u32>,
     pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
+pub struct PortStatus {
+    pub interface: String,
+    /// Whether any of its devices is.
+    pub up: bool,
+    pub bond: bool,
+    /// Its device, or its bond's members.
+    pub devices: Vec<DeviceStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DeviceStatus {
+    pub name: String,
+    pub driver: String,
+    /// Whether it has a link, and in a bond whether LACP lets it carry traffic.
+    pub up: bool,
+    pub reason: String,
+    pub speed_mbps: Option<u32>,
+    /// After a reset or a stalled transmit queue.
+    pub restarts: u64,
+    /// The system and the port that a bond's member hears.
+    pub lacp_partner: Option<String>,
 }
 
 /// The slice after a write.

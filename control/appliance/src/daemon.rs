@@ -21,6 +21,7 @@ use crate::{
     devices::{self, Devices, Ports},
     kernel::{self, Kernel},
     labels::{self, Labels, Store},
+    layer2::Layer2,
     maintenance::{Drains, Maintenance},
     metrics,
     overview::Overview,
@@ -112,12 +113,11 @@ async fn start_forwarding(
     counters: &Counters,
 ) -> Result<Forwarding> {
     let chassis = &labels.chassis;
-    let Devices { eal, steering, ports, links } = devices::start(chassis)?;
-    let (macs, ports) = (ports.iter().map(|port| port.mac).collect(), Ports::new(ports));
+    let Devices { eal, steering, ports, links } = devices::start(supervisor, chassis)?;
     let (samples, vitals) = watch::channel(Vitals::of(&ports));
     let setup = kernel::Setup {
-        ports: chassis.ports.clone(),
-        macs,
+        interfaces: chassis.interfaces().collect(),
+        macs: ports.by_interface().map(|port| port.mac).collect(),
         backends: tables::backends(labels.held.iter().map(|held| &held.edition.slice().instances)),
         vitals: vitals.clone(),
         repairs: counters.kernel_repairs.clone(),
@@ -160,7 +160,7 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
         RouteTable::start(supervisor, &chassis.routing, counters.kernel_repairs.clone()).await?;
     let Forwarding { workers, ports, steering, vitals, kernel, draft, ends } =
         start_forwarding(supervisor, &loaded, &counters).await?;
-    let Ends { control, scanner, bulk_scanner, reports, adoptions, captures } = ends;
+    let Ends { control, scanner, bulk_scanner, reports, adoptions, captures, layer2 } = ends;
     let tables = Tables::start(supervisor, draft, control, kernel.clone())?;
     let labels = Labels::start(supervisor, (loaded, store), tables.clone())?;
 
@@ -188,6 +188,12 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
         sync: sync.clone(),
         orders: ordered,
         routes: routes.clone(),
+        layer2: Layer2::new(
+            (&chassis, &ports),
+            (layer2, view.clone()),
+            sync.clone(),
+            tables.clone(),
+        ),
         readiness: assessed,
     };
     let catch_up =
@@ -215,6 +221,7 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
         tables,
         sync,
         workers: view.clone(),
+        ports,
         clock,
     };
 
@@ -232,7 +239,7 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
     if let Some(settings) = &chassis.metrics {
         let (overview, registry, supervisor) =
             (overview.clone(), counters.registry, supervisor.clone());
-        metrics::serve(metrics::Sources { overview, ports, registry, supervisor }, settings.listen)
+        metrics::serve(metrics::Sources { overview, registry, supervisor }, settings.listen)
             .await?;
     }
     // Last, so that a start which fails has announced nothing.

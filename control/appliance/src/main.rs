@@ -10,6 +10,7 @@ mod devices;
 mod health;
 mod kernel;
 mod labels;
+mod layer2;
 mod maintenance;
 mod metrics;
 mod netlink;
@@ -19,6 +20,7 @@ mod preflight;
 mod readiness;
 mod reload;
 mod routing;
+mod self_test;
 mod sync;
 mod tables;
 mod workers;
@@ -40,19 +42,24 @@ struct Arguments {
     /// Check the files and this machine, say how to mend what is wrong, and touch no NIC
     #[arg(long)]
     check: bool,
+    /// Start the ports, announce nothing, and report how each works. The chassis must be stopped
+    #[arg(long, conflicts_with = "check")]
+    self_test: bool,
     /// Print the API's OpenAPI document
-    #[arg(long, conflicts_with_all = ["config", "check"])]
+    #[arg(long, conflicts_with_all = ["config", "check", "self_test"])]
     openapi: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { config, check, openapi } = tenbin_program::parse();
+    let Arguments { config, check, self_test, openapi } = tenbin_program::parse();
     tenbin_program::start_background_log(&["netlink_packet_route", "netlink_proto"]);
     tenbin_program::abort_on_panic();
     let result = if openapi {
         serde_json::to_writer_pretty(std::io::stdout(), &api::document()).map_err(Into::into)
     } else if check {
         preflight::report(&config)
+    } else if self_test {
+        tenbin_server::run(async { self_test::run(&config) })
     } else {
         tenbin_server::run(daemon::run(&config))
     };

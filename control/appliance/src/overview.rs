@@ -7,6 +7,7 @@ use tenbin_worker::View;
 use tokio::sync::watch;
 
 use crate::{
+    devices::{Port, Ports},
     health, kernel,
     labels::Labels,
     sync::FlowSync,
@@ -22,6 +23,7 @@ pub(crate) struct Overview {
     pub(crate) tables: Tables,
     pub(crate) sync: FlowSync,
     pub(crate) workers: View,
+    pub(crate) ports: Ports,
     pub(crate) clock: Clock,
 }
 
@@ -38,6 +40,7 @@ impl Overview {
             features: features::ALL.iter().map(|&name| name.into()).collect(),
             labels: self.sync.label_statuses(),
             peers: self.sync.peer_statuses().into_iter().map(|(status, ..)| status).collect(),
+            ports: self.ports.0.iter().map(Port::status).collect(),
             load: self.vitals.borrow().load,
             fullness: self.tables.current().fullness,
         }

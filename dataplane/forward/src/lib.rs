@@ -39,7 +39,7 @@ pub use tables::{
     TooLarge, Traffic, UnhealthyBackends, share_moved,
 };
 pub use time::Millis;
-pub use wire::{proxy_header, vlan};
+pub use wire::{link, proxy_header, vlan};
 
 #[deprecated = "renamed to `UnhealthyBackends`"]
 pub type Ailing = UnhealthyBackends;

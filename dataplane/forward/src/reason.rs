@@ -23,7 +23,7 @@ pub enum DropReason {
     Malformed,
     /// From a multicast, broadcast or unspecified address
     BadSource,
-    /// Not tagged with the port's VLAN
+    /// Not tagged with one of the port's VLANs
     WrongVlan,
     /// Larger than a packet buffer
     Chained,
@@ -81,6 +81,10 @@ pub enum DropReason {
     HopLimit,
     /// Could do harm before the backend has the PROXY header
     AwaitingProxyHeader,
+    /// An LACP frame, which the bond has read
+    Lacp,
+    /// Came by a member that is not in its bond's aggregate, or the bond has none
+    NotAggregated,
 }
 
 impl DropReason {

@@ -3,12 +3,15 @@
 //! A port that is programmed with the same key and table delivers packets straight to their owner.
 //! Any other packet is handed over, so nothing depends on the port.
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
 use rand_chacha::{
     ChaCha8Rng,
     rand_core::{Rng, SeedableRng},
 };
+use tenbin_slice::Protocol;
 
-use crate::wire::{Family, Tuple};
+use crate::wire::{Endpoint, Family, Tuple};
 
 const KEY_LEN: usize = 52;
 /// Two IPv6 addresses and two ports.
@@ -51,6 +54,11 @@ impl Steering {
         Self { workers: workers.max(1), buckets: buckets.max(1).next_power_of_two(), key, terms }
     }
 
+    /// With the same key, for a port that turns out to have a smaller table.
+    pub fn with_at_most(self, buckets: u16) -> Self {
+        Self { buckets: self.buckets.min(buckets.max(1).next_power_of_two()), ..self }
+    }
+
     fn ports_reach_every_bucket(&self, offset: usize) -> bool {
         let mut reached = vec![false; self.buckets.into()];
         for port in 0..=u16::MAX {
@@ -71,6 +79,16 @@ impl Steering {
     /// The queue for each entry of a port's redirection table.
     pub fn redirection_table(&self, size: u16) -> Vec<u16> {
         (0..size).map(|hash| self.worker_for(hash).into()).collect()
+    }
+
+    /// `None` unless both are of one family.
+    pub fn owner_of(&self, from: SocketAddr, to: SocketAddr) -> Option<usize> {
+        fn tuple<A: Family>(from: SocketAddr, to: SocketAddr) -> Option<Tuple<A>> {
+            let (source, destination) = (Endpoint::of(from)?, Endpoint::of(to)?);
+            Some(Tuple { source, destination, protocol: Protocol::Udp })
+        }
+        let ipv4 = tuple::<Ipv4Addr>(from, to).map(|tuple| self.owner(&tuple));
+        ipv4.or_else(|| Some(self.owner(&tuple::<Ipv6Addr>(from, to)?))).map(usize::from)
     }
 
     #[inline]
@@ -98,12 +116,7 @@ impl Steering {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{Ipv4Addr, Ipv6Addr};
-
-    use tenbin_slice::Protocol;
-
     use super::*;
-    use crate::wire::Endpoint;
 
     fn tuple<A: Family>(from: A, from_port: u16, to: A, to_port: u16) -> Tuple<A> {
         Tuple {

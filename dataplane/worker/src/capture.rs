@@ -11,7 +11,7 @@ use std::{
 use arrayvec::ArrayVec;
 use strum::VariantArray;
 use tenbin_forward::{
-    BURST, Buffer, DropReason, Pipeline, PortId, Tables, vlan,
+    BURST, Buffer, DropReason, Pipeline, PortId, Tables,
     watch::{Watch, mentions},
 };
 
@@ -171,20 +171,17 @@ impl WorkerSink<'_> {
         }
         step(self);
 
-        for (port, link) in (0..=PortId::MAX).zip(self.links.iter()) {
-            let tag_len = link.vlan.map_or(0, |_| vlan::TAG_LEN.into());
-            for frame in link.outgoing() {
-                let untagged = frame.get(tag_len..).unwrap_or_default();
-                if !self.capture.is_following && !mentions(untagged, vip) {
-                    continue;
-                }
-                // A reply in `nat` shows that it was the VIP's only once it is translated.
-                if !std::mem::replace(&mut is_recorded, true) && !before.is_empty() {
-                    self.capture.write(Stage::Received, self.capture.port, [before, &[]], stats);
-                }
-                let parts = [frame.get(..12), untagged.get(12..)].map(Option::unwrap_or_default);
-                self.capture.write(Stage::Sent, port, parts, stats);
+        for (port, frame, tag_len) in self.links.outgoing() {
+            let untagged = frame.get(tag_len..).unwrap_or_default();
+            if !self.capture.is_following && !mentions(untagged, vip) {
+                continue;
             }
+            // A reply in `nat` shows that it was the VIP's only once it is translated.
+            if !std::mem::replace(&mut is_recorded, true) && !before.is_empty() {
+                self.capture.write(Stage::Received, self.capture.port, [before, &[]], stats);
+            }
+            let parts = [frame.get(..12), untagged.get(12..)].map(Option::unwrap_or_default);
+            self.capture.write(Stage::Sent, port, parts, stats);
         }
         self.capture.is_following = false;
     }
@@ -196,22 +193,23 @@ impl WorkerSink<'_> {
 pub(crate) fn process_captured(
     pipeline: &mut Pipeline<Packet>,
     tables: &Tables,
-    (port, burst): (PortId, impl Iterator<Item = Packet>),
+    burst: impl Iterator<Item = (PortId, Packet)>,
     before: &mut Vec<u8>,
     sink: &mut WorkerSink,
 ) {
     let (now, watch) = (sink.now, sink.capture.watch);
-    let mut process = |packets: ArrayVec<Packet, BURST>, sink: &mut WorkerSink| {
-        pipeline.process(tables, now, port, packets, sink);
-    };
-    let (watched, others): (ArrayVec<_, BURST>, _) = burst.partition(|packet| {
+    let (watched, others): (ArrayVec<_, BURST>, _) = burst.partition(|(_, packet)| {
         watch.is_some_and(|watch| tables.may_concern(packet.data(), watch.vip))
     });
-    process(others, sink);
-    for packet in watched {
+    let mut others = others.into_iter().peekable();
+    while let Some(&(port, _)) = others.peek() {
+        let alike = std::iter::from_fn(|| others.next_if(|&(next, _)| next == port));
+        pipeline.process(tables, now, port, alike.map(|(_, packet)| packet), sink);
+    }
+    for (port, packet) in watched {
         remember(before, packet.data());
         sink.record(before, Ingress::Port(port), |sink| {
-            process(ArrayVec::from_iter([packet]), sink)
+            pipeline.process(tables, now, port, [packet], sink)
         });
     }
 }

@@ -43,4 +43,10 @@ impl FrameReader {
         chunk.commit_all();
         Some(())
     }
+
+    /// For a reader that may allocate.
+    pub(crate) fn take(&mut self) -> Option<(PortId, Vec<u8>)> {
+        let mut taken = None;
+        self.pop(|port, parts| taken = Some((port, parts.concat()))).and(taken)
+    }
 }

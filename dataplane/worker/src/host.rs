@@ -3,16 +3,19 @@
 use std::{
     fs::File,
     io::{IoSlice, Read, Write},
+    os::fd::AsFd,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use strum::VariantArray;
 use tenbin_forward::{Budget, HostKind, Millis, PortId};
 
 use crate::{
     Shared,
     frames::{self, FrameReader, FrameWriter},
+    layer2::{AdvertWriter, Layer2Path},
 };
 
 /// Workers make no system calls, so they can't wake this thread; it looks this often.
@@ -34,13 +37,19 @@ fn packets_per_second(kind: HostKind) -> u32 {
 
 /// A worker's end. Each kind has its own budget and its own ring, so a flood of one fills neither
 /// of another's.
-pub(crate) struct ToHost(Vec<(Budget, FrameWriter)>);
+pub(crate) struct ToHost {
+    lanes: Vec<(Budget, FrameWriter)>,
+    adverts: AdvertWriter,
+}
 
 impl ToHost {
     pub(crate) fn pass(&mut self, port: PortId, frame: &[u8], kind: HostKind, now: Millis) -> bool {
-        self.0
-            .get_mut(kind as usize)
-            .is_some_and(|(budget, ring)| budget.spend(now) && ring.push(port, &[frame]).is_some())
+        self.adverts.pass(port, frame, now).unwrap_or_else(|| {
+            let lane = self.lanes.get_mut(kind as usize);
+            lane.is_some_and(|(budget, ring)| {
+                budget.spend(now) && ring.push(port, &[frame]).is_some()
+            })
+        })
     }
 }
 
@@ -48,28 +57,47 @@ pub struct HostPath {
     shared: Arc<Shared>,
     from_workers: Vec<FrameReader>,
     to_worker: FrameWriter,
+    layer2: Option<Layer2Path>,
 }
 
 impl HostPath {
-    pub(crate) fn new(shared: Arc<Shared>) -> (Self, FrameReader) {
-        let (to_worker, from_host) = frames::ring(RING_BYTES);
-        (Self { shared, from_workers: vec![], to_worker }, from_host)
+    /// With the rings from which the first worker sends.
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        workers: usize,
+    ) -> (Self, Vec<ToHost>, Vec<FrameReader>) {
+        let ((to_worker, from_host), (mut layer2, from_control)) =
+            (frames::ring(RING_BYTES), Layer2Path::new());
+        let mut from_workers = vec![];
+        let connect_worker = |_| {
+            let lanes = HostKind::VARIANTS.iter().map(|&kind| {
+                let (writer, reader) = frames::ring(RING_BYTES);
+                from_workers.push(reader);
+                (Budget::per_second(packets_per_second(kind)), writer)
+            });
+            ToHost { lanes: lanes.collect(), adverts: layer2.connect_worker() }
+        };
+        let to_host = (0..workers).map(connect_worker).collect();
+        let path = Self { shared, from_workers, to_worker, layer2: Some(layer2) };
+        (path, to_host, vec![from_control, from_host])
     }
 
-    pub(crate) fn connect_worker(&mut self) -> ToHost {
-        let lanes = HostKind::VARIANTS.iter().map(|&kind| {
-            let (writer, reader) = frames::ring(RING_BYTES);
-            self.from_workers.push(reader);
-            (Budget::per_second(packets_per_second(kind)), writer)
-        });
-        ToHost(lanes.collect())
+    /// It works once.
+    pub fn take_layer2(&mut self) -> Option<Layer2Path> {
+        self.layer2.take()
     }
 
     /// Serves the taps, one for each port and none of them blocking, until told to stop.
     pub fn run(mut self, taps: &[File]) {
         let mut frame = vec![0; LARGEST_FRAME];
+        let mut polled =
+            Vec::from_iter(taps.iter().map(|tap| PollFd::new(tap.as_fd(), PollFlags::POLLIN)));
         while !self.shared.stopping.load(Ordering::Relaxed) {
-            if self.write_to(taps) + self.read_from(taps, &mut frame) == 0 {
+            // One call, however many VLANs there are. After a failure the last answers stand.
+            let _ = poll(&mut polled, PollTimeout::ZERO);
+            let ready =
+                (0..=PortId::MAX).zip(taps).zip(&polled).filter(|(_, fd)| fd.any() == Some(true));
+            if self.write_to(taps) + self.read_from(ready.map(|(tap, _)| tap), &mut frame) == 0 {
                 std::thread::sleep(POLL_INTERVAL);
             }
         }
@@ -86,13 +114,16 @@ impl HostPath {
         rings.map(|ring| (0..FRAMES_PER_TURN).map_while(|_| ring.pop(write)).count()).sum()
     }
 
-    fn read_from(&mut self, taps: &[File], frame: &mut [u8]) -> usize {
+    fn read_from<'a>(
+        &mut self,
+        taps: impl Iterator<Item = (PortId, &'a File)>,
+        frame: &mut [u8],
+    ) -> usize {
         let mut read = |port: PortId, mut tap: &File| {
             self.to_worker.has_room_for(frame.len()).then_some(())?;
             let len = tap.read(frame).ok()?;
             self.to_worker.push(port, &[frame.get(..len)?])
         };
-        let ports = (0..=PortId::MAX).zip(taps);
-        ports.map(|(port, tap)| (0..FRAMES_PER_TURN).map_while(|_| read(port, tap)).count()).sum()
+        taps.map(|(port, tap)| (0..FRAMES_PER_TURN).map_while(|_| read(port, tap)).count()).sum()
     }
 }

@@ -1,13 +1,13 @@
-//! Takes one port's packets through the pipeline, with three bursts in flight.
+//! Takes one link's packets through the pipeline, with three bursts in flight.
 //!
 //! While a new burst's headers come into the cache, the one before is rewritten and sent. While its
 //! flows' entries come, the next is received. So a busy worker waits for neither.
 
-use tenbin_forward::{BURST, Burst, Pipeline, PortId, Tables};
+use tenbin_forward::{BURST, Burst, Pipeline, Tables};
 
 use crate::{capture::process_captured, link::Packet, sink::WorkerSink};
 
-/// From each port, while it is busy. So the clock and the rings cost a busy worker less.
+/// From each link, while it is busy. So the clock and the rings cost a busy worker less.
 const BURSTS_PER_TURN: usize = 4;
 /// A shorter burst has emptied the queue, and is sent at once. Some drivers never give more.
 const BUSY_BURST: usize = BURST / 2;
@@ -25,36 +25,40 @@ impl Intake {
     #[inline(always)]
     pub(crate) fn poll(
         &mut self,
-        port: PortId,
+        link: usize,
         pipeline: &mut Pipeline<Packet>,
         tables: &Tables,
         before: &mut Vec<u8>,
         sink: &mut WorkerSink,
     ) -> usize {
-        let (Self { arriving, prepared }, mut total) = (self, 0);
+        let (Self { arriving, prepared }, mut total, mut ports) = (self, 0, [0; BURST]);
         for _ in 0..BURSTS_PER_TURN {
-            let Some(link) = sink.links.get_mut(usize::from(port)) else { break };
-            let count = link.receive(arriving.packets_mut(), sink.stats);
+            let Some(source) = sink.links.get(link) else { break };
+            let count = source.receive(arriving.packets_mut(), sink.stats);
             total += count;
             if count > 0 || !prepared.is_empty() {
                 pipeline.complete(tables, sink.now, prepared, arriving.packets(), sink);
             }
-            if let Some(link) = sink.links.get(usize::from(port)) {
-                link.admit(arriving.packets_mut(), sink.stats);
-            }
-            if sink.capture.watch.is_some() {
-                let packets = arriving.packets_mut().drain(..);
-                process_captured(pipeline, tables, (port, packets), before, sink);
-            } else if count > 0 {
-                pipeline.prepare(tables, port, arriving);
-                std::mem::swap(arriving, prepared);
+            if count > 0
+                && let Some(port) =
+                    sink.links.admit(link, arriving.packets_mut(), &mut ports, sink.stats)
+            {
+                if sink.capture.watch.is_some() {
+                    let packets = ports.into_iter().zip(arriving.packets_mut().drain(..));
+                    process_captured(pipeline, tables, packets, before, sink);
+                } else {
+                    pipeline.prepare(tables, port, arriving);
+                    arriving.set_ports(&ports);
+                    std::mem::swap(arriving, prepared);
+                }
             }
             if count < BUSY_BURST {
                 pipeline.complete(tables, sink.now, prepared, &[], sink);
-                break;
+                return total;
             }
             sink.flush();
         }
+        sink.links.get(link).inspect(|source| source.queue.stats().backlogs.add(1));
         total
     }
 

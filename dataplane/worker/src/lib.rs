@@ -5,14 +5,19 @@
 #![deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod adoptions;
+mod bond;
 mod capture;
 mod control;
 mod frames;
 mod host;
 mod housekeeping;
 mod intake;
+mod layer2;
 mod link;
+mod links;
 mod pacer;
+mod queue;
+mod raw;
 mod rings;
 mod scans;
 mod sink;
@@ -31,11 +36,15 @@ use tenbin_forward::{BURST, Handoff, Pipeline, Tables};
 
 pub use self::{
     adoptions::{Adoptions, Watermark},
+    bond::{MAX_MEMBERS, MemberControl},
     capture::{Captured, Captures, Stage},
     control::{Control, View},
     host::HostPath,
     housekeeping::Reports,
+    layer2::{ADVERT_ETHER_TYPE, Layer2Path},
     link::Link,
+    queue::{QueueControl, QueueStats},
+    raw::RawPorts,
     scans::FlowScans,
     stats::{Stats, TableStats},
     worker::{Idle, Worker, WorkerRings},
@@ -85,19 +94,18 @@ pub fn assemble(workers: usize, tables: Arc<Tables>) -> Assembly {
     });
     let (mut surveys, mut reports, mut adoptions) = Default::default();
     let mut captures = Captures::default();
-    let (mut host_path, from_host) = HostPath::new(shared.clone());
-    let mut from_host = Some(from_host);
-    let (seats, requests) = (0..workers)
-        .map(|index| {
+    let (host_path, to_host, mut from_host) = HostPath::new(shared.clone(), workers);
+    let (seats, requests) = (to_host.into_iter().enumerate())
+        .map(|(index, to_host)| {
             let (requests, request_reader) = rings::resident(REQUESTS_LEN);
             let (housekeeping, reports) =
                 Housekeeping::connect(shared.clone(), &mut surveys, &mut reports, &mut adoptions);
             let ends = WorkerRings {
                 index,
                 shared: shared.clone(),
-                to_host: host_path.connect_worker(),
-                // The first worker sends for the kernel.
-                from_host: from_host.take(),
+                to_host,
+                // The first worker sends for the kernel and the control side.
+                from_host: std::mem::take(&mut from_host),
                 requests,
                 reports,
                 housekeeping,

@@ -1,13 +1,18 @@
-//! One worker's share of one port.
+//! One worker's share of one device.
 
 use arrayvec::ArrayVec;
 use bytemuck::TransparentWrapper;
 use dpdk::{Mbuf, Pool, Queue};
-use tenbin_forward::{BURST, Buffer, DropReason, Origin, vlan};
+use tenbin_forward::{BURST, Buffer, DropReason, Millis, Origin};
 
-use crate::Stats;
+use crate::{
+    Stats,
+    bond::{Member, MemberControl},
+    queue::{QueueControl, WorkerQueue},
+};
 
-const ETHERNET_LEN: u8 = 14;
+/// After that, what such a frame says may be untrue.
+const URGENT_PATIENCE_MILLIS: u32 = 100;
 
 #[derive(TransparentWrapper)]
 #[repr(transparent)]
@@ -30,55 +35,98 @@ impl Buffer for Packet {
     }
 }
 
+impl Packet {
+    pub(crate) fn copy_of(pool: Pool, [first, second]: [&[u8]; 2]) -> Option<Self> {
+        let mut packet = Self(pool.allocate()?);
+        let frame = packet.reframe(0, first.len() + second.len())?;
+        let (front, back) = frame.split_at_mut_checked(first.len())?;
+        front.copy_from_slice(first);
+        back.copy_from_slice(second);
+        Some(packet)
+    }
+}
+
+/// A link gives the pipeline a port for itself, and then one for each further VLAN. A bond's first
+/// member does so for the whole bond.
 pub struct Link {
-    pub(crate) queue: Queue,
+    pub(crate) queue: WorkerQueue,
     pub(crate) pool: Pool,
-    pub(crate) vlan: Option<u16>,
+    /// Of each port.
+    pub(crate) vlans: Vec<Option<u16>>,
+    pub(crate) member: Option<Member>,
+    control: Option<QueueControl>,
     offloads_udp_checksum: bool,
     outgoing: ArrayVec<Mbuf, BURST>,
     /// A bit for each outgoing packet that was not received, and so is no drop if it fails.
     generated: u64,
+    /// The chassis's own frames, such as BFD's and LACP's, that a full queue has refused. They go
+    /// before any others.
+    urgent: ArrayVec<Mbuf, BURST>,
+    urgent_empty_at: Millis,
 }
 
 const _: () = assert!(BURST <= u64::BITS as usize);
 
 impl Link {
     pub fn new(queue: Queue, pool: Pool, vlan: Option<u16>, offloads_udp_checksum: bool) -> Self {
-        Self { queue, pool, vlan, offloads_udp_checksum, outgoing: ArrayVec::new(), generated: 0 }
+        let (queue, control) = WorkerQueue::new(queue);
+        Self {
+            queue,
+            pool,
+            vlans: vec![vlan],
+            member: None,
+            control: Some(control),
+            offloads_udp_checksum,
+            outgoing: ArrayVec::new(),
+            generated: 0,
+            urgent: ArrayVec::new(),
+            urgent_empty_at: Millis::default(),
+        }
+    }
+
+    pub fn add_vlan(&mut self, id: u16) {
+        self.vlans.push(Some(id));
+    }
+
+    /// It works once.
+    pub fn take_control(&mut self) -> Option<QueueControl> {
+        self.control.take()
+    }
+
+    /// Makes the links the members of a bond, with the first one's VLANs. They must stay together,
+    /// and be at most [`MAX_MEMBERS`](crate::MAX_MEMBERS).
+    pub fn bond(links: &mut [Self]) -> Vec<MemberControl> {
+        links.iter_mut().skip(1).for_each(|link| link.vlans.clear());
+        let join = |link: &mut Self| {
+            let (member, control) = Member::new();
+            link.member = Some(member);
+            control
+        };
+        links.iter_mut().map(join).collect()
     }
 
     /// Fills an empty `burst`, and reads none of its packets yet. Returns how many arrived.
     #[inline(always)]
     pub(crate) fn receive(&mut self, burst: &mut ArrayVec<Packet, BURST>, stats: &Stats) -> usize {
-        self.queue.receive_wrapped(burst);
+        self.queue.get().into_iter().for_each(|queue| queue.receive_wrapped(burst));
         stats.received.add(burst.len() as u64);
         burst.len()
     }
 
-    /// Drops the packets that are not for the pipeline, and untags the rest.
+    /// Drops the packets that are not for the pipeline.
     #[inline(always)]
-    pub(crate) fn admit(&self, burst: &mut ArrayVec<Packet, BURST>, stats: &Stats) {
-        if self.vlan.is_some() || burst.iter().any(|packet| packet.0.is_chained()) {
-            burst.retain(|packet| {
-                self.untag(packet).inspect_err(|&reason| stats.count_drops(reason, 1)).is_ok()
-            });
+    pub(crate) fn admit(&mut self, burst: &mut ArrayVec<Packet, BURST>, stats: &Stats) {
+        if burst.iter().any(|packet| packet.0.is_chained()) {
+            std::hint::cold_path();
+            let count = burst.len();
+            burst.retain(|packet| !packet.0.is_chained());
+            stats.count_drops(DropReason::Chained, (count - burst.len()) as u64);
         }
+        self.member.iter_mut().for_each(|member| member.sift(burst, stats));
     }
 
     #[inline(always)]
-    fn untag(&self, packet: &mut Packet) -> Result<(), DropReason> {
-        match self.vlan {
-            _ if packet.0.is_chained() => Err(DropReason::Chained),
-            Some(id) => vlan::strip(packet, id).ok_or(DropReason::WrongVlan),
-            None => Ok(()),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn send(&mut self, mut packet: Packet, origin: Origin, stats: &Stats) {
-        if self.vlan.is_some_and(|id| vlan::insert(&mut packet, id).is_none()) {
-            return stats.count_drops(DropReason::NoBuffer, (origin == Origin::Forwarded).into());
-        }
+    pub(crate) fn send(&mut self, packet: Packet, origin: Origin, stats: &Stats) {
         if self.outgoing.is_full() {
             self.flush(stats);
         }
@@ -89,17 +137,8 @@ impl Link {
     /// Offers received packets at once, from where they are, after any that wait.
     #[inline(always)]
     pub(crate) fn send_burst(&mut self, packets: &mut ArrayVec<Packet, BURST>, stats: &Stats) {
-        if self.vlan.is_some() {
-            packets.retain(|packet| {
-                let tagged = self.vlan.and_then(|id| vlan::insert(packet, id));
-                stats.count_drops(DropReason::NoBuffer, tagged.is_none().into());
-                tagged.is_some()
-            });
-        }
         self.flush(stats);
-        let offered = packets.len() as u64;
-        self.queue.transmit_wrapped(packets);
-        stats.forwarded.add(offered - packets.len() as u64);
+        stats.forwarded.add(self.queue.transmit(packets));
         stats.count_drops(DropReason::TransmitFull, packets.len() as u64);
         packets.clear();
     }
@@ -108,40 +147,45 @@ impl Link {
         self.outgoing.iter().map(Mbuf::data)
     }
 
-    pub(crate) fn copy_in(&self, [first, second]: [&[u8]; 2]) -> Option<Packet> {
-        let mut packet = Packet(self.pool.allocate()?);
-        let frame = packet.reframe(0, first.len() + second.len())?;
-        let (front, back) = frame.split_at_mut_checked(first.len())?;
-        front.copy_from_slice(first);
-        back.copy_from_slice(second);
-        Some(packet)
+    /// Sends a frame of the kernel's or the control side's.
+    pub(crate) fn send_urgently(&mut self, packet: Packet) -> Option<()> {
+        self.urgent.try_push(packet.0).ok()?;
+        self.queue.transmit(&mut self.urgent);
+        Some(())
     }
 
-    /// Sends a frame of the kernel's as it is.
-    pub(crate) fn inject(&mut self, mut packet: Packet) -> Option<()> {
-        self.vlan.map_or(Some(()), |id| vlan::insert(&mut packet, id))?;
-        let mut burst = ArrayVec::from([packet.0]);
-        self.queue.transmit(&mut burst);
-        burst.is_empty().then_some(())
+    /// Returns whether the device will finish the checksum, once a tag of `tag_len` has been added.
+    pub(crate) fn offload_udp6_checksum(&mut self, packet: &mut Packet, tag_len: u8) -> bool {
+        let queue = self.queue.get().filter(|_| self.offloads_udp_checksum);
+        queue.is_some_and(|queue| queue.offload_udp6_checksum(&mut packet.0, tag_len))
     }
 
-    pub(crate) fn offload_udp6_checksum(&self, packet: &mut Packet) -> bool {
-        if self.offloads_udp_checksum {
-            packet.0.offload_udp6_checksum(ETHERNET_LEN + self.vlan.map_or(0, |_| vlan::TAG_LEN));
+    /// Call this every millisecond.
+    pub(crate) fn maintain(&mut self, now: Millis) {
+        self.queue.follow_control();
+        self.queue.get().into_iter().for_each(Queue::keep_alive);
+        if self.urgent.is_empty() || now.since(self.urgent_empty_at) > URGENT_PATIENCE_MILLIS {
+            self.urgent.clear();
+            self.urgent_empty_at = now;
         }
-        self.offloads_udp_checksum
+        let (pool, mut pdu) = (self.pool, None);
+        if let Some(member) = &mut self.member {
+            member.to_send.pop(|_, parts| pdu = Packet::copy_of(pool, parts));
+        }
+        pdu.and_then(|pdu| self.send_urgently(pdu));
     }
 
     /// Offers the packets once, and drops what the device leaves: a stuck queue stalls nothing.
     #[inline(never)]
     pub(crate) fn flush(&mut self, stats: &Stats) {
-        let offered = self.outgoing.len() as u64;
-        if offered == 0 {
+        if !self.urgent.is_empty() {
+            self.queue.transmit(&mut self.urgent);
+        }
+        if self.outgoing.is_empty() {
             return;
         }
-        self.queue.transmit(&mut self.outgoing);
+        let sent = self.queue.transmit(&mut self.outgoing);
         let unsent = self.outgoing.len() as u64;
-        let sent = offered - unsent;
         let generated = std::mem::take(&mut self.generated);
         let generated_unsent =
             if unsent == 0 { 0 } else { (generated >> sent).count_ones().into() };

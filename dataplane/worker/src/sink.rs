@@ -7,10 +7,10 @@ use tenbin_forward::{
     Request,
 };
 
-use crate::{INBOX_LEN, Link, Stats, capture::CaptureWriter, host::ToHost, link::Packet};
+use crate::{INBOX_LEN, Stats, capture::CaptureWriter, host::ToHost, link::Packet, links::Links};
 
 pub(crate) struct WorkerSink<'a> {
-    pub(crate) links: &'a mut [Link],
+    pub(crate) links: &'a mut Links,
     pub(crate) to_host: &'a mut ToHost,
     pub(crate) requests: &'a mut rtrb::Producer<Request>,
     pub(crate) reports: &'a mut rtrb::Producer<FlowRecord>,
@@ -23,7 +23,7 @@ pub(crate) struct WorkerSink<'a> {
 impl WorkerSink<'_> {
     #[inline]
     pub(crate) fn flush(&mut self) {
-        self.links.iter_mut().for_each(|link| link.flush(self.stats));
+        self.links.flush(self.stats);
     }
 }
 
@@ -31,25 +31,20 @@ impl PacketSink for WorkerSink<'_> {
     type Buffer = Packet;
 
     fn allocate(&mut self) -> Option<Packet> {
-        self.links.iter().find_map(|link| link.pool.allocate()).map(Packet)
+        self.links.allocate()
     }
 
     #[inline(always)]
     fn transmit(&mut self, port: PortId, packet: Packet, origin: Origin) {
-        match self.links.get_mut(usize::from(port)) {
-            Some(link) => link.send(packet, origin, self.stats),
-            None => self.discard(packet, DropReason::NoRoute),
-        }
+        self.links.send(port, packet, origin, self.stats);
     }
 
     #[inline(always)]
     fn transmit_burst(&mut self, port: PortId, packets: &mut ArrayVec<Packet, BURST>) {
         // A capture reads what waits to be sent.
-        match self.links.get_mut(usize::from(port)).filter(|_| self.capture.watch.is_none()) {
-            Some(link) => link.send_burst(packets, self.stats),
-            None => {
-                packets.drain(..).for_each(|packet| self.transmit(port, packet, Origin::Forwarded))
-            }
+        match self.capture.watch {
+            None => self.links.send_burst(port, packets, self.stats),
+            Some(_) => self.links.send_each(port, packets, self.stats),
         }
     }
 
@@ -95,6 +90,6 @@ impl PacketSink for WorkerSink<'_> {
     }
 
     fn offload_udp6_checksum(&mut self, port: PortId, packet: &mut Packet) -> bool {
-        self.links.get(usize::from(port)).is_some_and(|link| link.offload_udp6_checksum(packet))
+        self.links.offload_udp6_checksum(port, packet)
     }
 }

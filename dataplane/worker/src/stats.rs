@@ -26,7 +26,16 @@ pub struct Stats {
     pub ipv4: TableStats,
     pub ipv6: TableStats,
     to_host: [Counter; HostKind::COUNT],
-    dropped: [Counter; DropReason::COUNT],
+    dropped: Drops,
+}
+
+#[derive(Debug)]
+struct Drops([Counter; DropReason::COUNT]);
+
+impl Default for Drops {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Counter::default()))
+    }
 }
 
 impl Stats {
@@ -35,7 +44,7 @@ impl Stats {
     }
 
     pub fn dropped(&self, reason: DropReason) -> u64 {
-        self.dropped.get(reason as usize).map_or(0, Counter::get)
+        self.dropped.0.get(reason as usize).map_or(0, Counter::get)
     }
 
     pub(crate) fn count_to_host(&self, kind: HostKind) {
@@ -43,7 +52,7 @@ impl Stats {
     }
 
     pub(crate) fn count_drops(&self, reason: DropReason, count: u64) {
-        self.dropped.get(reason as usize).inspect(|counter| counter.add(count));
+        self.dropped.0.get(reason as usize).inspect(|counter| counter.add(count));
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
     housekeeping::Housekeeping,
     intake::Intake,
     link::Packet,
+    links::Links,
     sink::WorkerSink,
 };
 
@@ -38,7 +39,7 @@ pub struct WorkerRings {
     pub(crate) index: usize,
     pub(crate) shared: Arc<Shared>,
     pub(crate) to_host: ToHost,
-    pub(crate) from_host: Option<FrameReader>,
+    pub(crate) from_host: Vec<FrameReader>,
     pub(crate) requests: rtrb::Producer<Request>,
     pub(crate) reports: rtrb::Producer<FlowRecord>,
     pub(crate) housekeeping: Housekeeping,
@@ -47,7 +48,7 @@ pub struct WorkerRings {
 
 pub struct Worker {
     rings: WorkerRings,
-    links: Box<[Link]>,
+    links: Links,
     /// One for each link.
     intakes: Box<[Intake]>,
     pipeline: Pipeline<Packet>,
@@ -57,7 +58,7 @@ pub struct Worker {
 
 impl Worker {
     /// Call this on the worker's own, pinned thread, so that its tables land on its NUMA node.
-    /// `links` has one for each port.
+    /// `links` has one for each device.
     pub fn new(
         rings: WorkerRings,
         links: Vec<Link>,
@@ -68,7 +69,8 @@ impl Worker {
         let pipeline = Pipeline::new(rings.index, steering, capacity, seed);
         let tables = rings.shared.tables.load_full();
         let intakes = links.iter().map(|_| Intake::default()).collect();
-        Self { rings, links: links.into(), intakes, pipeline, tables, maintained: Millis(u32::MAX) }
+        let links = Links::new(links);
+        Self { rings, links, intakes, pipeline, tables, maintained: Millis(u32::MAX) }
     }
 
     /// Polls until told to stop. All workers must count time from the same `epoch`.
@@ -118,7 +120,7 @@ impl Worker {
             capture.watch = self.tables.watch();
         }
         let (tables, pipeline) = (&*self.tables, &mut self.pipeline);
-        let (links, inboxes) = (&mut *self.links, &*shared.inboxes);
+        let (links, inboxes) = (&mut self.links, &*shared.inboxes);
         let sink =
             &mut WorkerSink { links, to_host, requests, reports, capture, inboxes, stats, now };
         let (mut work, mut has_kept_house) = (0, false);
@@ -126,6 +128,7 @@ impl Worker {
         // First, so that packets that waited for a neighbour leave before newer ones.
         if self.maintained != now || stats.tables_version.get() != tables.version() {
             self.maintained = now;
+            sink.links.maintain(now);
             sink.record(&[], Ingress::None, |sink| pipeline.maintain(tables, now, sink));
             has_kept_house = housekeeping.run(pipeline, tables, sink);
             stats.pulse.add(1);
@@ -136,8 +139,8 @@ impl Worker {
             stats.tables_version.set(tables.version());
         }
 
-        for (port, intake) in (0..=PortId::MAX).zip(&mut self.intakes) {
-            work += intake.poll(port, pipeline, tables, before, sink);
+        for (link, intake) in self.intakes.iter_mut().enumerate() {
+            work += intake.poll(link, pipeline, tables, before, sink);
             if shared.stopping.load(Ordering::Relaxed) {
                 intake.finish(pipeline, tables, sink);
             }
@@ -155,16 +158,16 @@ impl Worker {
                 pipeline.accept(tables, now, handoff, sink);
             }
         }
-        if let Some(ring) = from_host {
-            let mut inject = |port: PortId, parts: [&[u8]; 2]| {
-                let Some(link) = sink.links.get_mut(usize::from(port)) else { return };
-                match link.copy_in(parts) {
-                    Some(probe) if probe.data().starts_with(&PROBE_MAC) => {
-                        pipeline.send_probe(tables, now, probe, sink);
-                    }
-                    Some(packet) => stats.from_host.add(link.inject(packet).is_some().into()),
-                    None => {}
+        for ring in from_host {
+            let mut inject = |port: PortId, parts: [&[u8]; 2]| match sink.links.copy_in(port, parts)
+            {
+                Some(probe) if probe.data().starts_with(&PROBE_MAC) => {
+                    pipeline.send_probe(tables, now, probe, sink);
                 }
+                Some(packet) => {
+                    stats.from_host.add(sink.links.send_urgently(port, packet).is_some().into())
+                }
+                None => {}
             };
             work += (0..BURST).map_while(|_| ring.pop(&mut inject)).count();
         }

@@ -64,6 +64,11 @@ impl Eal {
         cpus.set(cpu)
             .and_then(|()| sched_setaffinity(THIS_THREAD, &cpus))
             .map_err(|error| Error::new(format!("pin a thread to CPU {cpu}"), error))?;
+        self.register_thread()
+    }
+
+    /// The same on any CPU.
+    pub fn register_thread(self) -> Result<WorkerThread, Error> {
         // SAFETY: the environment has started.
         if unsafe { dpdk_sys::rte_thread_register() } < 0 {
             return Err(Error::last("register a thread with DPDK"));
@@ -74,6 +79,14 @@ impl Eal {
 
 /// Keeps the thread that made it registered.
 pub struct WorkerThread(PhantomData<*const ()>);
+
+impl WorkerThread {
+    /// Runs those that drivers set when this thread started their devices, such as ena's watchdog.
+    pub fn run_timers(&self) {
+        // SAFETY: the thread is registered. With no timers it returns an error, and does nothing.
+        unsafe { dpdk_sys::rte_timer_manage() };
+    }
+}
 
 impl Drop for WorkerThread {
     fn drop(&mut self) {

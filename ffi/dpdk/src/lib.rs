@@ -4,14 +4,20 @@
 
 #![allow(unsafe_code)]
 
+mod device;
+mod driver;
 mod eal;
 mod error;
 mod mbuf;
 mod port;
 mod queue;
+mod setup;
 
+pub use device::Device;
+pub use driver::Quirks;
 pub use eal::{Eal, WorkerThread, version};
 pub use error::Error;
 pub use mbuf::{Mbuf, Pool};
-pub use port::{Device, Port, PortConfig, PortStats, RSS_KEY_LEN};
+pub use port::{Event, Port, PortStats};
 pub use queue::Queue;
+pub use setup::{Filters, PortConfig, RSS_KEY_LEN};

@@ -52,7 +52,7 @@ impl Pool {
 /// `data_off + data_len <= buf_len` always holds. Pool memory is mapped zeroed, so every byte of
 /// a buffer is initialised, though it may be left from an earlier packet.
 #[repr(transparent)]
-pub struct Mbuf(NonNull<tenbin_mbuf>);
+pub struct Mbuf(pub(crate) NonNull<tenbin_mbuf>);
 
 // SAFETY: the handle is the buffer's only owner, and any thread may return it to its pool.
 unsafe impl Send for Mbuf {}

@@ -11,6 +11,9 @@ use crate::{Mbuf, port::Started};
 pub struct Queue {
     pub(crate) port: u16,
     pub(crate) index: u16,
+    pub(crate) restores_tags: bool,
+    pub(crate) pads: bool,
+    pub(crate) needs_idle_bursts: bool,
     /// The device stays open while any of its queues is in use.
     pub(crate) _started: Arc<Started>,
 }
@@ -41,6 +44,9 @@ impl Queue {
         unsafe {
             let spare = burst.as_mut_ptr().add(len).cast();
             let received = dpdk_sys::tenbin_receive(self.port, self.index, spare, room);
+            if self.restores_tags {
+                dpdk_sys::tenbin_restore_tags(spare, received);
+            }
             burst.set_len(len + usize::from(received));
         }
     }
@@ -61,11 +67,35 @@ impl Queue {
         // SAFETY: the queue is started and ours alone. The driver owns the prefix that it took,
         // so those handles are overwritten without being dropped.
         unsafe {
+            if self.pads {
+                dpdk_sys::tenbin_pad(packets.cast(), burst_len(len));
+            }
             let sent =
                 dpdk_sys::tenbin_transmit(self.port, self.index, packets.cast(), burst_len(len));
             let sent = usize::from(sent).min(len);
             packets.copy_from(packets.add(sent), len - sent);
             burst.set_len(len - sent);
+        }
+    }
+
+    /// Lets the driver send what it has of its own. Call it at least ten times a second.
+    pub fn keep_alive(&mut self) {
+        if self.needs_idle_bursts {
+            self.transmit(&mut ArrayVec::<Mbuf, 1>::new());
+        }
+    }
+
+    /// As [`Mbuf::offload_udp6_checksum`], for an untagged frame that will get a tag of `tag_len`.
+    /// Returns `false`, with nothing changed, if the driver refuses.
+    pub fn offload_udp6_checksum(&mut self, packet: &mut Mbuf, tag_len: u8) -> bool {
+        // SAFETY: the queue is started and ours alone, and the buffer is borrowed exclusively.
+        unsafe {
+            dpdk_sys::tenbin_prepare_udp6_checksum(
+                self.port,
+                self.index,
+                packet.0.as_ptr(),
+                tag_len,
+            )
         }
     }
 }

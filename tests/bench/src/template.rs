@@ -3,7 +3,9 @@
 use tenbin_lab::plan::Family;
 use tenbin_packets::{ETHERNET_LEN, Packet};
 
-use crate::traffic::{Ends, FRAME_LEN, HEAD_LEN, Head, MIXED_LENS, Pattern, Traffic};
+use crate::traffic::{
+    Ends, FRAME_LEN, HEAD_LEN, Head, MIXED_LENS, Pattern, TAG_LEN, TaggedHead, Traffic,
+};
 
 /// A packet with zeroes where packets differ, whose checksums need only the rest added.
 pub(crate) struct Template {
@@ -24,6 +26,10 @@ pub(crate) fn reply_to(frame: &[u8]) -> Ends {
     let [from, to, ports, flow] =
         IPV4.map(|at| u32::from_be_bytes(*frame[at..].first_chunk().expect("a whole packet")));
     Ends { flow, from: (to, (ports & 0xffff) as u16), to: (from, (ports >> 16) as u16) }
+}
+
+pub(crate) fn tag(id: u16) -> [u8; TAG_LEN] {
+    (0x8100_0000 | u32::from(id)).to_be_bytes()
 }
 
 impl Template {
@@ -62,6 +68,18 @@ impl Template {
         head[udp + 4..][..4].copy_from_slice(&(u32::from(mixed - 34) << 16).to_be_bytes());
         add_to_checksum(&self.bytes, head, IPV4_CHECKSUM_AT, addresses + u64::from(mixed - len));
         mixed
+    }
+
+    /// The same with the traffic's tag, if it has one.
+    #[inline(always)]
+    pub(crate) fn write_tagged(&self, ends: Ends, frame: &mut TaggedHead) -> u16 {
+        let Some([id, _]) = self.traffic.vlans else {
+            return self.write(ends, frame.first_chunk_mut().expect("room"));
+        };
+        let len = self.write(ends, frame.last_chunk_mut().expect("room"));
+        frame[..12].copy_from_slice(&self.bytes[..12]);
+        frame[12..16].copy_from_slice(&tag(id));
+        len + 4
     }
 
     #[inline(always)]

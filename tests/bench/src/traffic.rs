@@ -13,6 +13,9 @@ use tenbin_lab::{
 pub(crate) const FRAME_LEN: u8 = 64;
 pub(crate) const HEAD_LEN: usize = FRAME_LEN as usize;
 pub(crate) type Head = [u8; HEAD_LEN];
+pub(crate) const TAG_LEN: usize = 4;
+/// With room for a tag.
+pub(crate) type TaggedHead = [u8; HEAD_LEN + TAG_LEN];
 
 pub(crate) const PORT: u16 = 443;
 pub(crate) const BACKENDS: std::ops::Range<u8> = 11..111;
@@ -52,6 +55,8 @@ pub(crate) struct Traffic {
     pub(crate) family: Family,
     pub(crate) flows: u32,
     pub(crate) listeners: u32,
+    /// Packets come with the first tag, and leave with the second.
+    pub(crate) vlans: Option<[u16; 2]>,
 }
 
 /// What differs between packets. Of an IPv6 address these are the last 32 bits.
@@ -89,7 +94,7 @@ pub(crate) fn random_below(bound: u32) -> impl FnMut() -> u32 {
 impl Traffic {
     pub(crate) const fn gre(flows: u32) -> Self {
         let (pattern, family) = (Pattern::Established, Family::V4);
-        Self { mode: Mode::Gre, pattern, family, flows, listeners: 1 }
+        Self { mode: Mode::Gre, pattern, family, flows, listeners: 1, vlans: None }
     }
 
     #[inline(always)]
@@ -158,7 +163,7 @@ impl Traffic {
     /// Whether a frame of this length can be one of ours that has been forwarded.
     #[inline(always)]
     pub(crate) fn could_return(&self, len: usize) -> bool {
-        let sent = len.wrapping_sub(self.overhead());
+        let sent = len.wrapping_sub(self.overhead() + self.vlans.map_or(0, |_| TAG_LEN));
         sent == HEAD_LEN
             || self.pattern == Pattern::MixedSizes
                 && MIXED_LENS.iter().any(|&l| sent == usize::from(l))

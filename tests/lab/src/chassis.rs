@@ -9,14 +9,16 @@ use std::{
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use tenbin_api::Client;
 
 use crate::{
-    Host, Metrics, Process, binary,
+    Host, Metrics, Process, Remote, binary,
     plan::{CHASSIS, GATEWAY, LAN, NAT, Net, VIPS},
-    wait_for, wait_until,
+    replaced, wait_for, wait_until,
 };
 
 pub(crate) const METRICS: &str = "127.0.0.1:9464";
+const BETWEEN_MEMBERS: &str = " + ";
 
 /// A chassis file. Each `extra` is TOML that goes at the end of its table.
 #[derive(Clone)]
@@ -49,6 +51,19 @@ pub fn label(name: &str, half: u8, preference: u16) -> String {
     )
 }
 
+/// One of the files in `conf/`, on `net_af_packet`. Card N becomes the interface `ethN`.
+pub fn for_the_lab(example: &str) -> String {
+    let cpus = Settings::new(2, "").cpus;
+    let dpdk = format!(
+        "state_dir = 'state'\n[flows]\nipv4 = 20000\nipv6 = 20000\n\
+         [dpdk]\nworkers = {cpus:?}\nhugepages = false\nidle = 'sleep'"
+    );
+    (0..2).fold(replaced(example, "[dpdk]\nworkers = [2, 3]", &dpdk), |text, n| {
+        let device = format!("net_af_packet{n},iface=eth{n},qpairs=2,framecnt=4096");
+        text.replace(&format!("0000:3b:00.{n}"), &device)
+    })
+}
+
 impl Settings {
     pub fn new(workers: usize, device: &str) -> Self {
         let allowed =
@@ -67,6 +82,11 @@ impl Settings {
             labels: None,
             extra: String::new(),
         }
+    }
+
+    /// On one device, or on a bond of several.
+    pub fn on(workers: usize, devices: &[&str]) -> Self {
+        Self::new(workers, &devices.join(BETWEEN_MEMBERS))
     }
 
     /// For a chassis on `net_af_packet`.
@@ -95,8 +115,12 @@ impl Settings {
             self.labels.as_ref().map_or(file_owned, |labels| labels.concat())
         );
         for (index, (device, net)) in self.ports.iter().enumerate() {
+            let device = match &Vec::from_iter(device.split(BETWEEN_MEMBERS))[..] {
+                [device] => format!("device = '{device}'"),
+                members => format!("bond = {members:?}"),
+            };
             text += &format!(
-                "[[ports]]\ndevice = '{device}'\ninterface = 'tenbin{index}'\n\
+                "[[ports]]\n{device}\ninterface = 'tenbin{index}'\n\
                  addresses = {}\ngateways = {}\n{extra_port}\n",
                 json!(net.prefixed(*number)),
                 json!(net.hosts(GATEWAY))
@@ -176,6 +200,14 @@ impl Chassis {
 
     pub fn state_folder(&self) -> PathBuf {
         self.config.with_file_name("state")
+    }
+
+    /// Over its Unix socket.
+    pub fn local_api(&self) -> Remote<'_> {
+        Remote::new(
+            &self.host,
+            Client::local(&self.state_folder().join("api.sock")).expect("a client"),
+        )
     }
 
     /// Changes the chassis file, and returns whether a reload took it.

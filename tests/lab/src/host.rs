@@ -92,6 +92,14 @@ impl Host {
         }
     }
 
+    /// Keeps the kernel from answering on an interface that `net_af_packet` will use.
+    pub fn leave_to_dpdk(&self, name: &str) {
+        self.sh(&format!(
+            "sysctl -qw net.ipv6.conf.{name}.disable_ipv6=1; nft add table netdev quiet
+             nft 'add chain netdev quiet {name} {{ type filter hook ingress device {name} priority 0; policy drop; }}'"
+        ));
+    }
+
     /// Adds an nftables rule at a hook, such as `input`, until [`unfilter`](Self::unfilter).
     #[track_caller]
     pub fn filter(&self, hook: &str, rule: &str) {

@@ -82,9 +82,11 @@ pub fn slice(listeners: impl IntoIterator<Item = Value>) -> Value {
 pub struct Lab {
     pub client: Host,
     pub router: Host,
+    /// The router in front of far backends.
+    pub rack: Host,
     pub backends: Vec<Backend>,
     options: Options,
-    _others: [Host; 2],
+    _edge: Host,
     folder: Folder,
 }
 
@@ -126,7 +128,7 @@ impl Lab {
             Backend::start(host, net, number, &options.modes, folder.path())
         });
         let backends = backends.collect();
-        Self { client, router, backends, options, _others: [edge, rack], folder }
+        Self { client, router, rack, backends, options, _edge: edge, folder }
     }
 
     pub fn folder(&self) -> &Path {
@@ -170,12 +172,10 @@ impl Lab {
                 .collect::<String>()
         };
         // The kernel must leave these interfaces to DPDK.
-        host.sh(&each_port("sysctl -qw net.ipv6.conf.ethN.disable_ipv6=1\n"));
         if self.options.device == Device::AfPacket {
-            host.sh(&each_port(
-                "nft add table netdev quiet
-                 nft 'add chain netdev quiet ethN { type filter hook ingress device ethN priority 0; policy drop; }'\n",
-            ));
+            (0..settings.ports.len()).for_each(|n| host.leave_to_dpdk(&format!("eth{n}")));
+        } else {
+            host.sh(&each_port("sysctl -qw net.ipv6.conf.ethN.disable_ipv6=1\n"));
         }
         let chassis = Chassis::start(host, config);
         if self.options.device == Device::Tap {

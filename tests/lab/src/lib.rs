@@ -10,11 +10,13 @@ mod chassis;
 mod client;
 pub mod cluster;
 pub mod crowd;
+pub mod flat;
 pub mod fleet;
 mod host;
 mod issuer;
 mod lab;
 mod metrics;
+mod mock_card;
 mod pair;
 mod pebble;
 mod pki;
@@ -27,6 +29,7 @@ mod servers;
 mod site;
 mod stuck;
 mod subscriber;
+mod switch;
 mod undo;
 
 use std::{
@@ -38,22 +41,24 @@ use std::{
 pub use announcements::RouteMonitor;
 pub use backend::{Backend, documented_setup};
 pub use browser::Browser;
-pub use chassis::{Chassis, Settings, label};
+pub use chassis::{Chassis, Settings, for_the_lab, label};
 pub use client::{BIG_FILE, File, SMALL_FILE};
 pub use host::Host;
 pub use issuer::Issuer;
 pub use lab::{Device, Lab, Options, listener, slice};
 pub use metrics::Metrics;
+pub use mock_card::MockCard;
 pub use pair::{Acceptor, Pair};
 pub use pebble::{Pebble, PebbleOptions};
 pub use pki::Authority;
 pub use process::{Process, output_of};
 pub use prometheus::Prometheus;
 pub use remote::Remote;
-pub use routing::RoutingDaemon;
+pub use routing::{RoutingDaemon, replaced, start_bird};
 pub use site::{Site, TOKEN};
 pub use stuck::Stuck;
 pub use subscriber::Subscriber;
+pub use switch::Switch;
 pub use undo::{Folder, HugePages};
 
 /// Far longer than anything takes, so that only a real failure reaches it.
@@ -113,6 +118,13 @@ pub fn released_binary(name: &str) -> PathBuf {
 /// A file of the checkout.
 pub fn project(path: &str) -> PathBuf {
     PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).join(path)
+}
+
+/// The block of code in a page of the manual that has `text`.
+pub fn documented(page: &str, text: &str) -> String {
+    let page = std::fs::read_to_string(project("docs").join(page)).expect("the page");
+    let block = page.split("```").skip(1).step_by(2).find(|block| block.contains(text));
+    block.and_then(|block| block.split_once('\n')).expect("the block").1.into()
 }
 
 /// A file that `scripts/setup` unpacked from a package, so as not to install its service.

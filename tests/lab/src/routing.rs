@@ -68,7 +68,7 @@ impl RoutingDaemon {
     }
 
     /// `vtysh` takes a command on each line.
-    pub(crate) fn tell(self, host: &Host, folder: &Path, commands: &str) -> String {
+    pub fn tell(self, host: &Host, folder: &Path, commands: &str) -> String {
         let output = match self {
             Self::Bird => {
                 let mut birdc = host.command(unpacked("usr/sbin/birdc"));
@@ -80,13 +80,15 @@ impl RoutingDaemon {
     }
 }
 
+/// Panics unless there is something to replace.
 #[track_caller]
-fn replaced(config: &str, from: &str, to: &str) -> String {
+pub fn replaced(config: &str, from: &str, to: &str) -> String {
     assert!(config.contains(from), "no {from:?} in {config}");
     config.replace(from, to)
 }
 
-pub(crate) fn start_bird(host: &Host, folder: &Path, config: &str, has_quick_bfd: bool) -> Process {
+/// Slows BFD down for a busy machine, unless it is to be quick.
+pub fn start_bird(host: &Host, folder: &Path, config: &str, has_quick_bfd: bool) -> Process {
     let slow = replaced(config, "100 ms; multiplier 3;", "200 ms; multiplier 8;");
     fs::write(folder.join("bird.conf"), if has_quick_bfd { config } else { &slow })
         .expect("to write BIRD's file");

@@ -14,6 +14,7 @@ use crate::{
     },
     routing::Hearing,
     sync::{Ask, Holders, Moves},
+    workers::Vitals,
 };
 
 /// What is the same for every label.
@@ -31,15 +32,14 @@ pub(super) struct ChassisFacts {
 /// Why each family can't be forwarded.
 pub(super) fn faults(
     kernel: &kernel::Snapshot,
-    links: &[bool],
-    stuck_worker: Option<usize>,
+    Vitals { links, port_trouble, stuck_worker, .. }: &Vitals,
 ) -> [Option<String>; 2] {
     // The links are read apart from the kernel, so that a withdrawal never waits for netlink.
     let ports =
         || kernel.network.ports.iter().zip(links).map(|(port, &link)| (port, port.up && link));
     let all_down = || match kernel.disabled.iter().flatten().next() {
         Some(tap) => format!("the tap {tap} is down"),
-        None => "every link is down".into(),
+        None => port_trouble.clone().unwrap_or("every link is down".into()),
     };
     let common = stuck_worker.map(|index| format!("worker {index} is stuck"));
     let common = common.or_else(|| ports().all(|(_, up)| !up).then(all_down));
@@ -59,6 +59,8 @@ pub(super) struct LabelFacts<'a> {
     pub(super) is_probed: bool,
     pub(super) counts: [Counts; 2],
     pub(super) holders: Holders,
+    /// For each family: why another holder should answer ARP or NDP.
+    pub(super) layer2_impairments: [Option<&'static str>; 2],
     pub(super) is_drained: bool,
     pub(super) is_leaving: bool,
     pub(super) progress: Option<&'a Progress>,
@@ -126,7 +128,9 @@ impl FamilyTracker {
             is_drained: label.is_drained,
             stage,
             unheard,
-            impairment: no_gateway.or(steps_down.then_some(why_down)),
+            impairment: no_gateway
+                .or(label.layer2_impairments[index])
+                .or(steps_down.then_some(why_down)),
             is_shared: holders.is_shared,
             band: self.band,
             route_trouble: error.or((!is_whole).then_some("adding its routes")),
@@ -155,6 +159,7 @@ impl Tracker {
                 state: readiness.state,
                 reason: readiness.reason.into(),
                 listeners_in_doubt: counts.in_doubt,
+                answered_by: None,
             }
         };
         let families: Vec<_> =
@@ -198,6 +203,7 @@ impl Tracker {
             is_written: label.progress.map_or(announcement.is_withdrawal(), |progress| {
                 progress.written.as_ref() == Some(&announcement)
             }),
+            answers: [false; 2],
         };
         (announcement, readiness)
     }

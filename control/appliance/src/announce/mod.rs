@@ -1,5 +1,5 @@
-//! The announcer: it gathers the facts that readiness reads, and keeps each label's routes as
-//! readiness says. It reads only snapshots, so it waits for nothing.
+//! The announcer: it gathers the facts that readiness reads, and keeps each label's routes, and
+//! its part in elections, as readiness says. It reads only snapshots, so it waits for nothing.
 
 mod label;
 mod routes;
@@ -18,7 +18,10 @@ use tracing::info;
 
 use self::label::{ChassisFacts, LabelFacts, Tracker};
 pub(crate) use self::table::RouteTable;
-use crate::{kernel, labels, readiness, routing::Hearing, sync::FlowSync, tables, workers::Vitals};
+use crate::{
+    kernel, labels, layer2::Layer2, readiness, routing::Hearing, sync::FlowSync, tables,
+    workers::Vitals,
+};
 
 const TICK: Duration = Duration::from_millis(10);
 /// A longer gap between two reviews means that the process was stopped.
@@ -42,6 +45,7 @@ pub(crate) struct Announcer {
     pub(crate) sync: FlowSync,
     pub(crate) orders: watch::Receiver<Orders>,
     pub(crate) routes: RouteTable,
+    pub(crate) layer2: Layer2,
     pub(crate) readiness: watch::Sender<readiness::Snapshot>,
 }
 
@@ -67,18 +71,21 @@ impl Announcer {
         }
     }
 
-    fn review(&self, trackers: &mut HashMap<String, Tracker>, was_paused: bool) {
+    fn review(&mut self, trackers: &mut HashMap<String, Tracker>, was_paused: bool) {
         // In this order, so that the labels are no older than the tables.
         let (tables, labels) = (self.tables.borrow().clone(), self.labels.borrow().clone());
         let (kernel, vitals) = (self.kernel.borrow().clone(), self.vitals.borrow().clone());
         let chassis = ChassisFacts {
             now: Instant::now(),
-            faults: label::faults(&kernel, &vitals.links, vitals.stuck_worker),
+            faults: label::faults(&kernel, &vitals),
             lacks_gateway: kernel.lacks_gateway,
             hearing: self.hearing.borrow().clone(),
             confirm_limit: labels.chassis.routing.confirm_limit(),
             was_paused,
         };
+        let links =
+            kernel.network.ports.iter().zip(&vitals.links).map(|(port, &link)| port.up && link);
+        self.layer2.listen(&labels.chassis, links, vitals.is_flooded);
         let (orders, progress) = (self.orders.borrow(), self.routes.progress.borrow().clone());
         let settled = tables.settled.as_ref().filter(|_| !self.sync.is_restoring());
 
@@ -92,18 +99,23 @@ impl Announcer {
                 is_probed: settled.is_some_and(|settled| settled.probed.contains(name)),
                 counts: tables.health.counts(name),
                 holders: self.sync.holders(held),
+                layer2_impairments: self.layer2.impairments(&held.settings),
                 is_drained: orders.drained.contains(name),
                 is_leaving: orders.is_stopping || orders.leaving.contains(name),
                 progress: progress.get(name),
             };
             let (name, mut tracker) =
                 old.remove_entry(name).unwrap_or_else(|| (name.into(), Tracker::default()));
-            let (announcement, readiness) = tracker.review(&chassis, &facts, self.sync.moves());
+            let (announcement, mut readiness) = tracker.review(&chassis, &facts, self.sync.moves());
+            let addresses = (&announcement.vips, &announcement.nat_addresses[..]);
+            let outcome = self.layer2.elect(&held.settings, addresses, announcement.metrics);
+            readiness.set_answerers(outcome.answers, outcome.answered_by);
             announcements.insert(name.clone(), announcement);
             all.insert(name.clone(), readiness);
             trackers.insert(name, tracker);
         }
         self.routes.set(announcements);
+        self.layer2.announce();
         self.publish(
             tables.settled.as_ref().map_or(tables.revision, |settled| settled.labels.revision),
             all,

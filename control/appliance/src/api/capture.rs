@@ -107,8 +107,8 @@ async fn record(
 ) -> Result<()> {
     let (chassis, view) = (overview.labels.current().chassis.clone(), &overview.workers);
     let mut file = PcapNgWriter::new(vec![])?;
-    for port in &chassis.ports {
-        let options = vec![InterfaceDescriptionOption::IfName(port.interface.as_str().into())];
+    for interface in chassis.interfaces() {
+        let options = vec![InterfaceDescriptionOption::IfName(interface.name.into())];
         file.write_pcapng_block(InterfaceDescriptionBlock {
             linktype: DataLink::ETHERNET,
             snaplen: 0,

@@ -33,6 +33,7 @@ pub(crate) struct Routing {
     pub(crate) frr_socket: Option<PathBuf>,
     confirm_seconds: u64,
     linger_seconds: u64,
+    takeover_millis: u64,
 }
 
 impl Default for Routing {
@@ -43,6 +44,7 @@ impl Default for Routing {
             frr_socket: None,
             confirm_seconds: 30,
             linger_seconds: 10,
+            takeover_millis: 400,
         }
     }
 }
@@ -107,7 +109,15 @@ impl Routing {
         Duration::from_secs(self.linger_seconds)
     }
 
+    /// How long a holder that answers ARP and NDP may be silent before another does.
+    pub(crate) fn takeover_time(&self) -> Duration {
+        Duration::from_millis(self.takeover_millis)
+    }
+
     pub(super) fn validate(&self) -> Result<(), Invalid> {
+        let millis = self.takeover_millis;
+        let is_sound = (200..=60_000).contains(&millis);
+        require!(is_sound, "routing.takeover_millis", "{millis} is not from 200 to 60000");
         let has_both = self.bird_socket.is_some() && self.frr_socket.is_some();
         require!(!has_both, "routing", "takes bird_socket or frr_socket, not both");
         let is_free = !RESERVED_TABLES.contains(&self.table) && self.table != PROBE_TABLE;

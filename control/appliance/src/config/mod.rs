@@ -1,6 +1,7 @@
 //! The chassis file.
 
 mod access;
+mod ports;
 mod validate;
 
 use std::{
@@ -10,13 +11,15 @@ use std::{
 
 use anyhow::{Context, Result};
 use config::Environment;
-use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_with::{DisplayFromStr, OneOrMany, PickFirst};
 use tenbin_server::{ApiSettings, Authenticator, MetricsSettings, parse_settings};
 use tenbin_slice::Prefix;
 
-pub(crate) use self::access::{FlowSync, PROBE_TABLE, Routing};
+pub(crate) use self::{
+    access::{FlowSync, PROBE_TABLE, Routing},
+    ports::{Device, Interface, Port},
+};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_FLOW_SHARE: u32 = 1_000_000;
@@ -82,39 +85,6 @@ impl Default for Flows {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Port {
-    /// A PCI address or a virtual device's name, then the driver's arguments after a comma.
-    pub(crate) device: String,
-    pub(crate) interface: String,
-    #[serde(deserialize_with = "interface_addresses")]
-    pub(crate) addresses: Vec<IpNet>,
-    #[serde(default)]
-    pub(crate) gateways: Vec<IpAddr>,
-    #[serde(default = "default_mtu")]
-    pub(crate) mtu: u16,
-    pub(crate) vlan: Option<u16>,
-    #[serde(default = "yes")]
-    pub(crate) checksum_offload: bool,
-}
-
-impl Port {
-    /// The name by which DPDK knows the device. It wants a PCI address whole and in lower case.
-    pub(crate) fn device_name(&self) -> String {
-        let name = self.device.split(',').next().unwrap_or_default();
-        match name.matches(':').count() {
-            0 => name.to_owned(),
-            1 => format!("0000:{}", name.to_lowercase()),
-            _ => name.to_lowercase(),
-        }
-    }
-
-    pub(crate) fn is_pci(&self) -> bool {
-        self.device_name().contains(':')
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct Label {
     pub(crate) name: String,
     #[serde(default = "default_preference")]
@@ -139,10 +109,6 @@ fn default_state_dir() -> PathBuf {
     "/var/lib/tenbin".into()
 }
 
-fn default_mtu() -> u16 {
-    1500
-}
-
 fn default_preference() -> u16 {
     100
 }
@@ -158,14 +124,6 @@ fn flow_share<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
     weight.filter(|weight| (1..=MAX_FLOW_SHARE).contains(weight)).ok_or_else(|| {
         D::Error::custom(format_args!("{value:?} is not a whole number from 1 to {MAX_FLOW_SHARE}"))
     })
-}
-
-fn interface_addresses<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
-    let parse = |text: &String| {
-        let wanted = "an address with its prefix length, such as 198.51.100.2/24";
-        text.parse().map_err(|_| D::Error::custom(format_args!("{text:?} is not {wanted}")))
-    };
-    Vec::<String>::deserialize(from)?.iter().map(parse).collect()
 }
 
 impl Chassis {
@@ -208,7 +166,21 @@ impl Chassis {
     }
 
     pub(crate) fn port_addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.ports.iter().flat_map(|port| &port.addresses).map(IpNet::addr)
+        self.interfaces().flat_map(|interface| interface.addresses).map(|net| net.addr())
+    }
+
+    /// In the order of the pipeline's ports.
+    pub(crate) fn interfaces(&self) -> impl Iterator<Item = Interface> {
+        self.ports.iter().flat_map(Port::interfaces)
+    }
+
+    pub(crate) fn devices(&self) -> impl Iterator<Item = &Device> + Clone {
+        self.ports.iter().flat_map(Port::devices)
+    }
+
+    /// Of the cards that the ports use, in their normal form.
+    pub(crate) fn pci_addresses(&self) -> Vec<String> {
+        self.devices().flat_map(Device::pci_addresses).collect()
     }
 
     pub(crate) fn socket_path(&self) -> PathBuf {

@@ -8,6 +8,7 @@ fn parse(text: &str, environment: &[(&str, &str)]) -> Result<Chassis> {
 }
 
 const SPARE: &str = include_str!("../../../../conf/spare.toml");
+const TRUNK: &str = include_str!("../../../../conf/trunk.toml");
 
 #[test]
 fn the_api_is_never_served_without_credentials_and_its_mistakes_are_named() {
@@ -61,7 +62,7 @@ fn a_file_saved_on_windows_reads_the_same() {
 fn a_pci_address_may_be_short_or_in_capitals() {
     let chassis =
         parse(&EXAMPLE.replace("0000:3b:00.0", "3B:00.0,rxq_cqe_comp_en=0"), &[]).unwrap();
-    assert_eq!(chassis.ports[0].device_name(), "0000:3b:00.0");
+    assert_eq!(chassis.ports[0].devices()[0].name, "0000:3b:00.0");
 }
 
 #[test]
@@ -114,8 +115,9 @@ fn each_mistake_is_named() {
 /// The error for an unknown key lists those that a table has.
 #[test]
 fn the_manual_has_every_key() {
+    let vlan = "[[ports.vlans]]\nid = 1\ninterface = 'a'\naddresses = []\n";
     let (manual, full) =
-        (include_str!("../../../../docs/configuration.md"), format!("\n{SPARE}[flows]\n"));
+        (include_str!("../../../../docs/configuration.md"), format!("\n{SPARE}[flows]\n{vlan}"));
     for table in full.lines().filter(|line| line.starts_with('[')).chain([""]) {
         let text = full.replacen(&format!("{table}\n"), &format!("{table}\nbogus = 1\n"), 1);
         let error = parse(&text, &[]).unwrap_err().to_string();
@@ -125,5 +127,46 @@ fn the_manual_has_every_key() {
                 [format!("`{key}`"), format!(".{key}`"), format!("`{key}."), format!("{key}]")];
             assert!(forms.iter().any(|form| manual.contains(form)), "{table} {key}");
         }
+    }
+}
+
+#[test]
+fn each_mistake_in_a_bond_or_a_vlan_is_named() {
+    let names =
+        parse(TRUNK, &[]).unwrap().interfaces().map(|it| (it.name, it.vlan)).collect::<Vec<_>>();
+    assert_eq!(names[2], ("tenbin0.200".into(), Some(200)));
+    let bond = r#"bond = ["0000:3b:00.0", "0000:3b:00.1"]"#;
+    let vlan = |id| format!("[[ports.vlans]]\nid = {id}\ninterface = 'v{id}'\naddresses = []\n");
+    let too_many = String::from_iter((1000..1254).map(vlan)) + "[routing]";
+    for (from, to, expected) in [
+        (bond, "", "ports[0].device: is missing, and so is `bond`"),
+        (bond, "bond = []", "ports[0].bond: needs 1 to 8 members"),
+        ("bond = [", "device = '01:00.0'\nbond = [", "ports[0].bond: goes in place of `device`"),
+        ("0000:3b:00.1", "3B:0.0", "ports[0].bond: 0000:3b:00.0 is used twice"),
+        ("0000:3b:00.1", "3b:00.9", "ports[0].bond: \"3b:00.9\" is neither"),
+        ("id = 200", "id = 100", "ports[0].vlans[1].id: VLAN 100 is on this port twice"),
+        (
+            "\"tenbin0\"",
+            "'tenbin0'\nvlan = 100",
+            "ports[0].vlans[0].id: VLAN 100 is on this port twice",
+        ),
+        ("id = 200", "id = 4095", "ports[0].vlans[1].id: 4095 is not from 1 to 4094"),
+        (
+            "id = 200",
+            "id = 200\nmtu = 9000",
+            "vlans[1].mtu: 9000 is more than the port's own, 1500",
+        ),
+        ("tenbin0.200", "tenbin0", "vlans[1].interface: \"tenbin0\" is used twice"),
+        ("198.51.100.1\"", "198.51.100.129\"", "not another host on tenbin0.100's subnets"),
+        ("192.0.2.0/26", "198.51.100.128/26", "holds the port address 198.51.100.130"),
+        ("[routing]", &too_many, "257 ports and VLANs are past the limit of 256"),
+        (
+            "[routing]",
+            "[routing]\ntakeover_millis = 1",
+            "routing.takeover_millis: 1 is not from 200",
+        ),
+    ] {
+        let error = format!("{:#}", parse(&TRUNK.replacen(from, to, 1), &[]).unwrap_err());
+        assert!(error.contains(expected), "{to}: {error}");
     }
 }

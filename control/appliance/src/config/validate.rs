@@ -4,11 +4,16 @@ use std::{collections::HashSet, net::IpAddr, ops::RangeInclusive};
 
 use tenbin_server::ApiSettings;
 use tenbin_slice::{Invalid, Prefix, check_label_name, limits, require, why_not_a_host};
+use tenbin_worker::MAX_MEMBERS;
 
-use super::{Chassis, FlowSync, Label, Port};
+use super::{Chassis, Device, FlowSync, Interface, Label, Port};
 
 const MAX_WORKERS: usize = 64;
 const MAX_PORTS: usize = 16;
+/// DPDK's own limit.
+const MAX_DEVICES: usize = 32;
+/// The pipeline numbers them with a byte.
+const MAX_INTERFACES: usize = 256;
 const MAX_FLOWS: usize = 1_000_000_000;
 const MTUS: RangeInclusive<u16> = 1280..=9600;
 const VLANS: RangeInclusive<u16> = 1..=4094;
@@ -46,8 +51,15 @@ impl Chassis {
         }
 
         require!((1..=MAX_PORTS).contains(&self.ports.len()), "ports", "needs 1 to {MAX_PORTS}");
+        for (what, count, limit) in [
+            ("devices", self.devices().count(), MAX_DEVICES),
+            ("ports and VLANs", self.interfaces().count(), MAX_INTERFACES),
+        ] {
+            require!(count <= limit, "ports", "{count} {what} are past the limit of {limit}");
+        }
+        let mut taken = Taken::default();
         for (index, port) in self.ports.iter().enumerate() {
-            port.validate(&self.ports[..index]).map_err(|error| error.within("ports", index))?;
+            port.validate(&mut taken).map_err(|error| error.within("ports", index))?;
         }
 
         self.api.as_ref().map_or(Ok(()), ApiSettings::validate)?;
@@ -110,44 +122,82 @@ impl Chassis {
     }
 }
 
+/// By earlier ports and VLANs.
+#[derive(Default)]
+struct Taken {
+    devices: HashSet<String>,
+    interfaces: HashSet<String>,
+}
+
 impl Port {
-    fn validate(&self, earlier: &[Self]) -> Result<(), Invalid> {
-        let (device, interface) = (self.device_name(), &self.interface);
-        let valid = if self.is_pci() {
-            device.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c))
-        } else {
-            device.starts_with(|c: char| c.is_ascii_alphabetic()) && device.contains('_')
+    fn validate(&self, taken: &mut Taken) -> Result<(), Invalid> {
+        let field = match (&self.device, &self.bond) {
+            (Some(_), None) => "device",
+            (None, Some(_)) => "bond",
+            (None, None) => return Err(Invalid::new("device", "is missing, and so is `bond`")),
+            _ => return Err(Invalid::new("bond", "goes in place of `device`, not with it")),
         };
+        let count = self.devices().len();
+        require!((1..=MAX_MEMBERS).contains(&count), field, "needs 1 to {MAX_MEMBERS} members");
+        self.devices().iter().try_for_each(|device| device.validate(field, taken))?;
+        let has_addresses = self.addresses.is_some() || !self.vlans.is_empty();
+        require!(has_addresses, "addresses", "is missing, and the port has no [[ports.vlans]]");
+
+        let mut ids = HashSet::new();
+        for (index, interface) in self.interfaces().enumerate() {
+            let mut check = |id_field| {
+                if let Some(id) = interface.vlan {
+                    check_range(id_field, id, VLANS)?;
+                    require!(ids.insert(id), id_field, "VLAN {id} is on this port twice");
+                }
+                interface.validate(taken)?;
+                let (mtu, most) = (interface.mtu, self.mtu);
+                require!(mtu <= most, "mtu", "{mtu} is more than the port's own, {most}");
+                Ok(())
+            };
+            match index.checked_sub(1) {
+                None => check("vlan")?,
+                Some(index) => check("id").map_err(|error| error.within("vlans", index))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Device {
+    fn validate(&self, field: &str, taken: &mut Taken) -> Result<(), Invalid> {
+        let name = &self.name;
+        let is_virtual = name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.contains('_');
         require!(
-            valid,
-            "device",
-            "{device:?} is neither a PCI address such as \"0000:3b:00.0\" nor a virtual device \
+            self.is_pci() || is_virtual,
+            field,
+            "{name:?} is neither a PCI address such as \"0000:3b:00.0\" nor a virtual device \
              such as \"net_af_packet0,iface=eth1\""
         );
-        require!(
-            earlier.iter().all(|p| p.device_name() != device),
-            "device",
-            "{device} is used twice"
-        );
+        require!(taken.devices.insert(name.clone()), field, "{name} is used twice");
+        Ok(())
+    }
+}
 
-        let valid = interface.len() <= MAX_INTERFACE_NAME
-            && interface.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && interface.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+impl Interface {
+    fn validate(&self, taken: &mut Taken) -> Result<(), Invalid> {
+        let name = &self.name;
+        let valid = name.len() <= MAX_INTERFACE_NAME
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         require!(
             valid,
             "interface",
-            "{interface:?} must have 1 to {MAX_INTERFACE_NAME} letters, digits, '-', '_' or '.'"
+            "{name:?} must have 1 to {MAX_INTERFACE_NAME} letters, digits, '-', '_' or '.'"
         );
-        let unique = earlier.iter().all(|port| port.interface != *interface);
-        require!(unique, "interface", "{interface:?} is used twice");
+        require!(taken.interfaces.insert(name.clone()), "interface", "{name:?} is used twice");
 
         check_range("mtu", self.mtu, MTUS)?;
-        self.vlan.map_or(Ok(()), |vlan| check_range("vlan", vlan, VLANS))?;
         self.addresses.iter().try_for_each(|net| check_host("addresses", net.addr()))?;
         for gateway in &self.gateways {
             let on_link = matches!(gateway, IpAddr::V6(v6) if v6.is_unicast_link_local())
                 || self.addresses.iter().any(|net| net.contains(gateway) && net.addr() != *gateway);
-            require!(on_link, "gateways", "{gateway} is not another host on this port's subnets");
+            require!(on_link, "gateways", "{gateway} is not another host on {name}'s subnets");
         }
         Ok(())
     }

@@ -1,22 +1,23 @@
 //! Follows the kernel's routes and neighbours, one event at a time.
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use prometheus::IntCounter;
 use rtnetlink::{
     Handle, MulticastGroup,
     packet_route::{AddressFamily, RouteNetlinkMessage, route::RouteMessage},
 };
-use tenbin_forward::PROBE_MAC;
+use tenbin_forward::{NextHop, PROBE_MAC};
 use tenbin_server::Supervisor;
 
 use super::{
     neighbours::{Neighbours, PROBE_GATEWAYS},
-    routes::{Change, Outcome, Routes},
+    routes::{Change, Objects, Outcome, Routes},
     tap::Taps,
 };
 use crate::{
     config::PROBE_TABLE,
-    netlink::{Event, Events, Filter, MAIN_TABLE},
+    netlink::{Event, Events, Filter, MAIN_TABLE, Nexthops},
 };
 
 /// What has happened since the last [`Mirror::catch_up`].
@@ -32,7 +33,10 @@ pub(super) struct Mirror {
     pub(super) routes: Routes,
     pub(super) probe_routes: Routes,
     pub(super) neighbours: Neighbours,
-    pub(super) events: Events,
+    events: Events,
+    nexthops: Nexthops,
+    objects: Objects,
+    objects_are_stale: bool,
     routes_are_stale: bool,
     neighbours_are_stale: bool,
     news: News,
@@ -54,6 +58,9 @@ impl Mirror {
             probe_routes: Routes::empty(PROBE_TABLE),
             neighbours: Neighbours::default(),
             events: Events::subscribe(supervisor, groups, filter)?,
+            nexthops: Nexthops::subscribe(supervisor)?,
+            objects: Objects::new(),
+            objects_are_stale: true,
             routes_are_stale: true,
             neighbours_are_stale: true,
             news: News::default(),
@@ -61,7 +68,16 @@ impl Mirror {
         })
     }
 
-    pub(super) fn apply(&mut self, event: Event, taps: &Taps) {
+    /// Waits for an event, and applies it.
+    pub(super) async fn follow(&mut self, taps: &Taps) -> Result<()> {
+        tokio::select! {
+            event = self.events.next() => self.apply(event?, taps),
+            changed = self.nexthops.changed() => self.objects_are_stale = changed.map(|()| true)?,
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, event: Event, taps: &Taps) {
         use RouteNetlinkMessage::*;
         let Event::Message { message, replaces } = event else {
             (self.routes_are_stale, self.neighbours_are_stale) = (true, true);
@@ -96,7 +112,7 @@ impl Mirror {
 
     fn apply_route(&mut self, change: Change, message: &RouteMessage, taps: &Taps) {
         let outcomes = [&mut self.routes, &mut self.probe_routes]
-            .map(|table| table.apply(change, message, taps));
+            .map(|table| table.apply(change, message, taps, &self.objects));
         self.news.routes |= outcomes[0] == Outcome::Changed;
         self.routes_are_stale |= outcomes.contains(&Outcome::Unclear);
         self.news.may_need_repair |=
@@ -107,19 +123,38 @@ impl Mirror {
         while let Some(event) = self.events.try_next()? {
             self.apply(event, taps);
         }
+        while self.nexthops.changed().now_or_never().transpose()?.is_some() {
+            self.objects_are_stale = true;
+        }
+        Ok(())
+    }
+
+    /// When an object changes or goes, its routes follow without a word.
+    async fn read_objects(&mut self, taps: &Taps) -> Result<()> {
+        let hop = |(interface, gateway, weight)| {
+            Some(NextHop { port: taps.port_of(interface)?, gateway, weight })
+        };
+        let all = self.nexthops.read().await?.into_iter();
+        let mut objects: Objects =
+            all.map(|(id, paths)| (id, paths.into_iter().filter_map(hop).collect())).collect();
+        objects.retain(|_, hops| !hops.is_empty());
+        self.routes_are_stale |= std::mem::replace(&mut self.objects, objects) != self.objects;
         Ok(())
     }
 
     pub(super) async fn catch_up(&mut self, netlink: &Handle, taps: &Taps) -> Result<News> {
         self.apply_queued(taps)?;
+        if std::mem::take(&mut self.objects_are_stale) || self.routes_are_stale {
+            self.read_objects(taps).await?;
+        }
         self.news.may_need_repair |= self.routes_are_stale || self.neighbours_are_stale;
         if std::mem::take(&mut self.neighbours_are_stale) {
             self.news.neighbours |= self.neighbours.reread(netlink, taps).await?;
         }
         if std::mem::take(&mut self.routes_are_stale) {
-            let routes = Routes::read(netlink, MAIN_TABLE, taps).await?;
+            let routes = Routes::read(netlink, MAIN_TABLE, taps, &self.objects).await?;
             self.news.routes |= std::mem::replace(&mut self.routes, routes) != self.routes;
-            self.probe_routes = Routes::read(netlink, PROBE_TABLE, taps).await?;
+            self.probe_routes = Routes::read(netlink, PROBE_TABLE, taps, &self.objects).await?;
             self.full_reads.inc();
         }
         Ok(std::mem::take(&mut self.news))

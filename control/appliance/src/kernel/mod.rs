@@ -24,7 +24,7 @@ use self::task::{Request, Task};
 use crate::{config, workers::Vitals};
 
 pub(crate) struct Setup {
-    pub(crate) ports: Vec<config::Port>,
+    pub(crate) interfaces: Vec<config::Interface>,
     pub(crate) macs: Vec<Mac>,
     pub(crate) backends: Vec<IpAddr>,
     pub(crate) vitals: watch::Receiver<Vitals>,
@@ -39,11 +39,11 @@ pub(crate) struct Kernel {
 }
 
 impl Kernel {
-    /// Makes each port's tap, with its addresses and gateways.
+    /// Makes each port's and VLAN's tap, with its addresses and gateways.
     pub(crate) async fn start(supervisor: &Supervisor, setup: Setup) -> Result<(Self, Vec<File>)> {
         let start = async |supervisor: Supervisor| {
-            let Setup { ports, macs, backends, vitals, repairs, full_reads } = setup;
-            let (taps, files) = tap::Taps::open(&ports, &macs)?;
+            let Setup { interfaces, macs, backends, vitals, repairs, full_reads } = setup;
+            let (taps, files) = tap::Taps::open(&interfaces, &macs)?;
             let task =
                 Task::new(&supervisor, taps, &backends, vitals, [repairs, full_reads]).await?;
             let ((requests, inbox), snapshot) = (mpsc::unbounded_channel(), task.subscribe());

@@ -63,23 +63,26 @@ impl Reconciler {
         Ok(Self { items, faults: Default::default(), repairs })
     }
 
-    /// Fails only if a tap has gone.
+    /// Returns whether a carrier has changed. Fails only if a tap has gone.
     pub(super) async fn repair(
         &mut self,
         netlink: &Handle,
         taps: &mut Taps,
         mirror: &Mirror,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let observed = Observed::read(netlink, taps).await?;
         self.faults = Default::default();
+        let mut follows_link = false;
         for Watched { item, is_required, log } in &mut self.items {
             if item.is_in_place(taps, &observed, mirror) {
                 *is_required = true;
                 continue;
             }
-            match item.put(netlink, taps).await {
-                // The carrier follows the link, which is no repair.
-                Ok(true) if !matches!(item, Item::Carrier(_)) => {
+            let put = item.put(netlink, taps).await;
+            follows_link |= put.is_ok() && matches!(item, Item::Carrier(_));
+            match put {
+                // The carrier and its routes follow the link, which is no repair.
+                Ok(true) if !follows_link => {
                     self.repairs.inc();
                     log.warn(format!(
                         "{} was changed or removed, and is put back",
@@ -100,6 +103,6 @@ impl Reconciler {
                 }
             }
         }
-        Ok(())
+        Ok(follows_link)
     }
 }

@@ -23,6 +23,9 @@ use crate::netlink::{ANNOUNCEMENT_PROTOCOL, dump_routes, ip, unspecified};
 /// A prefix and a metric. Routes that were appended share one.
 type Key = (IpNet, u32);
 
+/// The nexthop objects that lead out of the ports, by their IDs.
+pub(super) type Objects = BTreeMap<u32, Vec<NextHop>>;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Change {
     Added,
@@ -49,7 +52,12 @@ impl Routes {
         Self { table, routes: BTreeMap::new() }
     }
 
-    pub(super) async fn read(netlink: &Handle, table: u32, taps: &Taps) -> Result<Self> {
+    pub(super) async fn read(
+        netlink: &Handle,
+        table: u32,
+        taps: &Taps,
+        objects: &Objects,
+    ) -> Result<Self> {
         let mut messages = vec![];
         for (_, tap) in taps.iter() {
             let select =
@@ -60,12 +68,18 @@ impl Routes {
             messages.extend(dump_routes(netlink, table, |route| route.header.kind = kind).await?);
         }
         let mut routes = Self::empty(table);
-        messages.iter().for_each(|message| _ = routes.apply(Change::Added, message, taps));
+        messages.iter().for_each(|message| _ = routes.apply(Change::Added, message, taps, objects));
         Ok(routes)
     }
 
-    pub(super) fn apply(&mut self, change: Change, message: &RouteMessage, taps: &Taps) -> Outcome {
-        let Some((key, route)) = convert(message, self.table, taps) else {
+    pub(super) fn apply(
+        &mut self,
+        change: Change,
+        message: &RouteMessage,
+        taps: &Taps,
+        objects: &Objects,
+    ) -> Outcome {
+        let Some((key, route)) = convert(message, self.table, taps, objects) else {
             return Outcome::Unchanged;
         };
         let old = self.routes.get(&key).map_or(&[][..], Vec::as_slice);
@@ -125,6 +139,7 @@ fn convert(
     RouteMessage { header, attributes, .. }: &RouteMessage,
     table: u32,
     taps: &Taps,
+    objects: &Objects,
 ) -> Option<(Key, Option<Route>)> {
     let is_plain = attributes.contains(&RouteAttribute::Table(table))
         && header.protocol != ANNOUNCEMENT_PROTOCOL
@@ -140,7 +155,7 @@ fn convert(
         Some(NextHop { port: taps.port_of(interface)?, gateway: gateway(attributes), weight })
     };
 
-    let (mut metric, mut mtu, mut next_hops) = (0, None, vec![]);
+    let (mut metric, mut mtu, mut next_hops, mut object) = (0, None, vec![], None);
     let mut is_usable = !header.flags.contains(RouteFlags::Dead);
     for attribute in attributes {
         match attribute {
@@ -160,8 +175,13 @@ fn convert(
                 }));
             }
             RouteAttribute::Encap(_) => is_usable = false,
+            RouteAttribute::NhId(id) => object = objects.get(id),
             _ => {}
         }
+    }
+    // Linux spells an object out only while `nexthop_compat_mode` is on.
+    if let Some(hops) = object.filter(|_| next_hops.is_empty()) {
+        next_hops.clone_from(hops);
     }
     match header.kind {
         RouteType::Unicast if !next_hops.is_empty() => {}

@@ -1,4 +1,4 @@
-//! Each port's tap, on which the kernel does ARP, NDP and routing for the port.
+//! The tap of each port and VLAN, on which the kernel does ARP, NDP and routing for it.
 
 use std::{fs::File, os::fd::AsFd};
 
@@ -9,7 +9,7 @@ use tun_rs::{DeviceBuilder, Layer, SyncDevice};
 use crate::config;
 
 pub(super) struct Tap {
-    pub(super) settings: config::Port,
+    pub(super) settings: config::Interface,
     pub(super) index: u32,
     pub(super) mac: Mac,
     /// The port's, which is passed on as the tap's carrier.
@@ -21,8 +21,8 @@ pub(super) struct Tap {
 }
 
 impl Tap {
-    fn open(settings: &config::Port, mac: Mac) -> Result<(Self, File)> {
-        let builder = DeviceBuilder::new().name(&settings.interface).layer(Layer::L2);
+    fn open(settings: &config::Interface, mac: Mac) -> Result<(Self, File)> {
+        let builder = DeviceBuilder::new().name(&settings.name).layer(Layer::L2);
         let device = builder.multi_queue(true).inherit_enable_state().build_sync()?;
         device.set_nonblocking(true)?;
         let (settings, index) = (settings.clone(), device.if_index()?);
@@ -34,7 +34,7 @@ impl Tap {
     }
 
     pub(super) fn name(&self) -> &str {
-        &self.settings.interface
+        &self.settings.name
     }
 
     pub(super) fn is_up(&self) -> bool {
@@ -46,13 +46,13 @@ impl Tap {
 pub(super) struct Taps(pub(super) Vec<Tap>);
 
 impl Taps {
-    pub(super) fn open(settings: &[config::Port], macs: &[Mac]) -> Result<(Self, Vec<File>)> {
-        let open = |(settings, &mac): (&config::Port, _)| {
+    pub(super) fn open(settings: &[config::Interface], macs: &[Mac]) -> Result<(Self, Vec<File>)> {
+        let open = |(settings, &mac): (&config::Interface, _)| {
             Tap::open(settings, mac).with_context(|| {
                 format!(
                     "cannot set up the tap {}: /dev/net/tun must exist, and the name must be free \
                      or belong to a multi_queue tap",
-                    settings.interface
+                    settings.name
                 )
             })
         };
@@ -61,7 +61,7 @@ impl Taps {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (PortId, &Tap)> + Clone {
-        (0..).zip(&self.0)
+        (0..=PortId::MAX).zip(&self.0)
     }
 
     /// `None` for an interface that is not ours.

@@ -116,7 +116,7 @@ impl Task {
                 biased;
                 _ = upkeep.tick() => self.upkeep().await,
                 Some(request) = requests.recv() => self.serve(request),
-                event = self.mirror.events.next() => self.mirror.apply(event?, &self.taps),
+                followed = self.mirror.follow(&self.taps) => followed?,
                 Ok(()) = self.vitals.changed() => {}
                 () = async {}, if !self.resolver.is_idle() => {}
             }
@@ -182,9 +182,15 @@ impl Task {
         self.mirror.apply_queued(&self.taps)?;
         self.resolver.resolve_some(&self.netlink, &self.taps, &self.mirror.neighbours).await;
         self.follow_links();
-        let news = self.mirror.catch_up(&self.netlink, &self.taps).await?;
-        if std::mem::take(&mut self.is_repair_due) || news.may_need_repair {
-            self.reconciler.repair(&self.netlink, &mut self.taps, &self.mirror).await?;
+        let mut news = self.mirror.catch_up(&self.netlink, &self.taps).await?;
+        if (std::mem::take(&mut self.is_repair_due) || news.may_need_repair)
+            && self.reconciler.repair(&self.netlink, &mut self.taps, &self.mirror).await?
+        {
+            // Or a port would be published as up without its routes.
+            let later = self.mirror.catch_up(&self.netlink, &self.taps).await?;
+            (news.routes, news.neighbours) =
+                (news.routes || later.routes, news.neighbours || later.neighbours);
+            self.is_repair_due = later.may_need_repair;
         }
         let ports = self.taps.iter().map(|(_, tap)| Port {
             mac: tap.mac,

@@ -1,16 +1,13 @@
-//! Metrics of the chassis as a whole, its workers and its ports.
+//! Metrics of the chassis as a whole, and of its workers.
 
 use strum::VariantArray;
 use tenbin_forward::{DropReason, HostKind};
 use tenbin_server::metrics::Families;
 use tenbin_worker::Stats;
 
-use crate::{
-    devices::{self, Ports},
-    overview::Overview,
-};
+use crate::overview::Overview;
 
-pub(super) fn describe(overview: &Overview, ports: &Ports, out: &mut Families) {
+pub(super) fn describe(overview: &Overview, out: &mut Families) {
     let (chassis, tables) = (overview.labels.current().chassis.clone(), overview.tables.current());
     let (workers, busy) = (&overview.workers, overview.vitals.borrow().busy.clone());
     let identity = [("chassis", chassis.name.as_str()), ("version", env!("CARGO_PKG_VERSION"))];
@@ -38,9 +35,6 @@ pub(super) fn describe(overview: &Overview, ports: &Ports, out: &mut Families) {
 
     for (index, (stats, busy)) in workers.stats().zip(busy).enumerate() {
         describe_worker(out, &index.to_string(), stats, busy);
-    }
-    for (settings, port) in chassis.ports.iter().zip(ports.lock().iter()) {
-        describe_port(out, &settings.interface, port);
     }
 }
 
@@ -73,29 +67,5 @@ fn describe_worker(out: &mut Families, worker: &str, stats: &Stats, busy: f64) {
         ] {
             out.add(name, help, &[("worker", worker), ("family", family)], counter.get());
         }
-    }
-}
-
-fn describe_port(out: &mut Families, interface: &str, port: &devices::Port) {
-    let labels = [("interface", interface)];
-    out.add("port_up", "Whether the link is up.", &labels, port.device.link_is_up().into());
-    let help = "Packet buffers out of the port's pool.";
-    out.add("port_buffers_in_use", help, &labels, port.pool.in_use().into());
-    let Ok(stats) = port.device.stats() else { return };
-    for (name, help, value) in [
-        ("port_receive_packets_total", "Packets that the device received.", stats.rx_packets),
-        ("port_receive_bytes_total", "Bytes that the device received.", stats.rx_bytes),
-        ("port_receive_missed_total", "Packets lost to a full receive queue.", stats.rx_missed),
-        ("port_receive_errors_total", "Damaged packets.", stats.rx_errors),
-        (
-            "port_receive_no_buffer_total",
-            "Times that the driver had no buffer.",
-            stats.rx_no_buffer,
-        ),
-        ("port_transmit_packets_total", "Packets that the device sent.", stats.tx_packets),
-        ("port_transmit_bytes_total", "Bytes that the device sent.", stats.tx_bytes),
-        ("port_transmit_errors_total", "Packets that the device failed to send.", stats.tx_errors),
-    ] {
-        out.add(name, help, &labels, value);
     }
 }

@@ -78,6 +78,17 @@ fn describe_label(out: &mut Families, status: &LabelStatus) {
             );
         }
     }
+    for own in &status.families {
+        if let Some(chassis) = &own.answered_by {
+            let labels = [label, ("family", own.family.name()), ("by", chassis)];
+            out.add(
+                "label_answered_info",
+                "1 for the chassis that answers ARP or NDP.",
+                &labels,
+                1,
+            );
+        }
+    }
     if let Some(spare) = &status.spare {
         out.add(
             "label_spare_ready",

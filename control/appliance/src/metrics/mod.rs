@@ -4,6 +4,7 @@
 mod chassis;
 mod control;
 mod nat_ports;
+mod ports;
 mod shares;
 mod traffic;
 
@@ -26,7 +27,7 @@ use tenbin_server::{Supervisor, http, metrics::Families, unblocked};
 use tokio::sync::Semaphore;
 
 use self::traffic::Cursor;
-use crate::{devices::Ports, overview::Overview, page};
+use crate::{overview::Overview, page};
 
 /// A scrape can take a core for seconds, and must not keep a push or a beat from it.
 const NICENESS: i32 = 5;
@@ -36,7 +37,6 @@ static SUMMARIES: Semaphore = Semaphore::const_new(2);
 #[derive(Clone)]
 pub(crate) struct Sources {
     pub(crate) overview: Overview,
-    pub(crate) ports: Ports,
     pub(crate) registry: Registry,
     pub(crate) supervisor: Supervisor,
 }
@@ -61,11 +61,12 @@ pub(crate) async fn serve(sources: Sources, address: SocketAddr) -> Result<()> {
     supervisor.start_on_thread("metrics", start).await?
 }
 
-fn summary(Sources { overview, ports, registry, .. }: &Sources) -> String {
+fn summary(Sources { overview, registry, .. }: &Sources) -> String {
     let mut families = Families::default();
     // First, so that whoever sees a push or a reload counted sees what it did too.
     let counted = registry.gather();
-    chassis::describe(overview, ports, &mut families);
+    chassis::describe(overview, &mut families);
+    overview.ports.0.iter().for_each(|port| ports::describe(port, &mut families));
     control::describe(overview, &mut families);
     nat_ports::describe(&overview.tables.current().listeners, &mut families);
     shares::describe(&overview.workers.tables(), &mut families);

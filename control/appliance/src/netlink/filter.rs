@@ -2,8 +2,8 @@
 //! on the management link then neither wakes us nor overruns the socket.
 
 use nix::libc::{
-    BPF_ABS, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_LDX,
-    BPF_MISC, BPF_RET, BPF_TAX, BPF_W, RTA_OIF, RTM_DELROUTE, RTM_NEWROUTE, RTN_UNICAST,
+    BPF_ABS, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JA, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD,
+    BPF_LDX, BPF_MISC, BPF_RET, BPF_TAX, BPF_W, RTA_OIF, RTM_DELROUTE, RTM_NEWROUTE, RTN_UNICAST,
     SKF_AD_NLATTR, SKF_AD_OFF,
 };
 use rtnetlink::packet_core::NLM_F_REPLACE;
@@ -35,14 +35,18 @@ enum Instruction {
     IfSet(u32, Target, Target),
 }
 
-/// What reaches its end is dropped.
 #[derive(Clone)]
-pub(crate) struct Filter(Vec<Instruction>);
+pub(crate) struct Filter {
+    program: Vec<Instruction>,
+    /// What reaches the program's end is dropped, unless it last loaded one of these. They come
+    /// after the verdicts, since a jump is too short to cross hundreds.
+    passed: Vec<u32>,
+}
 
 impl Filter {
     /// Everything but announcements, and plain routes out of one other interface.
     pub(crate) fn routes_out_of(interfaces: impl Iterator<Item = u32>) -> Self {
-        let mut program = vec![
+        let program = vec![
             TYPE,
             IfEqual(RTM_NEWROUTE.to_be().into(), Skip(1), Next),
             IfEqual(RTM_DELROUTE.to_be().into(), Next, Pass),
@@ -61,20 +65,20 @@ impl Filter {
             Load(BPF_MISC | BPF_TAX, 0),
             Load(BPF_LD | BPF_W | BPF_IND, 4),
         ];
-        program.extend(interfaces.map(|index| IfEqual(index.to_be(), Pass, Next)));
-        Self(program)
+        Self { program, passed: interfaces.map(u32::to_be).collect() }
     }
 
     /// Announcements that are deleted, and others' routes that replace any.
     pub(crate) fn lost_announcements() -> Self {
-        Self(vec![
+        let program = vec![
             TYPE,
             IfEqual(RTM_DELROUTE.to_be().into(), Next, Skip(2)),
             PROTOCOL,
             IfEqual(ANNOUNCEMENT.into(), Pass, Drop),
             FLAGS,
             IfSet(NLM_F_REPLACE.to_be().into(), Pass, Drop),
-        ])
+        ];
+        Self { program, passed: vec![] }
     }
 
     pub(super) fn compile(&self) -> Vec<SockFilter> {
@@ -82,14 +86,14 @@ impl Filter {
             SockFilter::new(code.try_into().expect("an opcode"), then, otherwise, operand)
         };
         let instructions =
-            self.0.iter().zip((0..self.0.len()).rev()).map(|(&instruction, left)| {
+            self.program.iter().zip((0..self.program.len()).rev()).map(|(&instruction, left)| {
                 let left = u8::try_from(left).expect("a short program");
                 let jumps = |targets: [Target; 2]| {
                     targets.map(|target| match target {
                         Next => 0,
                         Skip(count) => count,
-                        Drop => left,
-                        Pass => left + 1,
+                        Drop => left + 1,
+                        Pass => left + 2,
                     })
                 };
                 match instruction {
@@ -98,6 +102,10 @@ impl Filter {
                     IfSet(k, yes, no) => encode(BPF_JMP | BPF_JSET | BPF_K, jumps([yes, no]), k),
                 }
             });
-        instructions.chain([0, u32::MAX].map(|len| encode(BPF_RET | BPF_K, [0; 2], len))).collect()
+        let [drop, pass] = [0, u32::MAX].map(|len| move || encode(BPF_RET | BPF_K, [0; 2], len));
+        let verdicts = [encode(BPF_JMP | BPF_JA, [0; 2], 2), drop(), pass()];
+        let passed = self.passed.iter();
+        let passed = passed.flat_map(|&k| [encode(BPF_JMP | BPF_JEQ | BPF_K, [0, 1], k), pass()]);
+        instructions.chain(verdicts).chain(passed).chain([drop()]).collect()
     }
 }

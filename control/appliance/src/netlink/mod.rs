@@ -1,6 +1,7 @@
 //! Netlink sockets whose end is a failure, and dumps that the kernel filters.
 
 mod filter;
+mod nexthops;
 
 use std::{net::IpAddr, pin::Pin};
 
@@ -28,7 +29,7 @@ use tenbin_api::Family;
 use tenbin_server::Supervisor;
 use tokio::task::AbortHandle;
 
-pub(crate) use self::filter::Filter;
+pub(crate) use self::{filter::Filter, nexthops::Nexthops};
 
 pub(crate) const MAIN_TABLE: u32 = RouteHeader::RT_TABLE_MAIN as u32;
 /// Marks announcements as ours. Linux has given this number to nobody.

@@ -61,7 +61,8 @@ function drawChassis({ status, traffic }, rate) {
   byId("totals").replaceChildren(...totals.map(([t, value]) => element("div", "", element("dt", "", t), element("dd", "", value))));
 
   const lacksSpare = (l) => l.state === "announced" && l.spare?.ready === false;
-  const why = (l) => (lacksSpare(l) ? text(`no ready spare: ${l.spare.reason}`, "wary") : text(l.reason, "quiet"));
+  const answerer = (l) => [...new Set(l.families?.flatMap((f) => f.answeredBy ?? []))].map((name) => `, answered by ${name}`).join("");
+  const why = (l) => (lacksSpare(l) ? text(`no ready spare: ${l.spare.reason}`, "wary") : text(l.reason + answerer(l), "quiet"));
   const labels = status.labels.map((l) =>
     row(text(l.name), state(l.state), why(l), text(l.digest.slice(0, 19)),
       ...[l.generation, l.preference, l.instances].map((value) => text(value, "number"))));
@@ -70,6 +71,10 @@ function drawChassis({ status, traffic }, rate) {
   const peers = status.peers.map((p) =>
     row(text(p.name ?? p.url), p.inSync ? text("in sync", "good") : text(p.reason, "bad"), number(p.lagMillis ?? undefined)));
   fill("peers", ["Peer", "State"], ["Lag, ms"], peers, "No peers");
+
+  const devices = status.ports.flatMap((p) => p.devices.map((d) =>
+    row(text(p.interface), text(d.name), text(d.reason, d.up ? "good" : "bad"), text(d.restarts, "number"))));
+  fill("ports", ["Port", "Device", "State"], ["Restarts"], devices, "No ports");
 
   const drops = Object.entries(traffic.dropped).map(([reason, count]) => [reason, rate(`drop ${reason}`, count), count]);
   const seen = drops.filter(([, , count]) => count > 0).sort((a, b) => b[1] - a[1] || b[2] - a[2]);

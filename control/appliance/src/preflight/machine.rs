@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::config::{Chassis, Port};
+use crate::config::{Chassis, Device};
 
 pub(crate) struct Machine {
     pub(super) root: PathBuf,
@@ -21,7 +21,7 @@ impl Machine {
         Self { root: "/".into() }
     }
 
-    pub(super) fn read(&self, path: impl AsRef<Path>) -> String {
+    pub(crate) fn read(&self, path: impl AsRef<Path>) -> String {
         fs::read_to_string(self.root.join(path)).unwrap_or_default().trim().to_owned()
     }
 
@@ -34,13 +34,29 @@ impl Machine {
         entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
     }
 
+    /// Whether this process has the capability with this number.
+    pub(super) fn has_capability(&self, number: u32) -> Option<bool> {
+        let status = self.read("proc/self/status");
+        let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
+        Some(u64::from_str_radix(effective.trim(), 16).ok()? >> number & 1 == 1)
+    }
+
+    /// The vendor's and the device's.
+    pub(crate) fn pci_id(&self, address: &str) -> Option<(u16, u16)> {
+        let id = |file| {
+            u16::from_str_radix(self.read(pci_folder(address).join(file)).strip_prefix("0x")?, 16)
+                .ok()
+        };
+        id("vendor").zip(id("device"))
+    }
+
     /// `None` for a virtual device, and where the firmware doesn't say.
-    pub(super) fn node_of_port(&self, port: &Port) -> Option<u32> {
-        self.read(pci_folder(&port.device_name()).join("numa_node")).parse().ok()
+    pub(super) fn node_of(&self, device: &Device) -> Option<u32> {
+        self.read(pci_folder(&device.pci_addresses().next()?).join("numa_node")).parse().ok()
     }
 
     pub(super) fn nodes_of_ports(&self, chassis: &Chassis) -> BTreeSet<u32> {
-        chassis.ports.iter().filter_map(|port| self.node_of_port(port)).collect()
+        chassis.devices().filter_map(|device| self.node_of(device)).collect()
     }
 
     /// Those on the NUMA nodes of the chassis's NICs; none if no NIC has a node.

@@ -10,12 +10,12 @@ const LARGE: &str = "hugepages-1048576kB";
 pub(super) fn check_huge_pages(machine: &Machine, chassis: &Chassis) -> Vec<Finding> {
     let nodes = machine.nodes_of_ports(chassis);
     if nodes.is_empty() {
-        let needed = devices::memory_mib(chassis, chassis.ports.len());
+        let needed = devices::memory_mib(chassis, chassis.devices().count());
         return Vec::from_iter(check_pools(machine, "sys/kernel/mm/hugepages", "", needed));
     }
     let on_node = |node| {
-        let is_here = |port: &&_| machine.node_of_port(port).is_none_or(|own| own == node);
-        let needed = devices::memory_mib(chassis, chassis.ports.iter().filter(is_here).count());
+        let is_here = |device: &&_| machine.node_of(device).is_none_or(|own| own == node);
+        let needed = devices::memory_mib(chassis, chassis.devices().filter(is_here).count());
         let pools = format!("sys/devices/system/node/node{node}/hugepages");
         check_pools(machine, &pools, &format!(" on NUMA node {node}"), needed)
     };

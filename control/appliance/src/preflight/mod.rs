@@ -1,10 +1,12 @@
 //! Checks the machine before DPDK does, since DPDK's own errors don't say what to do. It only
 //! reads `/sys` and `/proc`, so it is safe beside a running chassis.
 
+mod cards;
 mod cpus;
 pub(crate) mod machine;
 mod memory;
 mod nic;
+mod no_iommu;
 #[cfg(test)]
 mod tests;
 
@@ -40,6 +42,8 @@ fn findings(machine: &Machine, chassis: &Chassis, is_running: bool) -> Vec<Findi
     let mut found = Vec::from_iter(check_privileges(machine));
     found.extend(cpus::check(machine, chassis));
     found.extend(nic::check(machine, chassis));
+    found.extend(cards::check_ice(machine, chassis));
+    found.extend(no_iommu::check_process(machine, chassis));
     // A running chassis already holds the pages that it needs.
     if chassis.dpdk.hugepages && !is_running {
         found.extend(memory::check_huge_pages(machine, chassis));
@@ -49,18 +53,19 @@ fn findings(machine: &Machine, chassis: &Chassis, is_running: bool) -> Vec<Findi
 }
 
 fn check_privileges(machine: &Machine) -> Option<Finding> {
-    let status = machine.read("proc/self/status");
-    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
-    let effective = u64::from_str_radix(effective.trim(), 16).ok()?;
     let advice = "no permission to create taps: run tenbind as root, or give it CAP_NET_ADMIN, \
                   CAP_NET_RAW and CAP_IPC_LOCK";
-    (effective >> CAP_NET_ADMIN & 1 == 0).then(|| Finding::Fault(advice.into()))
+    (!machine.has_capability(CAP_NET_ADMIN)?).then(|| Finding::Fault(advice.into()))
 }
 
 fn verdict(findings: &[Finding]) -> Result<()> {
     let faults = findings.iter().filter(|finding| matches!(finding, Finding::Fault(_))).count();
     ensure!(faults == 0, "this machine is not ready: mend the {faults} error(s) above");
     Ok(())
+}
+
+pub(crate) fn is_running(chassis: &Chassis) -> bool {
+    UnixStream::connect(chassis.socket_path()).is_ok()
 }
 
 pub(crate) fn before_start(chassis: &Chassis) -> Result<()> {
@@ -80,8 +85,8 @@ pub(crate) fn report(path: &Path) -> Result<()> {
     let files = [chassis.read_credentials().err(), labels::check_files(&chassis).err()];
     let mut found: Vec<_> =
         files.iter().flatten().map(|error| Finding::Fault(format!("{error:#}"))).collect();
-    let is_running = UnixStream::connect(chassis.socket_path()).is_ok();
-    found.extend(findings(&Machine::this(), &chassis, is_running));
+    found.extend(findings(&Machine::this(), &chassis, is_running(&chassis)));
+    found.extend(no_iommu::check_unit(&Machine::this(), &chassis));
     found.iter().for_each(|finding| println!("{finding}"));
     verdict(&found)?;
     println!("{} can run here, on {}", path.display(), dpdk::version());

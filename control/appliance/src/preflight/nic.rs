@@ -8,14 +8,13 @@ use nix::{
 use super::{
     Finding::{self, Advice, Fault},
     Machine,
+    cards::Bifurcated,
     machine::pci_folder,
+    no_iommu::{self, UIO_DRIVERS},
 };
-use crate::config::{Chassis, Port};
+use crate::config::Chassis;
 
 const VFIO: &str = "vfio-pci";
-const WITHOUT_IOMMU: [&str; 2] = ["uio_pci_generic", "igb_uio"];
-/// These share the device between DPDK and the kernel.
-const BIFURCATED: [&str; 3] = ["mlx5_core", "mlx4_core", "mana"];
 /// The drivers with which a device doesn't keep VFIO from its IOMMU group.
 const HARMLESS: [&str; 3] = [VFIO, "pci-stub", "pcieport"];
 const TURN_ON_IOMMU: &str = "turn on VT-d or AMD-Vi in the firmware, and run `echo \
@@ -27,8 +26,7 @@ fn bind(address: &str) -> String {
 }
 
 pub(super) fn check(machine: &Machine, chassis: &Chassis) -> Vec<Finding> {
-    let ports: Vec<_> =
-        chassis.ports.iter().filter(|port| port.is_pci()).map(Port::device_name).collect();
+    let ports = chassis.pci_addresses();
     ports.iter().flat_map(|address| check_device(machine, address, &ports)).collect()
 }
 
@@ -37,10 +35,13 @@ fn check_device(machine: &Machine, address: &str, ports: &[String]) -> Vec<Findi
         let advice = "`dpdk-devbind.py --status` lists the NICs";
         return vec![Fault(format!("there is no PCI device {address}; {advice}"))];
     }
-    let binding = match machine.link_name(pci_folder(address).join("driver")).as_deref() {
+    let driver = machine.link_name(pci_folder(address).join("driver"));
+    if let Some(card) = Bifurcated::of(machine, address, driver.as_deref()) {
+        return Vec::from_iter(card.check(machine, address, driver.as_deref()));
+    }
+    let binding = match driver.as_deref() {
         Some(VFIO) => None,
-        Some(driver) if BIFURCATED.contains(&driver) => return vec![],
-        Some(driver) if WITHOUT_IOMMU.contains(&driver) => {
+        Some(driver) if UIO_DRIVERS.contains(&driver) => {
             let risk = "which lets it write anywhere in memory; with an IOMMU";
             return vec![Advice(format!(
                 "{address} is bound to {driver}, {risk}, {}",
@@ -59,10 +60,8 @@ fn check_device(machine: &Machine, address: &str, ports: &[String]) -> Vec<Findi
 fn check_iommu(machine: &Machine, address: &str, ports: &[String]) -> Vec<String> {
     let folder = pci_folder(address).join("iommu_group");
     let Some(group) = machine.link_name(&folder) else {
-        let is_waived =
-            machine.read("sys/module/vfio/parameters/enable_unsafe_noiommu_mode") == "Y";
         let fault = format!("{address} has no IOMMU, which {VFIO} needs; {TURN_ON_IOMMU}");
-        return Vec::from_iter((!is_waived).then_some(fault));
+        return Vec::from_iter((!no_iommu::is_allowed(machine)).then_some(fault));
     };
     let others = machine.list(folder.join("devices")).into_iter().filter(|o| !ports.contains(o));
     let in_the_way = others.filter_map(|other| {
@@ -75,7 +74,8 @@ fn check_iommu(machine: &Machine, address: &str, ports: &[String]) -> Vec<String
             )
         })
     });
-    let node = machine.root.join("dev/vfio").join(&group);
+    let kind = if machine.read(folder.join("name")) == "vfio-noiommu" { "noiommu-" } else { "" };
+    let node = machine.root.join(format!("dev/vfio/{kind}{group}"));
     let is_denied = eaccess(&node, AccessFlags::R_OK | AccessFlags::W_OK) == Err(Errno::EACCES);
     let denial = format!(
         "no permission to use {address}: run tenbind as root, or chown {} to its user",

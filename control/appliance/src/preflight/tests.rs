@@ -24,6 +24,13 @@ impl Server {
         }
     }
 
+    fn with_card(vendor: &str, device: &str) -> Self {
+        let server = Self::new();
+        server.write(&format!("{NIC}/vendor"), vendor);
+        server.write(&format!("{NIC}/device"), device);
+        server
+    }
+
     fn place(&self, path: &str) -> PathBuf {
         let path = self.root.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -62,8 +69,6 @@ fn a_nic_needs_an_iommu_a_driver_and_a_group_to_itself() {
     server.write(&format!("{NIC}/numa_node"), "-1");
     let no_iommu = &["error", "no IOMMU", "intel_iommu=on"][..];
     server.assert_finds(nic::check, &[no_iommu, &["not bound to a driver; run `modprobe"]]);
-    server.link(&driver, "drivers/mlx5_core");
-    server.assert_finds(nic::check, &[]);
     server.link(&driver, "drivers/igb_uio");
     server.assert_finds(nic::check, &[&["warning", "anywhere in memory"]]);
 
@@ -77,6 +82,56 @@ fn a_nic_needs_an_iommu_a_driver_and_a_group_to_itself() {
     server.link(&driver, "drivers/vfio-pci");
     server.link("sys/bus/pci/devices/0000:3b:00.1/driver", "drivers/vfio-pci");
     server.assert_finds(nic::check, &[]);
+}
+
+#[test]
+fn an_nvidia_card_needs_its_own_driver_and_its_verbs() {
+    let (server, driver) = (Server::with_card("0x15b3", "0x1017"), format!("{NIC}/driver"));
+    server.assert_finds(
+        nic::check,
+        &[&["error", "bound to nothing", "--bind=mlx5_core 0000:3b:00.0`"]],
+    );
+    server.link(&driver, "drivers/vfio-pci");
+    server.assert_finds(nic::check, &[&["error", "bound to vfio-pci", "--bind=mlx5_core"]]);
+    server.link(&driver, "drivers/mlx5_core");
+    server.assert_finds(nic::check, &[&["error", "`modprobe -a mlx5_ib ib_uverbs`"]]);
+    server.write(&format!("{NIC}/infiniband_verbs/uverbs0"), "");
+    server.assert_finds(nic::check, &[]);
+}
+
+#[test]
+fn an_e810_needs_a_package_that_dpdk_can_read() {
+    Server::with_card("0x8086", "0x1889").assert_finds(cards::check_ice, &[]);
+    let mut server = Server::with_card("0x8086", "0x159b");
+    server.write("lib/firmware/intel/ice/ddp/ice.pkg.xz", "");
+    server.write("lib/firmware/intel/ice/ddp/ice-1.3.30.0.pkg", "");
+    server.link("lib/firmware/intel/ice/ddp/ice.pkg", "lib/firmware/gone.pkg");
+    server.assert_finds(cards::check_ice, &[&["error: 0000:3b:00.0 lacks its DDP package"]]);
+    server.chassis.ports[0].device = Some(String::from("3b:00.0,safe-mode-support=1").into());
+    server.assert_finds(cards::check_ice, &[&["warning", "no RSS"]]);
+    server.write("lib/firmware/gone.pkg", "");
+    server.assert_finds(cards::check_ice, &[]);
+}
+
+#[test]
+fn without_an_iommu_the_process_and_the_unit_need_two_more_capabilities() {
+    let server = Server::new();
+    let unit = include_str!("../../../../conf/debian/tenbind.service");
+    server.link(&format!("{NIC}/driver"), "drivers/vfio-pci");
+    server.write("proc/self/status", "CapEff:\t0000000000207402");
+    server.write("lib/systemd/system/tenbind.service", unit);
+    server.assert_finds(no_iommu::check_process, &[]);
+    server.assert_finds(no_iommu::check_unit, &[]);
+
+    server.write("sys/module/vfio/parameters/enable_unsafe_noiommu_mode", "Y");
+    let mend = "CapabilityBoundingSet=CAP_SYS_ADMIN CAP_SYS_RAWIO";
+    server.assert_finds(no_iommu::check_process, &[&["error", "needs CAP_SYS_RAWIO", mend]]);
+    server.assert_finds(no_iommu::check_unit, &[&["error", "lacks the CAP_SYS_ADMIN", mend]]);
+    server.write("proc/self/status", "CapEff:\t0000000000227402");
+    server
+        .write("etc/systemd/system/tenbind.service.d/override.conf", &format!("[Service]\n{mend}"));
+    server.assert_finds(no_iommu::check_process, &[]);
+    server.assert_finds(no_iommu::check_unit, &[]);
 }
 
 #[test]
@@ -116,7 +171,7 @@ fn workers_belong_on_the_nics_node() {
     server.assert_finds(cpus::check_nearness, &[]);
 
     server.chassis.ports.push(server.chassis.ports[0].clone());
-    server.chassis.ports[1].device = "01:00.0".into();
+    server.chassis.ports[1].device = Some(String::from("01:00.0").into());
     server.write("sys/bus/pci/devices/0000:01:00.0/numa_node", "0");
     server.assert_finds(cpus::check_nearness, &[&["NUMA nodes {0, 1}"]]);
 }

@@ -19,7 +19,7 @@ pub(crate) use self::{
 
 const HIGHEST_PREFERENCE: u32 = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Band {
     Upper,
     /// For traffic that no ready chassis takes.
@@ -27,6 +27,10 @@ pub(crate) enum Band {
 }
 
 impl Band {
+    pub(crate) fn of(metric: u32) -> Self {
+        if metric <= HIGHEST_PREFERENCE { Self::Upper } else { Self::Lower }
+    }
+
     /// The route's metric, which is sent as the MED: 1 to 1000, or 1001 to 2000.
     pub(crate) fn metric(self, preference: u16) -> u32 {
         HIGHEST_PREFERENCE * (1 + self as u32) + 1 - u32::from(preference)

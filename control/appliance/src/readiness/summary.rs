@@ -30,6 +30,15 @@ pub(crate) struct LabelReadiness {
     pub(crate) is_moving: bool,
     /// The kernel has the routes that were asked for, or has refused them.
     pub(crate) is_written: bool,
+    /// For each family: whether this chassis answers ARP or NDP for it.
+    pub(crate) answers: [bool; 2],
+}
+
+impl LabelReadiness {
+    pub(crate) fn set_answerers(&mut self, answers: [bool; 2], mut names: [Option<String>; 2]) {
+        self.answers = answers;
+        self.families.iter_mut().for_each(|it| it.answered_by = names[it.family as usize].take());
+    }
 }
 
 /// A label that is served in one family alone is not `announced`, but it still has routes.

@@ -70,6 +70,7 @@ fn a_label_is_announced_only_if_every_family_is() {
         state,
         reason: state.to_string(),
         listeners_in_doubt: 0,
+        answered_by: None,
     };
     for (ipv4, ipv6, state, reason) in [
         (Announced, Announced, Announced, "announced"),

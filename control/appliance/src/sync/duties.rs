@@ -33,7 +33,14 @@ pub(super) fn duty(label: &str, preference: u16, ours: &LabelReadiness, peers: &
         // Its last VIP has gone, and the flows that end with it must still be reset.
         return decide(Family::ALL.into_iter().map(|family| ranks(family, ours.state)));
     }
-    decide(ours.families.iter().map(|status| ranks(status.family, status.state)))
+    decide(ours.families.iter().map(|status| match status.answered_by {
+        // The election has the last word, also among equals.
+        Some(_) => {
+            let (answers, rank) = (ours.answers[status.family as usize], (true, preference));
+            (answers.then_some(rank), (!answers).then_some(rank))
+        }
+        None => ranks(status.family, status.state),
+    }))
 }
 
 #[cfg(test)]

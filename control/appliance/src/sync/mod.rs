@@ -177,6 +177,24 @@ impl FlowSync {
         )
     }
 
+    /// What tells this process from its peers.
+    pub(crate) fn incarnation(&self) -> u64 {
+        self.beats.incarnation
+    }
+
+    pub(crate) fn has_peers(&self) -> bool {
+        self.beats.peers.borrow().others().next().is_some()
+    }
+
+    /// Whether this chassis has a peer's flows of a label. `None` unless its stream is current.
+    pub(crate) fn has_flows_of(&self, incarnation: u64, label: &str) -> Option<bool> {
+        let peers = self.beats.peers.borrow();
+        let mut current =
+            peers.holders(label).map(|(live, _)| live).filter(|live| live.is_current());
+        let live = current.find(|live| live.beat.incarnation == incarnation)?;
+        Some(live.shortfall_in(label).is_none())
+    }
+
     /// A label as each of its other holders has it now, with that peer's URL.
     pub(crate) fn elsewhere(&self, label: &str) -> Vec<(String, LabelStatus)> {
         let peers = self.beats.peers.borrow();

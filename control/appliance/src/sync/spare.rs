@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tenbin_api::{Family, LabelState, LabelStatus};
+use tenbin_api::{Family, FamilyStatus, LabelState, LabelStatus};
 
 use super::peers::{Live, Peers};
 
@@ -79,6 +79,10 @@ fn shortfall(own: &Own, theirs: &LabelStatus, has_unowned_stream: bool) -> Optio
             "has no stream of the label's flows from {name}: see its sync.peers, and its credential's labels on {name}"
         )
     };
+    let is_unheard = |ours: &FamilyStatus| {
+        let theirs = theirs.family(ours.family).and_then(|theirs| theirs.answered_by.as_ref());
+        ours.answered_by.is_some() && theirs != ours.answered_by.as_ref()
+    };
     match theirs.sync.as_ref().map(|sync| sync.flows_from.get(own.name)) {
         Some(None) => Some(no_stream()),
         None if !has_unowned_stream => Some(no_stream()),
@@ -90,6 +94,9 @@ fn shortfall(own: &Own, theirs: &LabelStatus, has_unowned_stream: bool) -> Optio
             .all(|address| theirs.nat_addresses.contains(address)) =>
         {
             Some("lacks some of the label's nat_addresses".into())
+        }
+        _ if own.label.families.iter().any(is_unheard) => {
+            Some(format!("hears no adverts from {name}: see its answer_neighbours and its VLANs"))
         }
         Some(Some(Some(why))) => Some(format!("says of {name}: {why}")),
         _ => own.streams.1.then(|| "has yet to be sent all the flows".into()),

@@ -17,7 +17,9 @@ use nix::{
     unistd::Pid,
 };
 use tenbin_forward::{Capacity, InstructionSet, Millis, Steering, Tables};
-use tenbin_worker::{Adoptions, Assembly, Captures, Control, Idle, Link, Reports, View, Worker};
+use tenbin_worker::{
+    Adoptions, Assembly, Captures, Control, Idle, Layer2Path, Link, Reports, View, Worker,
+};
 use tracing::info;
 
 pub(crate) use self::{
@@ -49,6 +51,7 @@ pub(crate) struct Ends {
     pub(crate) reports: Reports,
     pub(crate) adoptions: Adoptions,
     pub(crate) captures: Captures,
+    pub(crate) layer2: Layer2Path,
 }
 
 /// Dropping it stops the threads, waits for them, and closes the ports.
@@ -93,13 +96,14 @@ impl Workers {
             reports,
             adoptions,
             captures,
-            host_path,
+            mut host_path,
             seats,
         } = tenbin_worker::assemble(cpus.len(), tables);
         let (view, epoch) = (control.view(), Instant::now());
         let bulk_scans = scans.take_second_lane().context("no lane for bulk copies")?;
         let [scanner, bulk_scanner] = [scans, bulk_scans].map(|s| Scanner::new(s, view.clone()));
-        let ends = Ends { control, scanner, bulk_scanner, reports, adoptions, captures };
+        let layer2 = host_path.take_layer2().context("no path for adverts")?;
+        let ends = Ends { control, scanner, bulk_scanner, reports, adoptions, captures, layer2 };
         let mut workers = Self { view, clock: Clock(epoch), ports, threads: vec![] };
         workers.spawn("taps".into(), move || host_path.run(&taps))?;
 
@@ -139,6 +143,6 @@ impl Drop for Workers {
     fn drop(&mut self) {
         self.view.stop();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
-        self.ports.lock().clear();
+        self.ports.close();
     }
 }

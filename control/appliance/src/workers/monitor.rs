@@ -10,7 +10,7 @@ use tenbin_server::Supervisor;
 use tenbin_worker::View;
 use tokio::sync::watch;
 
-use crate::devices::Ports;
+use crate::devices::{Port, Ports};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A worker that has stood still for this many samples in a row is stuck. They are counted and not
@@ -22,8 +22,12 @@ const LOAD_SECONDS: f64 = 300.0;
 
 #[derive(Clone, Default)]
 pub(crate) struct Vitals {
-    /// Whether each port's link is up.
+    /// Whether the link of each port and VLAN is up.
     pub(crate) links: Vec<bool>,
+    /// Of the first port that is down for more than want of a link.
+    pub(crate) port_trouble: Option<String>,
+    /// Some device gets more packets than its workers take.
+    pub(crate) is_flooded: bool,
     pub(crate) stuck_worker: Option<usize>,
     /// Each worker's share of the last second. A polling worker's CPU use is always 100%, so this
     /// is the figure that shows load.
@@ -35,12 +39,17 @@ pub(crate) struct Vitals {
 impl Vitals {
     /// Before the workers start.
     pub(crate) fn of(ports: &Ports) -> Self {
-        Self { links: links(ports), ..Self::default() }
+        Self::default().with(ports)
     }
-}
 
-fn links(ports: &Ports) -> Vec<bool> {
-    ports.lock().iter().map(|port| port.device.link_is_up()).collect()
+    fn with(self, ports: &Ports) -> Self {
+        Self {
+            links: ports.by_interface().map(Port::is_up).collect(),
+            port_trouble: ports.0.iter().find_map(Port::trouble),
+            is_flooded: ports.devices().any(|device| device.condition().is_flooded),
+            ..self
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -62,7 +71,7 @@ pub(crate) fn monitor(
         while !view.is_stopping() {
             thread::sleep(PERIOD);
             watchdog.feed();
-            let mut next = Vitals { links: links(&ports), ..vitals.borrow().clone() };
+            let mut next = vitals.borrow().clone().with(&ports);
             for (sample, stats) in samples.iter_mut().zip(view.stats()) {
                 let stood_still =
                     std::mem::replace(&mut sample.pulse, stats.pulse.get()) == sample.pulse;

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::json;
-use tenbin_api::{LabelState, LabelStatus, Status};
+use tenbin_api::{Family, LabelState, LabelStatus, Status};
 
 use super::pool;
 use crate::{
@@ -20,7 +20,7 @@ type Holders<'a> = Vec<(&'a str, &'a LabelStatus)>;
 
 #[derive(Serialize)]
 struct Finding<'a> {
-    /// `None` for one about proxies.
+    /// `None` for one about ports or proxies.
     label: Option<&'a str>,
     kind: &'static str,
     message: String,
@@ -45,6 +45,24 @@ fn differ<T: Ord>(holders: &Holders, value: impl Fn(&LabelStatus) -> T) -> bool 
     holders.iter().map(|(_, label)| value(label)).collect::<BTreeSet<_>>().len() > 1
 }
 
+/// Those that answer ARP or NDP for it.
+fn answerers(label: &LabelStatus) -> BTreeSet<&str> {
+    label.families.iter().filter_map(|family| family.answered_by.as_deref()).collect()
+}
+
+fn port_findings<'a>(status: &'a Status) -> impl Iterator<Item = Finding<'a>> {
+    let devices =
+        status.ports.iter().flat_map(|port| port.devices.iter().map(move |it| (port, it)));
+    devices.filter(|(_, device)| !device.up).map(|(port, device)| Finding {
+        label: None,
+        kind: if port.bond { "bondMemberDown" } else { "portDown" },
+        message: format!(
+            "{} of {} on {}: {}",
+            device.name, port.interface, status.name, device.reason
+        ),
+    })
+}
+
 /// Only a whole fleet's answers can tell how many holders a label has.
 fn findings<'a>(label: &'a str, holders: &Holders, is_fleet: bool) -> Vec<Finding<'a>> {
     let set = |all: &mut dyn Iterator<Item = String>| all.collect::<BTreeSet<_>>();
@@ -52,7 +70,17 @@ fn findings<'a>(label: &'a str, holders: &Holders, is_fleet: bool) -> Vec<Findin
     let is_in_use = holders.iter().any(|(_, label)| label.state != LabelState::Empty);
     let tie = holders.windows(2).find(|pair| {
         pair[0].1.preference == pair[1].1.preference
-            && pair.iter().any(|(_, l)| !l.nat_addresses.is_empty())
+            && pair.iter().any(|(_, l)| !l.nat_addresses.is_empty() && answerers(l).is_empty())
+    });
+    let answering = |family| {
+        let answers = |(name, l): &&(&str, &LabelStatus)| {
+            l.family(family).is_some_and(|it| it.answered_by.as_deref() == Some(name))
+        };
+        Vec::from_iter(holders.iter().filter(answers).map(|&(name, _)| name))
+    };
+    let rivals = Family::ALL.map(answering).into_iter().find(|names| names.len() > 1);
+    let rivals = rivals.map(|names| {
+        format!("{} all answer for it, and don't hear each other", names.join(" and "))
     });
     let spare = match ready[..] {
         [] => "no chassis is ready for it".into(),
@@ -79,6 +107,7 @@ fn findings<'a>(label: &'a str, holders: &Holders, is_fleet: bool) -> Vec<Findin
         ),
         ("noSpare", (is_fleet && is_in_use && ready.len() < 2).then_some(spare)),
         ("natTie", tie),
+        ("severalAnswer", rivals),
     ];
     // A holder with no ready peer at all is covered by `noSpare`.
     let unready = ready.iter().filter(|_| !is_fleet || ready.len() > 1).map(|(chassis, label)| {
@@ -101,6 +130,7 @@ pub(crate) async fn run(fleet: &Fleet, out: &mut Output) -> Result<()> {
     let labels = by_label(&statuses);
     let findings: Vec<_> = (labels.iter())
         .flat_map(|(label, all)| findings(label, all, chassis.count() > 1))
+        .chain(statuses.iter().flat_map(|status| port_findings(status)))
         .chain(pool::findings(&pool).map(|(kind, message)| Finding { label: None, kind, message }))
         .collect();
     if out.wants_json {
@@ -110,6 +140,7 @@ pub(crate) async fn run(fleet: &Fleet, out: &mut Output) -> Result<()> {
         if !statuses.is_empty() {
             show_labels(&statuses, out)?;
             show_peers(&statuses, out)?;
+            show_bonds(&statuses, out)?;
         }
         if !pool.is_empty() {
             writeln!(out, "{}{}", if statuses.is_empty() { "" } else { "\n" }, pool::table(&pool))?;
@@ -134,7 +165,11 @@ pub(super) fn show_labels(statuses: &[&Status], out: &mut Output) -> Result<()> 
             label.instances.to_string(),
             label.generation.to_string(),
             short(&label.digest),
-            if label.state == LabelState::Announced { String::new() } else { label.reason.clone() },
+            match (label.state, Vec::from_iter(answerers(label))) {
+                (LabelState::Announced, names) if names.is_empty() => String::new(),
+                (LabelState::Announced, names) => format!("answered by {}", names.join(" and ")),
+                _ => label.reason.clone(),
+            },
         ]
     });
     let idle = statuses.iter().filter(|status| status.labels.is_empty()).map(|status| {
@@ -161,6 +196,23 @@ fn show_peers(statuses: &[&Status], out: &mut Output) -> Result<()> {
         .collect();
     if !rows.is_empty() {
         writeln!(out, "\n{}", table(["CHASSIS", "FLOWS FROM", "LAG", ""], &[2], rows))?;
+    }
+    Ok(())
+}
+
+fn show_bonds(statuses: &[&Status], out: &mut Output) -> Result<()> {
+    let mut rows = vec![];
+    for status in statuses {
+        for port in status.ports.iter().filter(|port| port.bond) {
+            rows.extend(port.devices.iter().map(|member| {
+                let partner = member.lacp_partner.as_deref().unwrap_or("-");
+                [&status.name, &port.interface, &member.name, partner, &member.reason]
+                    .map(String::from)
+            }));
+        }
+    }
+    if !rows.is_empty() {
+        writeln!(out, "\n{}", table(["CHASSIS", "BOND", "MEMBER", "PARTNER", ""], &[], rows))?;
     }
     Ok(())
 }

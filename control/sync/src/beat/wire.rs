@@ -49,6 +49,8 @@ struct Family {
     state: String,
     reason: String,
     listeners_in_doubt: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answered_by: Option<String>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -172,8 +174,10 @@ impl From<Label> for LabelStatus {
 }
 
 impl From<FamilyStatus> for Family {
-    fn from(FamilyStatus { family, state, reason, listeners_in_doubt }: FamilyStatus) -> Self {
-        Self { family: family.name().into(), state: state.to_string(), reason, listeners_in_doubt }
+    fn from(status: FamilyStatus) -> Self {
+        let FamilyStatus { family, state, reason, listeners_in_doubt, answered_by } = status;
+        let (family, state) = (family.name().into(), state.to_string());
+        Self { family, state, reason, listeners_in_doubt, answered_by }
     }
 }
 
@@ -181,7 +185,8 @@ impl Family {
     fn into_status(self) -> Option<FamilyStatus> {
         let family = api::Family::ALL.into_iter().find(|family| family.name() == self.family)?;
         let (state, reason) = read_state(&self.state, self.reason);
-        Some(FamilyStatus { family, state, reason, listeners_in_doubt: self.listeners_in_doubt })
+        let Self { listeners_in_doubt, answered_by, .. } = self;
+        Some(FamilyStatus { family, state, reason, listeners_in_doubt, answered_by })
     }
 }
 

@@ -21,18 +21,18 @@ use super::{
 };
 use crate::{Origin, PacketSink, PortId, flow::Mode};
 
-/// Frames from one port, on their way through [`prepare`](super::Pipeline::prepare) and
+/// Frames from one link, on their way through [`prepare`](super::Pipeline::prepare) and
 /// [`complete`](super::Pipeline::complete). It is made once, and filled again and again.
 pub struct Burst<B> {
     pub(super) packets: ArrayVec<B, BURST>,
     pub(super) metadata: Box<Metadata>,
-    /// Where the packets came from, once `metadata` is theirs.
-    pub(super) prepared: Option<PortId>,
+    /// Whether `metadata` is theirs.
+    pub(super) is_prepared: bool,
 }
 
 impl<B> Default for Burst<B> {
     fn default() -> Self {
-        Self { packets: ArrayVec::new(), metadata: Metadata::new(), prepared: None }
+        Self { packets: ArrayVec::new(), metadata: Metadata::new(), is_prepared: false }
     }
 }
 
@@ -50,8 +50,14 @@ impl<B> Burst<B> {
     /// It undoes any preparation.
     #[inline(always)]
     pub fn packets_mut(&mut self) -> &mut ArrayVec<B, BURST> {
-        self.prepared = None;
+        self.is_prepared = false;
         &mut self.packets
+    }
+
+    /// After preparation, for frames of several VLANs. Their ports must have one MAC address.
+    #[inline(always)]
+    pub fn set_ports(&mut self, ports: &[PortId; BURST]) {
+        self.metadata.arrivals.0 = *ports;
     }
 }
 
@@ -59,7 +65,6 @@ impl<B> Burst<B> {
 #[inline(always)]
 pub(super) fn complete<S: PacketSink>(
     slow_path: &mut SlowPath<S>,
-    port: PortId,
     packets: &mut ArrayVec<S::Buffer, BURST>,
     burst: &mut Metadata,
 ) {
@@ -78,7 +83,7 @@ pub(super) fn complete<S: PacketSink>(
     if burst.ready.within(burst.exits.having(exit)) == PacketSet::first(packets.len()) {
         return egress.sink.transmit_burst(exit, packets);
     }
-    finish_in_order(slow_path, port, packets, burst);
+    finish_in_order(slow_path, packets, burst);
 }
 
 /// Stages 2 to 4, for one family.
@@ -117,12 +122,12 @@ fn speed_up<A: PerFamily, S: PacketSink>(
 #[inline(never)]
 fn finish_in_order<S: PacketSink>(
     slow_path: &mut SlowPath<S>,
-    port: PortId,
     packets: &mut ArrayVec<S::Buffer, BURST>,
     burst: &Metadata,
 ) {
     for (index, packet) in packets.drain(..).enumerate() {
         let index = PacketIndex::new(index);
+        let port = burst.arrivals[index];
         if burst.ready.contains(index) {
             slow_path.egress.sink.transmit(burst.exits[index], packet, Origin::Forwarded);
         } else if burst.plain::<Ipv4Addr>().contains(index) {

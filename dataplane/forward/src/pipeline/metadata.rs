@@ -18,6 +18,9 @@ use crate::{
 /// that have got as far as the stage that writes it.
 #[repr(C, align(64))]
 pub(super) struct Metadata {
+    /// The port that each came by.
+    pub(super) arrivals: PerPacket<PortId>,
+
     // From parsing, for plain packets.
     pub(super) keys_v4: PerPacket<Key<Ipv4Addr>>,
     pub(super) keys_v6: PerPacket<Key<Ipv6Addr>>,
@@ -49,6 +52,7 @@ pub(super) struct Metadata {
 impl Metadata {
     pub(super) fn new() -> Box<Self> {
         let mut metadata = Box::new(Self {
+            arrivals: PerPacket([0; _]),
             keys_v4: PerPacket([Key::NONE; _]),
             keys_v6: PerPacket([Key::NONE; _]),
             hashes: PerPacket([Hash::BLANK; _]),

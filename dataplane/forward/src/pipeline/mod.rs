@@ -156,7 +156,8 @@ impl<B: Buffer> Pipeline<B> {
         let Some(mut metadata) = self.metadata.take() else { return };
         let mac = tables.router.mac_of(port).unwrap_or_default();
         parse::parse(burst, mac, &self.families, &mut metadata);
-        burst::complete(&mut self.enter(tables, now, sink), port, burst, &mut metadata);
+        metadata.arrivals.0.fill(port);
+        burst::complete(&mut self.enter(tables, now, sink), burst, &mut metadata);
         self.metadata = Some(metadata);
     }
 
@@ -166,7 +167,8 @@ impl<B: Buffer> Pipeline<B> {
     pub fn prepare(&self, tables: &Tables, port: PortId, burst: &mut Burst<B>) {
         let mac = tables.router.mac_of(port).unwrap_or_default();
         parse::parse(&burst.packets, mac, &self.families, &mut burst.metadata);
-        burst.prepared = Some(port);
+        burst.metadata.arrivals.0.fill(port);
+        burst.is_prepared = true;
     }
 
     /// The second half, which leaves `burst` empty, and starts loading the headers of the
@@ -176,15 +178,15 @@ impl<B: Buffer> Pipeline<B> {
         &mut self,
         tables: &Tables,
         now: Millis,
-        Burst { packets, metadata, prepared }: &mut Burst<B>,
+        Burst { packets, metadata, is_prepared }: &mut Burst<B>,
         upcoming: &[B],
         sink: &mut S,
     ) {
-        let Some(port) = prepared.take() else {
+        if !std::mem::take(is_prepared) {
             return upcoming.iter().for_each(|frame| prefetch_for_writing(frame.data().as_ptr()));
-        };
+        }
         metadata.upcoming.set(upcoming);
-        burst::complete(&mut self.enter(tables, now, sink), port, packets, metadata);
+        burst::complete(&mut self.enter(tables, now, sink), packets, metadata);
     }
 
     /// As [`process_burst`](Self::process_burst), for any number of frames.

@@ -38,9 +38,8 @@ fn take<S: PacketSink, Asker, A: Copy + Into<IpAddr>>(
     question: Option<(Asker, A)>,
     compose: impl FnOnce(&mut S::Buffer, (Mac, A), Asker) -> Option<()>,
 ) -> Outcome {
-    let (directory, now) = (&egress.cx.tables.directory, egress.cx.now);
-    let Some((asker, target)) =
-        question.filter(|&(_, target)| directory.answers_for(target.into()))
+    let (tables, now) = (egress.cx.tables, egress.cx.now);
+    let Some((asker, target)) = question.filter(|&(_, target)| tables.answers_for(target.into()))
     else {
         return Ok(Verdict::Host(HostKind::Neighbour));
     };

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -61,6 +62,8 @@ pub(crate) struct LabelSettings {
     pub(crate) duty: Duty,
     /// Its traffic may just have moved here, ahead of its flows' records.
     awaits_flows: bool,
+    /// For IPv4 and IPv6: whether ARP or NDP is left to another chassis.
+    is_silent: [bool; 2],
     /// For each worker.
     pub(crate) counters: Arc<[LabelCounters]>,
 }
@@ -131,6 +134,12 @@ impl Tables {
         })
     }
 
+    pub(crate) fn answers_for(&self, address: IpAddr) -> bool {
+        let label = || self.labels.get(self.directory.label_of(address)?);
+        let is_silent = |[ipv4, ipv6]: [bool; 2]| if address.is_ipv4() { ipv4 } else { ipv6 };
+        self.directory.answers_for(address) && label().is_some_and(|it| !is_silent(it.is_silent))
+    }
+
     #[inline]
     pub(crate) fn awaits_flows_of(&self, label: LabelId) -> bool {
         self.sharing.awaits_flows || self.labels.get(label).is_some_and(|label| label.awaits_flows)
@@ -146,12 +155,15 @@ pub(super) struct LabelRegistry {
     pub(super) weights: BTreeMap<String, u32>,
     pub(super) duties: BTreeMap<String, Duty>,
     pub(super) awaiting_flows: BTreeSet<String>,
+    /// `None` if there are no elections.
+    pub(super) elected: Option<BTreeMap<String, [bool; 2]>>,
 }
 
 impl LabelRegistry {
     pub(super) fn new(workers: usize) -> Self {
-        let (installed, weights, duties, awaiting_flows) = Default::default();
-        Self { workers, installed, free: LabelId::all().collect(), weights, duties, awaiting_flows }
+        let (installed, weights, duties, awaiting_flows, elected) = Default::default();
+        let free = LabelId::all().collect();
+        Self { workers, installed, free, weights, duties, awaiting_flows, elected }
     }
 
     /// Gives each label its number, and takes back those of any others.
@@ -180,6 +192,9 @@ impl LabelRegistry {
                 listeners: u32::try_from(*listeners).unwrap_or(u32::MAX),
                 duty: self.duties.get(&**name).copied().unwrap_or_default(),
                 awaits_flows: self.awaiting_flows.contains(&**name),
+                is_silent: self.elected.as_ref().map_or([false; 2], |elected| {
+                    elected.get(&**name).map_or([true; 2], |answers| answers.map(|it| !it))
+                }),
                 counters: counters.clone(),
             });
         }

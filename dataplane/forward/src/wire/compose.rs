@@ -186,11 +186,20 @@ pub(crate) fn echo_reply<A: Family>(
 
 pub(crate) fn arp_reply(
     frame: &mut impl Buffer,
+    sender: (Mac, Ipv4Addr),
+    target: (Mac, Ipv4Addr),
+) -> Option<()> {
+    arp(frame, ArpOperation::REPLY, sender, target)
+}
+
+pub(super) fn arp(
+    frame: &mut impl Buffer,
+    operation: ArpOperation,
     (sender_mac, sender): (Mac, Ipv4Addr),
     (target_mac, target): (Mac, Ipv4Addr),
 ) -> Option<()> {
-    let reply = ArpEthIpv4Packet {
-        operation: ArpOperation::REPLY,
+    let packet = ArpEthIpv4Packet {
+        operation,
         sender_mac,
         sender_ipv4: sender.octets(),
         target_mac,
@@ -198,7 +207,7 @@ pub(crate) fn arp_reply(
     };
     let frame = frame.reframe(0, ETHERNET_LEN + ArpEthIpv4Packet::LEN)?;
     write_u16(frame, ETHER_TYPE_AT, EtherType::ARP.0)?;
-    write(frame, ETHERNET_LEN, reply.to_bytes())
+    write(frame, ETHERNET_LEN, packet.to_bytes())
 }
 
 /// Answers a solicitation from `asker`, which is unspecified when it checks for duplicates.

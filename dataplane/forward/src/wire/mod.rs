@@ -7,6 +7,7 @@ pub(crate) mod compose;
 mod family;
 pub(crate) mod fragment;
 mod ip;
+pub mod link;
 pub mod proxy_header;
 pub(crate) mod rewrite;
 mod segment;

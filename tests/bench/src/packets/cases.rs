@@ -60,7 +60,7 @@ pub(super) const HEADLINE: [Case; 5] = [
     Case { runner: Runner::Vpp, ..tenbin("vpp_1m", MANY, &["testpmd"]) },
 ];
 
-pub(super) const OTHERS: [Case; 12] = [
+pub(super) const OTHERS: [Case; 15] = [
     tenbin("swaps_1m", Traffic { pattern: Pattern::Swaps, ..MANY }, LIKE_MANY),
     tenbin("tenbin_10m", Traffic::gre(10_000_000), LIKE_MANY),
     tenbin("new_flows", Traffic { pattern: Pattern::NewFlows, ..MANY }, LIKE_MANY),
@@ -70,6 +70,9 @@ pub(super) const OTHERS: [Case; 12] = [
     tenbin("mixed_sizes_1m", Traffic { pattern: Pattern::MixedSizes, ..MANY }, LIKE_MANY),
     tenbin("listeners_10k_1m", Traffic { listeners: 10_000, ..MANY }, LIKE_MANY),
     tenbin("mixed_1m", Traffic { pattern: Pattern::Mixed, listeners: 1000, ..MANY }, LIKE_MANY),
+    tenbin("vlans_1m", Traffic { vlans: Some([100, 200]), ..MANY }, LIKE_MANY),
+    tenbin("vlans_1k", Traffic { vlans: Some([100, 200]), ..FEW }, LIKE_FEW),
+    tenbin("vlan_1k", Traffic { vlans: Some([100, 100]), ..FEW }, LIKE_FEW),
     tenbin("nat_in_1k", Traffic { mode: Mode::Nat, ..FEW }, LIKE_FEW),
     tenbin("nat_out_1k", Traffic { mode: Mode::Nat, pattern: Pattern::Replies, ..FEW }, LIKE_FEW),
     tenbin("ipv6_1k", Traffic { family: Family::V6, ..FEW }, LIKE_FEW),

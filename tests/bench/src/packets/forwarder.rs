@@ -30,6 +30,12 @@ fn entries_for(family: Family, entries: u32) -> [u32; 2] {
     FAMILIES.map(|each| if each == family { entries } else { 1000 })
 }
 
+/// The port's own VLAN has the gateways.
+fn vlan_settings([clients, own]: [u16; 2]) -> String {
+    let other = format!("[[ports.vlans]]\nid = {clients}\ninterface = 'clients'\naddresses = []");
+    format!("vlan = {own}\n{}", if clients == own { "" } else { &other })
+}
+
 pub(super) enum Program {
     Tenbin(Chassis),
     Other { process: Process, _host: Host },
@@ -73,7 +79,7 @@ impl Forwarder {
             Pattern::Mixed => ([DEFAULT_TABLE; 2], mixed::slice(*traffic)),
             _ => (entries_for(traffic.family, table_for(traffic)), traffic.slice()),
         };
-        Self::start_tenbind(build, cpus, entries, vec![traffic.label()], &[slice])
+        Self::start_tenbind(build, cpus, (entries, traffic.vlans), vec![traffic.label()], &[slice])
     }
 
     pub(super) fn tenbind_with(
@@ -82,14 +88,14 @@ impl Forwarder {
         labels: Vec<String>,
         slices: &[Value],
     ) -> Result<Self> {
-        Self::start_tenbind(None, cpus, entries_for(family, entries), labels, slices)
+        Self::start_tenbind(None, cpus, (entries_for(family, entries), None), labels, slices)
     }
 
     /// As shipped: polling, on huge pages, and with its counters.
     fn start_tenbind(
         build: Option<&Path>,
         cpus: Cpus,
-        entries: [u32; 2],
+        (entries, vlans): ([u32; 2], Option<[u16; 2]>),
         labels: Vec<String>,
         slices: &[Value],
     ) -> Result<Self> {
@@ -100,6 +106,7 @@ impl Forwarder {
                 idle: "poll",
                 flows: entries.map(|entries| entries as usize),
                 labels: Some(labels),
+                extra_port: vlans.map_or(String::new(), vlan_settings),
                 ..Settings::new(1, &socket.device())
             };
             let config = settings.write(folder, &Value::Null);

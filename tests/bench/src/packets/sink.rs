@@ -6,7 +6,7 @@ use tenbin_lab::plan::NAT;
 use tenbin_packets::{ETHERNET_LEN, Ip, PORT_MAC, ROUTER_MAC, Seen};
 
 use crate::{
-    template::Template,
+    template::{Template, tag},
     traffic::{HEAD_LEN, Mode, PORT, Pattern, Traffic},
 };
 
@@ -22,8 +22,12 @@ impl Sink {
     }
 
     pub(super) fn verify(&mut self, frame: &[u8]) {
+        let (traffic, mut frame) = (self.traffic, frame.to_vec());
+        if let Some([_, id]) = traffic.vlans {
+            assert!(frame.drain(12..16).eq(tag(id)), "the tag");
+        }
+        let frame = &frame[..];
         // This checks every length and checksum, and the tunnel's header.
-        let traffic = self.traffic;
         let seen = if traffic.pattern == Pattern::Replies {
             // A client's port may happen to be a tunnel's.
             Seen { frame: frame.into(), tunnel: None, ip: Ip::checked(&frame[ETHERNET_LEN..]) }

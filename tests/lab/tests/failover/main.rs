@@ -20,9 +20,11 @@ macro_rules! with_each_daemon {
 mod crashes;
 mod daemons;
 mod faults;
+mod layer2;
 mod planned;
 mod resets;
 mod routes;
+mod trunk;
 #[cfg(feature = "upgrade")]
 mod upgrades;
 

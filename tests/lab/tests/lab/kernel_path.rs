@@ -122,3 +122,34 @@ fn on_a_flat_network_the_label_answers_for_its_addresses() {
     }
     assert!(chassis.metrics().dropped("neighbour_answered") >= 4);
 }
+
+/// FRR's zebra installs its routes so.
+#[test]
+fn routes_follow_their_nexthop_objects_whether_or_not_linux_spells_them_out() {
+    let lab = Lab::new(Options { far_backends: true, ..Options::new(1, &["nat"]) });
+    let echo = slice([listener("UDP", 7, "nat", lab.backend_addresses(&FAMILIES))]);
+    let chassis = lab.start_chassis(&echo);
+    let await_unresolved = |count| {
+        chassis.metrics_when("the next hops", |it| it.total("neighbours_unresolved") == count);
+    };
+    for is_spelt_out in [0, 1] {
+        chassis.host.sh(&format!("sysctl -qw net.ipv4.nexthop_compat_mode={is_spelt_out}"));
+        for (family, backends) in FAMILIES.into_iter().zip(RACK.prefixed(0)) {
+            let [router, nobody] = [GATEWAY, 77].map(|number| LAN.host(family, number));
+            let point =
+                |at| chassis.host.sh(&format!("ip nexthop replace id 1 via {at} dev tenbin0"));
+            point(nobody);
+            chassis
+                .host
+                .sh(&format!("ip nexthop add id 2 group 1; ip route add {backends} nhid 2"));
+            await_unresolved(1);
+            point(router);
+            await_unresolved(0);
+            assert_udp_echoes(&udp_client(&lab.client, family), 10);
+            point(nobody);
+            await_unresolved(1);
+            chassis.host.sh("ip nexthop delete id 1");
+            await_unresolved(0);
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! Real clients and servers through a real `tenbind`.
 
+mod bonds;
+mod drivers;
 mod floods;
 mod forwarding;
 mod kernel_path;
@@ -12,6 +14,7 @@ mod proxy_protocol;
 #[cfg(feature = "qemu")]
 mod qemu;
 mod reloads;
+mod self_test;
 mod shares;
 mod startup;
 

@@ -142,3 +142,35 @@ fn a_port_takes_and_sends_only_its_vlan() {
     assert_eq!(Seen::new(&[&forwarded[..12], &forwarded[16..]].concat()).ip.bytes, packet[14..]);
     assert_eq!(pcap::faults(output.iter().map(|frame| &frame[..])), "");
 }
+
+#[test]
+fn each_of_255_vlans_has_its_own_tap_and_neighbours() {
+    let rack = crate::drivers::Rack::new(&["net_i40e"]);
+    let vlan = |id: u8| {
+        format!(
+            "[[ports.vlans]]\nid = {id}\ninterface = 'tenbin0.{id}'\naddresses = ['2001:db8:aa{id:02x}::2/64']\n"
+        )
+    };
+    let vlans = String::from_iter((1..=255).filter(|&id| id != 100).map(vlan));
+    let last = "[[ports.vlans]]\nid = 4094\ninterface = 'last'\naddresses = ['203.0.113.130/25']\nmtu = 1400\n";
+    let mut settings = rack.settings();
+    settings.extra_port += &(vlans + last);
+    let chassis = rack.start_with(&settings);
+    assert!(chassis.host.sh("ip link show last").contains("mtu 1400"));
+
+    let neighbour = Host::default();
+    neighbour.wire("eth0", &rack.switch.host, "neighbour", 1500);
+    rack.switch.sh("ovs-vsctl add-port br0 neighbour tag=4094");
+    let [vips, _] = VIPS.prefixed(0);
+    neighbour.sh(&format!(
+        "ip address add 203.0.113.140/25 dev eth0; ip route add {vips} via 203.0.113.130
+         ping -c1 -w30 203.0.113.130; ping -c1 -w30 192.0.2.10"
+    ));
+    assert!(chassis.host.sh("ip neighbour show dev last").contains("203.0.113.140"));
+    // The route is heard of only if the socket filter knows the last tap too.
+    chassis.host.sh("ip route add 192.0.2.200 via 203.0.113.141");
+    chassis.metrics_when("the route", |it| it.total("neighbours_unresolved") == 1);
+    assert_echoes(
+        &tenbin_lab::crowd::connect(&neighbour, (VIPS.host(Family::V4, VIP), 7).into()).unwrap(),
+    );
+}

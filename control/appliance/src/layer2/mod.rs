@@ -1,0 +1,227 @@
+//! Failover without BGP. The holders of a label with `answer_neighbours` elect the one that answers
+//! ARP and NDP for it, by adverts on the data network, and that one tells the network so.
+
+mod advert;
+mod election;
+mod gratuitous;
+mod label;
+mod segments;
+
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tenbin_api::Family;
+use tenbin_forward::{PortId, link::announcement};
+use tenbin_slice::Prefix;
+use tenbin_worker::{Layer2Path, View};
+use tracing::info;
+
+use self::{
+    advert::{Advert, MOST_NAME_CHARS, MOST_RANGES},
+    label::{Label, Turn},
+    segments::{Segment, Segments},
+};
+use crate::{
+    config::{self, Chassis},
+    devices::Ports,
+    readiness::Band,
+    sync::FlowSync,
+    tables::Tables,
+};
+
+/// Of a longer gap between two turns, no more than this counts against another holder.
+const LONGEST_TURN: Duration = Duration::from_millis(40);
+const IDLE: Duration = Duration::from_secs(1);
+const ADVERTS_PER_TURN: usize = 1024;
+
+/// For each family of a label.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) answers: [bool; 2],
+    pub(crate) answered_by: [Option<String>; 2],
+}
+
+/// Each turn is a [`listen`](Self::listen), an [`elect`](Self::elect) for each label, and an
+/// [`announce`](Self::announce).
+pub(crate) struct Layer2 {
+    path: Layer2Path,
+    sync: FlowSync,
+    tables: Tables,
+    workers: View,
+    name: String,
+    segments: Segments,
+    labels: BTreeMap<String, Label>,
+    turn: Turn,
+    turned_at: Instant,
+    /// How many packets have been forwarded, and when that last grew.
+    forwarded: (u64, Instant),
+    /// What the tables were last told.
+    elected: BTreeMap<String, [bool; 2]>,
+}
+
+impl Layer2 {
+    pub(crate) fn new(
+        (chassis, ports): (&Chassis, &Ports),
+        (path, workers): (Layer2Path, View),
+        sync: FlowSync,
+        tables: Tables,
+    ) -> Self {
+        let interfaces = (0..=PortId::MAX).zip(chassis.interfaces()).zip(ports.by_interface());
+        let segments = interfaces.map(|((port, interface), own)| Segment {
+            port,
+            mac: own.mac,
+            subnets: interface.addresses.iter().map(|address| address.trunc()).collect(),
+            is_up: false,
+        });
+        Self {
+            path,
+            sync,
+            tables,
+            workers,
+            name: chassis.name.chars().take(MOST_NAME_CHARS).collect(),
+            segments: Segments(segments.collect()),
+            labels: BTreeMap::new(),
+            turn: Turn::default(),
+            turned_at: Instant::now(),
+            forwarded: (0, Instant::now()),
+            elected: BTreeMap::new(),
+        }
+    }
+
+    /// `links` says whether each port and VLAN is up.
+    pub(crate) fn listen(
+        &mut self,
+        chassis: &Chassis,
+        links: impl Iterator<Item = bool>,
+        is_flooded: bool,
+    ) {
+        self.begin_turn(chassis.routing.takeover_time(), is_flooded);
+        self.segments.0.iter_mut().zip(links).for_each(|(segment, is_up)| segment.is_up = is_up);
+        let held = chassis.labels.iter().filter(|label| label.answer_neighbours);
+        let held: BTreeMap<_, _> = held.map(|label| (label.name.as_str(), label)).collect();
+        self.labels.retain(|name, _| held.contains_key(name.as_str()));
+
+        for advert in
+            self.path.receive(ADVERTS_PER_TURN).filter_map(|(_, frame)| Advert::read(&frame))
+        {
+            let ranges = held.get(advert.label.as_str()).map_or(&[][..], |label| &label.vip_ranges);
+            let overlaps = |&theirs| ranges.iter().any(|ours| ours.overlaps(Prefix(theirs)));
+            if advert.incarnation != self.sync.incarnation()
+                && advert.vip_ranges.iter().any(overlaps)
+                && let Some(label) = self.labels.get_mut(&advert.label)
+            {
+                label.hear(advert);
+            }
+        }
+        for (name, settings) in held {
+            let can_hear = !self.segments.for_adverts(settings).is_empty();
+            self.labels
+                .entry(name.into())
+                .or_default()
+                .listen(name, self.turn, can_hear, &self.sync);
+        }
+    }
+
+    fn begin_turn(&mut self, takeover_time: Duration, is_flooded: bool) {
+        let gap = std::mem::replace(&mut self.turned_at, Instant::now()).elapsed();
+        let forwarded = self.workers.stats().map(|stats| stats.forwarded.get()).sum();
+        if forwarded != self.forwarded.0 {
+            self.forwarded = (forwarded, self.turned_at);
+        }
+        self.turn = Turn {
+            elapsed: gap.min(LONGEST_TURN),
+            takeover_time,
+            was_paused: gap > takeover_time,
+            is_flooded,
+            is_idle: self.forwarded.1.elapsed() > IDLE,
+        };
+    }
+
+    /// For each family: why another holder should answer.
+    pub(crate) fn impairments(&self, settings: &config::Label) -> [Option<&'static str>; 2] {
+        Family::ALL.map(|family| {
+            let label = self.labels.get(&settings.name)?;
+            if self.segments.are_cut_off(settings, family) {
+                return Some("the port on the subnet of its addresses is down");
+            }
+            let metric = Band::Upper.metric(settings.preference);
+            label
+                .awaits_flows(family, metric)
+                .then_some("awaiting the flows of the holder that answers")
+        })
+    }
+
+    /// From the label's addresses and the metrics of its routes.
+    pub(crate) fn elect(
+        &mut self,
+        settings: &config::Label,
+        (vips, nat_addresses): (&Arc<BTreeMap<IpAddr, usize>>, &[IpAddr]),
+        metrics: [Option<u32>; 2],
+    ) -> Outcome {
+        let Some(label) = self.labels.get_mut(&settings.name) else { return Outcome::default() };
+        let incarnation = self.sync.incarnation();
+        label.set_addresses(vips, nat_addresses);
+        label.elect(incarnation, self.turn, metrics);
+        if label.is_advert_due(self.turn.elapsed) {
+            let advert = Advert {
+                chassis: self.name.clone(),
+                incarnation,
+                label: settings.name.clone(),
+                vip_ranges: settings.vip_ranges.iter().take(MOST_RANGES).map(|it| it.0).collect(),
+                claims: label.claims(),
+            };
+            for segment in self.segments.for_adverts(settings) {
+                self.path.send(segment.port, &advert.to_frame(segment.mac));
+            }
+        }
+        let answers = label.claims().map(|claim| claim.answers);
+        let who = |family| {
+            if answers[family as usize] { Some(&*self.name) } else { label.incumbent(family) }
+        };
+        Outcome { answers, answered_by: Family::ALL.map(|family| who(family).map(String::from)) }
+    }
+
+    /// Tells the workers who answers, and the network as much as the pace allows.
+    pub(crate) fn announce(&mut self) {
+        self.tell_tables();
+        let mut allowance = gratuitous::allowance(self.turn.elapsed);
+        // Labels and families take turns, so that a large one holds up no other.
+        while allowance > 0 {
+            let before = allowance;
+            for label in self.labels.values_mut() {
+                for address in label.schedules.each_mut().map(|it| it.next()).into_iter().flatten()
+                {
+                    allowance = allowance.saturating_sub(1);
+                    let segments = self.segments.of(address.into());
+                    for segment in segments.filter(|it| it.is_up && label.has(address)) {
+                        let frame = announcement(segment.mac, address);
+                        frame.inspect(|frame| self.path.send(segment.port, frame));
+                    }
+                }
+            }
+            if allowance == before {
+                break;
+            }
+        }
+    }
+
+    fn tell_tables(&mut self) {
+        let answers = |label: &Label| label.claims().map(|claim| claim.answers);
+        let elected = self.labels.iter().map(|(name, label)| (name.clone(), answers(label)));
+        let elected = BTreeMap::from_iter(elected);
+        if elected == self.elected {
+            return;
+        }
+        for (label, &[arp, ndp]) in &elected {
+            if self.elected.get(label).unwrap_or(&[false; 2]) != &[arp, ndp] {
+                info!(label, arp, ndp, "answering for its addresses");
+            }
+        }
+        self.tables.set_elected(elected.clone());
+        self.elected = elected;
+    }
+}
