@@ -172,6 +172,33 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tenbin_bond_member_up{instance="lb01", interface="tenbin0", device="a"}', values: 1 1 1 0 1 1}
+      - {series: 'tenbin_bond_member_up{instance="lb01", interface="tenbin0", device="b"}', values: 1 0x5}
+      - {series: 'tenbin_device_restarts_total{instance="lb01", device="a"}', values: 3x5}
+      - {series: 'tenbin_device_restarts_total{instance="lb01", device="b"}', values: 0 0 1x3}
+      - {series: 'tenbin_label_answering{instance="lb01", label="flat", family="ipv4"}', values: 1x5}
+      - {series: 'tenbin_label_answering{instance="lb02", label="flat", family="ipv4"}', values: 0x5}
+      - {series: 'tenbin_label_answering{instance="lb01", label="flat", family="ipv6"}', values: 1x5}
+      - {series: 'tenbin_label_answering{instance="lb02", label="flat", family="ipv6"}', values: 1x5}
+    alert_rule_test:
+      - alertname: TenbinBondMemberDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb01, interface: tenbin0, device: b}
+            exp_annotations: {summary: b is out of the bond tenbin0 of lb01}
+      - alertname: TenbinDeviceRestarted
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb01, device: b}
+            exp_annotations: {summary: "b of lb01 was reset or stalled, and was restarted"}
+      - alertname: TenbinSeveralAnswer
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, label: flat, family: ipv6}
+            exp_annotations: {summary: 2 chassis answer for the ipv6 addresses of flat}
+
+  - interval: 1m
+    input_series:
       - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="80", backend="a"}', values: 0x9}
       - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="80", backend="b"}', values: 1x9}
       - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="443", backend="a"}', values: 0x9}

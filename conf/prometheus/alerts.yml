@@ -90,6 +90,23 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.interface }} of {{ $labels.instance }} loses {{ $value | humanize }} packets a second"}
 
+      - alert: TenbinBondMemberDown
+        expr: tenbin_bond_member_up == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.device }} is out of the bond {{ $labels.interface }} of {{ $labels.instance }}"}
+
+      - alert: TenbinDeviceRestarted
+        expr: increase(tenbin_device_restarts_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.device }} of {{ $labels.instance }} was reset or stalled, and was restarted"}
+
+      - alert: TenbinSeveralAnswer
+        expr: sum by (label, family) (tenbin_label_answering) > 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} chassis answer for the {{ $labels.family }} addresses of {{ $labels.label }}"}
+
       - alert: TenbinNoHealthyBackend
         expr: max without (backend) (tenbin_backend_up) == 0
         for: 1m

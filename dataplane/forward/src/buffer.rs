@@ -17,6 +17,13 @@ pub trait Buffer {
     /// Returns `None`, with nothing changed, if there is no room.
     fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]>;
 
+    /// The same with the frame's end left where it is.
+    #[inline(always)]
+    fn move_start(&mut self, shift: i16) -> Option<&mut [u8]> {
+        let len = self.data().len().checked_add_signed(-isize::from(shift))?;
+        self.reframe(shift.into(), len)
+    }
+
     /// From [`WINDOW_FRONT`] bytes before the frame. The pipeline has no use for it.
     fn window(&mut self) -> Option<&mut Window> {
         None

@@ -8,6 +8,7 @@ use crate::{
     BURST, Buffer, DropReason, FlowEvent, FlowRecord, PortId,
     flow::EitherEntry,
     pipeline::{Arrival, Update},
+    vlan,
 };
 
 /// Each packet that enters a pipeline leaves here exactly once, so a sink that counts them
@@ -24,6 +25,19 @@ pub trait PacketSink {
     #[inline(always)]
     fn transmit_burst(&mut self, port: PortId, packets: &mut ArrayVec<Self::Buffer, BURST>) {
         packets.drain(..).for_each(|packet| self.transmit(port, packet, Origin::Forwarded));
+    }
+
+    /// Takes received packets that each follow a gap for [a tag](vlan::fill_gap), with their ports,
+    /// and leaves `packets` empty.
+    fn transmit_with_gaps(
+        &mut self,
+        ports: &[PortId; BURST],
+        packets: &mut ArrayVec<Self::Buffer, BURST>,
+    ) {
+        for (mut packet, &port) in packets.drain(..).zip(ports) {
+            packet.move_start(vlan::TAG_LEN.into());
+            self.transmit(port, packet, Origin::Forwarded);
+        }
     }
 
     fn pass_to_host(&mut self, port: PortId, packet: Self::Buffer, kind: HostKind);

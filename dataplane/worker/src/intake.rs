@@ -3,7 +3,7 @@
 //! While a new burst's headers come into the cache, the one before is rewritten and sent. While its
 //! flows' entries come, the next is received. So a busy worker waits for neither.
 
-use tenbin_forward::{BURST, Burst, Pipeline, Tables};
+use tenbin_forward::{BURST, Burst, DropReason, Pipeline, Tables};
 
 use crate::{capture::process_captured, link::Packet, sink::WorkerSink};
 
@@ -31,7 +31,7 @@ impl Intake {
         before: &mut Vec<u8>,
         sink: &mut WorkerSink,
     ) -> usize {
-        let (Self { arriving, prepared }, mut total, mut ports) = (self, 0, [0; BURST]);
+        let (Self { arriving, prepared }, mut total) = (self, 0);
         for _ in 0..BURSTS_PER_TURN {
             let Some(source) = sink.links.get(link) else { break };
             let count = source.receive(arriving.packets_mut(), sink.stats);
@@ -40,15 +40,25 @@ impl Intake {
                 pipeline.complete(tables, sink.now, prepared, arriving.packets(), sink);
             }
             if count > 0
-                && let Some(port) =
-                    sink.links.admit(link, arriving.packets_mut(), &mut ports, sink.stats)
+                && let Some(entry) = sink.links.admit(link, arriving.packets_mut(), sink.stats)
             {
                 if sink.capture.watch.is_some() {
+                    let ports = entry.untag(arriving.packets_mut(), sink.stats);
                     let packets = ports.into_iter().zip(arriving.packets_mut().drain(..));
                     process_captured(pipeline, tables, packets, before, sink);
                 } else {
-                    pipeline.prepare(tables, port, arriving);
-                    arriving.set_ports(&ports);
+                    match &entry.trunk {
+                        None => pipeline.prepare(tables, entry.first_port, arriving),
+                        Some(trunk) => {
+                            let foreign = pipeline.prepare_on_trunk(
+                                tables,
+                                entry.first_port,
+                                trunk,
+                                arriving,
+                            );
+                            sink.stats.count_drops(DropReason::WrongVlan, foreign as u64);
+                        }
+                    }
                     std::mem::swap(arriving, prepared);
                 }
             }

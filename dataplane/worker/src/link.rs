@@ -33,6 +33,11 @@ impl Buffer for Packet {
     fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]> {
         self.0.reframe(shift, len)
     }
+
+    #[inline(always)]
+    fn move_start(&mut self, shift: i16) -> Option<&mut [u8]> {
+        self.0.move_start(shift)
+    }
 }
 
 impl Packet {

@@ -25,10 +25,26 @@ struct Exit {
 }
 
 /// The way in from one link.
-struct Entry {
-    first_port: PortId,
+pub(crate) struct Entry {
+    pub(crate) first_port: PortId,
     /// `None` if that takes every frame as it is.
-    trunk: Option<Box<Trunk>>,
+    pub(crate) trunk: Option<Box<Trunk>>,
+}
+
+impl Entry {
+    /// Drops the frames of other VLANs, and returns the port of each that is left.
+    #[inline(always)]
+    pub(crate) fn untag(
+        &self,
+        burst: &mut ArrayVec<Packet, BURST>,
+        stats: &Stats,
+    ) -> [PortId; BURST] {
+        let mut ports = [self.first_port; _];
+        if let Some(trunk) = &self.trunk {
+            stats.count_drops(DropReason::WrongVlan, trunk.untag(burst, &mut ports) as u64);
+        }
+        ports
+    }
 }
 
 pub(crate) struct Links {
@@ -63,25 +79,16 @@ impl Links {
         self.all.get_mut(link)
     }
 
-    /// Drops the packets that are not for the pipeline, and untags the rest. Notes each one's port,
-    /// and returns the link's first.
+    /// Drops the packets that are not for the pipeline.
     #[inline(always)]
     pub(crate) fn admit(
         &mut self,
         link: usize,
         burst: &mut ArrayVec<Packet, BURST>,
-        ports: &mut [PortId; BURST],
         stats: &Stats,
-    ) -> Option<PortId> {
+    ) -> Option<&Entry> {
         self.all.get_mut(link)?.admit(burst, stats);
-        let Entry { first_port, trunk } = self.entries.get(link)?;
-        match trunk {
-            Some(trunk) => {
-                stats.count_drops(DropReason::WrongVlan, trunk.untag(burst, ports) as u64)
-            }
-            None => ports.fill(*first_port),
-        }
-        Some(*first_port)
+        self.entries.get(link)
     }
 
     /// For an untagged frame.
@@ -143,6 +150,38 @@ impl Links {
         stats: &Stats,
     ) {
         packets.drain(..).for_each(|packet| self.send(port, packet, Origin::Forwarded, stats));
+    }
+
+    /// As [`PacketSink::transmit_with_gaps`](tenbin_forward::PacketSink::transmit_with_gaps).
+    #[inline(always)]
+    pub(crate) fn send_with_gaps(
+        &mut self,
+        ports: &[PortId; BURST],
+        packets: &mut ArrayVec<Packet, BURST>,
+        stats: &Stats,
+    ) {
+        let [first, ..] = *ports;
+        let is_uniform =
+            ports.iter().take(packets.len()).fold(true, |all, &port| all & (port == first));
+        if let Some(&Exit { link, bond: None, vlan: Some(id) }) =
+            self.exits.get(usize::from(first)).filter(|_| is_uniform)
+            && let Some(link) = self.all.get_mut(link)
+        {
+            packets.iter_mut().for_each(|packet| _ = vlan::fill_gap(packet.data_mut(), id));
+            return link.send_burst(packets, stats);
+        }
+        for (mut packet, &port) in packets.drain(..).zip(ports) {
+            match self.choose(port, packet.data().get(vlan::TAG_LEN.into()..).unwrap_or_default()) {
+                Ok((link, id)) => {
+                    match id {
+                        Some(id) => vlan::fill_gap(packet.data_mut(), id),
+                        None => packet.move_start(vlan::TAG_LEN.into()).map(drop),
+                    };
+                    link.send(packet, Origin::Forwarded, stats);
+                }
+                Err(reason) => stats.count_drops(reason, 1),
+            }
+        }
     }
 
     pub(crate) fn copy_in(&self, port: PortId, parts: [&[u8]; 2]) -> Option<Packet> {

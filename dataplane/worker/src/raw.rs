@@ -1,7 +1,7 @@
 //! Frames in and out of a worker's links with no pipeline, for a test of the ports themselves.
 
 use arrayvec::ArrayVec;
-use tenbin_forward::{BURST, Buffer, Millis, Origin, PortId};
+use tenbin_forward::{Buffer, Millis, Origin, PortId};
 
 use crate::{Link, Stats, links::Links};
 
@@ -21,9 +21,10 @@ impl RawPorts {
         links.maintain(now);
         links.flush(stats);
         for link in 0..links.len() {
-            let (mut burst, mut ports) = (ArrayVec::new(), [0; BURST]);
+            let mut burst = ArrayVec::new();
             links.get(link).map(|link| link.receive(&mut burst, stats));
-            links.admit(link, &mut burst, &mut ports, stats);
+            let Some(entry) = links.admit(link, &mut burst, stats) else { continue };
+            let ports = entry.untag(&mut burst, stats);
             burst.iter().zip(ports).for_each(|(packet, port)| take(link, port, packet.data()));
         }
     }

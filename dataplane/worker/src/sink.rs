@@ -48,6 +48,15 @@ impl PacketSink for WorkerSink<'_> {
         }
     }
 
+    #[inline(always)]
+    fn transmit_with_gaps(
+        &mut self,
+        ports: &[PortId; BURST],
+        packets: &mut ArrayVec<Packet, BURST>,
+    ) {
+        self.links.send_with_gaps(ports, packets, self.stats);
+    }
+
     fn pass_to_host(&mut self, port: PortId, packet: Packet, kind: HostKind) {
         if self.to_host.pass(port, packet.data(), kind, self.now) {
             self.stats.count_to_host(kind);

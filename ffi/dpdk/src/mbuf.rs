@@ -115,6 +115,29 @@ impl Mbuf {
         Some(self.data_mut())
     }
 
+    /// As [`reframe`](Self::reframe) with the packet's end left where it is, which takes one check.
+    #[inline(always)]
+    pub fn move_start(&mut self, shift: i16) -> Option<&mut [u8]> {
+        // SAFETY: the handle owns a live buffer and is borrowed exclusively.
+        let header = unsafe { self.0.as_mut() };
+        let room = if shift < 0 { header.data_off } else { header.data_len };
+        if room < shift.unsigned_abs() {
+            return None;
+        }
+        let offset = usize::from(header.data_off).wrapping_add_signed(shift.into());
+        let len = usize::from(header.data_len).wrapping_add_signed(-isize::from(shift));
+        #[expect(clippy::cast_possible_truncation, reason = "both are at most `buf_len`")]
+        {
+            (header.data_off, header.data_len, header.pkt_len) =
+                (offset as u16, len as u16, len as u32);
+        }
+        // SAFETY: the range ends where it did, and starts inside the buffer.
+        Some(unsafe {
+            NonNull::slice_from_raw_parts(NonNull::new_unchecked(header.buf_addr).add(offset), len)
+                .as_mut()
+        })
+    }
+
     /// Has the device finish the checksum of a UDP datagram that directly follows an IPv6 header.
     /// The checksum field must hold the sum of the pseudo-header.
     pub fn offload_udp6_checksum(&mut self, link_header_len: u8) {

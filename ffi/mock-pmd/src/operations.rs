@@ -229,12 +229,10 @@ unsafe extern "C" fn set_mc_addr_list(
     match card.model.most_groups {
         0 => return refusal(EOPNOTSUPP),
         most if count as usize > most => return refusal(ENOSPC),
-        // SAFETY: see the module.
-        _ => {
-            card.settings.groups =
-                unsafe { std::slice::from_raw_parts(groups, count as usize) }.into()
-        }
+        _ => {}
     }
+    // SAFETY: see the module.
+    card.settings.groups = unsafe { std::slice::from_raw_parts(groups, count as usize) }.into();
     card.settings.takes_all_multicast &= card.model.all_multicast != AllMulticast::UntilListed;
     0
 }

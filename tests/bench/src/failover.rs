@@ -10,6 +10,7 @@ use std::{
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
 use tenbin_lab::{
     crowd::{self, Crowd},
+    flat::FlatPair,
     fleet::{ECHO_PORTS, Fleet, Layout},
 };
 
@@ -87,6 +88,22 @@ fn ecmp() -> [[String; 3]; 2] {
     [removed, row("it joins again", &crowd)]
 }
 
+fn flat_pair() -> Vec<[String; 3]> {
+    let mut pair = FlatPair::new("");
+    let (crowds, mut rows) = (pair.crowds(CONNECTIONS), vec![]);
+    pair.push(&pair.slice(3));
+    row("", &crowds);
+    for (event, signal) in [("SIGKILL", SIGKILL); 3].into_iter().chain([("SIGTERM", SIGTERM)]) {
+        pair.chassis[0].stop(signal);
+        pair.await_answerer(2, &[2]);
+        rows.push(row(event, &crowds));
+        pair.chassis[0].start_again();
+        pair.await_spare(1);
+        rows.push(row("it takes over again", &crowds));
+    }
+    rows
+}
+
 /// Opens `nat` connections as fast as one client can while the chassis is killed. Returns how many
 /// there were, and the age at the kill of each that was lost.
 fn crash_among_newcomers(fleet: &mut Fleet) -> (usize, Vec<Duration>) {
@@ -121,6 +138,8 @@ pub(crate) fn run() {
     println!("\nFailover with BFD at 100 ms x 3, and {CONNECTIONS} connections in each mode");
     println!("Lost / pause in ms / longest wait of one message in ms");
     print_table(["event", "gre", "nat"], n_plus_one().into_iter().chain(ecmp()));
+    println!("\nThe same on a flat pair, with no routing daemon");
+    print_table(["event", "l2", "nat"], flat_pair());
 
     let (mut fleet, mut opened, mut ages) = (Fleet::with_spare(layout()), 0, vec![]);
     for _ in 0..CRASHES {

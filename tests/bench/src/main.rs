@@ -1,5 +1,6 @@
 //! Measures Tenbin. `scripts/bench` builds and runs it.
 
+mod bfd;
 mod bulk_copy;
 mod control;
 mod failover;
@@ -38,8 +39,10 @@ struct Arguments {
 enum Part {
     /// Pushes, scrapes, memory, probes and route churn
     Control,
-    /// Pauses and losses, with real BIRD
+    /// Pauses and losses, with real BIRD and with no routing daemon
     Failover,
+    /// False alarms under a flood, and the pause, for several timers
+    Bfd,
     /// A million flows from one chassis to another
     BulkCopy,
     /// The controller, with a thousand Gateways
@@ -89,6 +92,7 @@ fn main() -> Result<()> {
     let cpus = Cpus::first_two()?;
     wants(Part::Control).then(control::run);
     wants(Part::Failover).then(failover::run);
+    wants(Part::Bfd).then(bfd::run);
     wants(Part::BulkCopy).then(|| bulk_copy::run(cpus)).transpose()?;
     wants(Part::Kubernetes).then(kubernetes::run).transpose()?;
     wants(Part::Proxy).then(|| proxy::run(cpus)).transpose()?;

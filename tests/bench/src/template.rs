@@ -3,9 +3,7 @@
 use tenbin_lab::plan::Family;
 use tenbin_packets::{ETHERNET_LEN, Packet};
 
-use crate::traffic::{
-    Ends, FRAME_LEN, HEAD_LEN, Head, MIXED_LENS, Pattern, TAG_LEN, TaggedHead, Traffic,
-};
+use crate::traffic::{Ends, FRAME_LEN, HEAD_LEN, Head, MIXED_LENS, Pattern, TAG_LEN, Traffic};
 
 /// A packet with zeroes where packets differ, whose checksums need only the rest added.
 pub(crate) struct Template {
@@ -35,9 +33,12 @@ pub(crate) fn tag(id: u16) -> [u8; TAG_LEN] {
 impl Template {
     pub(crate) fn new(traffic: Traffic) -> Self {
         let blank = traffic.socket((0, 0));
-        let mut packet = Packet::udp(blank, blank).sized(HEAD_LEN - ETHERNET_LEN);
+        let mut packet =
+            Packet::udp(blank, blank).sized(HEAD_LEN - ETHERNET_LEN - traffic.tag_len());
         packet.payload.fill(0);
-        Self { traffic, bytes: packet.frame().try_into().expect("a frame of the stated length") }
+        let mut frame = packet.frame();
+        frame.splice(12..12, traffic.vlans.into_iter().flat_map(|[id, _]| tag(id)));
+        Self { traffic, bytes: frame.try_into().expect("a frame of the stated length") }
     }
 
     /// The number of the flow that a packet is of.
@@ -56,6 +57,11 @@ impl Template {
             self.fill(ends, IPV6, head);
             return len;
         }
+        if self.traffic.vlans.is_some() {
+            self.fill(ends, IPV4.map(|at| at + TAG_LEN), head);
+            add_to_checksum(&self.bytes, head, IPV4_CHECKSUM_AT + TAG_LEN, addresses);
+            return len;
+        }
         self.fill(ends, IPV4, head);
         if self.traffic.pattern != Pattern::MixedSizes {
             add_to_checksum(&self.bytes, head, IPV4_CHECKSUM_AT, addresses);
@@ -68,18 +74,6 @@ impl Template {
         head[udp + 4..][..4].copy_from_slice(&(u32::from(mixed - 34) << 16).to_be_bytes());
         add_to_checksum(&self.bytes, head, IPV4_CHECKSUM_AT, addresses + u64::from(mixed - len));
         mixed
-    }
-
-    /// The same with the traffic's tag, if it has one.
-    #[inline(always)]
-    pub(crate) fn write_tagged(&self, ends: Ends, frame: &mut TaggedHead) -> u16 {
-        let Some([id, _]) = self.traffic.vlans else {
-            return self.write(ends, frame.first_chunk_mut().expect("room"));
-        };
-        let len = self.write(ends, frame.last_chunk_mut().expect("room"));
-        frame[..12].copy_from_slice(&self.bytes[..12]);
-        frame[12..16].copy_from_slice(&tag(id));
-        len + 4
     }
 
     #[inline(always)]

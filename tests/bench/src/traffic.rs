@@ -14,8 +14,6 @@ pub(crate) const FRAME_LEN: u8 = 64;
 pub(crate) const HEAD_LEN: usize = FRAME_LEN as usize;
 pub(crate) type Head = [u8; HEAD_LEN];
 pub(crate) const TAG_LEN: usize = 4;
-/// With room for a tag.
-pub(crate) type TaggedHead = [u8; HEAD_LEN + TAG_LEN];
 
 pub(crate) const PORT: u16 = 443;
 pub(crate) const BACKENDS: std::ops::Range<u8> = 11..111;
@@ -55,7 +53,7 @@ pub(crate) struct Traffic {
     pub(crate) family: Family,
     pub(crate) flows: u32,
     pub(crate) listeners: u32,
-    /// Packets come with the first tag, and leave with the second.
+    /// Packets come with the first tag, and leave with the second. Only in IPv4.
     pub(crate) vlans: Option<[u16; 2]>,
 }
 
@@ -151,6 +149,11 @@ impl Traffic {
         json!({"label": "bench", "instances": instances})
     }
 
+    /// Tagged frames are as long as others, so their packets are shorter.
+    pub(crate) fn tag_len(&self) -> usize {
+        self.vlans.map_or(0, |_| TAG_LEN)
+    }
+
     /// How many bytes the forwarder adds.
     pub(crate) fn overhead(&self) -> usize {
         match (self.mode, self.family) {
@@ -163,7 +166,7 @@ impl Traffic {
     /// Whether a frame of this length can be one of ours that has been forwarded.
     #[inline(always)]
     pub(crate) fn could_return(&self, len: usize) -> bool {
-        let sent = len.wrapping_sub(self.overhead() + self.vlans.map_or(0, |_| TAG_LEN));
+        let sent = len.wrapping_sub(self.overhead());
         sent == HEAD_LEN
             || self.pattern == Pattern::MixedSizes
                 && MIXED_LENS.iter().any(|&l| sent == usize::from(l))

@@ -12,7 +12,7 @@ use tenbin_api::LabelState;
 use crate::{
     Chassis, Host, Lab, Options, Process, RoutingDaemon, Site, label, listener,
     plan::{CHASSIS, FAMILIES, Family, LAN, NAT, VIP, VIPS},
-    routing::start_bird,
+    routing::{replaced, start_bird},
     wait_until,
 };
 
@@ -147,6 +147,19 @@ impl Fleet {
         let (speaker, helpers) = self.daemon.start(host, &folder, id, self.layout.has_quick_bfd);
         self.helpers.insert(number, helpers);
         speaker
+    }
+
+    /// For BIRD with the shipped timers, on the router and on each chassis.
+    pub fn retime_bfd(&self, millis: u32, multiplier: u32) {
+        let chassis = self.numbers().map(|n| (&self.chassis(n).host, self.site.folder_of(n)));
+        for (host, folder) in chassis.chain([(&self.lab().router, self.lab().folder().into())]) {
+            let path = folder.join("bird.conf");
+            let config = std::fs::read_to_string(&path).expect("BIRD's file");
+            let timers = format!("{millis} ms; multiplier {multiplier};");
+            std::fs::write(path, replaced(&config, "100 ms; multiplier 3;", &timers))
+                .expect("to write");
+            assert!(RoutingDaemon::Bird.tell(host, &folder, "configure").contains("Reconfigured"));
+        }
     }
 
     /// Or FRR, after it was killed.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tenbin_forward::{
     BURST, Builder, Burst, Capacity, Flow, FlowDetail, FlowRecord, FlowScan, HeapBuffer,
-    InstructionSet, Millis, Origin, Pipeline, Steering, Tables, Usage, Wanted,
+    InstructionSet, Millis, Origin, Pipeline, Steering, Tables, Usage, Wanted, vlan::Trunk,
 };
 
 pub use self::tally::Tally;
@@ -101,13 +101,18 @@ impl Simulator {
 
     /// The same as a busy worker would: each burst is prepared before the one before it is completed.
     pub fn receive_overlapped(&mut self, queue: usize, frames: &[Vec<u8>]) -> Sent {
+        self.receive_on_trunk(queue, frames, &Trunk::new([(0, None)]))
+    }
+
+    /// The same for frames that may have tags. All must be the trunk's.
+    pub fn receive_on_trunk(&mut self, queue: usize, frames: &[Vec<u8>], trunk: &Trunk) -> Sent {
         self.received += frames.len();
         let (queue, mut waiting) = (queue % self.pipelines.len(), Burst::default());
         let pipeline = &mut self.pipelines[queue];
         for frames in frames.chunks(BURST).chain([&[][..]]) {
             let mut burst = Burst::default();
             burst.packets_mut().extend(frames.iter().map(|frame| HeapBuffer::new(frame)));
-            pipeline.prepare(&self.tables, 0, &mut burst);
+            pipeline.prepare_on_trunk(&self.tables, 0, trunk, &mut burst);
             pipeline.complete(
                 &self.tables,
                 self.now,

@@ -82,7 +82,7 @@ impl Layer2 {
             sync,
             tables,
             workers,
-            name: chassis.name.chars().take(MOST_NAME_CHARS).collect(),
+            name: chassis.name.clone(),
             segments: Segments(segments.collect()),
             labels: BTreeMap::new(),
             turn: Turn::default(),
@@ -168,7 +168,7 @@ impl Layer2 {
         label.elect(incarnation, self.turn, metrics);
         if label.is_advert_due(self.turn.elapsed) {
             let advert = Advert {
-                chassis: self.name.clone(),
+                chassis: self.name.chars().take(MOST_NAME_CHARS).collect(),
                 incarnation,
                 label: settings.name.clone(),
                 vip_ranges: settings.vip_ranges.iter().take(MOST_RANGES).map(|it| it.0).collect(),

@@ -19,7 +19,12 @@ pub(super) fn describe(overview: &Overview, out: &mut Families) {
     ] {
         out.add(name, help, &[], value);
     }
-    overview.sync.label_statuses().iter().for_each(|label| describe_label(out, label));
+    let chassis = overview.labels.current().chassis.clone();
+    overview
+        .sync
+        .label_statuses()
+        .iter()
+        .for_each(|label| describe_label(out, &chassis.name, label));
 
     for usage in overview.workers.tables().label_usage() {
         let help = "Flows of peers that found no room in a flow table, or lost it.";
@@ -50,7 +55,7 @@ pub(super) fn describe(overview: &Overview, out: &mut Families) {
     }
 }
 
-fn describe_label(out: &mut Families, status: &LabelStatus) {
+fn describe_label(out: &mut Families, chassis: &str, status: &LabelStatus) {
     let label = ("label", status.name.as_str());
     out.add("label_info", "Always 1.", &[label, ("digest", &status.digest)], 1);
     out.add("label_preference", "The label's preference here.", &[label], status.preference.into());
@@ -79,15 +84,14 @@ fn describe_label(out: &mut Families, status: &LabelStatus) {
         }
     }
     for own in &status.families {
-        if let Some(chassis) = &own.answered_by {
-            let labels = [label, ("family", own.family.name()), ("by", chassis)];
-            out.add(
-                "label_answered_info",
-                "1 for the chassis that answers ARP or NDP.",
-                &labels,
-                1,
-            );
-        }
+        let answers = own.answered_by.as_deref() == Some(chassis);
+        let labels = [label, ("family", own.family.name())];
+        out.add(
+            "label_answering",
+            "Whether this chassis answers ARP or NDP for it.",
+            &labels,
+            answers.into(),
+        );
     }
     if let Some(spare) = &status.spare {
         out.add(

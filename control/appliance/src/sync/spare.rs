@@ -81,7 +81,10 @@ fn shortfall(own: &Own, theirs: &LabelStatus, has_unowned_stream: bool) -> Optio
     };
     let is_unheard = |ours: &FamilyStatus| {
         let theirs = theirs.family(ours.family).and_then(|theirs| theirs.answered_by.as_ref());
-        ours.answered_by.is_some() && theirs != ours.answered_by.as_ref()
+        // An advert may have only the start of a name.
+        ours.answered_by.as_ref().is_some_and(|ours| {
+            !theirs.is_some_and(|it| ours.starts_with(it) || it.starts_with(ours))
+        })
     };
     match theirs.sync.as_ref().map(|sync| sync.flows_from.get(own.name)) {
         Some(None) => Some(no_stream()),

@@ -9,6 +9,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use arrayvec::ArrayVec;
+use bytemuck::TransparentWrapper;
 
 use super::{
     Arrival, BURST, Egress, SlowPath,
@@ -19,7 +20,11 @@ use super::{
     metadata::Metadata,
     tracking::FamilyState,
 };
-use crate::{Origin, PacketSink, PortId, flow::Mode};
+use crate::{
+    Buffer, Origin, PacketSink,
+    flow::Mode,
+    vlan::{self, PastGap, Trunk},
+};
 
 /// Frames from one link, on their way through [`prepare`](super::Pipeline::prepare) and
 /// [`complete`](super::Pipeline::complete). It is made once, and filled again and again.
@@ -28,11 +33,18 @@ pub struct Burst<B> {
     pub(super) metadata: Box<Metadata>,
     /// Whether `metadata` is theirs.
     pub(super) is_prepared: bool,
+    /// Whether they were prepared with their tags on.
+    pub(super) has_tags: bool,
 }
 
 impl<B> Default for Burst<B> {
     fn default() -> Self {
-        Self { packets: ArrayVec::new(), metadata: Metadata::new(), is_prepared: false }
+        Self {
+            packets: ArrayVec::new(),
+            metadata: Metadata::new(),
+            is_prepared: false,
+            has_tags: false,
+        }
     }
 }
 
@@ -53,12 +65,6 @@ impl<B> Burst<B> {
         self.is_prepared = false;
         &mut self.packets
     }
-
-    /// After preparation, for frames of several VLANs. Their ports must have one MAC address.
-    #[inline(always)]
-    pub fn set_ports(&mut self, ports: &[PortId; BURST]) {
-        self.metadata.arrivals.0 = *ports;
-    }
 }
 
 /// Stages 2 to 5. Leaves `packets` empty.
@@ -68,12 +74,67 @@ pub(super) fn complete<S: PacketSink>(
     packets: &mut ArrayVec<S::Buffer, BURST>,
     burst: &mut Metadata,
 ) {
-    let SlowPath { families, egress, .. } = slow_path;
+    rewrite(slow_path, packets, burst);
+    send(slow_path, packets, burst);
+}
+
+/// Notes the port of each of `count` tagged frames. Fails unless all are plain, and of the trunk.
+#[inline(always)]
+pub(super) fn place_tagged(trunk: &Trunk, count: usize, burst: &mut Metadata) -> Option<()> {
+    (burst.plain[0].with(burst.plain[1]) == PacketSet::first(count)).then_some(())?;
+    let (tags, port_of) =
+        (burst.tags.0.get(..count)?, |tag: u16| trunk.port_of_tag(tag.to_ne_bytes()));
+    let first = *tags.first()?;
+    if tags.iter().fold(0, |differences, tag| differences | (tag ^ first)) == 0 {
+        burst.arrivals.0.fill(port_of(first)?);
+        return Some(());
+    }
+    (burst.arrivals.0.iter_mut().zip(tags))
+        .try_for_each(|(port, &tag)| port_of(tag).map(|own| *port = own))
+}
+
+/// The same for plain frames that have their tags. If all are routine, no tag is ever taken off.
+#[inline(never)]
+pub(super) fn complete_tagged<S: PacketSink>(
+    slow_path: &mut SlowPath<S>,
+    packets: &mut ArrayVec<S::Buffer, BURST>,
+    burst: &mut Metadata,
+) {
+    rewrite(slow_path, PastGap::wrap_slice_mut(packets), burst);
+    if burst.ready.without(burst.lack_checksums) == PacketSet::first(packets.len()) {
+        return slow_path.egress.sink.transmit_with_gaps(&burst.exits.0, packets);
+    }
+    for (index, packet) in PacketIndex::all().zip(&mut *packets) {
+        match burst.ready.contains(index) {
+            true => packet.move_start(vlan::TAG_LEN.into()).map(drop),
+            false => vlan::pop(packet),
+        };
+    }
+    send(slow_path, packets, burst);
+}
+
+/// Stages 2 to 4.
+#[inline(always)]
+fn rewrite<S: PacketSink>(
+    SlowPath { families, egress, .. }: &mut SlowPath<S>,
+    packets: &mut [impl Buffer],
+    burst: &mut Metadata,
+) {
     let first_id = egress.state.take_ids(packets.len().try_into().unwrap_or(0));
     (burst.ready, burst.lack_checksums) = (PacketSet::NONE, PacketSet::NONE);
     speed_up(egress, &mut families.v4, first_id, packets, burst);
     speed_up(egress, &mut families.v6, first_id, packets, burst);
     burst.upcoming.prefetch_all_but(burst.ready);
+}
+
+/// Stage 5, which for most bursts is one call.
+#[inline(always)]
+fn send<S: PacketSink>(
+    slow_path: &mut SlowPath<S>,
+    packets: &mut ArrayVec<S::Buffer, BURST>,
+    burst: &Metadata,
+) {
+    let egress = &mut slow_path.egress;
     for index in burst.lack_checksums {
         if let Some(packet) = packets.get_mut(index.get()) {
             egress.finish_udp6_checksum(burst.exits[index], packet);
@@ -92,7 +153,7 @@ fn speed_up<A: PerFamily, S: PacketSink>(
     egress: &mut Egress<S>,
     state: &mut FamilyState<A>,
     first_id: u16,
-    packets: &mut [S::Buffer],
+    packets: &mut [impl Buffer],
     burst: &mut Metadata,
 ) {
     let cx = &egress.cx;
@@ -118,7 +179,6 @@ fn speed_up<A: PerFamily, S: PacketSink>(
     }
 }
 
-/// Stage 5.
 #[inline(never)]
 fn finish_in_order<S: PacketSink>(
     slow_path: &mut SlowPath<S>,

@@ -29,6 +29,8 @@ pub(super) struct Metadata {
     /// Lengths past the [shortest](Plain::shortest), so that the compiler knows that headers fit.
     pub(super) excesses: PerPacket<u16>,
     pub(super) tcp_flags: PerPacket<u8>,
+    /// Where all have one: the bytes after its EtherType.
+    pub(super) tags: PerPacket<u16>,
     /// From lookup, for packets that match an entry.
     pub(super) members: PerPacket<Handle>,
 
@@ -58,6 +60,7 @@ impl Metadata {
             hashes: PerPacket([Hash::BLANK; _]),
             excesses: PerPacket([0; _]),
             tcp_flags: PerPacket([0; _]),
+            tags: PerPacket([0; _]),
             members: PerPacket([Handle::NONE; _]),
             exits: PerPacket([0; _]),
             upcoming: Upcoming::UNSET,

@@ -68,7 +68,10 @@ use crate::{
     flow::EitherEntry,
     prefetch_for_writing,
     sink::Message,
-    wire::{ETHER_TYPE_AT, Family, read_u16},
+    wire::{
+        ETHER_TYPE_AT, Family, read_u16,
+        vlan::{self, Trunk},
+    },
 };
 
 /// The most packets that a worker takes from a queue, or gives to one, at a time.
@@ -155,7 +158,7 @@ impl<B: Buffer> Pipeline<B> {
     ) {
         let Some(mut metadata) = self.metadata.take() else { return };
         let mac = tables.router.mac_of(port).unwrap_or_default();
-        parse::parse(burst, mac, &self.families, &mut metadata);
+        parse::parse::<false>(burst, mac, &self.families, &mut metadata);
         metadata.arrivals.0.fill(port);
         burst::complete(&mut self.enter(tables, now, sink), burst, &mut metadata);
         self.metadata = Some(metadata);
@@ -166,9 +169,36 @@ impl<B: Buffer> Pipeline<B> {
     #[inline]
     pub fn prepare(&self, tables: &Tables, port: PortId, burst: &mut Burst<B>) {
         let mac = tables.router.mac_of(port).unwrap_or_default();
-        parse::parse(&burst.packets, mac, &self.families, &mut burst.metadata);
+        parse::parse::<false>(&burst.packets, mac, &self.families, &mut burst.metadata);
         burst.metadata.arrivals.0.fill(port);
-        burst.is_prepared = true;
+        (burst.is_prepared, burst.has_tags) = (true, false);
+    }
+
+    /// The same for frames of the trunk that has `port`, with their tags on. Drops those of other
+    /// VLANs, and returns how many.
+    #[inline(never)]
+    pub fn prepare_on_trunk(
+        &self,
+        tables: &Tables,
+        port: PortId,
+        trunk: &Trunk,
+        burst: &mut Burst<B>,
+    ) -> usize {
+        let (Burst { packets, metadata, .. }, mac) =
+            (&mut *burst, tables.router.mac_of(port).unwrap_or_default());
+        if packets.first().and_then(|frame| read_u16(frame.data(), ETHER_TYPE_AT))
+            == Some(vlan::TAGGED)
+        {
+            parse::parse::<true>(packets, mac, &self.families, metadata);
+            if burst::place_tagged(trunk, packets.len(), metadata).is_some() {
+                (burst.is_prepared, burst.has_tags) = (true, true);
+                return 0;
+            }
+        }
+        let foreign = trunk.untag(packets, &mut metadata.arrivals.0);
+        parse::parse::<false>(packets, mac, &self.families, metadata);
+        (burst.is_prepared, burst.has_tags) = (true, false);
+        foreign
     }
 
     /// The second half, which leaves `burst` empty, and starts loading the headers of the
@@ -178,7 +208,7 @@ impl<B: Buffer> Pipeline<B> {
         &mut self,
         tables: &Tables,
         now: Millis,
-        Burst { packets, metadata, is_prepared }: &mut Burst<B>,
+        Burst { packets, metadata, is_prepared, has_tags }: &mut Burst<B>,
         upcoming: &[B],
         sink: &mut S,
     ) {
@@ -186,7 +216,11 @@ impl<B: Buffer> Pipeline<B> {
             return upcoming.iter().for_each(|frame| prefetch_for_writing(frame.data().as_ptr()));
         }
         metadata.upcoming.set(upcoming);
-        burst::complete(&mut self.enter(tables, now, sink), packets, metadata);
+        let slow_path = &mut self.enter(tables, now, sink);
+        if *has_tags {
+            return burst::complete_tagged(slow_path, packets, metadata);
+        }
+        burst::complete(slow_path, packets, metadata);
     }
 
     /// As [`process_burst`](Self::process_burst), for any number of frames.

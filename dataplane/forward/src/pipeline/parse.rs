@@ -13,20 +13,28 @@ use crate::{
     BURST, Buffer, InstructionSet, Mac,
     cpu::Block,
     flow::{FlowTable, Hasher, Key, Pairs},
-    wire::{ETHER_TYPE_AT, ETHERNET_LEN, Family, Plain, ip_of, read, tcp_flags, write},
+    wire::{ETHER_TYPE_AT, ETHERNET_LEN, Family, Plain, ip_of, read, tcp_flags, vlan, write},
 };
 
-/// Takes the frames that are for `mac`, and starts loading what their lookups will read first.
+/// Takes the frames that are for `mac`, with a tag or without, and starts loading what their lookups
+/// will read first.
 #[inline(always)]
-pub(super) fn parse(packets: &[impl Buffer], mac: Mac, families: &Families, into: &mut Metadata) {
+pub(super) fn parse<const IS_TAGGED: bool>(
+    packets: &[impl Buffer],
+    mac: Mac,
+    families: &Families,
+    into: &mut Metadata,
+) {
     let (v4, v6) = (&families.v4.flows.table, &families.v6.flows.table);
     into.tcp_flags = PerPacket([0; _]);
-    let starts_with_v6 = packets.first().and_then(|packet| Ipv6Addr::packet_in(packet.data()));
+    let starts_with_v6 = packets
+        .first()
+        .and_then(|packet| Ipv6Addr::packet_in(packet.data().get(tag_len(IS_TAGGED)..)?));
     into.plain = if starts_with_v6.is_some() {
-        let (of_v6, of_v4) = parse_both(packets, mac, (v6, v4), into);
+        let (of_v6, of_v4) = parse_both::<IS_TAGGED, _, _>(packets, mac, (v6, v4), into);
         [of_v4, of_v6]
     } else {
-        parse_both(packets, mac, (v4, v6), into).into()
+        parse_both::<IS_TAGGED, _, _>(packets, mac, (v4, v6), into).into()
     };
     into.control =
         PacketSet::first(packets.len()).without(into.tcp_flags.lacking_bits(tcp_flags::CONTROL));
@@ -37,14 +45,14 @@ pub(super) fn parse(packets: &[impl Buffer], mac: Mac, families: &Families, into
 
 /// Tries every frame as the likelier family, and what is left as the other.
 #[inline(always)]
-fn parse_both<A: PerFamily, B: PerFamily>(
+fn parse_both<const IS_TAGGED: bool, A: PerFamily, B: PerFamily>(
     packets: &[impl Buffer],
     mac: Mac,
     (likelier, other): (&FlowTable<A>, &FlowTable<B>),
     into: &mut Metadata,
 ) -> (PacketSet, PacketSet) {
     let all = PacketSet::first(packets.len());
-    let rest = parse_as(
+    let rest = parse_as::<IS_TAGGED, _, _>(
         move |len| (0..len.min(BURST)).map(PacketIndex::new),
         packets,
         mac,
@@ -54,7 +62,7 @@ fn parse_both<A: PerFamily, B: PerFamily>(
     let neither = if rest == PacketSet::NONE {
         rest
     } else {
-        parse_as(move |_| rest, packets, mac, other, into)
+        parse_as::<IS_TAGGED, _, _>(move |_| rest, packets, mac, other, into)
     };
     (all.without(rest), rest.without(neither))
 }
@@ -62,7 +70,7 @@ fn parse_both<A: PerFamily, B: PerFamily>(
 /// Returns the frames that are not plain ones of this family. `which` gets their number, and is
 /// called in the loop's own function, so that the compiler can count them.
 #[inline(always)]
-fn parse_as<A: PerFamily, I: Iterator<Item = PacketIndex>>(
+fn parse_as<const IS_TAGGED: bool, A: PerFamily, I: Iterator<Item = PacketIndex>>(
     which: impl FnOnce(usize) -> I,
     packets: &[impl Buffer],
     mac: Mac,
@@ -72,7 +80,8 @@ fn parse_as<A: PerFamily, I: Iterator<Item = PacketIndex>>(
     table.hasher.instruction_set.run(
         #[inline(always)]
         move |set| {
-            let (parser, mut rest) = (Parser::new(mac, table, set), PacketSet::NONE);
+            let (parser, mut rest) =
+                (Parser::<IS_TAGGED, A>::new(mac, table, set), PacketSet::NONE);
             for index in which(packets.len()) {
                 let Some(packet) = packets.get(index.get()) else { break };
                 if parser.parse(packet.data(), index, into).is_none() {
@@ -85,15 +94,19 @@ fn parse_as<A: PerFamily, I: Iterator<Item = PacketIndex>>(
     )
 }
 
-struct Parser<'a, A: PerFamily> {
-    /// The destination, the EtherType and IP's first byte, for one compare.
+const fn tag_len(is_tagged: bool) -> usize {
+    if is_tagged { vlan::TAG_LEN as usize } else { 0 }
+}
+
+struct Parser<'a, const IS_TAGGED: bool, A: PerFamily> {
+    /// The destination, the first EtherType and without a tag IP's first byte, for one compare.
     start: Block,
     mask: Block,
     hasher: Hasher,
     pairs: Pairs<'a, A>,
 }
 
-impl<'a, A: PerFamily> Parser<'a, A> {
+impl<'a, const IS_TAGGED: bool, A: PerFamily> Parser<'a, IS_TAGGED, A> {
     #[inline(always)]
     fn new(mac: Mac, table: &'a FlowTable<A>, set: InstructionSet) -> Self {
         let block = |mac: Mac, ether_type: u16, first_byte: u8| {
@@ -103,9 +116,10 @@ impl<'a, A: PerFamily> Parser<'a, A> {
             write(&mut bytes, ETHERNET_LEN, [first_byte]);
             Block::new(bytes)
         };
-        let (first_byte, mask) = A::PLAIN_FIRST_BYTE;
+        let (ether_type, (first_byte, mask)) =
+            if IS_TAGGED { (vlan::TAGGED, (0, 0)) } else { (A::ETHER_TYPE, A::PLAIN_FIRST_BYTE) };
         Self {
-            start: block(mac, A::ETHER_TYPE, first_byte),
+            start: block(mac, ether_type, first_byte),
             mask: block([0xff; 6], 0xffff, mask),
             hasher: table.hasher.using(set),
             pairs: table.pairs(),
@@ -114,11 +128,20 @@ impl<'a, A: PerFamily> Parser<'a, A> {
 
     #[inline(always)]
     fn parse(&self, frame: &[u8], index: PacketIndex, into: &mut Metadata) -> Option<()> {
-        if frame.len() < ETHERNET_LEN + Plain::shortest::<A>() {
+        if frame.len() < tag_len(IS_TAGGED) + ETHERNET_LEN + Plain::shortest::<A>() {
             return None;
         }
         let differences = Block::new(read(frame, 0)?) ^ self.start;
         differences.is_zero_in(self.mask, self.hasher.instruction_set).then_some(())?;
+        if IS_TAGGED {
+            let ([high, low], (first_byte, mask)) =
+                (A::ETHER_TYPE.to_be_bytes(), A::PLAIN_FIRST_BYTE);
+            let start = u32::from_ne_bytes(read(frame, ETHERNET_LEN + 2)?)
+                & u32::from_ne_bytes([0xff, 0xff, mask, 0]);
+            (start == u32::from_ne_bytes([high, low, first_byte & mask, 0])).then_some(())?;
+            into.tags[index] = u16::from_ne_bytes(read(frame, ETHERNET_LEN)?);
+        }
+        let frame = frame.get(tag_len(IS_TAGGED)..)?;
         let excess = Plain::excess::<A>(ip_of(frame))?;
         into.excesses[index] = excess;
         let Plain { protocol, flags } = Plain::check::<A>(ip_of(frame), excess)?;

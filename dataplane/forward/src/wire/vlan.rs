@@ -1,13 +1,15 @@
 //! 802.1Q tags. They come off on the way in and go on on the way out, so the pipeline and the
-//! kernel see untagged frames, each VLAN's on a port of its own.
+//! kernel see untagged frames, each VLAN's on a port of its own. Only the fast path, which writes a
+//! new Ethernet header anyway, leaves a tag's room in place.
 
 use arrayvec::ArrayVec;
+use bytemuck::TransparentWrapper;
 
 use super::{ETHER_TYPE_AT, read, read_u16, write};
 use crate::{BURST, Buffer, PortId};
 
 pub const TAG_LEN: u8 = 4;
-const TAGGED: u16 = 0x8100;
+pub(crate) const TAGGED: u16 = 0x8100;
 const IDS: usize = 1 << 12;
 
 #[inline]
@@ -22,20 +24,64 @@ pub fn strip(frame: &mut impl Buffer, id: u16) -> Option<()> {
     has_tag(frame.data(), id).then(|| pop(frame))?
 }
 
+/// As numbers, so that they stay in registers.
 #[inline(always)]
-fn pop(frame: &mut impl Buffer) -> Option<()> {
-    let data = frame.data_mut();
-    let (macs, len) = (read::<ETHER_TYPE_AT>(data, 0)?, data.len());
-    write(data, TAG_LEN.into(), macs)?;
-    frame.reframe(TAG_LEN.into(), len - usize::from(TAG_LEN)).map(drop)
+fn read_addresses(frame: &[u8], at: usize) -> Option<(u64, u32)> {
+    let both: &[u8; ETHER_TYPE_AT] = frame.get(at..)?.first_chunk()?;
+    Some((u64::from_ne_bytes(read(both, 0)?), u32::from_ne_bytes(read(both, 8)?)))
+}
+
+#[inline(always)]
+fn write_addresses(frame: &mut [u8], (front, back): (u64, u32)) -> Option<()> {
+    write(frame, 0, front.to_ne_bytes())?;
+    write(frame, 8, back.to_ne_bytes())
+}
+
+#[inline(always)]
+pub(crate) fn pop(frame: &mut impl Buffer) -> Option<()> {
+    let addresses = read_addresses(frame.data(), 0)?;
+    write_addresses(frame.move_start(TAG_LEN.into())?, addresses)
 }
 
 #[inline(always)]
 pub fn insert(frame: &mut impl Buffer, id: u16) -> Option<()> {
-    let (macs, len) = (read::<ETHER_TYPE_AT>(frame.data(), 0)?, frame.data().len());
-    let data = frame.reframe(-isize::from(TAG_LEN), len + usize::from(TAG_LEN))?;
-    write(data, 0, macs)?;
-    write(data, ETHER_TYPE_AT, (u32::from(TAGGED) << 16 | u32::from(id)).to_be_bytes())
+    (frame.data().len() >= ETHER_TYPE_AT).then_some(())?;
+    fill_gap(frame.move_start(-i16::from(TAG_LEN))?, id)
+}
+
+/// Tags a frame that has the room for that in front of it.
+#[inline(always)]
+pub fn fill_gap(frame: &mut [u8], id: u16) -> Option<()> {
+    write_addresses(frame, read_addresses(frame, TAG_LEN.into())?)?;
+    write(frame, ETHER_TYPE_AT, tag(id))
+}
+
+/// A tagged frame as if it were untagged, but for addresses that mean nothing. Once it has new ones,
+/// the buffer has a gap for a tag and then the frame.
+#[derive(TransparentWrapper)]
+#[repr(transparent)]
+pub(crate) struct PastGap<B>(B);
+
+impl<B: Buffer> Buffer for PastGap<B> {
+    #[inline(always)]
+    fn data(&self) -> &[u8] {
+        self.0.data().get(TAG_LEN.into()..).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn data_mut(&mut self) -> &mut [u8] {
+        self.0.data_mut().get_mut(TAG_LEN.into()..).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn reframe(&mut self, shift: isize, len: usize) -> Option<&mut [u8]> {
+        self.0.reframe(shift, len + usize::from(TAG_LEN))?.get_mut(TAG_LEN.into()..)
+    }
+}
+
+#[inline(always)]
+fn tag(id: u16) -> [u8; 4] {
+    (u32::from(TAGGED) << 16 | u32::from(id)).to_be_bytes()
 }
 
 /// The port of each VLAN on a link.
@@ -58,8 +104,13 @@ impl Trunk {
         if [first, second] != TAGGED.to_be_bytes() {
             return Some((self.0[0]?, 0));
         }
-        let id = usize::from(u16::from_be_bytes([high, low])) % IDS;
-        Some(((*self.0.get(id)?)?, TAG_LEN.into()))
+        Some((self.port_of_tag([high, low])?, TAG_LEN.into()))
+    }
+
+    /// From the two bytes after its EtherType.
+    #[inline(always)]
+    pub(crate) fn port_of_tag(&self, tag: [u8; 2]) -> Option<PortId> {
+        *self.0.get(usize::from(u16::from_be_bytes(tag)) % IDS)?
     }
 
     /// Untags the frames and notes each one's port. Drops those of other VLANs, and returns how many.

@@ -65,7 +65,7 @@ impl Contender {
         wait_until("the forwarder to forward", || {
             link.receive(|frame| is_up |= traffic.could_return(frame.len()));
             if !is_up {
-                link.send(1, |head| template.write_tagged(traffic.ends(0), head));
+                link.send(1, |head| template.write(traffic.ends(0), head));
             }
             is_up
         });
@@ -100,7 +100,7 @@ impl Contender {
         let mut replies = vec![];
         self.forwarder.link.pass_through(
             traffic.flows,
-            |flow, head| template.write_tagged(traffic.ends(flow), head),
+            |flow, head| template.write(traffic.ends(flow), head),
             |frame| {
                 if traffic.could_return(frame.len()) && traffic.pattern == Pattern::Replies {
                     replies.push(template::reply_to(frame));
@@ -151,7 +151,7 @@ impl Contender {
             &mut self.forwarder.link,
             length,
             #[inline(always)]
-            move |head| template.write_tagged(next(), head),
+            move |head| template.write(next(), head),
             move |len| traffic.could_return(len),
         );
         samples.iter().for_each(|frame| self.sink.verify(frame));
@@ -177,7 +177,7 @@ impl Contender {
             unmatched %= PACED_BATCH;
             while due <= now.min(end)
                 && under_way.len() < usize::from((SLOTS - BATCH) / PACED_BATCH)
-                && link.send(PACED_BATCH, |head| template.write_tagged(traffic.ends(flow()), head))
+                && link.send(PACED_BATCH, |head| template.write(traffic.ends(flow()), head))
             {
                 under_way.push_back(due);
                 due += period;

@@ -43,7 +43,10 @@ impl Sink {
         let (from, to) = (seen.ip.source(), seen.ip.destination());
         if traffic.mode != Mode::Nat {
             template.write(ends, &mut sent);
-            assert!(seen.ip.bytes.starts_with(&sent[ETHERNET_LEN..]), "the packet changed");
+            assert!(
+                seen.ip.bytes.starts_with(&sent[ETHERNET_LEN + traffic.tag_len()..]),
+                "the packet changed"
+            );
         } else if traffic.pattern == Pattern::Replies {
             return assert_eq!([from, to], [ends.to, ends.from].map(|end| traffic.socket(end)));
         } else {

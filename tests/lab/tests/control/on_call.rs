@@ -46,9 +46,10 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
     stray.send_to(b"", (VIPS.host(V4, VIP), 9)).unwrap();
     site.lab.whoami(V4);
 
-    // The cluster tests have the controller's.
-    let is_ours =
-        |text: &str| !text.contains("tenbin_controller_") && !text.contains("tenbin_proxy_");
+    // The tests of the controller, the proxy and bonds have theirs.
+    let is_ours = |text: &str| {
+        !["tenbin_controller_", "tenbin_proxy_", "tenbin_bond_"].iter().any(|it| text.contains(it))
+    };
     assert_queries_have_data(
         &prometheus,
         is_ours,

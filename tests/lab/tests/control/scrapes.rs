@@ -80,5 +80,7 @@ fn promtool_accepts_every_metric_and_the_manual_lists_exactly_those() {
     web["listeners"][0]["healthCheck"] = json!({});
     site.remote(1).patch("lab", &json!({"upsert": [web]})).unwrap();
     let manual = include_str!("../../../../docs/metrics.md");
-    chassis.metrics().assert_documented_in(manual.split_once("## The controller").unwrap().0);
+    // The tests of bonds have theirs.
+    let manual = manual.split_once("## The controller").unwrap().0.replace("`tenbin_bond_", "`");
+    chassis.metrics().assert_documented_in(&manual);
 }

@@ -63,6 +63,7 @@ fn drains_restarts_and_a_pause_move_the_addresses_and_lose_nothing() {
     let mut pair = FlatPair::new(PATIENT);
     let crowds = pinned_crowds(&pair, 50);
     assert_eq!(answerers(&pair), [1]);
+    assert_eq!(pair.chassis.each_ref().map(|it| it.metrics().total("label_answering")), [2, 0]);
     let said = output_of(pair.site.tenbin(&[1, 2]).arg("status"));
     assert_eq!(said.matches("answered by lb01").count(), 2, "{said}");
 

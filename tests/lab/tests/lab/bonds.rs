@@ -8,7 +8,7 @@ use std::{
 
 use tenbin_api::LabelState;
 use tenbin_lab::{
-    Chassis, Host, Settings, alongside, binary, output_of,
+    Chassis, Host, Metrics, Settings, alongside, binary, output_of,
     plan::{FAMILIES, VIP, VIPS},
     replaced, wait_until,
 };
@@ -42,6 +42,8 @@ fn either_member_can_be_pulled_or_reset_and_with_neither_the_label_is_withdrawn(
     let rack = Rack::new(&["net_iavf", "net_bnxt"]);
     let chassis = rack.start();
     await_members(&rack, &chassis, [true; 2]);
+    let rows = Metrics::rows(include_str!("../../../../docs/metrics.md"), "tenbin_bond_");
+    chassis.metrics().only(&["tenbin_bond_"]).assert_documented_in(&rows);
     let (connections, routes) = (rack.connect(40), chassis.monitor_routes());
     let before = packets(&rack, "rx");
     connections.iter().for_each(assert_echoes);

@@ -9,7 +9,7 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
 use serde_json::json;
 use tenbin_forward::{
-    DropReason, FlowChange, FlowDetail, InstructionSet, Origin, Shortage, Traffic,
+    DropReason, FlowChange, FlowDetail, InstructionSet, Origin, Shortage, Traffic, vlan::Trunk,
 };
 use tenbin_packets::{ACK, FIN, Packet, RST, SYN, Seen, TCP};
 
@@ -26,6 +26,8 @@ const TIGHT: usize = 1200;
 enum Way {
     Bursts(InstructionSet),
     Overlapped,
+    /// Overlapped, with tags of two VLANs in turn.
+    Tagged,
     OneByOne,
     SlowPath,
 }
@@ -123,6 +125,13 @@ impl Run {
         let sent = match self.way {
             Way::Bursts(_) => chassis.receive(0, &frames),
             Way::Overlapped => chassis.receive_overlapped(0, &frames),
+            Way::Tagged => {
+                let tag = |(frame, id): (&Vec<u8>, u8)| {
+                    [&frame[..12], &[0x81, 0, 0, id], &frame[12..]].concat()
+                };
+                let tagged = Vec::from_iter(frames.iter().zip([7, 8].into_iter().cycle()).map(tag));
+                chassis.receive_on_trunk(0, &tagged, &Trunk::new([(0, Some(7)), (0, Some(8))]))
+            }
             Way::OneByOne => frames.chunks(1).flat_map(|one| chassis.receive(0, one)).collect(),
             Way::SlowPath => frames
                 .iter()
@@ -208,11 +217,16 @@ fn without_outer_id(frame: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn every_instruction_set_and_overlapped_bursts_send_the_bytes_that_the_portable_code_does() {
+fn every_instruction_set_and_overlapped_or_tagged_bursts_send_the_bytes_that_the_portable_code_does()
+ {
     for (workers, entries) in [(1, ROOMY), (1, TIGHT), (3, TIGHT)] {
         let outcome = |way| Run::new(way, workers, entries).mix().flood().mix().outcome();
         let portable = outcome(Way::Bursts(InstructionSet::PORTABLE));
-        for way in InstructionSet::available().skip(1).map(Way::Bursts).chain([Way::Overlapped]) {
+        for way in InstructionSet::available()
+            .skip(1)
+            .map(Way::Bursts)
+            .chain([Way::Overlapped, Way::Tagged])
+        {
             outcome(way).assert_is(&portable);
         }
     }

@@ -44,7 +44,7 @@ use super::{
     Egress, Outcome, deliver::Ingress, families::PerFamily, fast_path::FastPath, indexes::PacketSet,
 };
 use crate::{
-    PacketSink, PortId, Tables,
+    Buffer, PacketSink, PortId, Tables,
     flow::{FlowFamily, Flows, Hash, Key},
     wire::Segment,
 };
@@ -99,7 +99,7 @@ impl<A: PerFamily> FamilyState<A> {
         &mut self,
         egress: &mut Egress<S>,
         which: PacketSet,
-        fast_path: &mut FastPath<S::Buffer>,
+        fast_path: &mut FastPath<impl Buffer>,
     ) {
         let Self { flows, nat_ports, plan, .. } = self;
         let (cx, mut runs) = (egress.cx, Runs::new());

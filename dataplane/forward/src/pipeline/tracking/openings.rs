@@ -20,13 +20,13 @@ use crate::{
 
 const EVICTED: FlowChange = FlowChange::Ended(EndCause::Evicted(Shortage::Table));
 
-pub(super) struct Openings<'o, 'a, 'f, A: PerFamily, S: PacketSink> {
+pub(super) struct Openings<'o, 'a, 'f, A: PerFamily, S: PacketSink, B> {
     pub(super) tracker: Tracker<'o, 'a, A, S>,
     pub(super) plan: &'o mut Plan<A>,
-    pub(super) fast_path: &'o mut FastPath<'f, S::Buffer>,
+    pub(super) fast_path: &'o mut FastPath<'f, B>,
 }
 
-impl<A: PerFamily, S: PacketSink> Openings<'_, '_, '_, A, S> {
+impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
     /// Leaves in the run the packets that have opened no flow.
     #[inline(always)]
     pub(super) fn open(&mut self, run: &mut Run) {

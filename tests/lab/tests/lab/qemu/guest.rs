@@ -86,7 +86,12 @@ impl Guest {
             format!("{prelude}\n{script}\necho guest: done; sleep 600\n"),
         )
         .unwrap();
-        lab.router.sh("ip tuntap add guest mode tap multi_queue; ip link set guest up master lan");
+        // QEMU's vmxnet3 would garble what comes by a tap's second queue.
+        let has_queues = machine.iter().any(|argument| argument.contains("mq=on"));
+        let (kind, queues) = if has_queues { ("multi_queue", ",queues=2") } else { ("", "") };
+        lab.router.sh(&format!(
+            "ip tuntap add guest mode tap {kind}; ip link set guest up mtu 9000 master lan"
+        ));
 
         let share = |tag: &str, path: &Path, extra: &str| {
             format!(
@@ -111,7 +116,7 @@ impl Guest {
             "-serial",
             "stdio",
             "-netdev",
-            "tap,id=lan,ifname=guest,script=no,downscript=no,queues=2",
+            &format!("tap,id=lan,ifname=guest,script=no,downscript=no{queues}"),
         ])
         .args(machine);
         qemu.args([

@@ -1,6 +1,7 @@
 //! Debian's own kernel in a virtual machine: as a backend that decapsulates with the documented
 //! commands, and as a chassis with a PCI NIC. Its only network is a tap in the lab.
 
+mod cards;
 mod guest;
 
 use std::fs;
