@@ -57,7 +57,10 @@ impl Device {
             let started = eal.register_thread().map_err(Into::into).and_then(|t| Ok((t, start()?)));
             let (thread, (description, port, mut links)) = match started {
                 Ok(started) => started,
-                Err(error) => return Ok(reply.send(Err(error)).unwrap_or(())),
+                Err(error) => {
+                    let _ = reply.send(Err(error));
+                    return Ok(());
+                }
             };
             let condition = Condition { speed: port.link_speed(), ..Condition::default() };
             let device = Arc::new(Self {
