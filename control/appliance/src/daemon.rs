@@ -188,12 +188,7 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
         sync: sync.clone(),
         orders: ordered,
         routes: routes.clone(),
-        layer2: Layer2::new(
-            (&chassis, &ports),
-            (layer2, view.clone()),
-            sync.clone(),
-            tables.clone(),
-        ),
+        layer2: Layer2::new((&chassis, &ports), (layer2, view.clone()), sync.clone()),
         readiness: assessed,
     };
     let catch_up =

@@ -11,6 +11,8 @@ use crate::{capture::process_captured, link::Packet, sink::WorkerSink};
 const BURSTS_PER_TURN: usize = 4;
 /// A shorter burst has emptied the queue, and is sent at once. Some drivers never give more.
 const BUSY_BURST: usize = BURST / 2;
+/// A queue can have overflowed only if this many packets came without a break.
+const FULL_QUEUE: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Intake {
@@ -18,6 +20,8 @@ pub(crate) struct Intake {
     arriving: Box<Burst<Packet>>,
     /// It may wait for the next call, but only after one that found packets.
     prepared: Box<Burst<Packet>>,
+    /// Packets since the queue was last empty.
+    streak: usize,
 }
 
 impl Intake {
@@ -31,7 +35,7 @@ impl Intake {
         before: &mut Vec<u8>,
         sink: &mut WorkerSink,
     ) -> usize {
-        let (Self { arriving, prepared }, mut total) = (self, 0);
+        let (Self { arriving, prepared, streak }, mut total) = (self, 0);
         for _ in 0..BURSTS_PER_TURN {
             let Some(source) = sink.links.get(link) else { break };
             let count = source.receive(arriving.packets_mut(), sink.stats);
@@ -64,11 +68,15 @@ impl Intake {
             }
             if count < BUSY_BURST {
                 pipeline.complete(tables, sink.now, prepared, &[], sink);
+                *streak = 0;
                 return total;
             }
             sink.flush();
         }
-        sink.links.get(link).inspect(|source| source.queue.stats().backlogs.add(1));
+        *streak = streak.saturating_add(total);
+        if let Some(source) = sink.links.get(link).filter(|_| *streak >= FULL_QUEUE) {
+            source.queue.stats().backlogs.add(1);
+        }
         total
     }
 

@@ -19,7 +19,7 @@ pub struct QueueStats {
     pub sent: Counter,
     /// Times that it left some.
     pub refusals: Counter,
-    /// Turns that ended with packets still waiting to be received.
+    /// Turns after which a whole queue's worth had been received, and still more waited.
     pub backlogs: Counter,
 }
 

@@ -101,6 +101,11 @@ pub(crate) struct Label {
     pub(crate) slice: Option<PathBuf>,
 }
 
+/// As much of a chassis's name as an advert has.
+pub(crate) fn advertised_name(name: &str) -> String {
+    name.chars().take(64).collect()
+}
+
 fn yes() -> bool {
     true
 }

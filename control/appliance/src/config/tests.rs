@@ -159,6 +159,12 @@ fn each_mistake_in_a_bond_or_a_vlan_is_named() {
         ("tenbin0.200", "tenbin0", "vlans[1].interface: \"tenbin0\" is used twice"),
         ("198.51.100.1\"", "198.51.100.129\"", "not another host on tenbin0.100's subnets"),
         ("192.0.2.0/26", "198.51.100.128/26", "holds the port address 198.51.100.130"),
+        ("100.130/25", "100.2/25", "vlans[1].addresses: 198.51.100.2 is used twice"),
+        (
+            "nat_addresses = [",
+            "answer_neighbours = true\nnat_addresses = ['198.51.100.1', ",
+            "is a gateway",
+        ),
         ("[routing]", &too_many, "257 ports and VLANs are past the limit of 256"),
         (
             "[routing]",

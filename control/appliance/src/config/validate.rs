@@ -111,6 +111,9 @@ impl Chassis {
             let field = "nat_addresses";
             check_host(field, address)?;
             require!(taken.insert(address), field, "{address} is a port's, or is listed twice");
+            let is_gateway = self.interfaces().any(|it| it.gateways.contains(&address));
+            let why = "is a gateway, and answer_neighbours would take its address";
+            require!(!(is_gateway && label.answer_neighbours), field, "{address} {why}");
             let is_vip = |other: &Label| Prefix::any_contains(&other.vip_ranges, address);
             require!(
                 !self.labels.iter().any(is_vip),
@@ -127,6 +130,7 @@ impl Chassis {
 struct Taken {
     devices: HashSet<String>,
     interfaces: HashSet<String>,
+    addresses: HashSet<IpAddr>,
 }
 
 impl Port {
@@ -151,6 +155,16 @@ impl Port {
                     require!(ids.insert(id), id_field, "VLAN {id} is on this port twice");
                 }
                 interface.validate(taken)?;
+                for address in interface.addresses.iter().map(|net| net.addr()) {
+                    // Two ports may share one, and a link-local one belongs to its link.
+                    let may_repeat = index == 0
+                        || matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+                    require!(
+                        taken.addresses.insert(address) || may_repeat,
+                        "addresses",
+                        "{address} is used twice"
+                    );
+                }
                 let (mtu, most) = (interface.mtu, self.mtu);
                 require!(mtu <= most, "mtu", "{mtu} is more than the port's own, {most}");
                 Ok(())

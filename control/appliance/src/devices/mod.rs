@@ -6,7 +6,7 @@ mod ports;
 mod setup;
 mod watcher;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicUsize};
 
 use anyhow::{Context, Result};
 use dpdk::Eal;
@@ -60,9 +60,12 @@ fn start_port(
     let (settings, first) = (&chassis.ports[index], links[0].len());
     let (key, is_bond, mut mac, mut devices) =
         (*steering.key(), settings.bond.is_some(), None, vec![]);
+    let survivors = Arc::new(AtomicUsize::new(settings.devices().len()));
     for device in settings.devices() {
         let (device, own) = setup::claim(eal, chassis, (settings, device), links[0].len())
-            .and_then(|it| Device::start(supervisor, (eal, is_bond), move || it.start(&key, mac)))
+            .and_then(|it| {
+                Device::start(supervisor, (eal, survivors.clone()), move || it.start(&key, mac))
+            })
             .with_context(|| format!("ports[{index}] ({})", device.name))?;
         links.iter_mut().zip(own).for_each(|(links, link)| links.push(link));
         mac = mac.or(device.port().as_ref().map(dpdk::Port::mac));

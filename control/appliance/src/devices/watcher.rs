@@ -4,7 +4,7 @@
 use std::{
     sync::{
         Arc, Mutex, MutexGuard,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
         mpsc,
     },
     thread,
@@ -49,7 +49,7 @@ impl Device {
     /// Runs `start` on the device's thread, since a driver's timers belong to the one that started it.
     pub(super) fn start(
         supervisor: &Supervisor,
-        (eal, is_bonded): (Eal, bool),
+        (eal, survivors): (Eal, Arc<AtomicUsize>),
         start: impl FnOnce() -> Result<(Description, dpdk::Port, Vec<Link>)> + Send + 'static,
     ) -> Result<(Arc<Self>, Vec<Link>)> {
         let (reply, started) = mpsc::sync_channel(1);
@@ -72,7 +72,7 @@ impl Device {
             let queues =
                 links.iter_mut().filter_map(Link::take_control).map(Watched::new).collect();
             let _ = reply.send(Ok((device.clone(), links)));
-            Watcher { device, thread, queues, is_bonded, restarted_at: None }.run()
+            Watcher { device, thread, queues, survivors, restarted_at: None }.run()
         })?;
         started.recv()?
     }
@@ -125,7 +125,8 @@ struct Watcher {
     device: Arc<Device>,
     thread: WorkerThread,
     queues: Vec<Watched>,
-    is_bonded: bool,
+    /// How many of its port's devices are not lost.
+    survivors: Arc<AtomicUsize>,
     restarted_at: Option<Instant>,
 }
 
@@ -137,8 +138,8 @@ impl Watcher {
             {
                 let name = &self.device.description.name;
                 self.set_trouble("the device is lost; restart tenbind");
-                // Only a new process can probe it again. A bond has other members meanwhile.
-                if !self.is_bonded {
+                // Only a new process can probe it again. A bond may have other members meanwhile.
+                if self.survivors.fetch_sub(1, Relaxed) == 1 {
                     bail!("{name} is lost");
                 }
                 error!(device = name, "the device is lost until tenbind restarts");

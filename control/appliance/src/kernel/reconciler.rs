@@ -1,5 +1,7 @@
 //! Puts in the kernel what the taps need, and puts it back whenever it goes.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 use prometheus::IntCounter;
 use rtnetlink::{Handle, LinkUnspec};
@@ -11,6 +13,9 @@ use super::{
     mirror::Mirror,
     tap::Taps,
 };
+
+/// Linux may take a second to bring routes into line with a carrier.
+const LINK_WATCH: Duration = Duration::from_millis(1500);
 
 struct Watched {
     item: Item,
@@ -25,6 +30,7 @@ pub(super) struct Reconciler {
     /// For each family: the first thing that is missing and can't be put back.
     pub(super) faults: [Option<String>; 2],
     repairs: IntCounter,
+    carrier_changed_at: Option<Instant>,
 }
 
 impl Reconciler {
@@ -60,7 +66,7 @@ impl Reconciler {
             log: WarnOnce::default(),
         };
         let items = items.into_iter().map(watch).collect();
-        Ok(Self { items, faults: Default::default(), repairs })
+        Ok(Self { items, faults: Default::default(), repairs, carrier_changed_at: None })
     }
 
     /// Returns whether a carrier has changed. Fails only if a tap has gone.
@@ -79,10 +85,13 @@ impl Reconciler {
                 continue;
             }
             let put = item.put(netlink, taps).await;
-            follows_link |= put.is_ok() && matches!(item, Item::Carrier(_));
+            if put.is_ok() && matches!(item, Item::Carrier(_)) {
+                (follows_link, self.carrier_changed_at) = (true, Some(Instant::now()));
+            }
+            let is_settled = self.carrier_changed_at.is_none_or(|at| at.elapsed() > LINK_WATCH);
             match put {
                 // The carrier and its routes follow the link, which is no repair.
-                Ok(true) if !follows_link => {
+                Ok(true) if is_settled => {
                     self.repairs.inc();
                     log.warn(format!(
                         "{} was changed or removed, and is put back",

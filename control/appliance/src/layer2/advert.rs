@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use tenbin_forward::Mac;
 use tenbin_worker::ADVERT_ETHER_TYPE;
 
+use crate::config::advertised_name;
+
 const FORMAT: &[u8] = b"tenbin advert 1\n";
-/// These keep an advert within the smallest MTU.
+/// It keeps an advert within the smallest MTU.
 pub(super) const MOST_RANGES: usize = 8;
-pub(super) const MOST_NAME_CHARS: usize = 64;
 
 /// A holder's standing in one address family.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -19,7 +20,7 @@ pub(super) struct Claim {
     /// Those of the holder that answers.
     pub(super) lacks_flows: bool,
     pub(super) answers: bool,
-    /// It has forwarded nothing lately.
+    /// It has forwarded nothing since it lost another holder, so it is the one that was cut off.
     pub(super) is_idle: bool,
 }
 
@@ -41,7 +42,7 @@ impl Advert {
         let json = frame.get(14..)?.strip_prefix(FORMAT)?;
         // Padding may follow.
         let advert = Self::deserialize(&mut serde_json::Deserializer::from_slice(json)).ok()?;
-        Some(advert).filter(|advert| advert.chassis.chars().count() <= MOST_NAME_CHARS)
+        Some(Self { chassis: advertised_name(&advert.chassis), ..advert })
     }
 
     /// A broadcast, since a virtual function may be refused a multicast group.
@@ -58,7 +59,7 @@ mod tests {
     #[test]
     fn the_largest_advert_fits_the_smallest_mtu_and_a_later_releases_is_read() {
         let advert = Advert {
-            chassis: "\u{1}".repeat(MOST_NAME_CHARS),
+            chassis: advertised_name(&"\u{1}".repeat(1000)),
             incarnation: u64::MAX,
             label: "a".repeat(63),
             vip_ranges: vec![IpNet::from(std::net::IpAddr::from([0xab_u8; 16])); MOST_RANGES],

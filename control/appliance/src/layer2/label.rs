@@ -9,12 +9,11 @@ use super::{
     election::{Election, Holder, Observation},
     gratuitous::Schedule,
 };
-use crate::sync::FlowSync;
 
 const ADVERT_PERIOD: Duration = Duration::from_millis(50);
 /// As many as a chassis may have peers.
 const MOST_HOLDERS: usize = 64;
-/// A flood crowds adverts out of a receive queue. So while flow sync shows that a holder lives, such
+/// A flood crowds adverts out of a receive queue. So while flow sync shows that a holder serves, such
 /// time counts for less.
 const FLOOD_DISCOUNT: u32 = 8;
 
@@ -27,13 +26,20 @@ pub(super) struct Turn {
     /// For so long that another holder may have taken over.
     pub(super) was_paused: bool,
     pub(super) is_flooded: bool,
-    pub(super) is_idle: bool,
+    /// The packets that the chassis has forwarded.
+    pub(super) forwarded: u64,
 }
 
 struct Heard {
     advert: Advert,
     silence: Duration,
-    are_its_flows_here: bool,
+    /// Its latest adverts that came while this chassis lacked its flows.
+    adverts_without_flows: u8,
+}
+
+impl Heard {
+    /// A crash ends the stream of flows at once, perhaps just before the last advert is read.
+    const GRACE: u8 = 1;
 }
 
 #[derive(Default)]
@@ -41,6 +47,8 @@ pub(super) struct Label {
     /// By incarnation.
     heard: BTreeMap<u64, Heard>,
     listened: Duration,
+    forwarded_at_loss: u64,
+    has_forwarded_alone: bool,
     elections: [Election; 2],
     pub(super) schedules: [Schedule; 2],
     vips: Arc<BTreeMap<IpAddr, usize>>,
@@ -50,34 +58,40 @@ pub(super) struct Label {
 }
 
 impl Label {
-    pub(super) fn hear(&mut self, advert: Advert) {
-        if self.heard.len() < MOST_HOLDERS || self.heard.contains_key(&advert.incarnation) {
-            let heard = Heard { advert, silence: Duration::ZERO, are_its_flows_here: false };
+    pub(super) fn hear(&mut self, advert: Advert, are_its_flows_here: bool) {
+        let known = self.heard.get(&advert.incarnation).map(|it| it.adverts_without_flows);
+        if self.heard.len() < MOST_HOLDERS || known.is_some() {
+            let without = known.unwrap_or(Heard::GRACE).saturating_add(1);
+            let adverts_without_flows = if are_its_flows_here { 0 } else { without };
+            let heard = Heard { advert, silence: Duration::ZERO, adverts_without_flows };
             self.heard.insert(heard.advert.incarnation, heard);
         }
     }
 
-    /// Forgets the holders that have been silent for too long.
-    pub(super) fn listen(&mut self, name: &str, turn: Turn, can_hear: bool, sync: &FlowSync) {
-        self.listened = if can_hear && !turn.was_paused {
-            self.listened + turn.elapsed
-        } else {
-            Duration::ZERO
-        };
+    /// Forgets the holders that have been silent for too long. `is_serving` asks flow sync of one.
+    pub(super) fn listen(&mut self, turn: Turn, can_hear: bool, is_serving: impl Fn(u64) -> bool) {
+        let has_heard_all = can_hear && !turn.was_paused;
+        self.listened = if has_heard_all { self.listened + turn.elapsed } else { Duration::ZERO };
+        let count = self.heard.len();
         self.heard.retain(|&incarnation, heard| {
-            let has_flows = sync.has_flows_of(incarnation, name);
-            heard.are_its_flows_here = has_flows.unwrap_or(!sync.has_peers());
-            let is_excused = turn.is_flooded && has_flows.is_some();
+            let is_excused = turn.is_flooded && is_serving(incarnation);
             heard.silence += turn.elapsed / if is_excused { FLOOD_DISCOUNT } else { 1 };
             heard.silence <= turn.takeover_time
         });
+        if self.heard.len() < count || !has_heard_all {
+            self.forwarded_at_loss = turn.forwarded;
+        }
+        // It must stand still while two that answer compare it.
+        if Family::ALL.iter().all(|&family| self.incumbent(family).is_none()) {
+            self.has_forwarded_alone = turn.forwarded != self.forwarded_at_loss;
+        }
     }
 
     fn others(&self, family: Family) -> Vec<Holder> {
-        let holder = |Heard { advert, are_its_flows_here, .. }: &Heard| Holder {
-            incarnation: advert.incarnation,
-            claim: advert.claims[family as usize],
-            are_its_flows_here: *are_its_flows_here,
+        let holder = |heard: &Heard| Holder {
+            incarnation: heard.advert.incarnation,
+            claim: heard.advert.claims[family as usize],
+            are_its_flows_here: heard.adverts_without_flows <= Heard::GRACE,
         };
         self.heard.values().map(holder).collect()
     }
@@ -112,7 +126,7 @@ impl Label {
             let must_announce = self.elections[index].advance(&Observation {
                 incarnation,
                 metric: metrics[index].filter(|_| self.listened > turn.takeover_time),
-                is_idle: turn.is_idle,
+                is_idle: !self.has_forwarded_alone,
                 others: &others,
                 elapsed: turn.elapsed,
                 patience: 2 * turn.takeover_time,
@@ -146,5 +160,55 @@ impl Label {
     pub(super) fn incumbent(&self, family: Family) -> Option<&str> {
         let mut adverts = self.heard.values().map(|heard| &heard.advert);
         adverts.find(|advert| advert.claims[family as usize].answers).map(|advert| &*advert.chassis)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TURN: Turn = Turn {
+        elapsed: Duration::from_millis(10),
+        takeover_time: Duration::from_millis(400),
+        was_paused: false,
+        is_flooded: false,
+        forwarded: 0,
+    };
+
+    /// A standby of a holder that has answered until now, and that flow sync then lost.
+    fn bereaved() -> Label {
+        let (mut label, claims) =
+            (Label::default(), [Claim { metric: Some(801), answers: true, ..Claim::default() }; 2]);
+        for count in (0..50).rev() {
+            let (chassis, name, vip_ranges) = Default::default();
+            label.hear(
+                Advert { chassis, incarnation: 1, label: name, vip_ranges, claims },
+                count > 0,
+            );
+            label.listen(TURN, true, |_| false);
+            label.elect(2, TURN, [Some(901); 2]);
+        }
+        label
+    }
+
+    #[test]
+    fn a_standby_still_has_the_flows_of_a_holder_that_has_just_died() {
+        assert!(!bereaved().claims()[0].lacks_flows);
+    }
+
+    #[test]
+    fn a_flood_delays_a_takeover_only_from_a_holder_that_says_it_serves() {
+        let turns = |is_flooded, is_serving| {
+            let mut label = bereaved();
+            (1..).find(|_| {
+                label.listen(Turn { is_flooded, ..TURN }, true, |_| is_serving);
+                label.elect(2, TURN, [Some(901); 2]);
+                label.claims()[0].answers
+            })
+        };
+        assert_eq!(
+            [turns(false, true), turns(true, false), turns(true, true)],
+            [40, 40, 313].map(Some)
+        );
     }
 }

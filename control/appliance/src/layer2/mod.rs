@@ -16,12 +16,11 @@ use std::{
 
 use tenbin_api::Family;
 use tenbin_forward::{PortId, link::announcement};
-use tenbin_slice::Prefix;
 use tenbin_worker::{Layer2Path, View};
 use tracing::info;
 
 use self::{
-    advert::{Advert, MOST_NAME_CHARS, MOST_RANGES},
+    advert::{Advert, MOST_RANGES},
     label::{Label, Turn},
     segments::{Segment, Segments},
 };
@@ -30,12 +29,10 @@ use crate::{
     devices::Ports,
     readiness::Band,
     sync::FlowSync,
-    tables::Tables,
 };
 
 /// Of a longer gap between two turns, no more than this counts against another holder.
 const LONGEST_TURN: Duration = Duration::from_millis(40);
-const IDLE: Duration = Duration::from_secs(1);
 const ADVERTS_PER_TURN: usize = 1024;
 
 /// For each family of a label.
@@ -50,16 +47,13 @@ pub(crate) struct Outcome {
 pub(crate) struct Layer2 {
     path: Layer2Path,
     sync: FlowSync,
-    tables: Tables,
     workers: View,
     name: String,
     segments: Segments,
     labels: BTreeMap<String, Label>,
     turn: Turn,
     turned_at: Instant,
-    /// How many packets have been forwarded, and when that last grew.
-    forwarded: (u64, Instant),
-    /// What the tables were last told.
+    /// As it was last logged.
     elected: BTreeMap<String, [bool; 2]>,
 }
 
@@ -68,7 +62,6 @@ impl Layer2 {
         (chassis, ports): (&Chassis, &Ports),
         (path, workers): (Layer2Path, View),
         sync: FlowSync,
-        tables: Tables,
     ) -> Self {
         let interfaces = (0..=PortId::MAX).zip(chassis.interfaces()).zip(ports.by_interface());
         let segments = interfaces.map(|((port, interface), own)| Segment {
@@ -80,14 +73,12 @@ impl Layer2 {
         Self {
             path,
             sync,
-            tables,
             workers,
             name: chassis.name.clone(),
             segments: Segments(segments.collect()),
             labels: BTreeMap::new(),
             turn: Turn::default(),
             turned_at: Instant::now(),
-            forwarded: (0, Instant::now()),
             elected: BTreeMap::new(),
         }
     }
@@ -105,39 +96,33 @@ impl Layer2 {
         let held: BTreeMap<_, _> = held.map(|label| (label.name.as_str(), label)).collect();
         self.labels.retain(|name, _| held.contains_key(name.as_str()));
 
-        for advert in
-            self.path.receive(ADVERTS_PER_TURN).filter_map(|(_, frame)| Advert::read(&frame))
-        {
-            let ranges = held.get(advert.label.as_str()).map_or(&[][..], |label| &label.vip_ranges);
-            let overlaps = |&theirs| ranges.iter().any(|ours| ours.overlaps(Prefix(theirs)));
-            if advert.incarnation != self.sync.incarnation()
-                && advert.vip_ranges.iter().any(overlaps)
+        for (port, frame) in self.path.receive(ADVERTS_PER_TURN) {
+            if let Some(advert) = Advert::read(&frame)
+                && advert.incarnation != self.sync.incarnation()
                 && let Some(label) = self.labels.get_mut(&advert.label)
+                && held
+                    .get(&*advert.label)
+                    .is_some_and(|own| self.segments.admit(own, port, &advert))
             {
-                label.hear(advert);
+                let has_flows = self.sync.has_flows_of(advert.incarnation, &advert.label);
+                label.hear(advert, has_flows.unwrap_or(!self.sync.has_peers()));
             }
         }
         for (name, settings) in held {
             let can_hear = !self.segments.for_adverts(settings).is_empty();
-            self.labels
-                .entry(name.into())
-                .or_default()
-                .listen(name, self.turn, can_hear, &self.sync);
+            let is_serving = |holder| self.sync.has_flows_of(holder, name).is_some();
+            self.labels.entry(name.into()).or_default().listen(self.turn, can_hear, is_serving);
         }
     }
 
     fn begin_turn(&mut self, takeover_time: Duration, is_flooded: bool) {
         let gap = std::mem::replace(&mut self.turned_at, Instant::now()).elapsed();
-        let forwarded = self.workers.stats().map(|stats| stats.forwarded.get()).sum();
-        if forwarded != self.forwarded.0 {
-            self.forwarded = (forwarded, self.turned_at);
-        }
         self.turn = Turn {
             elapsed: gap.min(LONGEST_TURN),
             takeover_time,
             was_paused: gap > takeover_time,
             is_flooded,
-            is_idle: self.forwarded.1.elapsed() > IDLE,
+            forwarded: self.workers.stats().map(|stats| stats.forwarded.get()).sum(),
         };
     }
 
@@ -168,7 +153,7 @@ impl Layer2 {
         label.elect(incarnation, self.turn, metrics);
         if label.is_advert_due(self.turn.elapsed) {
             let advert = Advert {
-                chassis: self.name.chars().take(MOST_NAME_CHARS).collect(),
+                chassis: config::advertised_name(&self.name),
                 incarnation,
                 label: settings.name.clone(),
                 vip_ranges: settings.vip_ranges.iter().take(MOST_RANGES).map(|it| it.0).collect(),
@@ -179,15 +164,17 @@ impl Layer2 {
             }
         }
         let answers = label.claims().map(|claim| claim.answers);
-        let who = |family| {
-            if answers[family as usize] { Some(&*self.name) } else { label.incumbent(family) }
+        let who = |family| match label.incumbent(family) {
+            _ if answers[family as usize] => Some(self.name.clone()),
+            Some(name) if name == self.name => Some(format!("another chassis named {name}")),
+            other => other.map(String::from),
         };
-        Outcome { answers, answered_by: Family::ALL.map(|family| who(family).map(String::from)) }
+        Outcome { answers, answered_by: Family::ALL.map(who) }
     }
 
     /// Tells the workers who answers, and the network as much as the pace allows.
     pub(crate) fn announce(&mut self) {
-        self.tell_tables();
+        self.tell_workers();
         let mut allowance = gratuitous::allowance(self.turn.elapsed);
         // Labels and families take turns, so that a large one holds up no other.
         while allowance > 0 {
@@ -209,19 +196,26 @@ impl Layer2 {
         }
     }
 
-    fn tell_tables(&mut self) {
+    fn tell_workers(&mut self) {
         let answers = |label: &Label| label.claims().map(|claim| claim.answers);
         let elected = self.labels.iter().map(|(name, label)| (name.clone(), answers(label)));
         let elected = BTreeMap::from_iter(elected);
-        if elected == self.elected {
+        if elected.is_empty() && self.elected.is_empty() {
             return;
         }
+        // Each turn, since a label's tables may have come after its election.
+        self.workers.tables().set_elected(|label| elected.get(label).copied().unwrap_or_default());
         for (label, &[arp, ndp]) in &elected {
             if self.elected.get(label).unwrap_or(&[false; 2]) != &[arp, ndp] {
-                info!(label, arp, ndp, "answering for its addresses");
+                info!(
+                    label,
+                    arp,
+                    ndp,
+                    "{}",
+                    if arp || ndp { "answering" } else { "no longer answering" }
+                );
             }
         }
-        self.tables.set_elected(elected.clone());
         self.elected = elected;
     }
 }

@@ -3,7 +3,9 @@
 use ipnet::IpNet;
 use tenbin_api::Family;
 use tenbin_forward::{Mac, PortId};
+use tenbin_slice::Prefix;
 
+use super::advert::Advert;
 use crate::config;
 
 /// A port or a VLAN.
@@ -26,7 +28,7 @@ impl Segment {
 
 pub(super) struct Segments(pub(super) Vec<Segment>);
 
-pub(super) fn prefixes(label: &config::Label) -> impl Iterator<Item = IpNet> + Clone {
+fn prefixes(label: &config::Label) -> impl Iterator<Item = IpNet> + Clone {
     let nat = label.nat_addresses.iter().map(|&address| address.into());
     label.vip_ranges.iter().map(|range| range.0).chain(nat)
 }
@@ -54,11 +56,49 @@ impl Segments {
         chosen
     }
 
+    /// Whether an advert is about this label, and has come by a segment on which ARP could do as much.
+    pub(super) fn admit(&self, label: &config::Label, port: PortId, advert: &Advert) -> bool {
+        let overlaps = |&theirs| label.vip_ranges.iter().any(|ours| ours.overlaps(Prefix(theirs)));
+        advert.vip_ranges.iter().any(overlaps)
+            && prefixes(label).flat_map(|prefix| self.of(prefix)).any(|it| it.port == port)
+    }
+
     /// Whether some of a label's addresses can't be reached, for all their segments are down.
     pub(super) fn are_cut_off(&self, label: &config::Label, family: Family) -> bool {
         let mut own = prefixes(label).filter(|prefix| Family::of(prefix.addr()) == family);
         own.any(|prefix| {
             self.of(prefix).map(|it| it.is_up).reduce(|any, up| any || up) == Some(false)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_advert_counts_only_from_the_labels_own_segment_and_fleet() {
+        let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../conf/flat.toml");
+        let label = &config::Chassis::read(example.as_ref()).unwrap().labels[0];
+        let segment = |(port, subnets): (PortId, [&str; 2])| Segment {
+            port,
+            mac: [2; 6],
+            subnets: subnets.map(|subnet| subnet.parse().unwrap()).into(),
+            is_up: true,
+        };
+        let subnets =
+            [["198.51.100.0/25", "2001:db8:100::/64"], ["198.51.100.128/25", "2001:db8:200::/64"]];
+        let segments = Segments((0..).zip(subnets).map(segment).collect());
+        let admits = |port, range: &str| {
+            let (chassis, name, claims) = Default::default();
+            let vip_ranges = vec![range.parse().unwrap()];
+            segments.admit(
+                label,
+                port,
+                &Advert { chassis, incarnation: 1, label: name, vip_ranges, claims },
+            )
+        };
+        let (ours, theirs) = ("198.51.100.96/27", "198.51.100.64/28");
+        assert_eq!([admits(0, ours), admits(1, ours), admits(0, theirs)], [true, false, false]);
     }
 }

@@ -13,6 +13,7 @@ mod tests;
 use std::{fmt, os::unix::net::UnixStream, path::Path};
 
 use anyhow::{Result, ensure};
+use tenbin_slice::Prefix;
 use tracing::{error, warn};
 
 use self::machine::Machine;
@@ -40,6 +41,7 @@ impl fmt::Display for Finding {
 
 fn findings(machine: &Machine, chassis: &Chassis, is_running: bool) -> Vec<Finding> {
     let mut found = Vec::from_iter(check_privileges(machine));
+    found.extend(check_gateways(chassis));
     found.extend(cpus::check(machine, chassis));
     found.extend(nic::check(machine, chassis));
     found.extend(cards::check_ice(machine, chassis));
@@ -56,6 +58,17 @@ fn check_privileges(machine: &Machine) -> Option<Finding> {
     let advice = "no permission to create taps: run tenbind as root, or give it CAP_NET_ADMIN, \
                   CAP_NET_RAW and CAP_IPC_LOCK";
     (!machine.has_capability(CAP_NET_ADMIN)?).then(|| Finding::Fault(advice.into()))
+}
+
+fn check_gateways(chassis: &Chassis) -> Option<Finding> {
+    chassis.interfaces().flat_map(|interface| interface.gateways).find_map(|gateway| {
+        let mut labels = chassis.labels.iter().filter(|label| label.answer_neighbours);
+        let name = &labels.find(|label| Prefix::any_contains(&label.vip_ranges, gateway))?.name;
+        Some(Finding::Advice(format!(
+            "a slice of label {name:?} could take the gateway's address, {gateway}; leave that out of \
+             its vip_ranges"
+        )))
+    })
 }
 
 fn verdict(findings: &[Finding]) -> Result<()> {

@@ -135,6 +135,15 @@ fn without_an_iommu_the_process_and_the_unit_need_two_more_capabilities() {
 }
 
 #[test]
+fn a_label_that_answers_arp_should_not_hold_the_gateway() {
+    let mut server = Server::new();
+    server.chassis.labels[0].vip_ranges = vec![Prefix("198.51.100.0/31".parse().unwrap())];
+    server.assert_finds(|_, chassis| check_gateways(chassis), &[]);
+    server.chassis.labels[0].answer_neighbours = true;
+    server.assert_finds(|_, chassis| check_gateways(chassis), &[&["warning", "198.51.100.1;"]]);
+}
+
+#[test]
 fn huge_pages_count_only_on_the_nics_node_and_the_command_adds_just_enough() {
     let server = Server::new();
     let pages = devices::memory_mib(&server.chassis, 1).div_ceil(2);

@@ -186,12 +186,13 @@ impl FlowSync {
         self.beats.peers.borrow().others().next().is_some()
     }
 
-    /// Whether this chassis has a peer's flows of a label. `None` unless its stream is current.
+    /// Whether this chassis has a peer's flows of a label. `None` unless the peer has just said
+    /// that it can serve the label.
     pub(crate) fn has_flows_of(&self, incarnation: u64, label: &str) -> Option<bool> {
         let peers = self.beats.peers.borrow();
-        let mut current =
-            peers.holders(label).map(|(live, _)| live).filter(|live| live.is_current());
-        let live = current.find(|live| live.beat.incarnation == incarnation)?;
+        let (live, _) = peers.holders(label).find(|(live, theirs)| {
+            live.beat.incarnation == incarnation && live.is_current() && theirs.state.has_routes()
+        })?;
         Some(live.shortfall_in(label).is_none())
     }
 

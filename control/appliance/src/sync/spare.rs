@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use tenbin_api::{Family, FamilyStatus, LabelState, LabelStatus};
 
 use super::peers::{Live, Peers};
+use crate::config::advertised_name;
 
 /// Whether a label's traffic could leave this chassis with nothing lost.
 #[derive(Debug, PartialEq)]
@@ -38,6 +39,8 @@ pub(super) fn spare(peers: &Peers, own: &Own) -> Spare {
     let served = ours.families.iter().filter(|status| status.state.has_routes());
     let served: Vec<_> = served.map(|status| status.family).collect();
 
+    let answers =
+        |family| ours.family(family).and_then(|it| it.answered_by.as_deref()) == Some(own.name);
     let mut names = BTreeSet::new();
     for &family in if served.is_empty() { &Family::ALL[..] } else { &served } {
         let announced =
@@ -54,7 +57,8 @@ pub(super) fn spare(peers: &Peers, own: &Own) -> Spare {
         // Routers will choose these, however ready the others are.
         for (Live { beat, .. }, theirs) in announced.filter(|(_, theirs)| theirs.preference == best)
         {
-            let (name, has_the_traffic) = (&beat.chassis, best > ours.preference);
+            let (name, has_the_traffic) =
+                (&beat.chassis, best > ours.preference && !answers(family));
             if theirs.sync.as_ref().is_some_and(|sync| sync.drain_pending) {
                 return Spare::Contended {
                     name: name.clone(),
@@ -79,12 +83,10 @@ fn shortfall(own: &Own, theirs: &LabelStatus, has_unowned_stream: bool) -> Optio
             "has no stream of the label's flows from {name}: see its sync.peers, and its credential's labels on {name}"
         )
     };
+    let answerer = |status: &FamilyStatus| status.answered_by.as_deref().map(advertised_name);
     let is_unheard = |ours: &FamilyStatus| {
-        let theirs = theirs.family(ours.family).and_then(|theirs| theirs.answered_by.as_ref());
-        // An advert may have only the start of a name.
-        ours.answered_by.as_ref().is_some_and(|ours| {
-            !theirs.is_some_and(|it| ours.starts_with(it) || it.starts_with(ours))
-        })
+        ours.answered_by.is_some()
+            && theirs.family(ours.family).and_then(answerer) != answerer(ours)
     };
     match theirs.sync.as_ref().map(|sync| sync.flows_from.get(own.name)) {
         Some(None) => Some(no_stream()),

@@ -72,7 +72,7 @@ impl Draft {
             is_unpublished: true,
         };
         draft.builder.sharing.awaits_flows = awaits_flows;
-        draft.builder.set_elected(BTreeMap::new());
+        draft.builder.hold_elections();
         draft.set_network(network);
         let proposal = Proposal {
             labels: labels.clone(),

@@ -4,7 +4,6 @@ mod draft;
 mod task;
 
 use std::{
-    collections::BTreeMap,
     net::IpAddr,
     sync::{Arc, mpsc},
     time::Duration,
@@ -66,11 +65,6 @@ impl Tables {
 
     pub(crate) fn share(&self, sharing: Sharing) {
         self.send(Request::Share(sharing));
-    }
-
-    /// The labels that answer ARP, and NDP.
-    pub(crate) fn set_elected(&self, labels: BTreeMap<String, [bool; 2]>) {
-        self.send(Request::Elect(labels));
     }
 
     pub(crate) fn set_watch(&self, watch: Option<Watch>) {

@@ -1,7 +1,6 @@
 //! The thread that owns the builder and publishes each version of the tables.
 
 use std::{
-    collections::BTreeMap,
     sync::{
         Arc,
         mpsc::{Receiver, RecvTimeoutError, SyncSender},
@@ -30,7 +29,6 @@ pub(super) enum Request {
     Plan(Arc<Proposal>, SyncSender<Result<Plan, TooLarge>>),
     Install(Arc<Proposal>, Option<Box<Plan>>),
     Share(Sharing),
-    Elect(BTreeMap<String, [bool; 2]>),
     Watch(Option<Watch>),
     Settle(oneshot::Sender<()>),
 }
@@ -113,9 +111,6 @@ impl Task {
                 self.draft.install(&proposal, plan.map(|plan| *plan))
             }
             Request::Share(sharing) => self.draft.share(sharing),
-            Request::Elect(labels) => {
-                self.draft.is_unpublished |= self.draft.builder.set_elected(labels)
-            }
             Request::Watch(watch) => {
                 (self.draft.builder.watch, self.draft.is_unpublished) = (watch, true)
             }

@@ -155,6 +155,13 @@ pub(crate) async fn run(fleet: &Fleet, out: &mut Output) -> Result<()> {
     }
 }
 
+fn remark(label: &LabelStatus) -> String {
+    let reason = (label.state != LabelState::Announced).then(|| label.reason.clone());
+    let names = Vec::from_iter(answerers(label)).join(" and ");
+    let answered = (!names.is_empty()).then(|| format!("answered by {names}"));
+    Vec::from_iter(reason.into_iter().chain(answered)).join("; ")
+}
+
 pub(super) fn show_labels(statuses: &[&Status], out: &mut Output) -> Result<()> {
     let held = by_label(statuses).into_values().flatten().map(|(chassis, label)| {
         [
@@ -165,11 +172,7 @@ pub(super) fn show_labels(statuses: &[&Status], out: &mut Output) -> Result<()> 
             label.instances.to_string(),
             label.generation.to_string(),
             short(&label.digest),
-            match (label.state, Vec::from_iter(answerers(label))) {
-                (LabelState::Announced, names) if names.is_empty() => String::new(),
-                (LabelState::Announced, names) => format!("answered by {}", names.join(" and ")),
-                _ => label.reason.clone(),
-            },
+            remark(label),
         ]
     });
     let idle = statuses.iter().filter(|status| status.labels.is_empty()).map(|status| {

@@ -341,10 +341,9 @@ impl Builder {
         replace(&mut self.registry.duties, duties)
     }
 
-    /// From now on a label [answers](Label::answers_neighbours) only where it is listed, for IPv4
-    /// and for IPv6. Returns whether that is a change.
-    pub fn set_elected(&mut self, labels: BTreeMap<String, [bool; 2]>) -> bool {
-        replace(&mut self.registry.elected, Some(labels))
+    /// Labels that are added from now on answer no ARP or NDP until they are [elected](Tables::set_elected).
+    pub fn hold_elections(&mut self) {
+        self.registry.has_elections = true;
     }
 
     pub fn probe_sources(&self) -> ProbeSources {

@@ -3,7 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     net::IpAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use strum::EnumCount;
@@ -63,7 +66,7 @@ pub(crate) struct LabelSettings {
     /// Its traffic may just have moved here, ahead of its flows' records.
     awaits_flows: bool,
     /// For IPv4 and IPv6: whether ARP or NDP is left to another chassis.
-    is_silent: [bool; 2],
+    is_silent: Arc<[AtomicBool; 2]>,
     /// For each worker.
     pub(crate) counters: Arc<[LabelCounters]>,
 }
@@ -135,9 +138,18 @@ impl Tables {
     }
 
     pub(crate) fn answers_for(&self, address: IpAddr) -> bool {
-        let label = || self.labels.get(self.directory.label_of(address)?);
-        let is_silent = |[ipv4, ipv6]: [bool; 2]| if address.is_ipv4() { ipv4 } else { ipv6 };
-        self.directory.answers_for(address) && label().is_some_and(|it| !is_silent(it.is_silent))
+        let label = self.directory.label_of(address).and_then(|label| self.labels.get(label));
+        let is_silent = label.and_then(|label| label.is_silent.get(usize::from(address.is_ipv6())));
+        self.directory.answers_for(address) && is_silent.is_some_and(|it| !it.load(Relaxed))
+    }
+
+    /// Says, for IPv4 and IPv6, whether each label that [may answer](super::Label::answers_neighbours)
+    /// does. It holds at once for every version of the tables, so that it waits for no new one.
+    pub fn set_elected(&self, is_elected: impl Fn(&str) -> [bool; 2]) {
+        for (_, label) in self.labels.iter() {
+            let flags = label.is_silent.iter().zip(is_elected(&label.name));
+            flags.for_each(|(is_silent, answers)| is_silent.store(!answers, Relaxed));
+        }
     }
 
     #[inline]
@@ -146,35 +158,42 @@ impl Tables {
     }
 }
 
+/// A number, counters, and whether it is silent.
+type Registered = (LabelId, Arc<[LabelCounters]>, Arc<[AtomicBool; 2]>);
+
 /// Gives out the numbers, and keeps the settings, which may name labels that are not installed.
 pub(super) struct LabelRegistry {
     workers: usize,
-    installed: BTreeMap<Arc<str>, (LabelId, Arc<[LabelCounters]>)>,
+    installed: BTreeMap<Arc<str>, Registered>,
     /// Longest unused first, since a removed label's entries linger until they are swept.
     free: VecDeque<LabelId>,
     pub(super) weights: BTreeMap<String, u32>,
     pub(super) duties: BTreeMap<String, Duty>,
     pub(super) awaiting_flows: BTreeSet<String>,
-    /// `None` if there are no elections.
-    pub(super) elected: Option<BTreeMap<String, [bool; 2]>>,
+    /// Whether a new label is silent until it is elected.
+    pub(super) has_elections: bool,
 }
 
 impl LabelRegistry {
     pub(super) fn new(workers: usize) -> Self {
-        let (installed, weights, duties, awaiting_flows, elected) = Default::default();
+        let (installed, weights, duties, awaiting_flows, has_elections) = Default::default();
         let free = LabelId::all().collect();
-        Self { workers, installed, free, weights, duties, awaiting_flows, elected }
+        Self { workers, installed, free, weights, duties, awaiting_flows, has_elections }
     }
 
     /// Gives each label its number, and takes back those of any others.
     pub(super) fn register(&mut self, labels: &mut [InstalledLabel]) {
         let names: BTreeSet<_> = labels.iter().map(|label| &*label.name).collect();
         let gone = self.installed.extract_if(.., |name, _| !names.contains(&**name));
-        self.free.extend(gone.map(|(_, (id, _))| id));
+        self.free.extend(gone.map(|(_, (id, ..))| id));
         for label in labels {
             let new = || {
                 let counters = (0..self.workers).map(|_| LabelCounters::default());
-                (self.free.pop_front().unwrap_or_default(), counters.collect())
+                (
+                    self.free.pop_front().unwrap_or_default(),
+                    counters.collect(),
+                    Arc::new([self.has_elections; 2].map(AtomicBool::new)),
+                )
             };
             label.id = self.installed.entry(label.name.clone()).or_insert_with(new).0;
         }
@@ -183,7 +202,7 @@ impl LabelRegistry {
     pub(super) fn publish(&self, labels: &[InstalledLabel]) -> Labels {
         let mut by_id = vec![];
         for InstalledLabel { name, listeners, .. } in labels {
-            let Some((id, counters)) = self.installed.get(name) else { continue };
+            let Some((id, counters, is_silent)) = self.installed.get(name) else { continue };
             by_id.resize_with(by_id.len().max(id.index() + 1), || None);
             let Some(place) = by_id.get_mut(id.index()) else { continue };
             *place = Some(LabelSettings {
@@ -192,9 +211,7 @@ impl LabelRegistry {
                 listeners: u32::try_from(*listeners).unwrap_or(u32::MAX),
                 duty: self.duties.get(&**name).copied().unwrap_or_default(),
                 awaits_flows: self.awaiting_flows.contains(&**name),
-                is_silent: self.elected.as_ref().map_or([false; 2], |elected| {
-                    elected.get(&**name).map_or([true; 2], |answers| answers.map(|it| !it))
-                }),
+                is_silent: is_silent.clone(),
                 counters: counters.clone(),
             });
         }

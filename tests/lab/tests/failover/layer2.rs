@@ -1,12 +1,21 @@
 //! Failover without BGP, on the manual's flat pair.
 
-use std::{collections::HashMap, io::Read, net::IpAddr};
+use std::{
+    collections::HashMap,
+    io::{Read, Write},
+    net::IpAddr,
+};
 
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
 use serde_json::json;
 use socket2::{Domain, Protocol, Socket, Type};
 use tenbin_api::{Drain, LabelState};
-use tenbin_lab::{PATIENCE, crowd::Crowd, flat::FlatPair, output_of, wait_until};
+use tenbin_lab::{
+    PATIENCE,
+    crowd::{self, Crowd},
+    flat::FlatPair,
+    output_of, wait_until,
+};
 
 use crate::assert_none_lost;
 
@@ -145,6 +154,25 @@ fn after_a_partition_of_either_chassis_one_answers_and_tells_the_network() {
 }
 
 #[test]
+fn connections_that_opened_during_a_partition_outlive_it_though_they_are_silent() {
+    let pair = FlatPair::new(PATIENT);
+    cable(&pair, 1, 999);
+    management(&pair, 1, "down");
+    [1, 2].into_iter().for_each(|number| pair.await_answerer(number, &[number]));
+    let mut stream =
+        crowd::connect(&pair.site.lab.client, (FlatPair::vips()[0], 8).into()).unwrap();
+    wait_until("the traffic to be long over", || {
+        let busy = pair.chassis[1].metrics().total("forwarded_packets_total");
+        // The silence is the test's input.
+        std::thread::sleep(std::time::Duration::from_millis(1500));
+        busy == pair.chassis[1].metrics().total("forwarded_packets_total")
+    });
+    cable(&pair, 1, 100);
+    pair.await_answerer(2, &[1, 2]);
+    stream.write_all(b"x").and_then(|()| stream.read_exact(&mut [0])).unwrap();
+}
+
+#[test]
 fn thousands_of_vips_are_each_announced_several_times_and_a_spare_that_cannot_hear_is_not_ready() {
     const VIPS: u16 = 3000;
     let mut pair = FlatPair::new(PATIENT);
@@ -159,6 +187,7 @@ fn thousands_of_vips_are_each_announced_several_times_and_a_spare_that_cannot_he
     });
     let said = output_of(pair.site.tenbin(&[1, 2]).arg("status"));
     assert!(said.contains("lb01 and lb02 all answer for it"), "{said}");
+    wait_until("the other's spare to be in doubt", || !pair.label(2).spare.unwrap().ready);
     cable(&pair, 2, 100);
     pair.await_spare(1);
 

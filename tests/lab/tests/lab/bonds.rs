@@ -40,7 +40,7 @@ fn packets(rack: &Rack, direction: &str) -> [u64; 2] {
 #[test]
 fn either_member_can_be_pulled_or_reset_and_with_neither_the_label_is_withdrawn() {
     let rack = Rack::new(&["net_iavf", "net_bnxt"]);
-    let chassis = rack.start();
+    let mut chassis = rack.start();
     await_members(&rack, &chassis, [true; 2]);
     let rows = Metrics::rows(include_str!("../../../../docs/metrics.md"), "tenbin_bond_");
     chassis.metrics().only(&["tenbin_bond_"]).assert_documented_in(&rows);
@@ -68,6 +68,7 @@ fn either_member_can_be_pulled_or_reset_and_with_neither_the_label_is_withdrawn(
         await_members(&rack, &chassis, [true, false]);
     });
     assert_eq!(routes.changes(), [""; 0]);
+    drop(routes);
     let mut status = Command::new(binary("tenbin"));
     status.args(["status", "--socket"]).arg(chassis.state_folder().join("api.sock"));
     let said = output_of(&mut status);
@@ -78,6 +79,8 @@ fn either_member_can_be_pulled_or_reset_and_with_neither_the_label_is_withdrawn(
         await_state(&chassis, LabelState::Withdrawn),
         "tenbin0 is down: its bond has no member"
     );
+    rack.cards[1].suffer("vanish");
+    assert!(!chassis.process.wait().success());
 }
 
 /// The switch drops a member that it hasn't heard for three seconds, so each spell is longer.
