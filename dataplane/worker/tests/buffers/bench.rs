@@ -6,7 +6,9 @@ use arrayvec::ArrayVec;
 use dpdk::{Device, Eal, Mbuf, Pool, Port, PortConfig, Queue};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tenbin_forward::{Builder, Capacity, DropReason, Millis, Steering};
-use tenbin_worker::{Adoptions, Assembly, Captures, Control, FlowScans, Link, Reports, Worker};
+use tenbin_worker::{
+    Adoptions, Assembly, Captures, Control, FlowScans, Link, MemberControl, Reports, Worker,
+};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -16,6 +18,8 @@ const VLAN: u8 = 5;
 /// Two workers on one end of a memif, and the test on the other.
 pub(crate) struct Bench {
     workers: Vec<Worker>,
+    /// Each worker's share of the bond's member.
+    pub(crate) members: Vec<MemberControl>,
     pub(crate) control: Control,
     pub(crate) scans: FlowScans,
     pub(crate) reports: Reports,
@@ -29,16 +33,29 @@ pub(crate) struct Bench {
     _ports: [Port; 2],
 }
 
-impl Bench {
-    pub(crate) fn start(builder: &mut Builder) -> Self {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Attachment {
+    Plain,
+    /// The only member of a bond.
+    Bonded,
+}
+
+/// With a pair of memifs for each attachment.
+pub(crate) fn start_dpdk() -> Eal {
+    let mut arguments =
+        "--no-pci --no-huge -m 256 --no-shconf --no-telemetry --log-level=error".to_owned();
+    for (number, role) in ["server", "client"].repeat(2).into_iter().enumerate() {
         // One memif slot holds any frame here: the driver leaves stale flags on slots that it chained.
-        let socket = format!("socket=tenbin-test-{}", std::process::id());
-        let arguments = format!(
-            "--no-pci --no-huge -m 256 --no-shconf --no-telemetry --log-level=error \
-             --vdev=net_memif0,role=server,bsize=4096,{socket} --vdev=net_memif1,role=client,bsize=4096,{socket}"
-        );
-        let eal = Eal::start(&arguments.split(' ').map(String::from).collect::<Vec<_>>()).unwrap();
-        let start = |name, frame_len, buffers| {
+        let socket = format!("tenbin-test-{}-{}", std::process::id(), number / 2);
+        arguments += &format!(" --vdev=net_memif{number},role={role},bsize=4096,socket={socket}");
+    }
+    Eal::start(&arguments.split(' ').map(String::from).collect::<Vec<_>>()).unwrap()
+}
+
+impl Bench {
+    pub(crate) fn start(eal: Eal, attachment: Attachment, builder: &mut Builder) -> Self {
+        let start = |end, frame_len, buffers| {
+            let name = &format!("net_memif{}", 2 * attachment as u8 + end);
             let pool = Pool::new(eal, name, buffers, frame_len, -1).unwrap();
             let config = PortConfig {
                 queues: 2,
@@ -51,20 +68,25 @@ impl Bench {
             let (port, queues) = Device::claim(eal, name).unwrap().start(&config).unwrap();
             (port, queues, pool)
         };
-        let (far_port, far_queues, far_pool) = start("net_memif0", 4096, 2048);
-        let (port, queues, pool) = start("net_memif1", 2048, 16_384);
+        let (far_port, far_queues, far_pool) = start(0, 4096, 2048);
+        let (port, queues, pool) = start(1, 2048, 16_384);
         tenbin_lab::wait_until("the link", || port.link_is_up() && far_port.link_is_up());
 
         let Assembly { control, seats, surveys: scans, reports, adoptions, captures, .. } =
             tenbin_worker::assemble(2, builder.build());
         let steering = Arc::new(Steering::new(2, 2, [0; 32]));
+        let mut members = vec![];
         let workers = seats.into_iter().zip(queues).map(|(rings, queue)| {
-            let links = vec![Link::new(queue, pool, Some(VLAN.into()), false)];
+            let mut links = vec![Link::new(queue, pool, Some(VLAN.into()), false)];
+            if attachment == Attachment::Bonded {
+                members.extend(Link::bond(&mut links));
+            }
             Worker::new(rings, links, steering.clone(), Capacity { ipv4: 80_000, ipv6: 0 }, [0; 32])
         });
         let workers = workers.collect();
         Self {
             workers,
+            members,
             control,
             scans,
             reports,
@@ -106,8 +128,8 @@ impl Bench {
         self.workers[0].poll(self.now)
     }
 
-    /// Takes whatever the workers have sent, and strips its tags.
-    pub(crate) fn collect(&mut self) -> Vec<Vec<u8>> {
+    /// Takes whatever the workers have sent.
+    pub(crate) fn collect_raw(&mut self) -> Vec<Vec<u8>> {
         let mut frames = vec![];
         for queue in &mut self.far_queues {
             loop {
@@ -116,13 +138,19 @@ impl Bench {
                 if burst.is_empty() {
                     break;
                 }
-                for frame in burst.iter().map(Mbuf::data) {
-                    assert_eq!(frame[12..16], [0x81, 0, 0, VLAN]);
-                    frames.push([&frame[..12], &frame[16..]].concat());
-                }
+                frames.extend(burst.iter().map(|packet| packet.data().to_vec()));
             }
         }
         frames
+    }
+
+    /// The same, without their tags.
+    pub(crate) fn collect(&mut self) -> Vec<Vec<u8>> {
+        let untag = |frame: Vec<u8>| {
+            assert_eq!(frame[12..16], [0x81, 0, 0, VLAN]);
+            [&frame[..12], &frame[16..]].concat()
+        };
+        self.collect_raw().into_iter().map(untag).collect()
     }
 
     /// Returns the last frame that comes of it.

@@ -19,7 +19,7 @@ use tenbin_packets::{
 use tenbin_slice::Slice;
 use tenbin_worker::Stage;
 
-use crate::bench::Bench;
+use crate::bench::{Attachment, Bench};
 
 fn client(number: u32) -> SocketAddr {
     ((0xcb00_7101 + number / 60_000).to_be_bytes(), u16::try_from(1 + number % 60_000).unwrap())
@@ -249,12 +249,40 @@ fn do_housekeeping(bench: &mut Bench, builder: &mut Builder) {
     (builder.watch, builder.sharing) = Default::default();
 }
 
+/// LACP's frames pass both ways from the start, and others once the member may carry them.
+fn aggregate(bench: &mut Bench) {
+    let datagram = Packet::udp(client(0), vip(1)).frame();
+    let pdu = [&[1, 0x80, 0xc2, 0, 0, 2][..], &[4; 6], &[0x88, 0x09], &[1; 110]].concat();
+    bench.offer_untagged(&pdu);
+    assert_eq!(bench.send(&datagram), None);
+    assert_eq!(bench.members[0].receive().as_ref(), Some(&pdu));
+    bench.members[0].send(&pdu);
+    bench.wait(1);
+    assert_eq!(bench.collect_raw(), [pdu]);
+    for distributes in [false, true] {
+        bench.members.iter().for_each(|member| member.set(true, distributes));
+        bench.wait(1);
+        assert_eq!(bench.send(&datagram).is_some(), distributes);
+    }
+    assert_eq!(bench.dropped(DropReason::NotAggregated), 2);
+}
+
 #[test]
 fn nothing_leaks_and_workers_never_allocate_or_free() {
+    let eal = bench::start_dpdk();
+    let [plain, bonded] = [Attachment::Plain, Attachment::Bonded].map(|it| run_through(eal, it));
+    assert_eq!((plain, bonded), (vec![DropReason::Lacp, DropReason::NotAggregated], vec![]));
+}
+
+/// Returns the reasons for which nothing was dropped.
+fn run_through(eal: dpdk::Eal, attachment: Attachment) -> Vec<DropReason> {
     let mut builder = builder();
-    let mut bench = Bench::start(&mut builder);
+    let mut bench = Bench::start(eal, attachment, &mut builder);
     // The first poll offers the far end its buffers.
     bench.poll(2);
+    if attachment == Attachment::Bonded {
+        aggregate(&mut bench);
+    }
     drop_single_packets(&mut bench);
     let flow = flow_of_first_worker(&mut bench);
     forward_long_queues(&mut bench, flow);
@@ -271,9 +299,8 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
 
     do_housekeeping(&mut bench, &mut builder);
     bench.wait(3000);
-    let unseen: Vec<_> =
-        DropReason::VARIANTS.iter().filter(|&&reason| bench.dropped(reason) == 0).collect();
-    assert!(unseen.is_empty(), "{unseen:?}");
+    let unseen =
+        DropReason::VARIANTS.iter().copied().filter(|&it| bench.dropped(it) == 0).collect();
 
     // A worker that is told to stop keeps no burst in hand.
     bench.control.publish(builder.build());
@@ -294,4 +321,5 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
     bench.poll(2);
     bench.collect();
     assert_eq!(bench.pool.in_use(), 0);
+    unseen
 }

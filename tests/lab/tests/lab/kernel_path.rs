@@ -104,7 +104,7 @@ fn on_a_flat_network_the_label_answers_for_its_addresses() {
     let settings = Settings { extra_label: "answer_neighbours = true".into(), ..lab.settings() };
     let listeners = ["TCP", "UDP"].map(|protocol| listener(protocol, 7, "nat", LAN.hosts(11)));
     let chassis = lab.start_chassis_on(lab.add_host("chassis"), &settings, &slice(listeners));
-    for family in FAMILIES {
+    let reach = |family| {
         // The chassis has never heard of this client, and its first datagram is answered anyway.
         let socket = udp_client(&client, family);
         socket.set_read_timeout(Some(tenbin_lab::PATIENCE)).unwrap();
@@ -119,8 +119,15 @@ fn on_a_flat_network_the_label_answers_for_its_addresses() {
             "-w30",
             &VIPS.host(family, VIP).to_string(),
         ]));
+    };
+    // Requests that come before it is elected are settled by its announcements, so ask anew.
+    FAMILIES.into_iter().for_each(reach);
+    let before = chassis.metrics().dropped("neighbour_answered");
+    for host in [&client, &lab.backends[0].host] {
+        host.sh("ip neighbour flush all");
     }
-    assert!(chassis.metrics().dropped("neighbour_answered") >= 4);
+    FAMILIES.into_iter().for_each(reach);
+    assert!(chassis.metrics().dropped("neighbour_answered") >= before + 4);
 }
 
 /// FRR's zebra installs its routes so.
