@@ -161,6 +161,11 @@ fn each_mistake_in_a_bond_or_a_vlan_is_named() {
         ("192.0.2.0/26", "198.51.100.128/26", "holds the port address 198.51.100.130"),
         ("100.130/25", "100.2/25", "vlans[1].addresses: 198.51.100.2 is used twice"),
         (
+            "[routing]",
+            "[[ports]]\ndevice = '01:00.0'\ninterface = 'b'\naddresses = ['198.51.100.2/25']\n[routing]",
+            "ports[1].addresses: 198.51.100.2 is used twice",
+        ),
+        (
             "nat_addresses = [",
             "answer_neighbours = true\nnat_addresses = ['198.51.100.1', ",
             "is a gateway",

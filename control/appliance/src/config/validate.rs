@@ -1,6 +1,10 @@
 //! The rules that a chassis file must meet on any machine.
 
-use std::{collections::HashSet, net::IpAddr, ops::RangeInclusive};
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+    ops::RangeInclusive,
+};
 
 use tenbin_server::ApiSettings;
 use tenbin_slice::{Invalid, Prefix, check_label_name, limits, require, why_not_a_host};
@@ -130,7 +134,8 @@ impl Chassis {
 struct Taken {
     devices: HashSet<String>,
     interfaces: HashSet<String>,
-    addresses: HashSet<IpAddr>,
+    /// Each with whether a port itself has it, and not one of its `vlans`.
+    addresses: HashMap<IpAddr, bool>,
 }
 
 impl Port {
@@ -157,10 +162,10 @@ impl Port {
                 interface.validate(taken)?;
                 for address in interface.addresses.iter().map(|net| net.addr()) {
                     // Two ports may share one, and a link-local one belongs to its link.
-                    let may_repeat = index == 0
-                        || matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+                    let earlier = taken.addresses.insert(address, index == 0);
                     require!(
-                        taken.addresses.insert(address) || may_repeat,
+                        earlier.is_none_or(|is_ports_own| is_ports_own && index == 0)
+                            || matches!(address, IpAddr::V6(it) if it.is_unicast_link_local()),
                         "addresses",
                         "{address} is used twice"
                     );

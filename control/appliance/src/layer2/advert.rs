@@ -20,8 +20,8 @@ pub(super) struct Claim {
     /// Those of the holder that answers.
     pub(super) lacks_flows: bool,
     pub(super) answers: bool,
-    /// It has forwarded nothing since it lost another holder, so it is the one that was cut off.
-    pub(super) is_idle: bool,
+    /// Since it last forwarded a packet. After a partition, the idler one was cut off.
+    pub(super) idle_millis: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -63,7 +63,7 @@ mod tests {
             incarnation: u64::MAX,
             label: "a".repeat(63),
             vip_ranges: vec![IpNet::from(std::net::IpAddr::from([0xab_u8; 16])); MOST_RANGES],
-            claims: [Claim { metric: Some(2000), ..Claim::default() }; 2],
+            claims: [Claim { metric: Some(2000), idle_millis: u32::MAX, ..Claim::default() }; 2],
         };
         let mut frame = advert.to_frame([2; 6]);
         assert!(frame.len() <= 14 + 1280, "{}", frame.len());

@@ -20,7 +20,7 @@ pub(super) struct Observation<'a> {
     pub(super) incarnation: u64,
     /// `None` if this chassis can't serve, or has not listened for long enough.
     pub(super) metric: Option<u32>,
-    pub(super) is_idle: bool,
+    pub(super) idle_millis: u32,
     pub(super) others: &'a [Holder],
     pub(super) elapsed: Duration,
     /// For a worse holder to stop answering. After that it is taken to be deaf.
@@ -36,21 +36,25 @@ pub(super) struct Election {
 }
 
 /// The least is the best. A better band goes first even if it loses flows, as with BGP.
-fn rank(claim: Claim, is_handicapped: bool) -> Option<(Band, bool, u32)> {
-    claim.metric.map(|metric| (Band::of(metric), is_handicapped, metric))
+fn rank<T>(claim: Claim, handicap: T) -> Option<(Band, T, u32)> {
+    claim.metric.map(|metric| (Band::of(metric), handicap, metric))
 }
 
 impl Election {
     /// Returns whether the network must be told that this chassis answers.
     pub(super) fn advance(&mut self, seen: &Observation) -> bool {
-        let &Observation { incarnation, metric, is_idle, others, .. } = seen;
+        let &Observation { incarnation, metric, others, .. } = seen;
         let answered = self.claim.answers;
-        self.claim = Claim { metric, is_idle, ..self.claim };
+        let mut incumbents = others.iter().filter(|other| other.claim.answers).peekable();
+        let has_incumbent = incumbents.peek().is_some();
+        self.claim.metric = metric;
+        // It must stand still while two that answer compare it.
+        if !has_incumbent {
+            self.claim.idle_millis = seen.idle_millis;
+        }
         if answered {
             self.claim.answers = !self.must_give_way(seen);
         }
-        let mut incumbents = others.iter().filter(|other| other.claim.answers).peekable();
-        let has_incumbent = incumbents.peek().is_some();
         // Between two holders' turns it stays as it was, or the one that was kept waiting would win.
         if has_incumbent {
             self.claim.lacks_flows = incumbents.any(|other| !other.are_its_flows_here);
@@ -63,6 +67,10 @@ impl Election {
                 standing(self.claim, incarnation).is_some_and(|own| theirs.all(|it| own < it));
             self.waited = if is_best { self.waited + seen.elapsed } else { Duration::ZERO };
             self.claim.answers = is_best && (!has_incumbent || self.waited > seen.patience);
+            // One that overrules a deaf holder draws the traffic, and must not give way to it next.
+            if self.claim.answers && has_incumbent {
+                self.claim.idle_millis = 0;
+            }
         }
         if self.claim.answers {
             (self.claim.lacks_flows, self.waited) = (false, Duration::ZERO);
@@ -81,8 +89,8 @@ impl Election {
             Claim { metric: None, .. } => false,
             // After a partition, the one that had the traffic has the flows.
             claim if claim.answers => {
-                (rank(claim, claim.is_idle), other.incarnation)
-                    < (rank(own, own.is_idle), incarnation)
+                (rank(claim, claim.idle_millis), other.incarnation)
+                    < (rank(own, own.idle_millis), incarnation)
             }
             claim => rank(claim, claim.lacks_flows) < rank(own, false),
         };
@@ -130,7 +138,7 @@ mod tests {
         let seen = Observation {
             incarnation: index as u64,
             metric: own.metric,
-            is_idle: own.is_idle,
+            idle_millis: own.is_idle.into(),
             others: &others,
             elapsed: Duration::from_millis(1),
             patience: Duration::from_secs(1),

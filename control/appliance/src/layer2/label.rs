@@ -16,6 +16,8 @@ const MOST_HOLDERS: usize = 64;
 /// A flood crowds adverts out of a receive queue. So while flow sync shows that a holder serves, such
 /// time counts for less.
 const FLOOD_DISCOUNT: u32 = 8;
+/// In milliseconds. Two holders that both have traffic are then equally idle.
+const IDLE_STEP: u32 = 200;
 
 /// What is the same for every label.
 #[derive(Clone, Copy, Default)]
@@ -47,8 +49,8 @@ pub(super) struct Label {
     /// By incarnation.
     heard: BTreeMap<u64, Heard>,
     listened: Duration,
-    forwarded_at_loss: u64,
-    has_forwarded_alone: bool,
+    /// The chassis's count of packets, and how long that has stood.
+    forwarded: (u64, Duration),
     elections: [Election; 2],
     pub(super) schedules: [Schedule; 2],
     vips: Arc<BTreeMap<IpAddr, usize>>,
@@ -72,18 +74,20 @@ impl Label {
     pub(super) fn listen(&mut self, turn: Turn, can_hear: bool, is_serving: impl Fn(u64) -> bool) {
         let has_heard_all = can_hear && !turn.was_paused;
         self.listened = if has_heard_all { self.listened + turn.elapsed } else { Duration::ZERO };
-        let count = self.heard.len();
         self.heard.retain(|&incarnation, heard| {
             let is_excused = turn.is_flooded && is_serving(incarnation);
             heard.silence += turn.elapsed / if is_excused { FLOOD_DISCOUNT } else { 1 };
             heard.silence <= turn.takeover_time
         });
-        if self.heard.len() < count || !has_heard_all {
-            self.forwarded_at_loss = turn.forwarded;
-        }
-        // It must stand still while two that answer compare it.
-        if Family::ALL.iter().all(|&family| self.incumbent(family).is_none()) {
-            self.has_forwarded_alone = turn.forwarded != self.forwarded_at_loss;
+        let (count, age) = self.forwarded;
+        let age = if turn.forwarded == count { age + turn.elapsed } else { Duration::ZERO };
+        self.forwarded = (turn.forwarded, age);
+    }
+
+    fn idle_millis(&self) -> u32 {
+        match self.forwarded {
+            (0, _) => u32::MAX,
+            (_, age) => u32::try_from(age.as_millis()).unwrap_or(u32::MAX) / IDLE_STEP * IDLE_STEP,
         }
     }
 
@@ -123,10 +127,11 @@ impl Label {
     pub(super) fn elect(&mut self, incarnation: u64, turn: Turn, metrics: [Option<u32>; 2]) {
         for family in Family::ALL {
             let (index, others) = (family as usize, self.others(family));
+            let idle_millis = self.idle_millis();
             let must_announce = self.elections[index].advance(&Observation {
                 incarnation,
                 metric: metrics[index].filter(|_| self.listened > turn.takeover_time),
-                is_idle: !self.has_forwarded_alone,
+                idle_millis,
                 others: &others,
                 elapsed: turn.elapsed,
                 patience: 2 * turn.takeover_time,
@@ -189,6 +194,57 @@ mod tests {
             label.elect(2, TURN, [Some(901); 2]);
         }
         label
+    }
+
+    #[derive(Default)]
+    struct Chassis {
+        label: Label,
+        forwarded: u64,
+    }
+
+    /// The first is preferred. `hears` is asked of a listener and a sender, and only the `busy`
+    /// one forwards. Returns who answers in the end.
+    fn run(
+        fleet: &mut [Chassis],
+        turns: u32,
+        (busy, has_flows): (Option<usize>, bool),
+        hears: impl Fn(usize, usize) -> bool,
+    ) -> Vec<usize> {
+        let count = fleet.len();
+        for own in (0..turns).flat_map(|_| 0..count) {
+            for other in (0..count).filter(|&other| other != own && hears(own, other)) {
+                let (chassis, label, vip_ranges) = Default::default();
+                let (incarnation, claims) = (other as u64, fleet[other].label.claims());
+                let advert = Advert { chassis, incarnation, label, vip_ranges, claims };
+                fleet[own].label.hear(advert, has_flows);
+            }
+            let Chassis { label, forwarded } = &mut fleet[own];
+            *forwarded += u64::from(busy == Some(own));
+            let turn = Turn { forwarded: *forwarded, ..TURN };
+            label.listen(turn, true, |_| false);
+            label.elect(own as u64, turn, [Some([801, 901, 951][own]); 2]);
+        }
+        (0..count).filter(|&own| fleet[own].label.claims()[0].answers).collect()
+    }
+
+    #[test]
+    fn the_last_to_forward_stays_after_a_partition_whatever_else_happened_meanwhile() {
+        let mut fleet: [Chassis; 3] = Default::default();
+        assert_eq!(run(&mut fleet, 100, (Some(0), true), |_, _| true), [0]);
+        assert_eq!(run(&mut fleet, 100, (Some(1), false), |a, b| a > 0 && b > 0), [0, 1]);
+        assert_eq!(run(&mut fleet, 100, (None, false), |_, _| false), [0, 1, 2]);
+        assert_eq!(run(&mut fleet, 100, (None, false), |_, _| true), [1]);
+    }
+
+    #[test]
+    fn one_that_has_overruled_a_deaf_holder_goes_on_answering() {
+        let mut fleet: [Chassis; 2] = Default::default();
+        run(&mut fleet, 100, (Some(1), true), |_, _| false);
+        fleet[0] = Chassis::default();
+        run(&mut fleet, 200, (Some(1), true), |listener, _| listener == 0);
+        for _ in 0..200 {
+            assert_eq!(run(&mut fleet, 1, (None, true), |listener, _| listener == 0), [0, 1]);
+        }
     }
 
     #[test]

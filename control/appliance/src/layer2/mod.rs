@@ -110,7 +110,7 @@ impl Layer2 {
         }
         for (name, settings) in held {
             let can_hear = !self.segments.for_adverts(settings).is_empty();
-            let is_serving = |holder| self.sync.has_flows_of(holder, name).is_some();
+            let is_serving = |holder| self.sync.serves(holder, name);
             self.labels.entry(name.into()).or_default().listen(self.turn, can_hear, is_serving);
         }
     }

@@ -37,16 +37,25 @@ impl Segments {
     /// Those with a subnet that it lies in, or else all of its family, whose hosts may have an
     /// on-link route to it.
     pub(super) fn of(&self, prefix: IpNet) -> impl Iterator<Item = &Segment> {
-        let is_on_link = self.0.iter().any(|segment| segment.has(prefix));
-        let test = if is_on_link { Segment::has } else { Segment::has_family_of };
+        let test = if self.is_on_link(prefix) { Segment::has } else { Segment::has_family_of };
         self.0.iter().filter(move |segment| test(segment, prefix))
+    }
+
+    /// A routed address counts only if the label has no other, or every segment would be the label's.
+    fn of_label(&self, label: &config::Label) -> impl Iterator<Item = &Segment> {
+        let has_on_link = prefixes(label).any(|prefix| self.is_on_link(prefix));
+        let counted = prefixes(label).filter(move |&it| self.is_on_link(it) == has_on_link);
+        counted.flat_map(|prefix| self.of(prefix))
+    }
+
+    fn is_on_link(&self, prefix: IpNet) -> bool {
+        self.0.iter().any(|segment| segment.has(prefix))
     }
 
     /// Those of a label that are up. Holders need only one in common, so a few will do.
     pub(super) fn for_adverts(&self, label: &config::Label) -> Vec<&Segment> {
         const MOST: usize = 4;
-        let all =
-            prefixes(label).flat_map(|prefix| self.of(prefix)).filter(|segment| segment.is_up);
+        let all = self.of_label(label).filter(|segment| segment.is_up);
         let mut chosen = Vec::<&Segment>::new();
         for segment in all {
             if chosen.len() < MOST && chosen.iter().all(|other| other.port != segment.port) {
@@ -59,8 +68,7 @@ impl Segments {
     /// Whether an advert is about this label, and has come by a segment on which ARP could do as much.
     pub(super) fn admit(&self, label: &config::Label, port: PortId, advert: &Advert) -> bool {
         let overlaps = |&theirs| label.vip_ranges.iter().any(|ours| ours.overlaps(Prefix(theirs)));
-        advert.vip_ranges.iter().any(overlaps)
-            && prefixes(label).flat_map(|prefix| self.of(prefix)).any(|it| it.port == port)
+        advert.vip_ranges.iter().any(overlaps) && self.of_label(label).any(|it| it.port == port)
     }
 
     /// Whether some of a label's addresses can't be reached, for all their segments are down.
@@ -79,7 +87,9 @@ mod tests {
     #[test]
     fn an_advert_counts_only_from_the_labels_own_segment_and_fleet() {
         let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../conf/flat.toml");
-        let label = &config::Chassis::read(example.as_ref()).unwrap().labels[0];
+        let label = &mut config::Chassis::read(example.as_ref()).unwrap().labels[0];
+        // An address that is routed opens no further segment.
+        label.nat_addresses.push([192, 0, 2, 65].into());
         let segment = |(port, subnets): (PortId, [&str; 2])| Segment {
             port,
             mac: [2; 6],

@@ -187,13 +187,19 @@ impl FlowSync {
     }
 
     /// Whether this chassis has a peer's flows of a label. `None` unless the peer has just said
-    /// that it can serve the label.
+    /// that it holds the label.
     pub(crate) fn has_flows_of(&self, incarnation: u64, label: &str) -> Option<bool> {
         let peers = self.beats.peers.borrow();
-        let (live, _) = peers.holders(label).find(|(live, theirs)| {
-            live.beat.incarnation == incarnation && live.is_current() && theirs.state.has_routes()
-        })?;
+        let (live, _) = (peers.holders(label))
+            .find(|(live, _)| live.beat.incarnation == incarnation && live.is_current())?;
         Some(live.shortfall_in(label).is_none())
+    }
+
+    /// Whether a peer has just said that it can serve a label.
+    pub(crate) fn serves(&self, incarnation: u64, label: &str) -> bool {
+        self.beats.peers.borrow().holders(label).any(|(live, theirs)| {
+            live.beat.incarnation == incarnation && live.is_current() && theirs.state.has_routes()
+        })
     }
 
     /// A label as each of its other holders has it now, with that peer's URL.

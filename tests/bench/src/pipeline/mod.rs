@@ -36,12 +36,12 @@ const NEW: Traffic = Traffic { pattern: Pattern::NewFlows, ..MANY };
 const CASES: [(&str, Traffic, f64); 8] = [
     ("gre, 1,000 flows", FEW, 149.0),
     ("gre, 1,000,000", MANY, 149.0),
-    ("nat, 1,000", Traffic { mode: Mode::Nat, ..FEW }, 199.0),
-    ("nat, 1,000,000", Traffic { mode: Mode::Nat, ..MANY }, 199.0),
+    ("nat, 1,000", Traffic { mode: Mode::Nat, ..FEW }, 202.0),
+    ("nat, 1,000,000", Traffic { mode: Mode::Nat, ..MANY }, 202.0),
     ("IPv6, 1,000", Traffic { family: Family::V6, ..FEW }, 175.0),
     ("IPv6, 1,000,000", Traffic { family: Family::V6, ..MANY }, 175.0),
-    ("new flows", NEW, 590.0),
-    ("new flows in nat", Traffic { mode: Mode::Nat, ..NEW }, 1074.0),
+    ("new flows", NEW, 589.0),
+    ("new flows in nat", Traffic { mode: Mode::Nat, ..NEW }, 1078.0),
 ];
 const MOST_OVER_RECORDED: f64 = 1.05;
 /// Callgrind is slow, and more flows than this change no count.
