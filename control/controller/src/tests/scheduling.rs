@@ -27,6 +27,19 @@ fn instances_go_to_the_emptiest_target_until_the_vips_run_out() {
 }
 
 #[test]
+fn a_claim_that_exists_and_is_still_reserved_counts_once() {
+    let mut sim = Sim::new(N_PLUS_ONE);
+    sim.restart("--vips-per-namespace=3");
+    sim.settle();
+    for (name, is_slow) in [("a", true), ("b", false), ("c", false)] {
+        sim.delays_claims = is_slow;
+        sim.gateway(name);
+        sim.run();
+    }
+    assert_eq!([sim.targets("b"), sim.targets("c")], [["t2"], ["t1"]]);
+}
+
+#[test]
 fn a_busy_leader_or_a_full_spare_takes_no_new_instance_and_loses_none() {
     let mut sim = with_gateway();
     sim.status_of("lb2")["load"] = 0.9.into();

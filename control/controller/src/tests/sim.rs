@@ -28,6 +28,8 @@ pub(super) struct Sim {
     /// Each chassis's status. `None` while it can't be reached.
     pub(super) chassis: BTreeMap<String, Option<Value>>,
     pub(super) takes_pushes: bool,
+    /// A job that has created a claim never ends, as if its next write were slow.
+    pub(super) delays_claims: bool,
     /// What the chassis hold.
     pub(super) slices: AppliedSlices,
     pub(super) proxies: BTreeMap<IpAddr, Proxy>,
@@ -59,6 +61,7 @@ impl Sim {
             api,
             chassis,
             takes_pushes: true,
+            delays_claims: false,
             slices,
             proxies,
             named,
@@ -115,7 +118,9 @@ impl Sim {
         let written = job.edits.iter().try_for_each(|edit| {
             self.api.write(edit).map(|event| self.engine.update(Update::Cluster(edit.kind, event)))
         });
-        self.engine.finish(job, written.err(), self.now());
+        if !self.delays_claims || job.edits.iter().all(|edit| edit.reserves.is_none()) {
+            self.engine.finish(job, written.err(), self.now());
+        }
         true
     }
 

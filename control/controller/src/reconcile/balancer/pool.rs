@@ -62,9 +62,16 @@ impl<'a> Pool<'_, 'a> {
         self.view.untracked().index.table(kind).linked(link).len()
     }
 
+    /// Those that the index lacks. A reservation lasts until its job's last write, and so may
+    /// outlive its claim's creation.
+    fn pending_claims(&self) -> impl Iterator<Item = &Claim> {
+        let reserved = self.view.untracked().reservations.values();
+        reserved.filter(|claim| self.count(Kind::AddressClaim, &Link::Address(claim.address)) == 0)
+    }
+
     /// The VIPs that are bound on a Target, or are about to be.
     pub(super) fn load(&self, target: &str) -> usize {
-        let reserved = self.view.untracked().reservations.values().filter(|c| c.target == target);
+        let reserved = self.pending_claims().filter(|claim| claim.target == target);
         self.count(Kind::AddressClaim, &Link::BoundOn(target.into())) + reserved.count()
     }
 
@@ -110,8 +117,7 @@ impl<'a> Pool<'_, 'a> {
                  wait for one"
             ));
         }
-        let reserved =
-            self.view.untracked().reservations.values().filter(|c| c.namespace == namespace);
+        let reserved = self.pending_claims().filter(|claim| claim.namespace == namespace);
         let all = self.count(Kind::AddressClaim, &Link::Namespace(namespace.into()))
             + reserved.count()
             + self.taken.len();
