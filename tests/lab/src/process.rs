@@ -8,7 +8,10 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{Signal, kill},
+        wait::{Id, WaitPidFlag, waitid},
+    },
     unistd::Pid,
 };
 
@@ -64,8 +67,15 @@ impl Process {
         value.and_then(|kibibytes| kibibytes.parse::<f64>().ok()).expect("the field") / 1024.0
     }
 
+    /// After `SIGSTOP`, every thread has stopped.
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.id().cast_signed()), signal).expect("to signal our own child");
+        let pid = Pid::from_raw(self.id().cast_signed());
+        kill(pid, signal).expect("to signal our own child");
+        // The other threads run on until the one that takes the signal gets a CPU.
+        if signal == Signal::SIGSTOP {
+            let changes = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+            waitid(Id::Pid(pid), changes).expect("to wait for our own child");
+        }
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
