@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Write},
-    net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
+    net::{IpAddr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket},
     sync::{Arc, Weak},
     thread,
     time::Duration,
@@ -48,32 +48,43 @@ impl Servers {
         });
     }
 
+    /// Gives each connection a thread.
+    fn accept(
+        &self,
+        (host, port): (&Host, u16),
+        talk: impl Fn(&TcpStream) -> Option<()> + Copy + Send + 'static,
+    ) {
+        let listener = host.enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)));
+        // A client's FIN may be lost with its chassis, and all tests share one limit on open files.
+        let mut accepted = scopeguard::guard(vec![], |streams: Vec<Weak<TcpStream>>| {
+            for stream in streams.iter().filter_map(Weak::upgrade) {
+                let _ = stream.shutdown(Shutdown::Both);
+            }
+        });
+        self.serve(listener.expect("the port"), move |listener: &TcpListener, _| {
+            let Ok((stream, _)) = listener.accept() else { return };
+            let stream = Arc::new(stream);
+            accepted.push(Arc::downgrade(&stream));
+            thread::spawn(move || stream.set_read_timeout(None).ok().and_then(|()| talk(&stream)));
+        });
+    }
+
     /// Greets each connection with one byte, then echoes.
     pub(crate) fn tcp_echo(&self, host: &Host, greeting: u8) {
-        let listener = host.enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, ECHO_PORT)));
-        self.serve(listener.expect("the echo port"), move |listener: &TcpListener, _| {
-            let Ok((stream, _)) = listener.accept() else { return };
-            thread::spawn(move || {
-                stream.set_read_timeout(None)?;
-                (&stream).write_all(&[greeting])?;
-                std::io::copy(&mut &stream, &mut &stream)
-            });
+        self.accept((host, ECHO_PORT), move |mut stream| {
+            stream.write_all(&[greeting]).ok()?;
+            std::io::copy(&mut { stream }, &mut stream).ok().map(drop)
         });
     }
 
     /// Echoes each text message.
     pub(crate) fn websocket_echo(&self, host: &Host) {
-        let listener = host.enter(|| TcpListener::bind((Ipv6Addr::UNSPECIFIED, WEBSOCKET_PORT)));
-        self.serve(listener.expect("the WebSocket port"), |listener: &TcpListener, _| {
-            let Ok((stream, _)) = listener.accept() else { return };
-            thread::spawn(move || {
-                stream.set_read_timeout(None).ok()?;
-                let mut socket = tungstenite::accept(stream).ok()?;
-                while let message @ tungstenite::Message::Text(_) = socket.read().ok()? {
-                    socket.send(message).ok()?;
-                }
-                Some(())
-            });
+        self.accept((host, WEBSOCKET_PORT), |stream| {
+            let mut socket = tungstenite::accept(stream).ok()?;
+            while let message @ tungstenite::Message::Text(_) = socket.read().ok()? {
+                socket.send(message).ok()?;
+            }
+            Some(())
         });
     }
 
@@ -131,5 +142,20 @@ impl Servers {
                 }
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::crowd;
+
+    #[test]
+    fn a_connection_ends_with_its_server() {
+        let (host, servers) = (Host::default(), Servers::default());
+        servers.tcp_echo(&host, 1);
+        let mut stream = crowd::connect(&host, (Ipv6Addr::LOCALHOST, ECHO_PORT).into()).unwrap();
+        drop(servers);
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
     }
 }
