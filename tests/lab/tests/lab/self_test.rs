@@ -31,10 +31,21 @@ fn it_reports_each_member_and_each_gateway() {
         "gateway 2001:db8:100::1 answer ok",
         "checksum ok the device computed",
         "driver mlx5_pci, 02:00:00:00:ca:31 link ok up, 25000 Mbit/s, LACP partner",
-        "queues ok 2 of 8 rss ok",
-        "rss slower",
     ];
-    assert_says(run(&rack, &rack.settings()), true, &expected);
+    let (passed, text) = run(&rack, &rack.settings());
+    let lines = text.split("queues ok 2 of 8 rss ").skip(1);
+    let rss = Vec::from_iter(lines.filter_map(|line| line.split(' ').next()));
+    // Open vSwitch may keep every hash on the member that it enabled first.
+    assert!(matches!(rss[..], ["ok", "slower" | "unchecked"] | ["unchecked", "slower"]), "{text}");
+    assert_says((passed, text), true, &expected);
+}
+
+#[test]
+fn it_tells_whether_a_cards_rss_agrees_with_the_software_hash() {
+    for (driver, verdict) in [("mlx5_pci", "rss ok 128 of 128"), ("net_ixgbe_vf", "rss slower")] {
+        let rack = Rack::new(&[driver]);
+        assert_says(run(&rack, &rack.settings()), true, &[verdict]);
+    }
 }
 
 #[test]
