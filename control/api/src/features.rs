@@ -1,16 +1,59 @@
 //! The names in [`Status::features`](crate::Status::features): what a controller or a peer may
 //! depend on, and not every release has.
 
-use tenbin_slice::Listener;
+use tenbin_slice::{Affinity, Balance, Instance, Listener};
 
 /// A listener may have `proxyProtocol`.
 pub const PROXY_PROTOCOL: &str = "proxyProtocol";
+/// An instance may have `withdrawWhenDown`.
+pub const WITHDRAW_WHEN_DOWN: &str = "withdrawWhenDown";
+
+type IsUsed = fn(&Listener) -> bool;
+
+const OF_LISTENERS: &[(&str, IsUsed)] = &[
+    (PROXY_PROTOCOL, |listener| listener.proxy_protocol.is_some()),
+    ("endPort", |listener| listener.end_port.is_some()),
+    ("deniedSources", |listener| !listener.denied_sources.is_empty()),
+    ("perSource", |listener| listener.per_source.is_some()),
+    ("leastFlows", |listener| listener.balance == Balance::LeastFlows),
+    ("perPacket", |listener| listener.balance == Balance::PerPacket),
+    ("clientAffinity", |listener| listener.affinity == Affinity::Client),
+    ("slowStartSeconds", |listener| listener.slow_start_seconds.is_some()),
+    ("preserveSource", |listener| listener.preserve_source),
+    ("translateFamily", |listener| listener.translate_family),
+    ("quic", |listener| listener.quic.is_some()),
+    ("backup", |listener| listener.backends.iter().any(|backend| backend.backup)),
+];
 
 /// All that this release has.
-pub const ALL: &[&str] = &[PROXY_PROTOCOL];
+pub const ALL: &[&str] = &{
+    let (mut all, mut index) = ([WITHDRAW_WHEN_DOWN; OF_LISTENERS.len() + 1], 0);
+    while index < OF_LISTENERS.len() {
+        all[index] = OF_LISTENERS[index].0;
+        index += 1;
+    }
+    all
+};
+
+/// The features that a listener uses.
+pub fn used_by(listener: &Listener) -> impl Iterator<Item = &'static str> {
+    OF_LISTENERS.iter().filter(|(_, is_used)| is_used(listener)).map(|&(name, _)| name)
+}
 
 /// A feature that the listener uses, and that is not among those `offered`.
 pub fn lacking(listener: &Listener, offered: &[String]) -> Option<&'static str> {
-    let used = listener.proxy_protocol.map(|_| PROXY_PROTOCOL);
-    used.filter(|&feature| offered.iter().all(|name| name != feature))
+    first_lacking(used_by(listener), offered)
+}
+
+/// The same for an instance and all its listeners.
+pub fn lacking_in(instance: &Instance, offered: &[String]) -> Option<&'static str> {
+    let own = instance.withdraw_when_down.then_some(WITHDRAW_WHEN_DOWN);
+    first_lacking(instance.listeners.iter().flat_map(used_by).chain(own), offered)
+}
+
+fn first_lacking(
+    mut used: impl Iterator<Item = &'static str>,
+    offered: &[String],
+) -> Option<&'static str> {
+    used.find(|&feature| offered.iter().all(|name| name != feature))
 }

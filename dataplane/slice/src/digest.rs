@@ -85,10 +85,8 @@ fn canonicalize(listener: &mut Listener) {
         backend.port.take_if(|port| *port == listener.port);
     }
     listener.backends.sort_unstable();
-    if let Some(sources) = &mut listener.allowed_sources {
-        let nets = sources.iter().map(|prefix| prefix.0).collect();
-        *sources = IpNet::aggregate(&nets).into_iter().map(Prefix).collect();
-    }
+    listener.allowed_sources.iter_mut().chain([&mut listener.denied_sources]).for_each(aggregate);
+    listener.end_port.take_if(|last| *last == listener.port);
     let default_timeout = listener.protocol.default_idle_timeout_seconds();
     listener.idle_timeout_seconds.take_if(|seconds| *seconds == default_timeout);
     listener.tunnel.port.take_if(|port| Some(*port) == listener.forwarding.default_udp_port());
@@ -96,4 +94,9 @@ fn canonicalize(listener: &mut Listener) {
     listener.tunnel.mac.take_if(|mac| *mac == Tunnel::DEFAULT_MAC);
     listener.health_check =
         listener.health_check.as_ref().map(|check| check.canonical(listener).into());
+}
+
+fn aggregate(prefixes: &mut Vec<Prefix>) {
+    let nets = prefixes.iter().map(|prefix| prefix.0).collect();
+    *prefixes = IpNet::aggregate(&nets).into_iter().map(Prefix).collect();
 }

@@ -5,6 +5,7 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
     sync::Arc,
 };
 
@@ -14,7 +15,7 @@ use serde_with::{DisplayFromStr, serde_as};
 use utoipa::ToSchema;
 
 use crate::{
-    HealthCheck, Prefix,
+    Affinity, Balance, HealthCheck, PerSource, Prefix, Quic, ServerId,
     fields::{constant, equals, is_default, some_written_out, written_out},
 };
 
@@ -59,13 +60,16 @@ impl Slice {
 
 /// One replica of one Gateway.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Instance {
     pub name: String,
     #[schema(value_type = Vec<String>)]
     pub addresses: Vec<IpAddr>,
     #[serde(deserialize_with = "written_out")]
     pub listeners: Vec<Listener>,
+    /// Its VIPs are not announced while none of its listeners has a backend that is up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub withdraw_when_down: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
@@ -73,6 +77,9 @@ pub struct Instance {
 pub struct Listener {
     pub protocol: Protocol,
     pub port: u16,
+    /// The last of a range from `port`. Backends get the port that the client used.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub end_port: Option<u16>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub forwarding: Forwarding,
     #[serde(deserialize_with = "written_out")]
@@ -99,15 +106,39 @@ pub struct Listener {
     /// `nat` only: a header with the client's address starts each stream, datagram and probe.
     #[serde(default, skip_serializing_if = "is_default")]
     pub proxy_protocol: Option<ProxyProtocol>,
+    /// They get no answer, whatever `allowedSources` says, and their open flows end.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "written_out")]
+    #[schema(value_type = Vec<String>)]
+    pub denied_sources: Vec<Prefix>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub per_source: Option<PerSource>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub balance: Balance,
+    /// A backend that is new or has recovered reaches its weight over this time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slow_start_seconds: Option<u32>,
+    /// `nat` only: backends see the client's address, and must send their replies through the chassis.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preserve_source: bool,
+    /// `nat` only: a VIP also uses the backends of the other family.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub translate_family: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quic: Option<Quic>,
 }
 
 impl Listener {
-    /// The backends that can serve this VIP: all through a tunnel, else those of its family.
+    /// The backends that can serve this VIP: those of its family, or with a tunnel or translation all.
     pub fn backends_for(&self, vip: IpAddr) -> impl Iterator<Item = &Backend> {
-        let any_family = self.forwarding.is_tunnel();
+        let any_family = self.forwarding.is_tunnel() || self.translate_family;
         self.backends.iter().filter(move |b| any_family || b.address.is_ipv4() == vip.is_ipv4())
     }
 
+    pub fn ports(&self) -> RangeInclusive<u16> {
+        self.port..=self.end_port.unwrap_or(self.port)
+    }
+
+    /// With `endPort`, the first of the range.
     pub fn port_of(&self, backend: &Backend) -> u16 {
         backend.port.unwrap_or(self.port)
     }
@@ -127,7 +158,7 @@ impl Listener {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Backend {
     #[schema(value_type = String)]
     pub address: IpAddr,
@@ -136,6 +167,19 @@ pub struct Backend {
     /// 0 drains the backend.
     #[serde(default = "constant::<1>", skip_serializing_if = "equals::<1>")]
     pub weight: u32,
+    /// It gets new flows only while no other backend can.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backup: bool,
+    /// With `quic`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schema(value_type = Option<String>)]
+    pub server_id: Option<ServerId>,
+}
+
+impl Backend {
+    pub fn new(address: IpAddr, port: Option<u16>, weight: u32) -> Self {
+        Self { address, port, weight, backup: false, server_id: None }
+    }
 }
 
 #[derive(
@@ -216,14 +260,6 @@ impl Forwarding {
             _ => None,
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Affinity {
-    #[default]
-    Flow,
-    SourceAddress,
 }
 
 /// The header that tells a `nat` backend who the client is.

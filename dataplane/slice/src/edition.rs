@@ -181,7 +181,7 @@ impl Edition {
         let untouched = leaving.fold(self.index.size, |size, old| size - Size::of(old));
         check_size("upsert", &patch.upsert, untouched)?;
         check_instances("upsert", &patch.upsert, |claim| {
-            self.index.holder(claim).filter(|name| !named.contains(name))
+            self.index.rivals(claim).find(|(name, _)| !named.contains(name))
         })
     }
 

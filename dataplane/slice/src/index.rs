@@ -6,8 +6,9 @@ use rpds::HashTrieMapSync;
 
 use crate::{
     Instance,
+    claims::{Claim, Claims},
     digest::Fingerprint,
-    validate::{Claim, Size},
+    validate::Size,
 };
 
 #[derive(Clone, Debug)]
@@ -22,7 +23,7 @@ struct Entry {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Index {
     names: HashTrieMapSync<String, Entry>,
-    claims: HashTrieMapSync<Claim, Arc<Instance>>,
+    claims: Claims<Arc<Instance>>,
     /// Past every position.
     end: u64,
     pub(crate) size: Size,
@@ -63,9 +64,9 @@ impl Index {
         }
     }
 
-    /// The name of the instance that listens there.
-    pub(crate) fn holder(&self, claim: &Claim) -> Option<&str> {
-        self.claims.get(claim).map(|instance| instance.name.as_str())
+    /// The names of the instances that listen on any of its ports, and on which.
+    pub(crate) fn rivals(&self, claim: &Claim) -> impl Iterator<Item = (&str, Claim)> + use<'_> {
+        self.claims.rivals(claim).map(|(instance, part)| (instance.name.as_str(), part))
     }
 
     /// At the end, unless it takes the position of one that was removed.
@@ -81,7 +82,7 @@ impl Index {
             instance.name.clone(),
             Entry { instance: instance.clone(), fingerprint, position },
         );
-        instance.claims().for_each(|(_, claim)| self.claims.insert_mut(claim, instance.clone()));
+        instance.claims().for_each(|(_, claim)| self.claims.insert(claim, instance.clone()));
         self.size = self.size + Size::of(instance);
         self.bytes += fingerprint.bytes;
         fingerprint
@@ -91,7 +92,7 @@ impl Index {
         let Entry { instance, fingerprint, .. } = self.names.get(name)?.clone();
         self.names.remove_mut(name);
         for (_, claim) in instance.claims() {
-            self.claims.remove_mut(&claim);
+            self.claims.remove(claim);
         }
         self.size = self.size - Size::of(&instance);
         self.bytes -= fingerprint.bytes;

@@ -1,5 +1,7 @@
 //! A slice is everything that is forwarded under one label: its types, validation and digest.
 
+mod balancing;
+mod claims;
 mod digest;
 mod document;
 mod edition;
@@ -13,9 +15,10 @@ mod read;
 mod scope;
 mod validate;
 
+pub use balancing::{Affinity, Balance, PerSource, Quic, ServerId};
 pub use digest::Digest;
 pub use document::{
-    Affinity, Backend, Forwarding, Instance, Listener, Protocol, ProxyProtocol, Slice, Tunnel,
+    Backend, Forwarding, Instance, Listener, Protocol, ProxyProtocol, Slice, Tunnel,
 };
 pub use edition::{Changes, Edition, Patch};
 pub use error::{Invalid, ReadError};

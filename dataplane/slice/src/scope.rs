@@ -56,7 +56,8 @@ impl Scope<'_> {
 
             let family = family_of(address);
             let has_family = |all: &[IpAddr]| all.iter().any(|a| a.is_ipv4() == address.is_ipv4());
-            if listener.forwarding == Forwarding::Nat && has_family(vips) {
+            let is_reached = has_family(vips) || listener.translate_family;
+            if listener.forwarding == Forwarding::Nat && is_reached && !listener.preserve_source {
                 let usable = has_family(self.nat_addresses);
                 require!(
                     usable,
@@ -69,9 +70,14 @@ impl Scope<'_> {
             }
         }
         for &vip in vips.iter().filter(|_| listener.health_check.is_some()) {
-            let usable = listener.backends_for(vip).next().is_none()
-                || self.port_addresses.iter().any(|own| own.is_ipv4() == vip.is_ipv4());
-            require!(usable, "healthCheck", "probes need an {} address on a port", family_of(vip));
+            let is_nat = listener.forwarding == Forwarding::Nat;
+            for backend in listener.backends_for(vip) {
+                let probed = if is_nat { backend.address } else { vip };
+                let usable =
+                    self.port_addresses.iter().any(|own| own.is_ipv4() == probed.is_ipv4());
+                let family = family_of(probed);
+                require!(usable, "healthCheck", "probes need an {family} address on a port");
+            }
         }
         Ok(())
     }

@@ -53,6 +53,7 @@ pub(crate) struct Draft {
     pub(super) labels: Arc<labels::Snapshot>,
     pub(super) network: Arc<Network>,
     fullness: f64,
+    started: Instant,
     pub(super) is_unpublished: bool,
 }
 
@@ -69,6 +70,7 @@ impl Draft {
             labels: labels.clone(),
             network: Arc::default(),
             fullness: 0.0,
+            started: Instant::now(),
             is_unpublished: true,
         };
         draft.builder.sharing.awaits_flows = awaits_flows;
@@ -115,6 +117,7 @@ impl Draft {
     }
 
     pub(super) fn follow_health(&mut self) {
+        self.builder.set_time(self.started.elapsed());
         self.checks.collect(&mut self.builder);
         let start = Instant::now();
         while start.elapsed() < HEALTH_BUDGET && self.builder.follow_health(1) {

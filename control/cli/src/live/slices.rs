@@ -78,8 +78,7 @@ impl Push {
 /// If only the newer holders took the slice, a failover would change what backends are sent.
 async fn check_features(fleet: &Fleet, slice: &Slice) -> Result<()> {
     let lacking = |offered: &[String]| {
-        let mut listeners = slice.instances.iter().flat_map(|instance| &instance.listeners);
-        listeners.find_map(|listener| features::lacking(listener, offered))
+        slice.instances.iter().find_map(|instance| features::lacking_in(instance, offered))
     };
     if lacking(&[]).is_none() {
         return Ok(());

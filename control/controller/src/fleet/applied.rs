@@ -82,8 +82,7 @@ impl AppliedSlice {
                     && remove.is_empty()
                     && refusal.at.is_some_and(|at| now <= at + REFUSAL_MEMORY)
             });
-            let lacking = instance.listeners.iter().find_map(|l| features::lacking(l, offered));
-            let lacking = lacking.map(|feature| Refusal {
+            let lacking = features::lacking_in(instance, offered).map(|feature| Refusal {
                 instance: instance.clone(),
                 why: format!("it must be upgraded before it can take `{feature}`"),
                 at: None,

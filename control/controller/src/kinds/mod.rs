@@ -8,6 +8,7 @@
 mod conditions;
 mod fleet;
 pub(crate) mod gateway_api;
+mod health_check;
 mod identity;
 mod instance;
 mod policy;

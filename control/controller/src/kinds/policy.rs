@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use serde_with::skip_serializing_none;
@@ -164,7 +164,7 @@ pub(crate) struct ListenerSettings {
     #[schemars(range(min = 1, max = 86_400))]
     pub(crate) idle_timeout_seconds: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "health_check")]
+    #[schemars(schema_with = "super::health_check::schema")]
     pub(crate) health_check: Option<Value>,
     /// By default IPv4, or IPv6 where a label has nothing else.
     #[schemars(length(min = 1, max = 2))]
@@ -187,49 +187,5 @@ pub(crate) enum Family {
 impl Family {
     pub(crate) fn of(address: IpAddr) -> Self {
         if address.is_ipv4() { Self::IPv4 } else { Self::IPv6 }
-    }
-}
-
-/// The values are checked as a slice's are, and the policy's status says what is wrong.
-fn health_check(_: &mut SchemaGenerator) -> Schema {
-    let text = json_schema!({"type": "string", "maxLength": 1024});
-    let number = json_schema!({"type": "integer"});
-    json_schema!({
-        "type": "object",
-        "description": "How the backends of every listener are probed.",
-        "x-kubernetes-preserve-unknown-fields": true,
-        "properties": {
-            "protocol": {"type": "string", "enum": ["TCP", "HTTP", "UDP"]},
-            "port": number,
-            "path": text,
-            "host": text,
-            "statuses": {"type": "array", "items": number, "maxItems": 32},
-            "send": text,
-            "expect": text,
-            "encoding": {"type": "string", "enum": ["text", "hex"]},
-            "intervalMillis": number,
-            "timeoutMillis": number,
-            "rise": number,
-            "fall": number,
-            "jitterPercent": number,
-            "whenAllDown": {"type": "string", "enum": ["useAll", "refuse"]},
-            "proxyHeader": {"type": "boolean"},
-        },
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use utoipa::PartialSchema;
-
-    #[test]
-    fn a_policys_health_check_has_the_fields_of_a_slices() {
-        let fields = |schema: serde_json::Value| {
-            let names = schema["properties"].as_object().unwrap().keys().cloned();
-            names.collect::<std::collections::BTreeSet<_>>()
-        };
-        let ours = super::health_check(&mut schemars::SchemaGenerator::default());
-        let theirs = serde_json::to_value(tenbin_slice::HealthCheck::schema()).unwrap();
-        assert_eq!(fields(ours.to_value()), fields(theirs));
     }
 }

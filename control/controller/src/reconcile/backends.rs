@@ -149,7 +149,9 @@ impl RouteBackends {
         for (taker, weight) in weights {
             let weight = u32::try_from(weight / divisor).unwrap_or(u32::MAX);
             match taker.map(|endpoint| (endpoint.ip(), Some(endpoint.port()))) {
-                Some((address, port)) => listener.backends.push(Backend { address, port, weight }),
+                Some((address, port)) => {
+                    listener.backends.push(Backend::new(address, port, weight))
+                }
                 None => listener.reject_weight = weight,
             }
         }

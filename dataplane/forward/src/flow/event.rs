@@ -35,6 +35,10 @@ pub enum EndCause {
     /// A NAT flow's other entry is gone.
     HalfLost,
     Evicted(Shortage),
+    /// Its client has been added to `deniedSources`.
+    Denied,
+    /// Its listener's range no longer has its port.
+    PortRemoved,
 }
 
 /// What a new flow needed. The names, in snake case, appear in metrics.

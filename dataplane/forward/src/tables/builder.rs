@@ -5,6 +5,7 @@ use std::{
     net::{IpAddr, SocketAddr},
     num::NonZeroU32,
     sync::Arc,
+    time::Duration,
 };
 
 use foldhash::{HashMap, HashSet};
@@ -17,6 +18,7 @@ use super::{
     UnhealthyBackends,
     cache::{TableCache, TableUse},
     counters::FlowCount,
+    departed::Departures,
     health::{HealthPolicy, Stale},
     installed::{Installed, InstalledBackend, InstalledLabel, Source, services},
     labels::LabelRegistry,
@@ -64,6 +66,8 @@ pub struct Builder {
     registry: LabelRegistry,
     nat_epoch: u64,
     last_serial: NonZeroU32,
+    pub(super) now: Duration,
+    departures: Option<Departures>,
     pub sharing: Sharing,
     pub watch: Option<Watch>,
     /// Removed members whose counters a worker may still write.
@@ -88,6 +92,8 @@ impl Builder {
             registry: LabelRegistry::new(workers),
             nat_epoch: 0,
             last_serial: NonZeroU32::MIN,
+            now: Duration::ZERO,
+            departures: None,
             sharing: Sharing::default(),
             watch: None,
             written: Retired::new(),
@@ -291,7 +297,22 @@ impl Builder {
         self.stale.has(label)
     }
 
+    /// On any clock that never goes back.
+    pub fn set_time(&mut self, now: Duration) {
+        self.now = now;
+        self.departures.iter_mut().for_each(|departures| departures.forget_old(now));
+    }
+
+    /// Lets the tables [summarize](Tables::summarize) the flows of backends that are removed from now
+    /// on, for five minutes of the builder's [time](Self::set_time).
+    pub fn remember_removed_backends(&mut self) {
+        self.departures.get_or_insert_default();
+    }
+
     fn retire(&mut self, service: Service, handle: Handle) {
+        if let Some((departures, member)) = self.departures.as_mut().zip(self.slots.get(handle)) {
+            departures.add(member, self.now);
+        }
         self.slots.remove(handle);
         self.written.push((service, handle));
     }
@@ -355,6 +376,7 @@ impl Builder {
         self.written.publish(|version| Tables {
             version,
             members: self.slots.snapshot(),
+            departed: self.departures.as_ref().map(|all| all.by_handle.clone()).unwrap_or_default(),
             directory: self.directory.clone(),
             router: self.router.clone(),
             probe_routes: self.probe_routes.clone(),

@@ -3,7 +3,11 @@
 //! A member keeps its slot from version to version of the tables, so its handle and its counters
 //! stay valid. When it is removed the slot's generation moves on, and its flows lead nowhere.
 
-use std::{collections::VecDeque, net::IpAddr, sync::Arc};
+use std::{
+    collections::VecDeque,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use super::{
     Listener, Path, RewriteTemplate, Router, Shape, Traffic, counters::MemberCounters,
@@ -26,7 +30,7 @@ const FEW_CHUNKS: usize = 2;
 const RESTING_SLOTS: usize = 1024;
 
 /// A slot in the low bits, and its generation in the rest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Handle(u32);
 
 impl Handle {
@@ -55,6 +59,13 @@ pub(crate) struct Member {
     pub(crate) takes_new_flows: bool,
     pub(super) path: Path,
     pub(crate) listener: Arc<Listener>,
+}
+
+impl Member {
+    #[inline]
+    pub(crate) fn endpoint(&self) -> SocketAddr {
+        SocketAddr::new(self.address, self.port)
+    }
 }
 
 /// A member, with its template and one worker's counters for it.

@@ -3,6 +3,7 @@
 mod builder;
 mod cache;
 mod counters;
+mod departed;
 mod directory;
 mod health;
 mod installed;
@@ -42,8 +43,9 @@ pub use plan::{Plan, TooLarge};
 pub use probes::{PROBE_MAC, ProbeKey, ProbeRoute, ProbeSources};
 pub use recipe::share_moved;
 pub(crate) use routes::{Hop, Path, Routed, Router};
+use rpds::HashTrieMapSync;
 use sharded::ShardedMap;
-pub use sharing::{Described, Flow, Reports, Sharing};
+pub use sharing::{Described, Flow, FlowSummary, Reports, Sharing};
 pub(crate) use template::{Action, RewriteTemplate, Shape};
 use tenbin_slice::Protocol;
 pub(crate) use translation::Translation;
@@ -54,6 +56,7 @@ use crate::{DropReason, watch::Watch};
 pub struct Tables {
     version: u64,
     pub(crate) members: Members,
+    departed: HashTrieMapSync<Handle, departed::Departed>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) router: Arc<Router>,
     pub(crate) probe_routes: Arc<ShardedMap<ProbeKey, ProbeRoute>>,

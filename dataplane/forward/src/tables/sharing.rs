@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::{Service, Tables};
+use super::{Member, Service, Tables};
 use crate::{
     Millis, Steering,
     flow::{EitherEntry, Entry, FlowFamily, FlowRecord, Key, Mode, State},
@@ -46,6 +46,28 @@ pub struct Described<'a> {
     pub expires_at: Millis,
 }
 
+/// A flow as a log has it.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct FlowSummary<'a> {
+    pub label: &'a str,
+    pub flow: Flow,
+    pub started_at: Millis,
+    /// When its traffic was last noted. More may have followed, for an eighth of the idle timeout.
+    pub seen_at: Millis,
+}
+
+#[inline]
+fn flow_of<A: FlowFamily>(entry: &Entry<A>, service: Service, backend: SocketAddr) -> Flow {
+    Flow {
+        service,
+        client: entry.client().socket(),
+        backend,
+        nat: entry.is_nat().then(|| entry.nat_endpoint().socket()),
+        state: State::of(entry.state, entry.is_nat()),
+    }
+}
+
 impl Tables {
     /// `None` if the flow's backend is gone.
     #[inline]
@@ -60,15 +82,33 @@ impl Tables {
     fn describe_entry<A: FlowFamily>(&self, entry: &Entry<A>) -> Option<Described<'_>> {
         let member = self.members.get(entry.member)?;
         let listener = &member.listener;
-        let flow = Flow {
-            service: listener.service,
-            client: entry.client().socket(),
-            backend: SocketAddr::new(member.address, member.port),
-            nat: entry.is_nat().then(|| entry.nat_endpoint().socket()),
-            state: State::of(entry.state, entry.is_nat()),
-        };
+        let flow = flow_of(entry, listener.service, member.endpoint());
         let expires_at = entry.state.expires_at(listener.idle_millis);
         Some(Described { label: &listener.label, flow, expires_at })
+    }
+
+    /// Also for a flow whose backend is gone, if the builder
+    /// [remembers it](super::Builder::remember_removed_backends).
+    pub fn summarize(&self, record: &FlowRecord) -> Option<FlowSummary<'_>> {
+        match &record.0 {
+            EitherEntry::V4(entry) => self.summarize_entry(entry),
+            EitherEntry::V6(entry) => self.summarize_entry(entry),
+        }
+    }
+
+    fn summarize_entry<A: FlowFamily>(&self, entry: &Entry<A>) -> Option<FlowSummary<'_>> {
+        let (label, service, backend, idle_millis) = match self.members.get(entry.member) {
+            Some(member @ Member { listener, .. }) => {
+                (&listener.label, listener.service, member.endpoint(), listener.idle_millis)
+            }
+            None => {
+                let gone = self.departed.get(&entry.member)?;
+                (&gone.label, gone.service, gone.backend, gone.idle_millis)
+            }
+        };
+        let (flow, state) = (flow_of(entry, service, backend), &entry.state);
+        let (started_at, seen_at) = (state.started_at, state.seen_at(idle_millis));
+        Some(FlowSummary { label, flow, started_at, seen_at })
     }
 
     /// A flow of this label as a record, with the worker that must [adopt](crate::Pipeline::adopt)

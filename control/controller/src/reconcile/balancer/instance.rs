@@ -111,7 +111,12 @@ impl<'a> InstanceBuilder<'_, 'a> {
             };
         }
 
-        let instance = Instance { name: self.owner.in_slice(replica), addresses, listeners };
+        let instance = Instance {
+            name: self.owner.in_slice(replica),
+            addresses,
+            listeners,
+            withdraw_when_down: false,
+        };
         let kind = Kind::Target.to_string();
         let spec = InstanceSpec {
             dataplane_target_ref: NamedReference { kind, name: target },

@@ -199,7 +199,7 @@ impl Choice<'_, '_> {
             for &Candidate { address, rank, .. } in own() {
                 let weight = u32::from(rank.is_some() && rank == best);
                 if weight > 0 || self.last.iter().any(|old| old.address == address) {
-                    backends.push(Backend { address, port: Some(pool.port), weight });
+                    backends.push(Backend::new(address, Some(pool.port), weight));
                 }
             }
             if !own().any(|candidate| candidate.holding.is_pending() || self.serves(candidate)) {

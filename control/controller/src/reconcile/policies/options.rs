@@ -124,7 +124,8 @@ fn validated(listener: &str) -> Result<Listener, String> {
         error.rsplit_once(" at line ").map_or(&*error, |(reason, _)| reason).to_owned()
     })?;
     let (name, addresses) = ("any".into(), vec![[192, 0, 2, 1].into()]);
-    let instance = Instance { name, addresses, listeners: vec![listener.clone()] };
+    let instance =
+        Instance { name, addresses, listeners: vec![listener.clone()], withdraw_when_down: false };
     let outcome = Slice { instances: vec![instance.into()], ..Slice::empty("any") }.validate();
     outcome.map(|()| listener).map_err(|e| e.to_string().replace("instances[0].listeners[0].", ""))
 }
