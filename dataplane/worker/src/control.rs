@@ -4,7 +4,7 @@ use std::sync::{Arc, atomic::Ordering};
 
 use tenbin_forward::{Request, Tables};
 
-use crate::{Shared, Stats};
+use crate::{FlowLogReader, Shared, Stats};
 
 /// Dropping it tells the workers and the host path to stop.
 pub struct Control {
@@ -12,13 +12,15 @@ pub struct Control {
     /// Kept until no worker has them, so that a worker's reference is never the last.
     retired: Vec<Arc<Tables>>,
     requests: Vec<rtrb::Consumer<Request>>,
+    flow_log: Option<FlowLogReader>,
     swaps: u64,
     freed: u64,
 }
 
 impl Control {
     pub(crate) fn new(shared: Arc<Shared>, requests: Vec<rtrb::Consumer<Request>>) -> Self {
-        Self { shared, retired: vec![], requests, swaps: 0, freed: 0 }
+        let flow_log = Some(FlowLogReader::new(shared.clone()));
+        Self { shared, retired: vec![], requests, flow_log, swaps: 0, freed: 0 }
     }
 
     /// Each worker takes the tables up between two bursts.
@@ -60,6 +62,11 @@ impl Control {
     pub fn take_requests(&mut self) -> Vec<Request> {
         let rings = self.requests.iter_mut();
         rings.filter_map(|ring| ring.read_chunk(ring.slots()).ok()).flatten().collect()
+    }
+
+    /// `None` once it has been taken.
+    pub fn take_flow_log(&mut self) -> Option<FlowLogReader> {
+        self.flow_log.take()
     }
 
     /// One for each worker.

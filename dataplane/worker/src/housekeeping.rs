@@ -1,4 +1,5 @@
-//! Flows between the workers and the control side: scans, reports and adoptions.
+//! Flows between the workers and the control side: scans, reports, adoptions and the flow log's
+//! listings.
 //!
 //! A worker looks for housekeeping once a millisecond. While there is some, it takes short steps
 //! between its turns at the ports, as the [`Pacer`] allows.
@@ -63,7 +64,11 @@ impl Housekeeping {
         tables: &Tables,
         sink: &mut WorkerSink,
     ) -> bool {
-        let step = || self.scanner.run(pipeline, tables) | self.adopter.run(pipeline, tables, sink);
+        let step = || {
+            self.scanner.run(pipeline, tables)
+                | self.adopter.run(pipeline, tables, sink)
+                | sink.flow_log.as_mut().is_some_and(|log| log.list(pipeline, tables, sink.now))
+        };
         self.pacer.time(Instant::now, step)
     }
 }

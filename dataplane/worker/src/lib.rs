@@ -8,6 +8,8 @@ mod adoptions;
 mod bond;
 mod capture;
 mod control;
+mod fair_queue;
+mod flow_log;
 mod frames;
 mod host;
 mod housekeeping;
@@ -39,6 +41,8 @@ pub use self::{
     bond::{MAX_MEMBERS, MemberControl},
     capture::{Captured, Captures, Stage},
     control::{Control, View},
+    fair_queue::FairQueue,
+    flow_log::{FlowLogEvent, FlowLogKind, FlowLogReader},
     host::HostPath,
     housekeeping::Reports,
     layer2::{ADVERT_ETHER_TYPE, Layer2Path},
@@ -49,7 +53,7 @@ pub use self::{
     stats::{Stats, TableStats},
     worker::{Idle, Worker, WorkerRings},
 };
-use crate::{housekeeping::Housekeeping, link::Packet};
+use crate::{flow_log::FlowLogWriter, housekeeping::Housekeeping, link::Packet};
 
 #[deprecated = "renamed to `FlowScans`"]
 pub type Surveys = FlowScans;
@@ -69,6 +73,8 @@ struct Shared {
     stopping: CachePadded<AtomicBool>,
     inboxes: Box<[ArrayQueue<Handoff<Packet>>]>,
     stats: Box<[CachePadded<Stats>]>,
+    /// Each worker's end of the flow log, on its way there.
+    flow_logs: Box<[ArrayQueue<FlowLogWriter>]>,
 }
 
 /// Both ends of every ring.
@@ -91,6 +97,7 @@ pub fn assemble(workers: usize, tables: Arc<Tables>) -> Assembly {
         stopping: CachePadded::default(),
         inboxes: (0..workers).map(|_| ArrayQueue::new(INBOX_LEN)).collect(),
         stats: (0..workers).map(|_| CachePadded::default()).collect(),
+        flow_logs: (0..workers).map(|_| ArrayQueue::new(1)).collect(),
     });
     let (mut surveys, mut reports, mut adoptions) = Default::default();
     let mut captures = Captures::default();

@@ -3,17 +3,23 @@
 use arrayvec::ArrayVec;
 use crossbeam_queue::ArrayQueue;
 use tenbin_forward::{
-    BURST, Buffer, DropReason, FlowRecord, Handoff, HostKind, Millis, Origin, PacketSink, PortId,
-    Request,
+    BURST, Buffer, DropReason, FlowChange, FlowEvent, FlowRecord, Handoff, HostKind, Millis,
+    Origin, PacketSink, PortId, Request, Tables,
 };
 
-use crate::{INBOX_LEN, Stats, capture::CaptureWriter, host::ToHost, link::Packet, links::Links};
+use crate::{
+    FlowLogEvent, FlowLogKind, INBOX_LEN, Stats, capture::CaptureWriter, flow_log::FlowLogWriter,
+    host::ToHost, link::Packet, links::Links,
+};
 
 pub(crate) struct WorkerSink<'a> {
     pub(crate) links: &'a mut Links,
     pub(crate) to_host: &'a mut ToHost,
     pub(crate) requests: &'a mut rtrb::Producer<Request>,
     pub(crate) reports: &'a mut rtrb::Producer<FlowRecord>,
+    /// While the log is on.
+    pub(crate) flow_log: Option<&'a mut FlowLogWriter>,
+    pub(crate) tables: &'a Tables,
     pub(crate) capture: &'a mut CaptureWriter,
     pub(crate) inboxes: &'a [ArrayQueue<Handoff<Packet>>],
     pub(crate) stats: &'a Stats,
@@ -90,6 +96,22 @@ impl PacketSink for WorkerSink<'_> {
 
     fn request(&mut self, request: Request) {
         let _ = self.requests.push(request);
+    }
+
+    #[inline(always)]
+    fn flow_event(&mut self, FlowEvent { change, record, is_for_peers }: FlowEvent) {
+        if is_for_peers {
+            self.report(record);
+        }
+        let kind = match change {
+            FlowChange::Opened => FlowLogKind::Opened,
+            FlowChange::Ended(cause) => FlowLogKind::Ended(cause),
+            _ => return,
+        };
+        if let Some(log) = &mut self.flow_log {
+            std::hint::cold_path();
+            log.write(FlowLogEvent { kind, at: self.now, record }, self.tables, self.stats);
+        }
     }
 
     fn report(&mut self, record: FlowRecord) {

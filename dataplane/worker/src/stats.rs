@@ -23,6 +23,8 @@ pub struct Stats {
     pub capture_misses: Counter,
     /// Likewise for updates from one entry of a NAT flow to the other, on another worker.
     pub lost_updates: Counter,
+    /// Likewise for the flow log's events.
+    pub lost_flow_log_events: Counter,
     pub ipv4: TableStats,
     pub ipv6: TableStats,
     to_host: [Counter; HostKind::COUNT],

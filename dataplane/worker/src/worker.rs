@@ -13,6 +13,7 @@ use tenbin_forward::{
 use crate::{
     Link, Shared,
     capture::{Ingress, Recorder, remember},
+    flow_log::FlowLogWriter,
     frames::FrameReader,
     host::ToHost,
     housekeeping::Housekeeping,
@@ -54,6 +55,8 @@ pub struct Worker {
     pipeline: Pipeline<Packet>,
     tables: Arc<Tables>,
     maintained: Millis,
+    /// Kept once the log has been on, since a worker frees nothing.
+    flow_log: Option<FlowLogWriter>,
 }
 
 impl Worker {
@@ -70,7 +73,15 @@ impl Worker {
         let tables = rings.shared.tables.load_full();
         let intakes = links.iter().map(|_| Intake::default()).collect();
         let links = Links::new(links);
-        Self { rings, links, intakes, pipeline, tables, maintained: Millis(u32::MAX) }
+        Self {
+            rings,
+            links,
+            intakes,
+            pipeline,
+            tables,
+            maintained: Millis(u32::MAX),
+            flow_log: None,
+        }
     }
 
     /// Polls until told to stop. All workers must count time from the same `epoch`.
@@ -95,6 +106,9 @@ impl Worker {
         }
         // The last turn may have left bursts in hand.
         self.poll(now.into());
+        if let Some(log) = self.flow_log.as_mut().filter(|log| log.is_on()) {
+            log.list_at_stop(&mut self.pipeline, &self.tables, now.into(), stats);
+        }
     }
 
     /// One turn: some packets from each port, from the other workers and from the kernel. Returns
@@ -121,8 +135,22 @@ impl Worker {
         }
         let (tables, pipeline) = (&*self.tables, &mut self.pipeline);
         let (links, inboxes) = (&mut self.links, &*shared.inboxes);
-        let sink =
-            &mut WorkerSink { links, to_host, requests, reports, capture, inboxes, stats, now };
+        if self.maintained != now {
+            FlowLogWriter::follow(&mut self.flow_log, shared, *index);
+        }
+        let flow_log = self.flow_log.as_mut().filter(|log| log.is_on());
+        let sink = &mut WorkerSink {
+            links,
+            to_host,
+            requests,
+            reports,
+            flow_log,
+            tables,
+            capture,
+            inboxes,
+            stats,
+            now,
+        };
         let (mut work, mut has_kept_house) = (0, false);
 
         // First, so that packets that waited for a neighbour leave before newer ones.

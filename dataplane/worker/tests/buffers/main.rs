@@ -17,7 +17,7 @@ use tenbin_packets::{
     ACK, PORT_MAC, Packet, RST, SYN, Seen, arp_request, checksum, fragments, ping,
 };
 use tenbin_slice::Slice;
-use tenbin_worker::Stage;
+use tenbin_worker::{FlowLogKind, FlowLogReader, Stage};
 
 use crate::bench::{Attachment, Bench};
 
@@ -203,6 +203,31 @@ fn scan_on_both_lanes(bench: &mut Bench, flows: usize) {
 }
 
 /// Captures, reports, scans and adoptions, with the flow tables full.
+/// Nothing has read it through all the floods.
+fn read_the_flow_log(bench: &mut Bench, log: &mut FlowLogReader) {
+    assert!(bench.control.stats().any(|stats| stats.lost_flow_log_events.get() > 0));
+    let (tables, mut events) = (bench.control.view().tables(), vec![]);
+    let mut is_logged = |bench: &mut Bench, log: &mut FlowLogReader, number| {
+        bench.send(&Packet::udp(client(number), vip(1)).frame()).unwrap();
+        log.take_events(usize::MAX, &mut events);
+        let opened = events.drain(..).filter(|event| event.kind == FlowLogKind::Opened);
+        let mut flows = opened.filter_map(|event| Some(tables.summarize(&event.record)?.flow));
+        flows.any(|flow| flow.client == client(number))
+    };
+    assert!(is_logged(bench, log, 900_000), "a flood crowded out another listener");
+    log.set_on(false);
+    bench.wait(1);
+    assert!(!is_logged(bench, log, 900_001));
+
+    log.set_on(true);
+    log.begin_listing();
+    while log.is_listing() {
+        bench.wait(1);
+        log.take_listed(5000, &mut events);
+    }
+    assert!(events.len() > 10_000 && events.iter().all(|it| it.kind == FlowLogKind::Listed));
+}
+
 fn do_housekeeping(bench: &mut Bench, builder: &mut Builder) {
     builder.watch = Some(Watch { vip: vip(0).ip(), snap_len: 60 });
     let reports = Reports::Everything;
@@ -278,6 +303,8 @@ fn nothing_leaks_and_workers_never_allocate_or_free() {
 fn run_through(eal: dpdk::Eal, attachment: Attachment) -> Vec<DropReason> {
     let mut builder = builder();
     let mut bench = Bench::start(eal, attachment, &mut builder);
+    let mut flow_log = bench.control.take_flow_log().unwrap();
+    flow_log.set_on(true);
     // The first poll offers the far end its buffers.
     bench.poll(2);
     if attachment == Attachment::Bonded {
@@ -297,6 +324,7 @@ fn run_through(eal: dpdk::Eal, attachment: Attachment) -> Vec<DropReason> {
         assert!(bench.control.is_settled());
     }
 
+    read_the_flow_log(&mut bench, &mut flow_log);
     do_housekeeping(&mut bench, &mut builder);
     bench.wait(3000);
     let unseen =
