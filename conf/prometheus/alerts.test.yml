@@ -16,6 +16,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tenbin_flow_log_lost_records_total{instance="lb01", output="file", cause="error"}', values: 0x10 1x30}
+      - {series: 'tenbin_flow_log_lost_records_total{instance="lb01", output="file", cause="backlog"}', values: 0x10 9x30}
+      - {series: 'tenbin_flow_log_lost_records_total{instance="lb01", output="ipfix", cause="error"}', values: 7x40}
+    alert_rule_test:
+      - alertname: TenbinFlowLogLosesRecords
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb01, output: file}
+            exp_annotations: {summary: The flow log of lb01 has lost records for its file output}
+      - {alertname: TenbinFlowLogLosesRecords, eval_time: 30m}
+
+  - interval: 1m
+    input_series:
       - {series: 'tenbin_label_state{instance="lb01", label="spared", state="announced"}', values: 1x20}
       - {series: 'tenbin_label_state{instance="lb03", label="spared", state="announced"}', values: 1x20}
       - {series: 'tenbin_label_state{instance="lb02", label="alone", state="announced"}', values: 1x20}

@@ -76,6 +76,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.label }} has {{ $value | humanizePercentage }} of its {{ $labels.family }} share on {{ $labels.instance }}, and loses flows"}
 
+      - alert: TenbinFlowLogLosesRecords
+        expr: sum without (cause) (increase(tenbin_flow_log_lost_records_total[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The flow log of {{ $labels.instance }} has lost records for its {{ $labels.output }} output"}
+
       - alert: TenbinWorkerSaturated
         expr: rate(tenbin_worker_busy_seconds_total[2m]) > 0.95
         for: 5m

@@ -1,7 +1,7 @@
 //! What the control side counts. Each part is given its own, and a scrape reads them all.
 
 use anyhow::Result;
-use prometheus::{IntCounter, Registry};
+use prometheus::{IntCounter, IntCounterVec, Opts, Registry};
 use tenbin_server::metrics::Results;
 
 pub(crate) struct Counters {
@@ -13,6 +13,51 @@ pub(crate) struct Counters {
     pub(crate) sync_sent_flows: IntCounter,
     pub(crate) sync_overruns: IntCounter,
     pub(crate) sync_resends: IntCounter,
+    pub(crate) flow_log: FlowLogCounters,
+}
+
+#[derive(Clone)]
+pub(crate) struct FlowLogCounters {
+    pub(crate) file: OutputCounters,
+    pub(crate) ipfix: OutputCounters,
+}
+
+/// For one output of the flow log.
+#[derive(Clone)]
+pub(crate) struct OutputCounters {
+    pub(crate) records: IntCounter,
+    pub(crate) lost_to_overload: IntCounter,
+    pub(crate) lost_to_backlog: IntCounter,
+    pub(crate) lost_to_errors: IntCounter,
+}
+
+impl OutputCounters {
+    pub(crate) fn lost(&self) -> u64 {
+        self.lost_to_overload.get() + self.lost_to_backlog.get() + self.lost_to_errors.get()
+    }
+}
+
+impl FlowLogCounters {
+    fn register(registry: &Registry) -> Result<Self> {
+        let family = |name, help, labels: &[&str]| {
+            let counters = IntCounterVec::new(Opts::new(name, help), labels)?;
+            registry.register(Box::new(counters.clone())).map(|()| counters)
+        };
+        let records =
+            family("flow_log_records_total", "Flow-log records written or sent.", &["output"])?;
+        let lost = family(
+            "flow_log_lost_records_total",
+            "Flow-log records that are known to be lost.",
+            &["output", "cause"],
+        )?;
+        let [file, ipfix] = ["file", "ipfix"].map(|output| OutputCounters {
+            records: records.with_label_values(&[output]),
+            lost_to_overload: lost.with_label_values(&[output, "overload"]),
+            lost_to_backlog: lost.with_label_values(&[output, "backlog"]),
+            lost_to_errors: lost.with_label_values(&[output, "error"]),
+        });
+        Ok(Self { file, ipfix })
+    }
 }
 
 impl Counters {
@@ -43,6 +88,7 @@ impl Counters {
                 "sync_resends_total",
                 "Times that lost changes had every flow sent again.",
             )?,
+            flow_log: FlowLogCounters::register(&registry)?,
             registry,
         })
     }

@@ -19,6 +19,7 @@ use crate::{
     config::Chassis,
     counters::Counters,
     devices::{self, Devices, Ports},
+    flow_log::{self, FlowLog},
     kernel::{self, Kernel},
     labels::{self, Labels, Store},
     layer2::Layer2,
@@ -41,7 +42,7 @@ pub(crate) async fn run(path: &Path) -> Result<()> {
     let hang_up = signal(SignalKind::hangup())?;
     let mut stops = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let (supervisor, mut failures) = Supervisor::new();
-    let Running { workers, routes, overview, maintenance, reloader } =
+    let Running { workers, routes, overview, maintenance, reloader, flow_log } =
         start(&supervisor, path).await?;
     let reloads = supervisor.spawn("reloads", reloader.run(hang_up));
 
@@ -62,6 +63,8 @@ pub(crate) async fn run(path: &Path) -> Result<()> {
         result = stop => result,
     };
     let _ = timeout(WITHDRAWAL_PATIENCE, routes.close()).await;
+    workers.view.stop();
+    flow_log.close().await;
     result
 }
 
@@ -144,6 +147,7 @@ struct Running {
     overview: Overview,
     maintenance: Maintenance,
     reloader: Reloader,
+    flow_log: FlowLog,
 }
 
 async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
@@ -160,12 +164,21 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
         RouteTable::start(supervisor, &chassis.routing, counters.kernel_repairs.clone()).await?;
     let Forwarding { workers, ports, steering, vitals, kernel, draft, ends } =
         start_forwarding(supervisor, &loaded, &counters).await?;
-    let Ends { control, scanner, bulk_scanner, reports, adoptions, captures, layer2 } = ends;
+    let Ends { control, scanner, bulk_scanner, reports, adoptions, captures, layer2, flow_log } =
+        ends;
     let tables = Tables::start(supervisor, draft, control, kernel.clone())?;
     let labels = Labels::start(supervisor, (loaded, store), tables.clone())?;
 
     let ((assessed, readiness), view, clock) =
         (watch::channel(Default::default()), &workers.view, workers.clock);
+    let setup = flow_log::Setup {
+        reader: flow_log,
+        view: view.clone(),
+        clock,
+        tables: tables.snapshot.clone(),
+        counters: counters.flow_log.clone(),
+    };
+    let flow_log = FlowLog::start(supervisor, &chassis, setup)?;
     let setup = sync::Setup {
         clock,
         view: view.clone(),
@@ -206,6 +219,7 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
         labels: labels.clone(),
         tables: tables.clone(),
         maintenance: maintenance.clone(),
+        flow_log: flow_log.clone(),
         credentials: credentials.clone(),
         results: counters.reloads,
     };
@@ -240,5 +254,5 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
     // Last, so that a start which fails has announced nothing.
     announcer.start(supervisor);
     supervisor.spawn("catching up", catch_up.run());
-    Ok(Running { workers, routes, overview, maintenance, reloader })
+    Ok(Running { workers, routes, overview, maintenance, reloader, flow_log })
 }

@@ -7,6 +7,7 @@ mod config;
 mod counters;
 mod daemon;
 mod devices;
+mod flow_log;
 mod health;
 mod kernel;
 mod labels;

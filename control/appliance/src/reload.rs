@@ -7,7 +7,9 @@ use tenbin_server::{Credentials, metrics::Results, systemd, unblocked};
 use tokio::signal::unix::Signal;
 use tracing::warn;
 
-use crate::{config::Chassis, labels::Labels, maintenance::Maintenance, tables::Tables};
+use crate::{
+    config::Chassis, flow_log::FlowLog, labels::Labels, maintenance::Maintenance, tables::Tables,
+};
 
 const UNCHANGED: &str = "the reload changed nothing";
 
@@ -16,6 +18,7 @@ pub(crate) struct Reloader {
     pub(crate) labels: Labels,
     pub(crate) tables: Tables,
     pub(crate) maintenance: Maintenance,
+    pub(crate) flow_log: FlowLog,
     pub(crate) credentials: Credentials,
     pub(crate) results: Results,
 }
@@ -37,9 +40,14 @@ impl Reloader {
         let read = unblocked(move || {
             let (chassis, ignored) =
                 running.reloaded(Chassis::read(&path)?).context(path.display().to_string())?;
+            // A disk that has failed under the running log must not keep other changes out.
+            if chassis.flow_log_file() != running.flow_log_file() {
+                chassis.check_flow_log_file()?;
+            }
             anyhow::Ok((chassis.read_credentials()?, chassis, ignored))
         });
         let (authenticator, chassis, ignored) = read.await.context(UNCHANGED)?;
+        let flow_log = chassis.flow_log.clone();
         let removed = self.labels.prepare_reload(chassis).await.context(UNCHANGED)?;
         let mut failure = UNCHANGED.to_owned();
         if !removed.is_empty() {
@@ -51,6 +59,7 @@ impl Reloader {
         }
         let revision = self.labels.commit_reload().await.context(failure)?;
         authenticator.into_iter().for_each(|authenticator| self.credentials.replace(authenticator));
+        self.flow_log.configure(flow_log).await;
         for setting in ignored {
             warn!("{}: the change to `{setting}` takes a restart", self.path.display());
         }

@@ -11,7 +11,7 @@ use tenbin_lab::project;
 const CONTROLLER: &str = "kinds settings names index fleet state reconcile engine metrics cluster chassis \
     proxies managed dns http driver controller main tests";
 const APPLIANCE: &str = "config counters netlink devices labels preflight self_test workers \
-    kernel health tables readiness sync routing layer2 announce catch_up maintenance reload overview \
+    kernel health tables flow_log readiness sync routing layer2 announce catch_up maintenance reload overview \
     page metrics api daemon main";
 
 fn sources(path: &Path) -> Vec<PathBuf> {

@@ -1,6 +1,7 @@
 //! The chassis file.
 
 mod access;
+mod flow_log;
 mod ports;
 mod validate;
 
@@ -18,6 +19,7 @@ use tenbin_slice::Prefix;
 
 pub(crate) use self::{
     access::{FlowSync, PROBE_TABLE, Routing},
+    flow_log::FlowLog,
     ports::{Device, Interface, Port},
 };
 
@@ -41,6 +43,7 @@ pub(crate) struct Chassis {
     #[serde(default)]
     pub(crate) routing: Routing,
     pub(crate) metrics: Option<MetricsSettings>,
+    pub(crate) flow_log: Option<FlowLog>,
     #[serde(default)]
     pub(crate) labels: Vec<Label>,
 }
@@ -143,6 +146,7 @@ impl Chassis {
             .chain(&mut chassis.socket)
             .chain(&mut chassis.routing.bird_socket)
             .chain(&mut chassis.routing.frr_socket)
+            .chain(chassis.flow_log.iter_mut().filter_map(|log| log.file.as_mut()))
             .chain(chassis.api.iter_mut().flat_map(ApiSettings::paths))
             .chain(chassis.sync.iter_mut().flat_map(FlowSync::paths));
         paths.for_each(|path| *path = folder.join(&*path));
@@ -162,6 +166,14 @@ impl Chassis {
         let authenticator = self.api.as_ref().map(Authenticator::read).transpose()?;
         self.sync.as_ref().map(FlowSync::credentials).transpose().context("sync")?;
         Ok(authenticator)
+    }
+
+    pub(crate) fn flow_log_file(&self) -> Option<&Path> {
+        self.flow_log.as_ref()?.file.as_deref()
+    }
+
+    pub(crate) fn check_flow_log_file(&self) -> Result<()> {
+        self.flow_log_file().map_or(Ok(()), |file| flow_log::check_file(file, &self.state_dir))
     }
 
     pub(crate) fn has_sync_credentials_of(&self, other: &Self) -> bool {
@@ -206,6 +218,7 @@ impl Chassis {
             sync,
             routing,
             metrics,
+            flow_log,
             labels,
         } = new;
         let listen = |api: &Option<ApiSettings>| api.as_ref().map(|api| api.listen);
@@ -223,8 +236,14 @@ impl Chassis {
         ];
         let api =
             self.api.clone().map(|old| ApiSettings { listen: old.listen, ..api.unwrap_or(old) });
-        let mut chassis =
-            Self { sync: sync.filter(|_| api.is_some()), api, routing, labels, ..self.clone() };
+        let mut chassis = Self {
+            sync: sync.filter(|_| api.is_some()),
+            api,
+            routing,
+            flow_log,
+            labels,
+            ..self.clone()
+        };
         chassis.routing.table = self.routing.table;
         if chassis.routing.changes_frr(&self.routing) {
             chassis.routing.bird_socket.clone_from(&self.routing.bird_socket);

@@ -112,12 +112,42 @@ fn each_mistake_is_named() {
     }
 }
 
+#[test]
+fn each_mistake_in_the_flow_log_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let check = |keys: &str| {
+        let path = folder.path().join("tenbind.toml");
+        let example = EXAMPLE.replace("/var/lib/tenbin", "state");
+        std::fs::write(&path, format!("{example}\n[flow_log]\n{keys}")).unwrap();
+        Chassis::read(&path)?.check_flow_log_file()
+    };
+    for keys in ["file = 'a'", "file = 'state/a'", "ipfix = '[2001:db8::50]:4739'"] {
+        check(keys).unwrap();
+    }
+    for (keys, expected) in [
+        ("", "flow_log: needs `file`, `ipfix` or both"),
+        ("file = ''", "flow_log.file: is empty"),
+        ("file = '.'", "is a folder"),
+        ("file = 'a/b'", "a/b is in a folder that does not exist"),
+        ("file = 'tenbind.toml/b'", "cannot be written: Not a directory"),
+        ("file = 'state/flows'", "is where flows are kept over a restart"),
+        ("ipfix = '192.0.2.50'", "invalid socket address syntax for key `flow_log.ipfix`"),
+        ("ipfix = '192.0.2.50:0'", "flow_log.ipfix: 192.0.2.50:0 is not a collector's"),
+        ("file = 'a'\nmax_records_per_second = 0", "per_second: 0 is not from 100 to 1000000"),
+    ] {
+        let error = format!("{:#}", check(keys).unwrap_err());
+        assert!(error.contains(expected), "{keys}: {error}");
+    }
+}
+
 /// The error for an unknown key lists those that a table has.
 #[test]
 fn the_manual_has_every_key() {
     let vlan = "[[ports.vlans]]\nid = 1\ninterface = 'a'\naddresses = []\n";
-    let (manual, full) =
-        (include_str!("../../../../docs/configuration.md"), format!("\n{SPARE}[flows]\n{vlan}"));
+    let (manual, full) = (
+        include_str!("../../../../docs/configuration.md"),
+        format!("\n{SPARE}[flows]\n[flow_log]\n{vlan}"),
+    );
     for table in full.lines().filter(|line| line.starts_with('[')).chain([""]) {
         let text = full.replacen(&format!("{table}\n"), &format!("{table}\nbogus = 1\n"), 1);
         let error = parse(&text, &[]).unwrap_err().to_string();

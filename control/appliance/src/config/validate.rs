@@ -10,7 +10,7 @@ use tenbin_server::ApiSettings;
 use tenbin_slice::{Invalid, Prefix, check_label_name, limits, require, why_not_a_host};
 use tenbin_worker::MAX_MEMBERS;
 
-use super::{Chassis, Device, FlowSync, Interface, Label, Port};
+use super::{Chassis, Device, FlowLog, FlowSync, Interface, Label, Port};
 
 const MAX_WORKERS: usize = 64;
 const MAX_PORTS: usize = 16;
@@ -74,6 +74,7 @@ impl Chassis {
             "needs [api], which peers read from"
         );
         self.routing.validate()?;
+        self.flow_log.as_ref().map_or(Ok(()), FlowLog::validate)?;
 
         let (count, limit) = (self.labels.len(), limits::LABELS);
         require!(count <= limit, "labels", "{count} are past the limit of {limit}");

@@ -3,6 +3,7 @@
 
 mod cards;
 mod cpus;
+mod flow_log;
 pub(crate) mod machine;
 mod memory;
 mod nic;
@@ -82,6 +83,7 @@ pub(crate) fn is_running(chassis: &Chassis) -> bool {
 }
 
 pub(crate) fn before_start(chassis: &Chassis) -> Result<()> {
+    chassis.check_flow_log_file()?;
     let findings = findings(&Machine::this(), chassis, false);
     for finding in &findings {
         match finding {
@@ -95,11 +97,16 @@ pub(crate) fn before_start(chassis: &Chassis) -> Result<()> {
 /// `tenbind --check`: the chassis file, every file that it names, and the machine.
 pub(crate) fn report(path: &Path) -> Result<()> {
     let chassis = Chassis::read(path)?;
-    let files = [chassis.read_credentials().err(), labels::check_files(&chassis).err()];
+    let files = [
+        chassis.read_credentials().err(),
+        labels::check_files(&chassis).err(),
+        chassis.check_flow_log_file().err(),
+    ];
     let mut found: Vec<_> =
         files.iter().flatten().map(|error| Finding::Fault(format!("{error:#}"))).collect();
     found.extend(findings(&Machine::this(), &chassis, is_running(&chassis)));
     found.extend(no_iommu::check_unit(&Machine::this(), &chassis));
+    found.extend(flow_log::check_unit(&Machine::this(), &chassis));
     found.iter().for_each(|finding| println!("{finding}"));
     verdict(&found)?;
     println!("{} can run here, on {}", path.display(), dpdk::version());

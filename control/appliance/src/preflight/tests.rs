@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf};
 use tempfile::TempDir;
 
 use super::*;
-use crate::devices;
+use crate::{config::FlowLog, devices};
 
 const NIC: &str = "sys/bus/pci/devices/0000:3b:00.0";
 
@@ -132,6 +132,21 @@ fn without_an_iommu_the_process_and_the_unit_need_two_more_capabilities() {
         .write("etc/systemd/system/tenbind.service.d/override.conf", &format!("[Service]\n{mend}"));
     server.assert_finds(no_iommu::check_process, &[]);
     server.assert_finds(no_iommu::check_unit, &[]);
+}
+
+#[test]
+fn the_flow_log_must_be_where_the_unit_may_write() {
+    let mut server = Server::new();
+    let in_file = |file: &str| Some(FlowLog { file: Some(file.into()), ..FlowLog::default() });
+    server.chassis.flow_log = in_file("/var/log/tenbin/flows.jsonl");
+    let unit = include_str!("../../../../conf/debian/tenbind.service");
+    assert!(unit.contains("\nLogsDirectory=tenbin\n"));
+    server.write("lib/systemd/system/tenbind.service", unit);
+    server.assert_finds(flow_log::check_unit, &[]);
+    server.chassis.flow_log = in_file("/etc/tenbin/flows.jsonl");
+    server.assert_finds(flow_log::check_unit, &[&["warning", "may not write /etc/tenbin/flows"]]);
+    server.write("etc/systemd/system/tenbind.service.d/a.conf", "ReadWritePaths=/etc/tenbin");
+    server.assert_finds(flow_log::check_unit, &[]);
 }
 
 #[test]

@@ -42,6 +42,7 @@ pub(crate) struct Snapshot {
     pub(crate) settled: Option<Arc<Settled>>,
     pub(crate) listeners: Listeners,
     pub(crate) health: health::Snapshot,
+    pub(crate) sharing: Arc<Sharing>,
     pub(crate) fullness: f64,
     pub(crate) swaps: u64,
     pub(crate) freed: u64,
@@ -52,6 +53,7 @@ pub(crate) struct Draft {
     pub(super) checks: Checks,
     pub(super) labels: Arc<labels::Snapshot>,
     pub(super) network: Arc<Network>,
+    sharing: Arc<Sharing>,
     fullness: f64,
     started: Instant,
     pub(super) is_unpublished: bool,
@@ -69,6 +71,7 @@ impl Draft {
             checks: Checks::start(supervisor)?,
             labels: labels.clone(),
             network: Arc::default(),
+            sharing: Arc::default(),
             fullness: 0.0,
             started: Instant::now(),
             is_unpublished: true,
@@ -96,6 +99,9 @@ impl Draft {
 
     pub(super) fn install(&mut self, proposal: &Proposal, plan: Option<Plan>) {
         self.labels = proposal.labels.clone();
+        if self.labels.chassis.flow_log.is_some() {
+            self.builder.remember_removed_backends();
+        }
         if let Some(plan) = plan {
             (self.fullness, self.is_unpublished) = (plan.fullness(), true);
             self.checks.apply(&proposal.changes, &mut self.builder);
@@ -125,7 +131,9 @@ impl Draft {
         }
     }
 
-    pub(super) fn share(&mut self, Sharing { chassis, awaiting, duties }: Sharing) {
+    pub(super) fn share(&mut self, sharing: Sharing) {
+        self.sharing = Arc::new(sharing.clone());
+        let Sharing { chassis, awaiting, duties } = sharing;
         self.is_unpublished |= std::mem::replace(&mut self.builder.sharing, chassis) != chassis;
         self.is_unpublished |= self.builder.set_awaiting_flows(awaiting);
         self.is_unpublished |= self.builder.set_duties(duties);
@@ -158,6 +166,7 @@ impl Draft {
             settled,
             listeners: self.builder.listeners(),
             health: self.checks.snapshot(),
+            sharing: self.sharing.clone(),
             fullness: self.fullness,
             swaps: control.swaps(),
             freed: control.freed(),

@@ -18,7 +18,8 @@ use nix::{
 };
 use tenbin_forward::{Capacity, InstructionSet, Millis, Steering, Tables};
 use tenbin_worker::{
-    Adoptions, Assembly, Captures, Control, Idle, Layer2Path, Link, Reports, View, Worker,
+    Adoptions, Assembly, Captures, Control, FlowLogReader, Idle, Layer2Path, Link, Reports, View,
+    Worker,
 };
 use tracing::info;
 
@@ -52,6 +53,7 @@ pub(crate) struct Ends {
     pub(crate) adoptions: Adoptions,
     pub(crate) captures: Captures,
     pub(crate) layer2: Layer2Path,
+    pub(crate) flow_log: FlowLogReader,
 }
 
 /// Dropping it stops the threads, waits for them, and closes the ports.
@@ -91,7 +93,7 @@ impl Workers {
     ) -> Result<(Self, Ends)> {
         let cpus = &chassis.dpdk.workers;
         let Assembly {
-            control,
+            mut control,
             surveys: mut scans,
             reports,
             adoptions,
@@ -103,7 +105,11 @@ impl Workers {
         let bulk_scans = scans.take_second_lane().context("no lane for bulk copies")?;
         let [scanner, bulk_scanner] = [scans, bulk_scans].map(|s| Scanner::new(s, view.clone()));
         let layer2 = host_path.take_layer2().context("no path for adverts")?;
-        let ends = Ends { control, scanner, bulk_scanner, reports, adoptions, captures, layer2 };
+        let mut flow_log = control.take_flow_log().context("no reader for the flow log")?;
+        // Before the first packet.
+        flow_log.set_on(chassis.flow_log.is_some());
+        let ends =
+            Ends { control, scanner, bulk_scanner, reports, adoptions, captures, layer2, flow_log };
         let mut workers = Self { view, clock: Clock(epoch), ports, threads: vec![] };
         workers.spawn("taps".into(), move || host_path.run(&taps))?;
 

@@ -3,6 +3,7 @@
 mod bonds;
 mod drivers;
 mod floods;
+mod flow_log;
 mod forwarding;
 mod kernel_path;
 mod metrics;

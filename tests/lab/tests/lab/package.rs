@@ -117,7 +117,7 @@ fn the_package_has_working_programs_their_manuals_and_the_drivers() {
             "bash -ec '. usr/share/bash-completion/completions/{program}; complete -p {program}'"
         ));
     }
-    let conffiles = "logrotate.d/tenbin-proxy tenbin/proxy.toml tenbin/sites.yaml tenbin/tenbind.toml tenbin/web.yaml";
+    let conffiles = "logrotate.d/tenbin-proxy logrotate.d/tenbind tenbin/proxy.toml tenbin/sites.yaml tenbin/tenbind.toml tenbin/web.yaml";
     assert_eq!(run("sed s,^/etc/,, DEBIAN/conffiles | xargs"), conffiles);
     let depends = run("grep ^Depends: DEBIAN/control");
     for library in ["librte-eal2", "librte-mempool-ring2", "librte-meta-net"] {
