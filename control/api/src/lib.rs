@@ -15,7 +15,7 @@ pub use self::{
     problem::Problem,
     status::{
         DeviceStatus, Drain, Family, FamilyStatus, LabelState, LabelStatus, LabelSync, PeerStatus,
-        PortStatus, SliceVersion, SpareStatus, Status, Written,
+        PortStatus, SliceVersion, SpareStatus, Status, WithdrawnVip, Written,
     },
     traffic::{
         BackendStatus, CaptureQuery, Counts, ExplainQuery, Explanation, Flow, FlowQuery, Flows,

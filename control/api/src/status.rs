@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
-use tenbin_slice::Prefix;
+use tenbin_slice::{Prefix, fields::is_default};
 use utoipa::ToSchema;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, ToSchema)]
@@ -65,6 +65,11 @@ pub struct LabelStatus {
     /// One for each address family in which the label has a VIP.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub families: Vec<FamilyStatus>,
+    /// The first 1,000 of those that `withdrawWhenDown` keeps from being announced, by address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withdrawn_vips: Vec<WithdrawnVip>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub withdrawn_vip_count: usize,
     /// Whether a peer would take the label over with nothing lost. Absent without peers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spare: Option<SpareStatus>,
@@ -122,6 +127,15 @@ pub struct FamilyStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
+pub struct WithdrawnVip {
+    #[schema(value_type = String)]
+    pub address: IpAddr,
+    /// One of those that have it.
+    pub instance: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 pub struct SpareStatus {
     pub ready: bool,
     pub reason: String,
@@ -140,6 +154,12 @@ pub struct LabelSync {
     /// Each peer that holds the label and is being read, by name, with why this chassis lacks
     /// some of its flows, or null.
     pub flows_from: BTreeMap<String, Option<String>>,
+    /// The first 128 VIPs with `withdrawWhenDown` for which this chassis finds no backend up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub down_vips: Vec<IpAddr>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub down_vip_count: usize,
 }
 
 /// A version vector: it says which of two slices was written after the other, with no clock.

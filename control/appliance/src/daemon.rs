@@ -225,6 +225,7 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
     };
     let overview = Overview {
         labels,
+        readiness: readiness.clone(),
         kernel: kernel.snapshot,
         vitals,
         tables,

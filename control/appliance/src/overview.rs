@@ -1,7 +1,10 @@
 //! Every part's snapshot, as the API, the metrics and the status page read them. None of it waits.
 
 use strum::VariantArray;
-use tenbin_api::{BackendStatus, Counts, Health, ListenerStatus, Status, Traffic, features};
+use tenbin_api::{
+    BackendStatus, Counts, Health, LabelStatus, ListenerStatus, Status, Traffic, WithdrawnVip,
+    features,
+};
 use tenbin_forward::{DropReason, ListenerTraffic};
 use tenbin_worker::View;
 use tokio::sync::watch;
@@ -10,10 +13,14 @@ use crate::{
     devices::{Port, Ports},
     health, kernel,
     labels::Labels,
+    readiness,
     sync::FlowSync,
-    tables::Tables,
+    tables::{Outage, Tables},
     workers::{Clock, Vitals},
 };
+
+/// For each label. The controller asks for the status every second; the metrics have them all.
+const MOST_WITHDRAWN_VIPS: usize = 1000;
 
 #[derive(Clone)]
 pub(crate) struct Overview {
@@ -21,6 +28,7 @@ pub(crate) struct Overview {
     pub(crate) kernel: watch::Receiver<kernel::Snapshot>,
     pub(crate) vitals: watch::Receiver<Vitals>,
     pub(crate) tables: Tables,
+    pub(crate) readiness: watch::Receiver<readiness::Snapshot>,
     pub(crate) sync: FlowSync,
     pub(crate) workers: View,
     pub(crate) ports: Ports,
@@ -33,12 +41,29 @@ impl Overview {
         self.tables.current().settled.is_some() && self.vitals.borrow().stuck_worker.is_none()
     }
 
+    fn label_statuses(&self) -> Vec<LabelStatus> {
+        let (mut labels, all) =
+            (self.sync.label_statuses(), self.readiness.borrow().labels.clone());
+        for label in &mut labels {
+            let Some(readiness) = all.get(&label.name) else { continue };
+            let listed = readiness.withdrawn_vips.iter().take(MOST_WITHDRAWN_VIPS);
+            let listed = listed.map(|(&address, Outage { instance, cause })| WithdrawnVip {
+                address,
+                instance: instance.to_string(),
+                reason: cause.reason().into(),
+            });
+            label.withdrawn_vips = listed.collect();
+            label.withdrawn_vip_count = readiness.withdrawn_vips.len();
+        }
+        labels
+    }
+
     pub(crate) fn status(&self) -> Status {
         Status {
             name: self.labels.current().chassis.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             features: features::ALL.iter().map(|&name| name.into()).collect(),
-            labels: self.sync.label_statuses(),
+            labels: self.label_statuses(),
             peers: self.sync.peer_statuses().into_iter().map(|(status, ..)| status).collect(),
             ports: self.ports.0.iter().map(Port::status).collect(),
             load: self.vitals.borrow().load,

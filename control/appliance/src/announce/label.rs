@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use tenbin_api::{Family, FamilyStatus};
 
-use super::routes::{Announcement, Progress};
+use super::{
+    routes::{Announcement, Progress},
+    withdrawals::Withdrawals,
+};
 use crate::{
     health::Counts,
     kernel,
@@ -14,8 +17,12 @@ use crate::{
     },
     routing::Hearing,
     sync::{Ask, Holders, Moves},
+    tables::Outages,
     workers::Vitals,
 };
+
+/// How long the routing daemon may take to export a family's first route, once a VIP is back.
+const EXPORT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What is the same for every label.
 pub(super) struct ChassisFacts {
@@ -57,6 +64,8 @@ pub(super) struct LabelFacts<'a> {
     /// As every worker has it, if they have it at all.
     pub(super) settled: Option<&'a Held>,
     pub(super) is_probed: bool,
+    /// Of `settled`.
+    pub(super) outages: Option<&'a Outages>,
     pub(super) counts: [Counts; 2],
     pub(super) holders: Holders,
     /// For each family: why another holder should answer ARP or NDP.
@@ -71,11 +80,14 @@ struct FamilyTracker {
     confirmation: Confirmation,
     step_down: StepDown,
     band: Option<Band>,
+    /// When it was last in service with every VIP withdrawn.
+    was_bare_at: Option<Instant>,
 }
 
 #[derive(Default)]
 pub(super) struct Tracker {
     families: [FamilyTracker; 2],
+    withdrawals: Withdrawals,
     /// As it is announced now. A reload's change waits for a hand-over.
     preference: Option<u16>,
     ask: Option<Ask>,
@@ -91,13 +103,20 @@ impl FamilyTracker {
         chassis: &'a ChassisFacts,
         label: &LabelFacts<'a>,
         is_pushed: bool,
+        is_bare: bool,
     ) -> Facts<'a> {
-        let (&LabelFacts { held, holders, .. }, index, now) = (label, family as usize, chassis.now);
+        let (LabelFacts { held, holders, .. }, index, now) = (label, family as usize, chassis.now);
+        if is_bare && self.band.is_some() {
+            self.was_bare_at = Some(now);
+        }
+        let owes_exports = held.has_vips(family)
+            && !is_bare
+            && self.was_bare_at.is_none_or(|at| now - at > EXPORT_PATIENCE);
         let mut needed = held.families_behind(family).map(|family| family as usize);
         let fault = needed.clone().find_map(|index| chassis.faults[index].as_deref());
         let (has_session, unheard) = match &chassis.hearing[index] {
             Hearing::Heard => (true, None),
-            Hearing::NoExports(why) => (true, held.has_vips(family).then_some(why.as_str())),
+            Hearing::NoExports(why) => (true, owes_exports.then_some(why.as_str())),
             Hearing::NoSession(why) => (false, Some(why.as_str())),
         };
         let stage = self.confirmation.advance(&Observation {
@@ -145,10 +164,14 @@ impl Tracker {
         label: &LabelFacts,
         moves: &Moves,
     ) -> (Announcement, LabelReadiness) {
-        let (held, holders) = (label.held, label.holders);
+        let (held, holders) = (label.held, &label.holders);
         let is_pushed = std::mem::replace(&mut self.pushes, held.pushes.0) != held.pushes.0;
-        let mut facts = Family::ALL
-            .map(|family| self.families[family as usize].facts(family, chassis, label, is_pushed));
+        self.withdraw(label, chassis.now);
+        let mut facts = Family::ALL.map(|family| {
+            let is_bare =
+                label.settled.is_some_and(|it| self.withdrawals.are_all_of(family, &it.vips));
+            self.families[family as usize].facts(family, chassis, label, is_pushed, is_bare)
+        });
         self.move_bands(&mut facts, held, moves);
 
         let status = |family: Family| {
@@ -183,6 +206,7 @@ impl Tracker {
         let announcement =
             label.settled.map_or_else(Announcement::default, |settled| Announcement {
                 vips: settled.vips.clone(),
+                withdrawn: self.withdrawals.all.clone(),
                 nat_addresses: settled.settings.nat_addresses.clone(),
                 metrics: facts.map(|facts| Some(facts.band?.metric(self.preference?))),
             });
@@ -204,8 +228,23 @@ impl Tracker {
                 progress.written.as_ref() == Some(&announcement)
             }),
             answers: [false; 2],
+            down_vips: self.withdrawals.own.clone(),
+            withdrawn_vips: self.withdrawals.all.clone(),
         };
         (announcement, readiness)
+    }
+
+    fn withdraw(&mut self, label: &LabelFacts, now: Instant) {
+        let Some((settled, outages)) = label.settled.zip(label.outages) else { return };
+        let down_there = Family::ALL.into_iter().flat_map(|family| {
+            let own = self.families[family as usize].band.zip(self.preference);
+            let own = own.map_or(u32::MAX, |(band, preference)| band.metric(preference));
+            let best = label.holders.best[family as usize].iter();
+            best.filter(move |best| best.metric < own).flat_map(|best| &best.down_vips)
+        });
+        let in_nat =
+            down_there.filter_map(|&vip| Some((vip, outages.nat_instance(vip, &settled.vips)?)));
+        self.withdrawals.advance(settled.name(), &outages.by_vip, in_nat, now);
     }
 
     /// Changes the bands and the preference that can change now, and asks the peers for the rest.

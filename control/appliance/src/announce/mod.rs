@@ -4,6 +4,7 @@
 mod label;
 mod routes;
 mod table;
+mod withdrawals;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -97,6 +98,7 @@ impl Announcer {
                 held,
                 settled: settled.and_then(|settled| settled.labels.get(name)).map(Arc::as_ref),
                 is_probed: settled.is_some_and(|settled| settled.probed.contains(name)),
+                outages: settled.and_then(|settled| settled.outages.get(name)),
                 counts: tables.health.counts(name),
                 holders: self.sync.holders(held),
                 layer2_impairments: self.layer2.impairments(&held.settings),

@@ -8,12 +8,16 @@ use std::{
 
 use tenbin_api::Family;
 
+use crate::tables::OutagesByVip;
+
 /// An address and a metric.
 pub(super) type Route = (IpAddr, u32);
 
 #[derive(Clone, Default)]
 pub(super) struct Announcement {
     pub(super) vips: Arc<BTreeMap<IpAddr, usize>>,
+    /// Those of them that get no route.
+    pub(super) withdrawn: OutagesByVip,
     pub(super) nat_addresses: Vec<IpAddr>,
     /// For each family.
     pub(super) metrics: [Option<u32>; 2],
@@ -24,6 +28,7 @@ impl PartialEq for Announcement {
         self.metrics == other.metrics
             && (self.is_withdrawal()
                 || (Arc::ptr_eq(&self.vips, &other.vips)
+                    && self.withdrawn == other.withdrawn
                     && self.nat_addresses == other.nat_addresses))
     }
 }
@@ -34,7 +39,8 @@ impl Announcement {
     }
 
     fn routes(&self) -> BTreeSet<Route> {
-        let addresses = self.vips.keys().chain(&self.nat_addresses);
+        let vips = self.vips.keys().filter(|vip| !self.withdrawn.contains_key(vip));
+        let addresses = vips.chain(&self.nat_addresses);
         addresses.filter_map(|&at| Some((at, self.metrics[Family::of(at) as usize]?))).collect()
     }
 }
@@ -125,8 +131,8 @@ mod tests {
         let vips = ["192.0.2.1", "192.0.2.2", "2001:db8::1"].map(|vip| (vip.parse().unwrap(), 1));
         let wanted = Announcement {
             vips: Arc::new(vips.into()),
-            nat_addresses: vec![],
             metrics: [Some(1); 2],
+            ..Announcement::default()
         };
         let mut label = LabelRoutes { wanted, ..LabelRoutes::default() };
         run(&mut label, |address| address.is_ipv6());

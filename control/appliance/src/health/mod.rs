@@ -85,6 +85,8 @@ pub(crate) struct Checks {
     counts: HashTrieMapSync<String, [Counts; 2]>,
     /// When each listener's reach must be looked at again.
     timers: BTreeSet<(Instant, Service)>,
+    /// The VIPs whose verdicts may have changed, until the tables' thread takes them.
+    pub(crate) reviewed: BTreeSet<IpAddr>,
 }
 
 fn checked_listeners(instances: &[Arc<Instance>]) -> impl Iterator<Item = (IpAddr, &Listener)> {
@@ -96,8 +98,15 @@ fn checked_listeners(instances: &[Arc<Instance>]) -> impl Iterator<Item = (IpAdd
 
 impl Checks {
     pub(crate) fn start(supervisor: &Supervisor) -> Result<Self> {
-        let (listeners, reaches, counts, timers) = Default::default();
-        Ok(Self { probes: Probes::start(supervisor)?, listeners, reaches, counts, timers })
+        let (listeners, reaches, counts, timers, reviewed) = Default::default();
+        Ok(Self {
+            probes: Probes::start(supervisor)?,
+            listeners,
+            reaches,
+            counts,
+            timers,
+            reviewed,
+        })
     }
 
     /// Call this before the builder gets the changes, so that a new backend starts as unprobed.
@@ -175,6 +184,7 @@ impl Checks {
 
     /// Passes a listener's verdicts on to the builder and to the counts.
     fn review(&mut self, service: Service, builder: &mut Builder) {
+        self.reviewed.insert(service.address);
         let listener = self.listeners.get(&service);
         let probes = listener.into_iter().flat_map(|listener| &listener.probes);
         let verdicts =

@@ -5,7 +5,7 @@ use tenbin_forward::{DropReason, HostKind};
 use tenbin_server::metrics::Families;
 use tenbin_worker::Stats;
 
-use crate::overview::Overview;
+use crate::{overview::Overview, tables::OutagesByVip};
 
 pub(super) fn describe(overview: &Overview, out: &mut Families) {
     let (chassis, tables) = (overview.labels.current().chassis.clone(), overview.tables.current());
@@ -35,6 +35,17 @@ pub(super) fn describe(overview: &Overview, out: &mut Families) {
 
     for (index, (stats, busy)) in workers.stats().zip(busy).enumerate() {
         describe_worker(out, &index.to_string(), stats, busy);
+    }
+    let labels = overview.readiness.borrow().labels.clone();
+    labels.iter().for_each(|(label, it)| describe_withdrawals(out, label, &it.withdrawn_vips));
+}
+
+fn describe_withdrawals(out: &mut Families, label: &str, withdrawn: &OutagesByVip) {
+    let help = "VIPs that withdrawWhenDown keeps from being announced.";
+    out.add("label_withdrawn_vips", help, &[("label", label)], withdrawn.len() as u64);
+    for (vip, outage) in withdrawn.iter() {
+        let labels = [("label", label), ("vip", &vip.to_string()), ("cause", outage.cause.into())];
+        out.add("vip_withdrawn", "1 for each of them.", &labels, 1);
     }
 }
 

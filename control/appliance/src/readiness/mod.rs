@@ -33,7 +33,7 @@ impl Band {
 
     /// The route's metric, which is sent as the MED: 1 to 1000, or 1001 to 2000.
     pub(crate) fn metric(self, preference: u16) -> u32 {
-        HIGHEST_PREFERENCE * (1 + self as u32) + 1 - u32::from(preference)
+        HIGHEST_PREFERENCE * (1 + self as u32) + 1 - u32::from(preference).min(HIGHEST_PREFERENCE)
     }
 }
 

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tenbin_api::{FamilyStatus, LabelState};
 
+use crate::tables::OutagesByVip;
+
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     /// The revision of the labels that it accounts for.
@@ -32,6 +34,10 @@ pub(crate) struct LabelReadiness {
     pub(crate) is_written: bool,
     /// For each family: whether this chassis answers ARP or NDP for it.
     pub(crate) answers: [bool; 2],
+    /// Those with `withdrawWhenDown` for which this chassis finds no backend up.
+    pub(crate) down_vips: OutagesByVip,
+    /// The same, and those that are withdrawn on a peer's word.
+    pub(crate) withdrawn_vips: OutagesByVip,
 }
 
 impl LabelReadiness {

@@ -25,6 +25,8 @@ use crate::{
 
 /// Any change brings a beat, but no sooner than this after the last.
 const SHORTEST_GAP: Duration = Duration::from_millis(10);
+/// For each label, so that a beat of the most labels still fits its frame.
+const MOST_DOWN_VIPS: usize = 128;
 
 pub(super) struct Beats {
     pub(super) incarnation: u64,
@@ -52,6 +54,7 @@ impl Beats {
         let flows_from = peers.holders(name).map(|(live, _)| {
             (live.beat.chassis.clone(), live.shortfall_in(name).map(String::from))
         });
+        let down_vips = readiness.into_iter().flat_map(|readiness| readiness.down_vips.keys());
         LabelStatus {
             name: name.into(),
             preference: settings.preference,
@@ -68,12 +71,16 @@ impl Beats {
             state,
             reason,
             families: readiness.map_or(vec![], |readiness| readiness.families.clone()),
+            withdrawn_vips: vec![],
+            withdrawn_vip_count: 0,
             spare: None,
             sync: Some(LabelSync {
                 version: held.version.clone(),
                 freshly_pushed: readiness.is_some_and(|readiness| readiness.is_freshly_pushed),
                 drain_pending: self.moves.is_drain_pending(name),
                 flows_from: flows_from.collect(),
+                down_vips: down_vips.take(MOST_DOWN_VIPS).copied().collect(),
+                down_vip_count: readiness.map_or(0, |readiness| readiness.down_vips.len()),
             }),
         }
     }

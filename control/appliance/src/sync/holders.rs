@@ -1,16 +1,24 @@
 //! What a label's other holders mean for its readiness here.
 
-use tenbin_api::{Family, LabelState};
+use std::net::IpAddr;
+
+use tenbin_api::{Family, LabelState, LabelStatus};
 
 use super::peers::{Live, Peers};
-use crate::readiness::{self, Rival};
+use crate::readiness::{self, Band, Rival};
 
-#[derive(Clone, Copy)]
+/// The peer that routers prefer to the others, in one family.
+pub(crate) struct BestPeer {
+    pub(crate) metric: u32,
+    pub(crate) down_vips: Vec<IpAddr>,
+}
+
 pub(crate) struct Holders {
     pub(crate) peers: readiness::Peers,
     pub(crate) is_shared: bool,
     /// For each family.
     pub(crate) rivals: [Option<Rival>; 2],
+    pub(crate) best: [Option<BestPeer>; 2],
     /// These two are of the confirmed peers that have our slice.
     pub(crate) pushed_at: Option<u64>,
     pub(crate) is_freshly_pushed: bool,
@@ -37,6 +45,19 @@ pub(super) fn assess(peers: &Peers, chassis: &str, label: &str, digest: &str) ->
         });
         rivals.min_by_key(|rival| rival.in_doubt)
     };
+    let best = |family| {
+        let metric = |theirs: &LabelStatus| {
+            let is_upper = theirs.state_in(family) == LabelState::Announced;
+            let band = if is_upper { Band::Upper } else { Band::Lower };
+            band.metric(theirs.preference)
+        };
+        let routed = current.clone().filter(|theirs| theirs.state_in(family).has_routes());
+        routed.min_by_key(|theirs| metric(theirs)).map(|theirs| {
+            let down = theirs.sync.iter().flat_map(|sync| &sync.down_vips).copied();
+            let down_vips = down.filter(|&vip| Family::of(vip) == family).collect();
+            BestPeer { metric: metric(theirs), down_vips }
+        })
+    };
     Holders {
         peers: readiness::Peers {
             exist: peers.others().next().is_some(),
@@ -51,6 +72,7 @@ pub(super) fn assess(peers: &Peers, chassis: &str, label: &str, digest: &str) ->
         },
         is_shared: holders.clone().next().is_some(),
         rivals: Family::ALL.map(rival),
+        best: Family::ALL.map(best),
         pushed_at: vouchers.clone().filter_map(|theirs| theirs.pushed_at).max(),
         is_freshly_pushed: vouchers
             .filter_map(|theirs| theirs.sync.as_ref())

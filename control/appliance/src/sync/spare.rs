@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tenbin_api::{Family, FamilyStatus, LabelState, LabelStatus};
+use tenbin_api::{Family, FamilyStatus, LabelState, LabelStatus, LabelSync};
 
 use super::peers::{Live, Peers};
 use crate::config::advertised_name;
@@ -70,10 +70,27 @@ pub(super) fn spare(peers: &Peers, own: &Own) -> Spare {
             {
                 return Spare::NotReady(format!("{name} {why}"));
             }
+            if let Some(why) = unserved(ours, theirs).filter(|_| !has_the_traffic) {
+                return Spare::NotReady(format!("{name} finds no backend up for {why}"));
+            }
             names.insert(name.as_str());
         }
     }
     Spare::Ready(format!("{} can take over", Vec::from_iter(names).join(" and ")))
+}
+
+/// What the peer would leave withdrawn, of the VIPs that this chassis serves.
+fn unserved(ours: &LabelStatus, theirs: &LabelStatus) -> Option<String> {
+    let (LabelSync { down_vips, down_vip_count, .. }, theirs) =
+        (ours.sync.as_ref()?, theirs.sync.as_ref()?);
+    // Each lists only its first, so of the rest only the counts can be compared.
+    let last_known = down_vips.last().filter(|_| down_vips.len() < *down_vip_count);
+    let mut known = theirs.down_vips.iter().filter(|&vip| last_known.is_none_or(|last| vip < last));
+    let more = theirs.down_vip_count.saturating_sub(*down_vip_count);
+    match known.find(|vip| down_vips.binary_search(vip).is_err()) {
+        Some(vip) => Some(format!("{vip}, and has withdrawn it")),
+        None => (more > 0).then(|| format!("{more} more VIPs, and has withdrawn them")),
+    }
 }
 
 fn shortfall(own: &Own, theirs: &LabelStatus, has_unowned_stream: bool) -> Option<String> {
@@ -154,6 +171,22 @@ mod tests {
                 &Own { name: "us", incarnation: 1, label: &ours, streams: (streams, false) }
             )
         )
+    }
+
+    #[test]
+    fn a_spare_must_serve_each_vip_that_we_do() {
+        let down = |hosts: &[u8], count: usize| {
+            let vips: Vec<_> = hosts.iter().map(|host| format!("192.0.2.{host}")).collect();
+            label(1, "announced", &json!({"downVips": vips, "downVipCount": count}))
+        };
+        for (ours, theirs, expected) in [
+            (down(&[1, 2], 2), down(&[2], 1), None),
+            (down(&[1, 2], 2), down(&[3], 1), Some("192.0.2.3, and has withdrawn it")),
+            (down(&[1, 2], 9), down(&[2, 3], 8), None),
+            (down(&[1, 2], 9), down(&[1, 2], 11), Some("2 more VIPs, and has withdrawn them")),
+        ] {
+            assert_eq!(unserved(&ours, &theirs).as_deref(), expected);
+        }
     }
 
     #[test]

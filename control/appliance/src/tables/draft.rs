@@ -7,10 +7,12 @@ use std::{
 };
 
 use anyhow::Result;
-use tenbin_forward::{Builder, Duty, Listeners, Network, Plan, TooLarge};
+use tenbin_forward::{Builder, Duty, Listeners, Network, Plan, Service, TooLarge};
 use tenbin_server::Supervisor;
+use tenbin_slice::Changes;
 use tenbin_worker::Control;
 
+use super::outages::{Evidence, Outages};
 use crate::{
     health::{self, Checks},
     labels::{self, Proposal},
@@ -33,6 +35,8 @@ pub(crate) struct Settled {
     pub(crate) labels: Arc<labels::Snapshot>,
     /// Those whose every probe has had a result, which is in the tables.
     pub(crate) probed: BTreeSet<String>,
+    /// By label.
+    pub(crate) outages: BTreeMap<String, Outages>,
 }
 
 pub(crate) struct Snapshot {
@@ -54,6 +58,7 @@ pub(crate) struct Draft {
     pub(super) labels: Arc<labels::Snapshot>,
     pub(super) network: Arc<Network>,
     sharing: Arc<Sharing>,
+    outages: BTreeMap<String, Outages>,
     fullness: f64,
     started: Instant,
     pub(super) is_unpublished: bool,
@@ -66,12 +71,15 @@ impl Draft {
         network: Arc<Network>,
         awaits_flows: bool,
     ) -> Result<Self> {
+        let unheld =
+            labels::Snapshot { revision: 0, chassis: labels.chassis.clone(), held: vec![] };
         let mut draft = Self {
             builder: Builder::new(labels.chassis.dpdk.workers.len()),
             checks: Checks::start(supervisor)?,
-            labels: labels.clone(),
+            labels: unheld.into(),
             network: Arc::default(),
             sharing: Arc::default(),
+            outages: BTreeMap::new(),
             fullness: 0.0,
             started: Instant::now(),
             is_unpublished: true,
@@ -98,7 +106,7 @@ impl Draft {
     }
 
     pub(super) fn install(&mut self, proposal: &Proposal, plan: Option<Plan>) {
-        self.labels = proposal.labels.clone();
+        let before = std::mem::replace(&mut self.labels, proposal.labels.clone());
         if self.labels.chassis.flow_log.is_some() {
             self.builder.remember_removed_backends();
         }
@@ -107,10 +115,33 @@ impl Draft {
             self.checks.apply(&proposal.changes, &mut self.builder);
             self.builder.apply(plan);
         }
+        self.judge_outages(&proposal.changes, &before);
         if proposal.is_reload {
             let labels = self.labels.chassis.labels.iter();
             let shares = labels.map(|label| (label.name.clone(), label.flow_share));
             self.is_unpublished |= self.builder.set_flow_shares(shares.collect());
+        }
+    }
+
+    /// After these changes to the labels as they were `before`, and after any new verdicts.
+    fn judge_outages(&mut self, changes: &[(String, Changes)], before: &labels::Snapshot) {
+        let reviewed = std::mem::take(&mut self.checks.reviewed);
+        if changes.is_empty() && reviewed.is_empty() {
+            return;
+        }
+        let (checks, mut old) = (self.checks.snapshot(), std::mem::take(&mut self.outages));
+        let health = |service: &Service, backend| Some(checks.verdict(service, backend)?.health);
+        for held in &self.labels.held {
+            let (name, mut outages) =
+                old.remove_entry(held.name()).unwrap_or((held.name().into(), Outages::default()));
+            let evidence = Evidence { users: &held.vips, health: &health };
+            for (_, changes) in changes.iter().filter(|(label, _)| *label == name) {
+                let earlier = before.get(&name);
+                let was_there = |vip| earlier.is_some_and(|it| it.vips.contains_key(&vip));
+                outages.apply(changes, was_there, &evidence);
+            }
+            outages.follow_health(&reviewed, &evidence);
+            self.outages.insert(name, outages);
         }
     }
 
@@ -125,6 +156,7 @@ impl Draft {
     pub(super) fn follow_health(&mut self) {
         self.builder.set_time(self.started.elapsed());
         self.checks.collect(&mut self.builder);
+        self.judge_outages(&[], &self.labels.clone());
         let start = Instant::now();
         while start.elapsed() < HEALTH_BUDGET && self.builder.follow_health(1) {
             self.is_unpublished = true;
@@ -153,6 +185,7 @@ impl Draft {
         Settled {
             labels: self.labels.clone(),
             probed: self.labels.names().filter(is_probed).collect(),
+            outages: self.outages.clone(),
         }
     }
 

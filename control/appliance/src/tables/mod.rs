@@ -1,6 +1,7 @@
 //! Makes the workers' tables of the labels, the kernel's network and the backends' health.
 
 mod draft;
+mod outages;
 mod task;
 
 use std::{
@@ -21,8 +22,11 @@ use tokio::{
     time::timeout,
 };
 
-pub(crate) use self::draft::{Draft, Sharing, Snapshot};
 use self::task::{Request, Task};
+pub(crate) use self::{
+    draft::{Draft, Sharing, Snapshot},
+    outages::{Cause, Outage, Outages, OutagesByVip},
+};
 use crate::{
     kernel::Kernel,
     labels::{Installer, Proposal, backends_by_vip},

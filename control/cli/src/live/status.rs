@@ -16,6 +16,9 @@ use crate::{
     output::{Output, short, table},
 };
 
+/// For each holder of a label. `--json` has all that the chassis lists.
+const MOST_WITHDRAWN_VIPS: usize = 20;
+
 type Holders<'a> = Vec<(&'a str, &'a LabelStatus)>;
 
 #[derive(Serialize)]
@@ -139,6 +142,7 @@ pub(crate) async fn run(fleet: &Fleet, out: &mut Output) -> Result<()> {
     } else {
         if !statuses.is_empty() {
             show_labels(&statuses, out)?;
+            show_withdrawn_vips(&labels, out)?;
             show_peers(&statuses, out)?;
             show_bonds(&statuses, out)?;
         }
@@ -159,7 +163,12 @@ fn remark(label: &LabelStatus) -> String {
     let reason = (label.state != LabelState::Announced).then(|| label.reason.clone());
     let names = Vec::from_iter(answerers(label)).join(" and ");
     let answered = (!names.is_empty()).then(|| format!("answered by {names}"));
-    Vec::from_iter(reason.into_iter().chain(answered)).join("; ")
+    let withdrawn = match label.withdrawn_vip_count {
+        0 => None,
+        1 => Some("1 VIP withdrawn".into()),
+        count => Some(format!("{count} VIPs withdrawn")),
+    };
+    Vec::from_iter(reason.into_iter().chain(answered).chain(withdrawn)).join("; ")
 }
 
 pub(super) fn show_labels(statuses: &[&Status], out: &mut Output) -> Result<()> {
@@ -181,6 +190,23 @@ pub(super) fn show_labels(statuses: &[&Status], out: &mut Output) -> Result<()> 
     let header =
         ["LABEL", "CHASSIS", "PREFERENCE", "STATE", "INSTANCES", "GENERATION", "DIGEST", ""];
     Ok(writeln!(out, "{}", table(header, &[2, 4, 5], held.chain(idle)))?)
+}
+
+fn show_withdrawn_vips(labels: &BTreeMap<&str, Holders>, out: &mut Output) -> Result<()> {
+    let mut rows = vec![];
+    for &(chassis, label) in labels.values().flatten() {
+        let row =
+            |vip: &str, instance, why| [vip, &label.name, chassis, instance, why].map(String::from);
+        let shown = label.withdrawn_vips.iter().take(MOST_WITHDRAWN_VIPS);
+        let more = label.withdrawn_vip_count.saturating_sub(shown.len());
+        rows.extend(shown.map(|vip| row(&vip.address.to_string(), &vip.instance, &vip.reason)));
+        rows.extend((more > 0).then(|| row(&format!("{more} more"), "", "")));
+    }
+    if !rows.is_empty() {
+        let header = ["WITHDRAWN VIP", "LABEL", "CHASSIS", "INSTANCE", ""];
+        writeln!(out, "\n{}", table(header, &[], rows))?;
+    }
+    Ok(())
 }
 
 fn show_peers(statuses: &[&Status], out: &mut Output) -> Result<()> {

@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 use tenbin_api::{self as api, FamilyStatus, LabelState, LabelStatus, LabelSync, SliceVersion};
+use tenbin_slice::fields::is_default;
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,6 +61,10 @@ struct Progress {
     freshly_pushed: bool,
     drain_pending: bool,
     flows_from: BTreeMap<String, Option<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    down_vips: Vec<IpAddr>,
+    #[serde(skip_serializing_if = "is_default")]
+    down_vip_count: usize,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -167,6 +172,8 @@ impl From<Label> for LabelStatus {
             state,
             reason,
             families: label.families.into_iter().filter_map(Family::into_status).collect(),
+            withdrawn_vips: vec![],
+            withdrawn_vip_count: 0,
             spare: None,
             sync: label.sync.map(Into::into),
         }
@@ -191,23 +198,39 @@ impl Family {
 }
 
 impl From<LabelSync> for Progress {
-    fn from(LabelSync { version, freshly_pushed, drain_pending, flows_from }: LabelSync) -> Self {
+    fn from(sync: LabelSync) -> Self {
+        let LabelSync {
+            version,
+            freshly_pushed,
+            drain_pending,
+            flows_from,
+            down_vips,
+            down_vip_count,
+        } = sync;
         let version = version.map(|SliceVersion { writes, takeovers, blind }| Version {
             writes,
             takeovers,
             blind,
         });
-        Self { version, freshly_pushed, drain_pending, flows_from }
+        Self { version, freshly_pushed, drain_pending, flows_from, down_vips, down_vip_count }
     }
 }
 
 impl From<Progress> for LabelSync {
-    fn from(Progress { version, freshly_pushed, drain_pending, flows_from }: Progress) -> Self {
+    fn from(progress: Progress) -> Self {
+        let Progress {
+            version,
+            freshly_pushed,
+            drain_pending,
+            flows_from,
+            down_vips,
+            down_vip_count,
+        } = progress;
         let version = version.map(|Version { writes, takeovers, blind }| SliceVersion {
             writes,
             takeovers,
             blind,
         });
-        Self { version, freshly_pushed, drain_pending, flows_from }
+        Self { version, freshly_pushed, drain_pending, flows_from, down_vips, down_vip_count }
     }
 }

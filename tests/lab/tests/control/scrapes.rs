@@ -78,7 +78,11 @@ fn promtool_accepts_every_metric_and_the_manual_lists_exactly_those() {
     ));
     let mut web = instance(ODD_NAME, VIP, 80, 11);
     web["listeners"][0]["healthCheck"] = json!({});
+    // Its IPv6 VIP has no backend.
+    web["addresses"] = json!(VIPS.hosts(VIP));
+    web["withdrawWhenDown"] = true.into();
     site.remote(1).patch("lab", &json!({"upsert": [web]})).unwrap();
+    chassis.metrics_when("a withdrawn VIP", |all| all.total("label_withdrawn_vips") > 0);
     let manual = include_str!("../../../../docs/metrics.md");
     // The tests of bonds have theirs.
     let manual = manual.split_once("## The controller").unwrap().0.replace("`tenbin_bond_", "`");

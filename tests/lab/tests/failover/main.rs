@@ -28,6 +28,7 @@ mod routes;
 mod trunk;
 #[cfg(feature = "upgrade")]
 mod upgrades;
+mod withdrawals;
 
 use std::{
     collections::VecDeque,
