@@ -494,10 +494,11 @@ spec:
                     nullable: true
                     properties:
                       affinity:
-                        description: "`sourceAddress` sends all of a client's flows to one backend."
+                        description: "`sourceAddress` sends all of a client's flows to one backend. `client` does so across listeners."
                         enum:
                         - flow
                         - sourceAddress
+                        - client
                         nullable: true
                         type: string
                       allowedSources:
@@ -516,6 +517,32 @@ spec:
                         - nodePorts
                         nullable: true
                         type: string
+                      backupServices:
+                        description: Services, as NAME or NAMESPACE/NAME, that get new flows only while no other can.
+                        items:
+                          maxLength: 127
+                          type: string
+                        maxItems: 16
+                        nullable: true
+                        type: array
+                      balance:
+                        description: "`maglev` by default. `perPacket` applies to UDP listeners alone."
+                        enum:
+                        - maglev
+                        - leastFlows
+                        - perPacket
+                        nullable: true
+                        type: string
+                      deniedSources:
+                        description: >-
+                          Prefixes that get no answer. Those of a class's `override` are denied besides
+                          any others.
+                        items:
+                          maxLength: 49
+                          type: string
+                        maxItems: 1024
+                        nullable: true
+                        type: array
                       families:
                         description: By default IPv4, or IPv6 where a label has nothing else.
                         items:
@@ -596,6 +623,58 @@ spec:
                         minimum: 1.0
                         nullable: true
                         type: integer
+                      perSource:
+                        description: Limits for each IPv4 address and each IPv6 /64, on each listener. 0 is no limit.
+                        nullable: true
+                        properties:
+                          maxFlows:
+                            format: int64
+                            maximum: 4294967295.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          newFlowsPerSecond:
+                            format: int64
+                            maximum: 1000000.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      portRanges:
+                        items:
+                          description: >-
+                            The listener on `port` also takes the ports up to `endPort`. Backends get the
+                            one that the client used.
+                          properties:
+                            endPort:
+                              format: int64
+                              maximum: 65535.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            port:
+                              format: int64
+                              maximum: 65535.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            protocol:
+                              description: Both by default.
+                              enum:
+                              - TCP
+                              - UDP
+                              nullable: true
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      preserveSource:
+                        description: "`nat` keeps the client's address. Only a policy on a class may turn it on."
+                        nullable: true
+                        type: boolean
                       proxyProtocol:
                         description: "`v2` tells backends the client's address in a PROXY header, which they must expect. `nat` only."
                         enum:
@@ -603,6 +682,36 @@ spec:
                         - none
                         nullable: true
                         type: string
+                      quic:
+                        description: UDP listeners route by the server ID in QUIC connection IDs.
+                        nullable: true
+                        properties:
+                          serverIdLength:
+                            description: An endpoint's ID is this many of the last bytes of its address. 0 turns it off.
+                            format: int64
+                            maximum: 15.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      slowStartSeconds:
+                        description: >-
+                          A backend that is new or has recovered reaches its weight over this time. 0 is
+                          at once.
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      translateFamily:
+                        description: A VIP may use endpoints of the other address family. `nat` only.
+                        nullable: true
+                        type: boolean
+                      withdrawWhenDown:
+                        description: A VIP is not announced while none of its listeners has a backend that is up.
+                        nullable: true
+                        type: boolean
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -629,10 +738,11 @@ spec:
                     nullable: true
                     properties:
                       affinity:
-                        description: "`sourceAddress` sends all of a client's flows to one backend."
+                        description: "`sourceAddress` sends all of a client's flows to one backend. `client` does so across listeners."
                         enum:
                         - flow
                         - sourceAddress
+                        - client
                         nullable: true
                         type: string
                       allowedSources:
@@ -651,6 +761,32 @@ spec:
                         - nodePorts
                         nullable: true
                         type: string
+                      backupServices:
+                        description: Services, as NAME or NAMESPACE/NAME, that get new flows only while no other can.
+                        items:
+                          maxLength: 127
+                          type: string
+                        maxItems: 16
+                        nullable: true
+                        type: array
+                      balance:
+                        description: "`maglev` by default. `perPacket` applies to UDP listeners alone."
+                        enum:
+                        - maglev
+                        - leastFlows
+                        - perPacket
+                        nullable: true
+                        type: string
+                      deniedSources:
+                        description: >-
+                          Prefixes that get no answer. Those of a class's `override` are denied besides
+                          any others.
+                        items:
+                          maxLength: 49
+                          type: string
+                        maxItems: 1024
+                        nullable: true
+                        type: array
                       families:
                         description: By default IPv4, or IPv6 where a label has nothing else.
                         items:
@@ -731,6 +867,58 @@ spec:
                         minimum: 1.0
                         nullable: true
                         type: integer
+                      perSource:
+                        description: Limits for each IPv4 address and each IPv6 /64, on each listener. 0 is no limit.
+                        nullable: true
+                        properties:
+                          maxFlows:
+                            format: int64
+                            maximum: 4294967295.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          newFlowsPerSecond:
+                            format: int64
+                            maximum: 1000000.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      portRanges:
+                        items:
+                          description: >-
+                            The listener on `port` also takes the ports up to `endPort`. Backends get the
+                            one that the client used.
+                          properties:
+                            endPort:
+                              format: int64
+                              maximum: 65535.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            port:
+                              format: int64
+                              maximum: 65535.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            protocol:
+                              description: Both by default.
+                              enum:
+                              - TCP
+                              - UDP
+                              nullable: true
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      preserveSource:
+                        description: "`nat` keeps the client's address. Only a policy on a class may turn it on."
+                        nullable: true
+                        type: boolean
                       proxyProtocol:
                         description: "`v2` tells backends the client's address in a PROXY header, which they must expect. `nat` only."
                         enum:
@@ -738,6 +926,36 @@ spec:
                         - none
                         nullable: true
                         type: string
+                      quic:
+                        description: UDP listeners route by the server ID in QUIC connection IDs.
+                        nullable: true
+                        properties:
+                          serverIdLength:
+                            description: An endpoint's ID is this many of the last bytes of its address. 0 turns it off.
+                            format: int64
+                            maximum: 15.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      slowStartSeconds:
+                        description: >-
+                          A backend that is new or has recovered reaches its weight over this time. 0 is
+                          at once.
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      translateFamily:
+                        description: A VIP may use endpoints of the other address family. `nat` only.
+                        nullable: true
+                        type: boolean
+                      withdrawWhenDown:
+                        description: A VIP is not announced while none of its listeners has a backend that is up.
+                        nullable: true
+                        type: boolean
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -980,6 +1198,11 @@ spec:
                       doubt.
                     nullable: true
                     properties:
+                      backupServices:
+                        default: []
+                        items:
+                          type: string
+                        type: array
                       class:
                         default: ""
                         description: The GatewayClass.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tenbin_api::{Problem, features};
-use tenbin_slice::{Instance, Patch};
+use tenbin_slice::{Instance, Listener, Patch};
 
 use super::{Contents, StoredInstance, StoredSlice};
 use crate::kinds::SyncState;
@@ -109,7 +109,8 @@ impl AppliedSlice {
     /// limit of the whole chassis, it is the largest.
     pub(crate) fn leave_out(&mut self, patch: &mut Patch, problem: &Problem, now: Instant) -> bool {
         let size = |instance: &Instance| {
-            instance.listeners.iter().map(|listener| 1 + listener.backends.len()).sum::<usize>()
+            let items = |it: &Listener| 1 + it.backends.len() + it.denied_sources.len();
+            instance.listeners.iter().map(items).sum::<usize>()
         };
         let sizes: Vec<_> = patch.upsert.iter().map(|instance| size(instance)).collect();
         let Some((index, why)) = blame(problem, &sizes) else { return false };

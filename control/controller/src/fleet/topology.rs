@@ -8,7 +8,7 @@ use std::{
 
 use tenbin_api::{LabelStatus, features};
 use tenbin_site::IssuerNetworks;
-use tenbin_slice::{Listener, Prefix};
+use tenbin_slice::{Instance, Listener, Prefix};
 
 use super::{AppliedSlice, AppliedSlices, Observation, Observations, StoredSlice, summarize};
 use crate::{
@@ -33,6 +33,8 @@ pub(crate) struct Holder {
     preference: i64,
     pub(crate) vip_ranges: Vec<Prefix>,
     backend_ranges: Option<Vec<Prefix>>,
+    /// For each family.
+    has_nat_address: [bool; 2],
     pub(crate) is_reachable: bool,
     has_routes: bool,
     /// For each family.
@@ -109,10 +111,22 @@ impl Label {
 
     /// Why it can't have a listener with these settings. A spare counts, since it may take over.
     pub(crate) fn missing_feature(&self, listener: &Listener) -> Option<String> {
+        self.first_lacking(|offered| features::lacking(listener, offered))
+    }
+
+    pub(crate) fn missing_feature_in(&self, instance: &Instance) -> Option<String> {
+        self.first_lacking(|offered| features::lacking_in(instance, offered))
+    }
+
+    fn first_lacking(&self, lacking: impl Fn(&[String]) -> Option<&'static str>) -> Option<String> {
         self.holders.iter().find_map(|Holder { chassis, features, .. }| {
-            let feature = features::lacking(listener, features)?;
+            let feature = lacking(features)?;
             Some(format!("chassis {chassis} must be upgraded before it can take `{feature}`"))
         })
+    }
+
+    pub(crate) fn has_nat_address(&self, family: Family) -> bool {
+        self.holders.iter().all(|holder| holder.has_nat_address[family as usize])
     }
 
     pub(crate) fn allows_backend(&self, address: IpAddr) -> bool {
@@ -144,6 +158,9 @@ pub(crate) struct Topology {
     /// Each Target's label.
     pub(crate) targets: BTreeMap<String, String>,
     pub(crate) reserved: Reserved,
+    /// The VIPs that every holder with routes has withdrawn. They are not in [`Label`], or one
+    /// tenant's backends could wake the reconcilers of all.
+    pub(crate) withdrawn: BTreeSet<IpAddr>,
     /// Some chassis has yet to answer or fail to, or some foreign slice has yet to be read.
     pub(crate) is_partial: bool,
 }
@@ -166,8 +183,15 @@ impl Topology {
                 topology.add(&ledger, holder, label, seen);
             }
         }
-        for label in topology.labels.values_mut() {
+        for (name, label) in &mut topology.labels {
             label.holders.sort_by_key(|holder| -holder.preference);
+            let routed = label.holders.iter().filter(|holder| holder.has_routes);
+            let statuses = routed.filter_map(|it| observations.get(&it.chassis)?.label(name));
+            let lists =
+                statuses.map(|it| it.withdrawn_vips.iter().map(|vip| vip.address).collect());
+            topology
+                .withdrawn
+                .extend(lists.reduce(|all: BTreeSet<_>, own| &all & &own).into_iter().flatten());
         }
         topology
     }
@@ -233,6 +257,8 @@ fn holder(
         preference: known.preference,
         vip_ranges: parse(&known.vip_ranges),
         backend_ranges: known.backend_ranges.as_ref().map(parse),
+        has_nat_address: [Family::IPv4, Family::IPv6]
+            .map(|family| known.nat_addresses.iter().any(|&it| Family::of(it) == family)),
         is_reachable: live.is_some(),
         has_routes: live.is_some_and(|live| live.state.has_routes()),
         announces: tenbin_api::Family::ALL.map(|f| live.is_some_and(|live| announces(live, f))),

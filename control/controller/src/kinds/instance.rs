@@ -84,6 +84,7 @@ pub(crate) struct Source {
     /// The UID of their CRD, which tells a policy that was deleted from one that went with it.
     pub(crate) policy_definition: String,
     pub(crate) uses_node_ports: bool,
+    pub(crate) backup_services: Vec<String>,
     /// Since when one of the policies has been gone, in seconds since 1970.
     pub(crate) policy_gone_since: Option<i64>,
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use serde_with::skip_serializing_none;
 use strum::VariantArray;
-use tenbin_slice::Forwarding;
+use tenbin_slice::{Forwarding, limits};
 
 use super::{Condition, NamedReference, gateway_api::Reference};
 
@@ -16,6 +16,10 @@ use super::{Condition, NamedReference, gateway_api::Reference};
 pub(crate) const MOST_REPLICAS: usize = 7;
 /// In the status of any policy.
 pub(crate) const MOST_ANCESTORS: usize = 16;
+/// In one list. A policy holds two, and its status a copy of both.
+pub(crate) const MOST_DENIED_SOURCES: usize = 1024;
+pub(crate) const MOST_PORT_RANGES: usize = 64;
+pub(crate) const MOST_BACKUP_SERVICES: usize = 16;
 
 /// Gives GatewayClasses their Targets.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -130,7 +134,7 @@ pub(crate) struct PolicySettings {
 impl PolicySettings {
     pub(crate) fn unknown_field(&self) -> Option<&String> {
         let network = self.network.iter().flat_map(|network| network.unknown.keys());
-        let tenbin = self.tenbin.iter().flat_map(|tenbin| tenbin.unknown.keys());
+        let tenbin = self.tenbin.iter().flat_map(ListenerSettings::unknown_fields);
         self.unknown.keys().chain(network).chain(tenbin).next()
     }
 }
@@ -155,8 +159,8 @@ pub(crate) struct ListenerSettings {
     /// `v2` tells backends the client's address in a PROXY header, which they must expect. `nat` only.
     #[schemars(extend("enum" = ["v2", "none"]))]
     pub(crate) proxy_protocol: Option<String>,
-    /// `sourceAddress` sends all of a client's flows to one backend.
-    #[schemars(extend("enum" = ["flow", "sourceAddress"]))]
+    /// `sourceAddress` sends all of a client's flows to one backend. `client` does so across listeners.
+    #[schemars(extend("enum" = ["flow", "sourceAddress", "client"]))]
     pub(crate) affinity: Option<String>,
     /// Prefixes that may connect.
     #[schemars(length(min = 1, max = 128), inner(length(max = 49)))]
@@ -172,6 +176,78 @@ pub(crate) struct ListenerSettings {
     /// `nodePorts` is for clusters whose pods the chassis can't reach.
     #[schemars(extend("enum" = ["endpoints", "nodePorts"]))]
     pub(crate) backends: Option<String>,
+    /// Prefixes that get no answer. Those of a class's `override` are denied besides any others.
+    #[schemars(length(max = MOST_DENIED_SOURCES), inner(length(max = 49)))]
+    pub(crate) denied_sources: Option<Vec<String>>,
+    pub(crate) per_source: Option<PerSourceSettings>,
+    /// `maglev` by default. `perPacket` applies to UDP listeners alone.
+    #[schemars(extend("enum" = ["maglev", "leastFlows", "perPacket"]))]
+    pub(crate) balance: Option<String>,
+    /// A backend that is new or has recovered reaches its weight over this time. 0 is at once.
+    #[schemars(range(min = 0, max = limits::SLOW_START_SECONDS))]
+    pub(crate) slow_start_seconds: Option<i64>,
+    /// Services, as NAME or NAMESPACE/NAME, that get new flows only while no other can.
+    #[schemars(length(max = MOST_BACKUP_SERVICES), inner(length(max = 127)))]
+    pub(crate) backup_services: Option<Vec<String>>,
+    #[schemars(length(max = MOST_PORT_RANGES))]
+    pub(crate) port_ranges: Option<Vec<PortRange>>,
+    /// A VIP may use endpoints of the other address family. `nat` only.
+    pub(crate) translate_family: Option<bool>,
+    /// `nat` keeps the client's address. Only a policy on a class may turn it on.
+    pub(crate) preserve_source: Option<bool>,
+    pub(crate) quic: Option<QuicSettings>,
+    /// A VIP is not announced while none of its listeners has a backend that is up.
+    pub(crate) withdraw_when_down: Option<bool>,
+    #[serde(flatten)]
+    pub(crate) unknown: UnknownFields,
+}
+
+impl ListenerSettings {
+    fn unknown_fields(&self) -> impl Iterator<Item = &String> {
+        let ranges = self.port_ranges.iter().flatten().map(|range| &range.unknown);
+        let per_source = self.per_source.iter().map(|limits| &limits.unknown);
+        let nested = ranges.chain(per_source).chain(self.quic.iter().map(|quic| &quic.unknown));
+        self.unknown.keys().chain(nested.flat_map(Map::keys))
+    }
+}
+
+/// Limits for each IPv4 address and each IPv6 /64, on each listener. 0 is no limit.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PerSourceSettings {
+    #[schemars(range(min = 0, max = u32::MAX))]
+    pub(crate) max_flows: Option<i64>,
+    #[schemars(range(min = 0, max = limits::NEW_FLOWS_PER_SECOND))]
+    pub(crate) new_flows_per_second: Option<i64>,
+    #[serde(flatten)]
+    pub(crate) unknown: UnknownFields,
+}
+
+/// The listener on `port` also takes the ports up to `endPort`. Backends get the one that the client used.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PortRange {
+    /// Both by default.
+    #[schemars(extend("enum" = ["TCP", "UDP"]))]
+    pub(crate) protocol: Option<String>,
+    #[schemars(range(min = 1, max = u16::MAX))]
+    pub(crate) port: Option<i64>,
+    #[schemars(range(min = 1, max = u16::MAX))]
+    pub(crate) end_port: Option<i64>,
+    #[serde(flatten)]
+    pub(crate) unknown: UnknownFields,
+}
+
+/// UDP listeners route by the server ID in QUIC connection IDs.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct QuicSettings {
+    /// An endpoint's ID is this many of the last bytes of its address. 0 turns it off.
+    #[schemars(range(min = 0, max = limits::SERVER_ID_BYTES))]
+    pub(crate) server_id_length: Option<i64>,
     #[serde(flatten)]
     pub(crate) unknown: UnknownFields,
 }

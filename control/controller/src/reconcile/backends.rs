@@ -12,7 +12,8 @@ use super::endpoints::{Endpoints, Members, Readiness, Resolver, Share};
 use crate::{
     fleet::{Label, ProxyAddresses, Reserved},
     index::Unknown,
-    kinds::Fault,
+    kinds::{Family, Fault},
+    names::Key,
     state::View,
 };
 
@@ -29,11 +30,38 @@ pub(super) struct Reachability<'a> {
     uses_node_ports: bool,
 }
 
+/// What a Gateway's or a Service's policy says of the backends of all its listeners.
+pub(super) struct Selection<'a> {
+    /// Its own.
+    pub(super) namespace: &'a str,
+    pub(super) uses_node_ports: bool,
+    pub(super) backup_services: &'a [String],
+}
+
+impl Selection<'_> {
+    pub(super) fn backups(&self) -> impl Iterator<Item = Key> {
+        self.backup_services.iter().map(|name| {
+            let (namespace, name) = name.split_once('/').unwrap_or((self.namespace, name));
+            (namespace.into(), name.into())
+        })
+    }
+}
+
+/// One Service's part in a listener.
+struct ServiceShare {
+    weight: u64,
+    is_backup: bool,
+    /// Its endpoints in each family that the listener uses.
+    families: Vec<Members>,
+}
+
+/// By endpoint. `None` has the share that is refused.
+type Weights = BTreeMap<Option<SocketAddr>, u32>;
+
 /// What a route asks of one listener.
 #[derive(Default)]
 pub(super) struct RouteBackends {
-    /// Each Service's weight, and its endpoints in each family that the listener uses.
-    shares: Vec<(u64, Vec<Members>)>,
+    shares: Vec<ServiceShare>,
     fault: Option<Fault>,
 }
 
@@ -66,96 +94,140 @@ impl<'a> Reachability<'a> {
         Some(("RefNotPermitted", format!("endpoint {address} is {why}")))
     }
 
-    fn families(&self, Endpoints { v4, v6 }: Endpoints, mode: Forwarding) -> Vec<Members> {
-        if mode.is_tunnel() {
+    fn families(
+        &self,
+        Endpoints { v4, v6 }: Endpoints,
+        listener: &Listener,
+    ) -> Result<Vec<Members>, Fault> {
+        if listener.forwarding.is_tunnel() {
             // Either family would do, and both would count each pod twice.
-            return vec![if v4.is_empty() { v6 } else { v4 }];
+            return Ok(vec![if v4.is_empty() { v6 } else { v4 }]);
         }
-        let has = |is_v4| self.vips.iter().any(|vip| vip.is_ipv4() == is_v4);
-        has(true).then_some(v4).into_iter().chain(has(false).then_some(v6)).collect()
+        let has_vip = |family| self.vips.iter().any(|&vip| Family::of(vip) == family);
+        let all = [(Family::IPv4, v4), (Family::IPv6, v6)].into_iter();
+        if !listener.translate_family {
+            return Ok(all.filter(|it| has_vip(it.0)).map(|(_, members)| members).collect());
+        }
+        // The same here, and a VIP's own family needs no translation.
+        let best = all.filter(|it| !it.1.is_empty()).min_by_key(|it| !has_vip(it.0));
+        match best {
+            Some((family, _)) if !has_vip(family) && !self.label.has_nat_address(family) => {
+                let message = format!("its Target has no {family:?} NAT address to translate to");
+                Err(("UnsupportedValue", message))
+            }
+            _ => Ok(Vec::from_iter(best.map(|(_, members)| members))),
+        }
     }
 
     fn endpoint_fault(&self, listener: &Listener, endpoint: SocketAddr) -> Option<Fault> {
         let port = listener.port;
-        let is_misled = listener.forwarding != Forwarding::Nat && endpoint.port() != port;
-        let misled =
-            || ("UnsupportedValue", format!("only nat can lead port {port} to {endpoint}"));
-        self.refusal(endpoint).or_else(|| is_misled.then(misled))
+        let misled = match listener.end_port {
+            _ if endpoint.port() == port => None,
+            Some(_) => Some(format!("a range can't lead port {port} to {endpoint}")),
+            None if listener.forwarding == Forwarding::Nat => None,
+            None => Some(format!("only nat can lead port {port} to {endpoint}")),
+        };
+        self.refusal(endpoint).or(misled.map(|why| ("UnsupportedValue", why)))
     }
 }
 
 impl RouteBackends {
-    pub(super) fn new(
-        shares: &[Share],
+    pub(super) fn new<'s>(
+        shares: impl IntoIterator<Item = &'s Share<'s>>,
         listener: &Listener,
-        uses_node_ports: bool,
+        selection: &Selection,
         resolver: &Resolver,
         reach: &Reachability,
     ) -> Result<Self, Unknown> {
         let mut demand = Self::default();
-        for Share { weight, port } in shares {
+        for Share { weight, service, port } in shares {
             let endpoints = match port {
-                Ok(port) => resolver.endpoints(port, uses_node_ports)?,
+                // Its owner has offered the Service's port, and not the other ports of its pods.
+                Ok(_) if listener.end_port.is_some() && service.0 != selection.namespace => {
+                    let why = "a port range leads only to Services in the Gateway's namespace";
+                    Err(("RefNotPermitted", why.into()))
+                }
+                Ok(port) => resolver.endpoints(port, selection.uses_node_ports)?,
                 Err(fault) => Err(fault.clone()),
             };
-            let endpoints = endpoints.unwrap_or_else(|fault| {
+            let families = endpoints.and_then(|endpoints| reach.families(endpoints, listener));
+            let families = families.unwrap_or_else(|fault| {
                 demand.fault.get_or_insert(fault);
-                Endpoints::default()
+                vec![]
             });
-            demand.shares.push((*weight, reach.families(endpoints, listener.forwarding)));
+            let is_backup = selection.backups().any(|backup| backup == *service);
+            demand.shares.push(ServiceShare { weight: *weight, is_backup, families });
         }
         Ok(demand)
     }
 
+    fn members(&self) -> impl Iterator<Item = &Members> {
+        self.shares.iter().flat_map(|share| &share.families)
+    }
+
     /// Why a Service or an endpoint is left out.
     pub(super) fn fault(&self, listener: &Listener, reach: &Reachability) -> Option<Fault> {
-        let mut members = self.shares.iter().flat_map(|(_, all)| all).flat_map(|m| m.iter());
+        let mut members = self.members().flat_map(|members| members.iter());
         let left_out =
             || members.find_map(|&(_, endpoint)| reach.endpoint_fault(listener, endpoint));
         self.fault.clone().or_else(left_out)
     }
 
     fn size(&self, cap: usize) -> usize {
-        self.shares.iter().flat_map(|(_, all)| all).map(|members| members.len().min(cap)).sum()
+        self.members().map(|members| members.len().min(cap)).sum()
     }
 
-    /// A Service that is invalid or has no endpoints keeps its share, and that share is refused.
+    /// A Service that is invalid or has no endpoints keeps its share, and that share is refused,
+    /// unless it is a backup or only backups are left.
     pub(super) fn fill(self, listener: &mut Listener, cap: usize, reach: &Reachability) {
-        let (mut shares, mut weights) = (vec![], BTreeMap::new());
-        for (weight, families) in self.shares {
-            let others = shares.len();
-            // A VIP sees only its own family, so each family gets the whole weight.
-            for members in families {
-                let (mut best, mut takers) = (None, vec![]);
-                for &(readiness, endpoint) in members.iter().take(cap) {
-                    if reach.endpoint_fault(listener, endpoint).is_some() {
-                        continue;
-                    }
-                    weights.insert(Some(endpoint), 0);
-                    if *best.get_or_insert(readiness) == readiness
-                        && readiness != Readiness::Unready
-                    {
-                        takers.push(Some(endpoint));
-                    }
-                }
-                shares.extend((!takers.is_empty()).then_some((weight, takers)));
-            }
-            if shares.len() == others {
-                shares.push((weight, vec![None]));
-            }
+        let [mut first, mut backups] = [false, true].map(|is_backup| {
+            let shares = self.shares.iter().filter(|share| share.is_backup == is_backup);
+            weigh(shares, cap, |endpoint| reach.endpoint_fault(listener, endpoint).is_none())
+        });
+        let (refused, _) = (first.remove(&None), backups.remove(&None));
+        let can_serve = |weights: &Weights| weights.values().any(|&weight| weight > 0);
+        if let Some(weight) = refused.filter(|_| can_serve(&first) || !can_serve(&backups)) {
+            listener.reject_weight = weight;
         }
-        divide(&shares).for_each(|(taker, weight)| *weights.entry(taker).or_default() += weight);
-        let divisor = weights.values().fold(0, |divisor, &weight| gcd(divisor, weight)).max(1);
-        for (taker, weight) in weights {
-            let weight = u32::try_from(weight / divisor).unwrap_or(u32::MAX);
-            match taker.map(|endpoint| (endpoint.ip(), Some(endpoint.port()))) {
-                Some((address, port)) => {
-                    listener.backends.push(Backend::new(address, port, weight))
-                }
-                None => listener.reject_weight = weight,
-            }
+        // An endpoint of both kinds is a backup only while that is all it is good for.
+        backups.retain(|endpoint, _| first.get(endpoint).is_none_or(|&weight| weight == 0));
+        first.retain(|endpoint, _| !backups.contains_key(endpoint));
+        for (weights, backup) in [(first, false), (backups, true)] {
+            listener.backends.extend(weights.into_iter().filter_map(|(endpoint, weight)| {
+                let backend = Backend::new(endpoint?.ip(), Some(endpoint?.port()), weight);
+                Some(Backend { backup, ..backend })
+            }));
         }
     }
+}
+
+fn weigh<'a>(
+    services: impl Iterator<Item = &'a ServiceShare>,
+    cap: usize,
+    is_usable: impl Fn(SocketAddr) -> bool,
+) -> Weights {
+    let (mut shares, mut weights) = (vec![], BTreeMap::new());
+    for ServiceShare { weight, families, .. } in services {
+        let others = shares.len();
+        // A VIP sees only its own family, so each family gets the whole weight.
+        for members in families {
+            let (mut best, mut takers) = (None, vec![]);
+            for &(readiness, endpoint) in members.iter().take(cap).filter(|it| is_usable(it.1)) {
+                weights.insert(Some(endpoint), 0);
+                if *best.get_or_insert(readiness) == readiness && readiness != Readiness::Unready {
+                    takers.push(Some(endpoint));
+                }
+            }
+            shares.extend((!takers.is_empty()).then_some((*weight, takers)));
+        }
+        if shares.len() == others {
+            shares.push((*weight, vec![None]));
+        }
+    }
+    divide(&shares).for_each(|(taker, weight)| *weights.entry(taker).or_default() += weight);
+    let divisor = weights.values().fold(0, |divisor, &weight| gcd(divisor, weight)).max(1);
+    let reduced = |weight: u64| u32::try_from(weight / divisor).unwrap_or(u32::MAX);
+    weights.into_iter().map(|(taker, weight)| (taker, reduced(weight))).collect()
 }
 
 /// How many endpoints of each Service fit, unless all do. A Service that outgrows a limit is better

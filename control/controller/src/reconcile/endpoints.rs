@@ -51,6 +51,8 @@ pub(super) struct Routing<'a> {
 /// A part of a listener's new flows, and where it goes.
 pub(super) struct Share<'a> {
     pub(super) weight: u64,
+    /// As it is named, whether or not it exists.
+    pub(super) service: Key,
     pub(super) port: Result<ServicePort<'a>, Fault>,
 }
 

@@ -20,14 +20,17 @@ pub(super) fn plan(view: &View, owner: &Owner) -> Plan {
     let vips =
         frozen.map_or_else(|| in_service(view, owner, published.as_deref()), |host| host.vips);
 
-    let is_up = |(&vip, label): (&IpAddr, &String)| view.label(label).announces(vip);
+    let is_up = |(&vip, label): (&IpAddr, &String)| {
+        view.label(label).announces(vip) && !view.is_withdrawn(vip)
+    };
     let is_answered = |(vip, label): &(&IpAddr, &String)| {
         let is_kin = |other: &IpAddr| other.is_ipv4() == vip.is_ipv4();
         // With none up, all are better than no name. But a new name waits for the next poll, or it
         // would start with all of its VIPs and then shrink.
         let is_new = state.has_zone && !old.is_some_and(|old| old.answer.iter().any(is_kin));
         let none_is_up = !vips.iter().any(|other| is_kin(other.0) && is_up(other));
-        is_up((vip, label)) || (none_is_up && !(is_new && view.label(label).is_reachable()))
+        let is_awaited = is_new && view.label(label).is_reachable() && !view.is_withdrawn(**vip);
+        is_up((vip, label)) || (none_is_up && !is_awaited)
     };
     let answer = vips.iter().filter(is_answered).map(|(&vip, _)| vip).collect();
     let host = Host { vips, answer };

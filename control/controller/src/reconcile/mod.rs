@@ -8,6 +8,7 @@
 //! | `owners`, `records` | Which Gateways and Services are ours |
 //! | `policies` | Which policies are in force, and what they say |
 //! | `endpoints`, `backends` | A Service's endpoints, and their weights in a listener |
+//! | `backend_names` | What tells backends apart with `quic` or `affinity: client` |
 //! | `grants`, `certificates` | What a reference may lead to, and the keys and authorities there |
 //! | `listeners` | A Gateway's listeners with its ListenerSets', and what they are told |
 //! | `routes` | Which routes attach to each listener, and what they are told |
@@ -25,6 +26,7 @@
 mod acme;
 mod adoption;
 mod ancestors;
+mod backend_names;
 mod backend_tls;
 mod backends;
 mod balancer;

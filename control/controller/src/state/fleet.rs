@@ -107,6 +107,9 @@ impl Fleet {
                     .for_each(|n| changes.touch_stored(n));
             }
         }
+        for &vip in old.withdrawn.symmetric_difference(&new.withdrawn) {
+            changes.touch(Topic::Withdrawn(vip));
+        }
         for (has_changed, topic) in [
             (old.targets != new.targets, Topic::Targets),
             (old.reserved != new.reserved, Topic::Reserved),

@@ -1,6 +1,9 @@
 //! What a reconciler can depend on.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    net::IpAddr,
+};
 
 use super::Need;
 use crate::{
@@ -17,6 +20,8 @@ pub(super) enum Topic<'a> {
     Any(Kind),
     Chassis(&'a str),
     Label(&'a str),
+    /// Whether `withdrawWhenDown` keeps a VIP from being announced.
+    Withdrawn(IpAddr),
     /// Which label each Target names.
     Targets,
     /// The fleet's own addresses.

@@ -1,4 +1,4 @@
-//! A policy's `proxyProtocol`, in a fleet where not every chassis has it.
+//! A policy's later fields, in a fleet where not every chassis has them.
 
 use serde_json::{Value, json};
 use tenbin_slice::{Listener, ProxyProtocol::V2};
@@ -113,4 +113,30 @@ fn a_gateway_may_turn_off_the_header_of_its_class() {
     assert_eq!((heir.proxy_protocol, off.proxy_protocol), (Some(V2), None));
     assert!(!heir.health_check.unwrap().proxy_header);
     assert_eq!(sim.condition("Gateway", "n/clash", "Programmed"), "False/Invalid");
+}
+
+#[test]
+fn every_later_field_waits_for_the_last_holder_and_then_goes_through() {
+    for (feature, fields) in [
+        ("withdrawWhenDown", json!({"withdrawWhenDown": true})),
+        ("backup", json!({"backupServices": ["x"]})),
+        ("endPort", json!({"portRanges": [{"port": 80, "endPort": 90}]})),
+        ("deniedSources", json!({"deniedSources": ["203.0.113.0/24"]})),
+        ("quic", json!({"quic": {"serverIdLength": 4}})),
+    ] {
+        let mut sim = Sim::with_both_protocols();
+        let others = tenbin_api::features::ALL.iter().filter(|&&name| name != feature);
+        sim.status_of("lb1")["features"] = json!(Vec::from_iter(others));
+        let before = sim.valid_instance("a");
+        sim.class_sets("override", fields);
+        sim.gateway("new");
+        for gateway in ["n/a", "n/new"] {
+            let blame = format!("lb1 must be upgraded before it can take `{feature}`");
+            sim.assert_says("Gateway", gateway, &blame);
+        }
+        assert!(sim.valid_instance("a") == before && sim.instances("new").is_empty(), "{feature}");
+
+        sim.status_of("lb1")["features"] = json!(tenbin_api::features::ALL);
+        assert!(sim.valid_instance("a") != before && sim.instances("new").len() == 1, "{feature}");
+    }
 }

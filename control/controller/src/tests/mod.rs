@@ -4,6 +4,7 @@
 mod acme;
 mod api_server;
 mod application;
+mod balancing;
 mod certificates;
 mod features;
 mod identity;
@@ -13,11 +14,13 @@ mod listener_sets;
 mod managed;
 mod mistakes;
 mod pools;
+mod port_ranges;
 mod proxies;
 mod routes;
 mod scheduling;
 mod services;
 mod sim;
+mod sources;
 mod wakeups;
 
 use serde_json::{Value, json};

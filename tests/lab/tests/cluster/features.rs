@@ -1,4 +1,5 @@
-//! A policy's `proxyProtocol`, on a chassis that has the feature, lacks it, and has it again.
+//! A policy's `proxyProtocol`, on a chassis that has the feature, lacks it, and has it again, and
+//! the later fields on their way from the API server to a chassis.
 
 use std::{fs, io::Read, net::IpAddr};
 
@@ -10,7 +11,7 @@ use tenbin_lab::{
     fleet::LABELS,
     output_of,
     plan::{CLIENT, CLIENTS, Family::V4},
-    unpacked, wait_until,
+    unpacked, wait_for, wait_until,
 };
 
 use crate::one_chassis;
@@ -61,6 +62,54 @@ fn assert_gets_header(platform: &Platform, vip: IpAddr) {
     assert_eq!([address(16), address(20)], [CLIENTS.host(V4, CLIENT), vip]);
 }
 
+/// Waits until lb01 has an instance of this Gateway that `holds`.
+#[track_caller]
+fn await_instance(platform: &Platform, gateway: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    wait_for(&format!("{gateway} to change on the chassis"), || {
+        let read = platform.fleet.site.remote(1).call(async |api| api.slice(LABELS[0]).await);
+        let slice = json!(read.unwrap().0);
+        let mut all = slice["instances"].as_array().unwrap().iter();
+        all.find(|it| it["name"] == format!("default/{gateway}/0") && holds(it)).cloned()
+    })
+}
+
+/// For the Gateway `plain`, which has TCP port 7 and leads to 198.51.100.140.
+fn assert_the_later_fields_arrive(platform: &Platform) {
+    let set = |fields: &Value| policy("plain", json!({"tenbin": fields}));
+    let shared = json!({
+        "balance": "leastFlows", "slowStartSeconds": 5, "translateFamily": true,
+        "deniedSources": ["2001:db8:bad::/48"], "perSource": {"maxFlows": 99, "newFlowsPerSecond": 98},
+    });
+    let mut fields = shared.clone();
+    fields["portRanges"] = json!([{"protocol": "TCP", "port": 7, "endPort": 9}]);
+    fields["quic"] = json!({"serverIdLength": 1});
+    (fields["backupServices"], fields["withdrawWhenDown"]) = (json!(["s11"]), true.into());
+    let datagrams = route("UDP", "plain", json!({"name": "plain"}), to("s11"));
+    platform.apply([set(&fields), datagrams, gateway("plain", &[("TCP", 7), ("UDP", 7)])]);
+    let instance = await_instance(platform, "plain", |it| {
+        it["withdrawWhenDown"] == true && it["listeners"][1]["backends"][0].is_object()
+    });
+    let [tcp, udp] = [0, 1].map(|index| &instance["listeners"][index]);
+    for (name, value) in shared.as_object().unwrap() {
+        assert_eq!([&tcp[name], &udp[name]], [value; 2], "{name}");
+    }
+    assert_eq!(json!([tcp["endPort"], tcp["backends"][0]["backup"]]), json!([9, true]));
+    assert_eq!([&udp["quic"], &udp["backends"][0]["serverId"]], [&fields["quic"], &json!("8c")]);
+
+    let too_long = set(&json!({"deniedSources": vec!["::1"; 1025]}));
+    assert!(platform.cluster.try_apply(too_long).unwrap_err().contains("at most 1024"));
+    platform.apply([set(&json!({"preserveSource": true}))]);
+    platform.expect("gatewaypolicy plain", "/ancestors/0", &["Accepted=False/Invalid"]);
+    let platforms = class_policy(json!({"tenbin": {"preserveSource": true}}));
+    platform.apply([platforms, set(&json!({"affinity": "client"}))]);
+    await_instance(platform, "plain", |it| {
+        let tcp = &it["listeners"][0];
+        it["withdrawWhenDown"].is_null()
+            && tcp["preserveSource"] == true
+            && tcp["affinity"] == "client"
+    });
+}
+
 #[test]
 fn the_field_reaches_only_chassis_that_have_it_and_holds_up_no_other_tenant() {
     let platform = one_chassis();
@@ -99,4 +148,5 @@ fn the_field_reaches_only_chassis_that_have_it_and_holds_up_no_other_tenant() {
     for name in ["early", "late", "new"] {
         assert_gets_header(&platform, platform.vips(name)[0]);
     }
+    assert_the_later_fields_arrive(&platform);
 }

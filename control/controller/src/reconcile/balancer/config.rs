@@ -5,17 +5,21 @@ use tenbin_slice::{Instance, Prefix};
 
 use super::request::Request;
 use crate::{
+    fleet::Label,
     index::{Kind, Link},
     kinds::{Fault, GatewayInstance, InstanceDetails, Source},
     names::Owner,
     reconcile::{
         class,
-        policies::{InForce, Options},
+        policies::{Enforced, InForce, Options, union},
     },
     state::View,
 };
 
-/// How long a policy's `allowedSources` outlast it. Its Gateway, or another policy, may be next in the
+/// Over all of an instance's listeners, each of which has a copy of the list. It keeps the instance
+/// within what etcd takes, and to a small part of its label's slice.
+pub(super) const MOST_DENIED_IN_ALL: usize = 8192;
+/// How long a policy's lists of sources outlast it. Its Gateway, or another policy, may be next in the
 /// same `kubectl delete` or `replace`.
 const GRACE_SECONDS: i64 = 5;
 
@@ -24,9 +28,8 @@ pub(super) struct Config {
     pub(super) source: Source,
     /// Whether `options` may be used. Otherwise the last good settings stay.
     pub(super) is_certain: bool,
-    /// The `allowedSources` of the class's `override`. They hold even then, or a tenant could shed
-    /// them with a mistake.
-    pub(super) enforced_sources: Option<Vec<Prefix>>,
+    /// It holds even then, or a tenant could shed it with a mistake.
+    pub(super) enforced: Enforced,
     /// Set for as long as its guard outlasts a policy that has gone.
     pub(super) policy_gone_since: Option<i64>,
     pub(super) is_changing: bool,
@@ -55,7 +58,7 @@ impl Config {
         Self {
             is_certain: is_known && lost.is_none() && policy_gone_since.is_none(),
             policy_gone_since,
-            enforced_sources: policies.enforced_sources(),
+            enforced: policies.enforced(),
             is_changing: policies.is_changing || policy_gone_since.is_some(),
             fault: policies.fault.or(lost.map(|message| ("Invalid", message))),
             source: Source {
@@ -63,10 +66,24 @@ impl Config {
                 policy_definition: if policies.names.is_empty() { "" } else { definition }.into(),
                 policies: policies.names,
                 uses_node_ports: options.uses_node_ports,
+                backup_services: options.backup_services.clone(),
                 policy_gone_since: None,
             },
             options,
         }
+    }
+
+    /// Why a replica on this label can't have the options, whatever each listener makes of them.
+    pub(super) fn misfit(&self, request: &Request, label: &Label) -> Option<Fault> {
+        let (denied, ports) = (self.options.denied_sources.len(), request.ports.len());
+        let too_many = (denied * ports > MOST_DENIED_IN_ALL).then(|| {
+            format!(
+                "{denied} deniedSources on each of {ports} ports are past the limit of \
+                 {MOST_DENIED_IN_ALL} in all"
+            )
+        });
+        let why = too_many.or_else(|| self.options.missing_instance_feature(label))?;
+        Some(("Invalid", format!("its policy doesn't fit: {why}")))
     }
 
     /// When it will change with time alone.
@@ -106,7 +123,7 @@ fn lost_policy(
         let on_chassis = stored.first().and_then(|replica| replica.instance.readable());
         let last = objects.first().map(|object| &object.spec.tenbin.instance).or(on_chassis)?;
         let message = "it was last served to fewer sources than are allowed now, and the reason \
-                       for that is lost; apply its allowedSources again";
+                       for that is lost; apply its allowedSources or deniedSources again";
         return admits_more(options, last).then(|| message.into());
     }
     let definition = view.definition(Kind::GatewayPolicy);
@@ -121,5 +138,8 @@ fn admits_more(options: &Options, last: &Instance) -> bool {
         new.iter().all(|new| old.iter().any(|old| old.0.contains(&new.0)))
     };
     let mut guards = last.listeners.iter().flat_map(|listener| &listener.allowed_sources);
+    let denied = &options.denied_sources;
+    let is_lifted = |old: &Vec<Prefix>| !old.is_empty() && union(old, denied) != *denied;
     guards.any(|old| options.allowed_sources().is_none_or(|new| !covers(old, new)))
+        || last.listeners.iter().any(|listener| is_lifted(&listener.denied_sources))
 }

@@ -34,6 +34,7 @@ use crate::{
 #[derive(Clone, Copy, Default)]
 struct LastGood<'a> {
     listeners: &'a [Listener],
+    withdraws_when_down: bool,
     source: Option<&'a Source>,
     routes: &'a [RouteRecord],
     proxies: Option<&'a ProxyRecord>,
@@ -71,7 +72,9 @@ impl<'a> InstanceBuilder<'_, 'a> {
         let earlier = old.source.filter(|_| !is_in_class);
         let earlier = earlier.map(|s| Config::new(self.view, self.owner, self.request, &s.class));
         let config = earlier.as_ref().unwrap_or(self.config);
-        let is_certain = config.is_certain && (is_in_class || earlier.is_some());
+        let is_known = config.is_certain && (is_in_class || earlier.is_some());
+        let misfit = config.misfit(self.request, self.view.label(&label)).filter(|_| is_known);
+        let is_certain = is_known && misfit.is_none();
 
         let addresses: Vec<_> = claims.iter().map(|claim| claim.address).collect();
         let policy_gone_since = config.policy_gone_since;
@@ -95,9 +98,14 @@ impl<'a> InstanceBuilder<'_, 'a> {
             routes: old.routes,
             proxies: &proxies,
             uses_node_ports,
+            backup_services: source.as_ref().map(|source| &source.backup_services[..]),
         };
         let Listeners { all: listeners, routes, is_partial, fault, endpoint_fault } =
             inputs.listeners(&self.resolver, &reach);
+        let fault = match (misfit, fault) {
+            (Some((reason, one)), Some((_, other))) => Some((reason, format!("{one}; {other}"))),
+            (misfit, fault) => misfit.or(fault),
+        };
         let Proxies { record, rollout, backends } =
             if listeners.iter().any(is_proxied) { proxies } else { Proxies::default() };
         // A new VIP would be announced and named with nothing behind it.
@@ -115,7 +123,10 @@ impl<'a> InstanceBuilder<'_, 'a> {
             name: self.owner.in_slice(replica),
             addresses,
             listeners,
-            withdraw_when_down: false,
+            withdraw_when_down: match is_certain {
+                true => config.options.withdraws_when_down,
+                false => old.withdraws_when_down,
+            },
         };
         let kind = Kind::Target.to_string();
         let spec = InstanceSpec {
@@ -149,6 +160,7 @@ impl<'a> InstanceBuilder<'_, 'a> {
     fn last_good(&self, replica: u32) -> Result<LastGood<'a>, Unknown> {
         let bare = |instance: &'a Instance| LastGood {
             listeners: &instance.listeners,
+            withdraws_when_down: instance.withdraw_when_down,
             ..LastGood::default()
         };
         let own = self.view.entry(Kind::GatewayInstance, &self.owner.instance_key(replica));
@@ -190,7 +202,11 @@ impl<'a> InstanceBuilder<'_, 'a> {
         };
         let uids = |all: &[_]| all.first().map(|owner: &OwnerReference| owner.uid.clone());
         (old.spec != spec || uids(old.owner_references()) != uids(&owners)).then(|| {
-            Edit::patch(old, json!({"metadata": {"ownerReferences": owners}, "spec": spec}))
+            let mut patch = json!({"metadata": {"ownerReferences": owners}, "spec": spec});
+            // It is left out when it is off, and a merge patch keeps what it doesn't name.
+            let is_on = spec.tenbin.instance.withdraw_when_down;
+            patch["spec"]["tenbin"]["instance"]["withdrawWhenDown"] = is_on.then_some(true).into();
+            Edit::patch(old, patch)
         })
     }
 }

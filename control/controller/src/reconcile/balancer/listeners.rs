@@ -3,18 +3,21 @@
 use tenbin_slice::{Listener, Protocol, limits::BACKENDS_PER_LISTENER};
 
 use super::{
-    config::Config,
+    config::{Config, MOST_DENIED_IN_ALL},
     proxies::Proxies,
+    ranges,
     request::{Port, Request},
 };
 use crate::{
     fleet::Label,
     index::Unknown,
     kinds::{Fault, RouteRecord},
-    names::Owner,
+    names::{Key, Owner},
     reconcile::{
-        backends::{self, MOST_BACKENDS, Reachability, RouteBackends},
-        endpoints::{Resolver, Routing, Share},
+        backend_names,
+        backends::{self, MOST_BACKENDS, Reachability, RouteBackends, Selection},
+        endpoints::{Resolver, Routing, ServicePort, Share},
+        policies::union,
         proxied::is_proxied,
         routes,
     },
@@ -34,6 +37,8 @@ pub(super) struct Inputs<'v, 'a> {
     pub(super) proxies: &'v Proxies,
     /// `None` if that can't be told, so that the last good backends stay.
     pub(super) uses_node_ports: Option<bool>,
+    /// `None` if its instance has no record of them.
+    pub(super) backup_services: Option<&'v [String]>,
 }
 
 #[derive(Default)]
@@ -107,9 +112,54 @@ impl<'a> Inputs<'_, 'a> {
             }
         }
         made.is_partial = true;
-        let old = old?.clone();
-        let allowed_sources = self.config.enforced_sources.clone().or(old.allowed_sources);
-        Some(Listener { backends: vec![], reject_weight: 0, allowed_sources, ..old })
+        let (old, enforced) = (old?.clone(), &self.config.enforced);
+        let allowed_sources = enforced.allowed.clone().or(old.allowed_sources);
+        let preserve_source = old.preserve_source && !enforced.forbids_preserve_source;
+        let kept = Listener {
+            backends: vec![],
+            reject_weight: 0,
+            allowed_sources,
+            preserve_source,
+            ..old
+        };
+        let denied_sources = union(&kept.denied_sources, &enforced.denied);
+        let guarded = Listener { denied_sources, ..kept.clone() };
+        // A holder that is too old for the list would get no more of the instance's changes.
+        let is_too_new = label.missing_feature(&guarded).is_some();
+        Some(if is_too_new && label.missing_feature(&kept).is_none() { kept } else { guarded })
+    }
+
+    /// A Service has no route to name its backups in, so they serve on the same port as it does.
+    fn own_backups(&self, port: &Port, selection: &Selection) -> Result<Vec<Share<'a>>, Unknown> {
+        let Owner::Service(own) = self.owner else { return Ok(vec![]) };
+        let share = |service: Key| {
+            let (protocol, number) = (port.protocol, port.number.into());
+            let port = match service.0 == own.0 {
+                true => ServicePort::find(self.view, service.clone(), protocol, number)?,
+                false => Err(("RefNotPermitted", "its backups must be in its namespace".into())),
+            };
+            Ok(Share { weight: 1, service, port })
+        };
+        selection.backups().filter(|service| service != own).map(share).collect()
+    }
+
+    /// `None` if the last good backends must stay.
+    fn backends(
+        &self,
+        (port, listener): (&Port<'a>, &Listener),
+        (resolver, reach): (&Resolver, &Reachability),
+        made: &mut Listeners,
+    ) -> Option<RouteBackends> {
+        let shares = self.shares(port, made)?;
+        let had_backups = self.old(port).is_some_and(|old| old.backends.iter().any(|b| b.backup));
+        let selection = Selection {
+            namespace: self.owner.namespace(),
+            uses_node_ports: self.uses_node_ports?,
+            backup_services: self.backup_services.or((!had_backups).then_some(&[]))?,
+        };
+        let backups = self.own_backups(port, &selection).ok()?;
+        RouteBackends::new(shares.iter().chain(&backups), listener, &selection, resolver, reach)
+            .ok()
     }
 
     /// `None` if the last good backends must stay.
@@ -149,20 +199,25 @@ impl<'a> Inputs<'_, 'a> {
         let (kept, mut planned) = (self.kept_ports(), vec![]);
         let is_partial = self.is_frozen() || !self.request.doubtful_ports.is_empty();
         let mut made = Listeners { is_partial, ..Listeners::default() };
-        for port in self.request.ports.iter().chain(&kept) {
-            let Some(mut listener) = self.settings(port, reach.label, &mut made) else { continue };
+        let ports = self.request.ports.iter().chain(&kept);
+        let mut all: Vec<_> = ports
+            .filter_map(|port| Some((port, self.settings(port, reach.label, &mut made)?)))
+            .collect();
+        let (overlap, excess) =
+            (ranges::separate(&mut all, self.last_good), close_excess(&mut all));
+        made.fault = excess.or(made.fault).or(overlap);
+        for (port, mut listener) in all {
             if is_proxied(&listener) {
                 listener.backends.clone_from(&self.proxies.backends);
                 made.all.push(listener);
                 continue;
             }
-            let backends = self.shares(port, &mut made).zip(self.uses_node_ports);
-            let backends = backends.and_then(|(shares, node_ports)| {
-                RouteBackends::new(shares, &listener, node_ports, resolver, reach).ok()
-            });
+            let backends = self.backends((port, &listener), (resolver, reach), &mut made);
             if let (None, Some(old)) = (&backends, self.old_direct(port)) {
                 (listener.backends, listener.reject_weight) =
                     (old.backends.clone(), old.reject_weight);
+                // They were not checked for a wider range.
+                listener.end_port = listener.end_port.min(old.end_port);
             }
             made.is_partial |= backends.is_none();
             planned.push((listener, backends.unwrap_or_default()));
@@ -178,6 +233,21 @@ impl<'a> Inputs<'_, 'a> {
     }
 }
 
+/// A class's list can take ports that are in service past the limit, and none may go without it.
+fn close_excess(all: &mut Vec<(&Port, Listener)>) -> Option<Fault> {
+    let mut total = 0;
+    let first = all.iter().position(|(_, listener)| {
+        total += listener.denied_sources.len();
+        total > MOST_DENIED_IN_ALL
+    })?;
+    let message = format!(
+        "{} of its ports are closed, since their deniedSources and its class's are past the limit \
+         of {MOST_DENIED_IN_ALL} in all",
+        all.split_off(first).len()
+    );
+    Some(("Invalid", message))
+}
+
 impl Listeners {
     fn fill(&mut self, planned: Vec<(Listener, RouteBackends)>, reach: &Reachability) {
         let cap = backends::cap(planned.iter().map(|(_, backends)| backends));
@@ -190,6 +260,8 @@ impl Listeners {
         }
         for (mut listener, backends) in planned {
             backends.fill(&mut listener, cap.unwrap_or(usize::MAX), reach);
+            let alike = backend_names::assign(&mut listener);
+            self.fault = self.fault.take().or(alike);
             self.all.push(listener);
         }
     }

@@ -7,6 +7,7 @@
 //! | `placement`, `pool` | Targets and VIPs |
 //! | `claims` | How a VIP is taken, retired, released and restored |
 //! | `instance`, `listeners` | Each replica's GatewayInstance |
+//! | `ranges` | Which port ranges fit among a replica's listeners |
 //! | `proxies` | Which proxies a replica leads to |
 //! | `outcome` | Whether it is in service |
 //! | `sets` | What a Gateway's ListenerSets are told |
@@ -20,6 +21,7 @@ mod outcome;
 mod placement;
 mod pool;
 mod proxies;
+mod ranges;
 mod request;
 mod service;
 pub(super) mod sets;

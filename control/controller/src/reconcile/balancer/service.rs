@@ -38,7 +38,8 @@ fn ports(service: &Service) -> (Vec<Port<'_>>, Option<Fault>) {
             fault.get_or_insert(("UnsupportedProtocol", message));
             continue;
         };
-        let own = Share { weight: 1, port: Ok(ServicePort { key: key_of(service), spec, port }) };
+        let port = Ok(ServicePort { key: key_of(service), spec, port });
+        let own = Share { weight: 1, service: key_of(service), port };
         let routing = Ok(Some(Routing { route: None, shares: vec![own] }));
         ports.push(Port { protocol, number, is_proxied: false, routing });
     }

@@ -1,18 +1,19 @@
 //! A Gateway's listeners, and after them those of its ListenerSets.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::RangeInclusive};
 
 use tenbin_site::limits::LISTENERS;
+use tenbin_slice::Protocol;
 
 use super::{GatewayListener, selects, tls};
 use crate::{
     index::{Kind, Link, Parent, Unknown},
     kinds::{
-        Fault,
+        Fault, PolicySettings,
         gateway_api::{Gateway, Listener, ListenerSet},
     },
-    names::key_of,
-    reconcile::{acme::requests::PORT, class},
+    names::{Owner, key_of},
+    reconcile::{acme::requests::PORT, class, policies::InForce},
     state::View,
 };
 
@@ -30,6 +31,8 @@ pub(crate) struct Merged<'a> {
     pub(crate) doubt: Option<Unknown>,
     /// The listeners that hold each port, by whether it is UDP's.
     taken: HashMap<(i64, bool), Vec<&'a Listener>>,
+    /// Those that its policy gives the Gateway's own listeners, with whether each is UDP's.
+    ranges: Vec<(RangeInclusive<i64>, bool)>,
     /// How many listeners each other namespace has, and how many ports it has opened.
     guests: HashMap<String, (usize, usize)>,
     admitted: usize,
@@ -79,6 +82,7 @@ impl<'a> Merged<'a> {
             sets: vec![],
             doubt: None,
             taken: HashMap::new(),
+            ranges: vec![],
             guests: HashMap::new(),
             admitted: 0,
         };
@@ -86,6 +90,9 @@ impl<'a> Merged<'a> {
         let sets = view.linked(Kind::ListenerSet, &link).iter();
         let mut sets: Vec<_> = sets.filter(|set| allows_set(view, gateway, &set.key.0)).collect();
         sets.sort_by_key(|entry| entry.age());
+        if !sets.is_empty() {
+            merged.reserve_ranges(view, gateway);
+        }
         for entry in sets {
             match entry.object::<ListenerSet>() {
                 Ok(set) => {
@@ -101,12 +108,29 @@ impl<'a> Merged<'a> {
         Self { doubt: merged.doubt.take().or(doubt), ..merged }
     }
 
+    /// Otherwise another tenant's ListenerSet could keep a range from opening.
+    fn reserve_ranges(&mut self, view: &View, gateway: &Gateway) {
+        let (owner, class) = (Owner::Gateway(key_of(gateway)), &gateway.spec.gateway_class_name);
+        let options = InForce::find(view, &owner, class).options(&PolicySettings::default());
+        let direct = self.listeners.iter().filter(|listener| !listener.is_proxied());
+        self.ranges.extend(direct.filter_map(|listener| {
+            let (protocol, port) = listener.port()?;
+            let last = options.end_port(protocol, port)?;
+            Some((port.into()..=last.into(), protocol == Protocol::Udp))
+        }));
+    }
+
     /// One that conflicts with an earlier object's loses. Of the rest, two that conflict both do.
     fn add(&mut self, parent: &Parent, specs: &'a [Listener], has_proxies: bool, is_guest: bool) {
         let keeps_port_80 = is_guest && self.owner_wants_acme;
         let with_earlier = |spec: &Listener| {
             if keeps_port_80 && socket(spec) == (PORT.into(), false) && spec.protocol != "HTTP" {
                 let why = format!("the Gateway needs HTTP on port {PORT} for its certificates");
+                return Some(("ProtocolConflict", why));
+            }
+            let (port, is_udp) = socket(spec);
+            if self.ranges.iter().any(|it| it.0.contains(&port) && it.1 == is_udp) {
+                let why = format!("a listener of the Gateway has a range with port {port}");
                 return Some(("ProtocolConflict", why));
             }
             self.taken.get(&socket(spec))?.iter().find_map(|other| conflict(spec, other))

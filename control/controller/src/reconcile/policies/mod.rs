@@ -1,12 +1,14 @@
 //! Which policies are in force. One on a Gateway or a Service beats one on its class, field by
 //! field, and an override beats every default. At one level the oldest wins, valid or not (GEP-713).
 
+mod fields;
+mod lists;
 mod options;
 mod status;
 
 use tenbin_slice::Prefix;
 
-pub(super) use self::{options::Options, status::status};
+pub(super) use self::{lists::union, options::Options, status::status};
 use crate::{
     index::{Entry, Kind, Link, Unknown},
     kinds::{
@@ -47,6 +49,20 @@ pub(super) fn targets_of<'a>(view: &View<'a>, class: &str) -> Vec<Option<&'a str
     }
 }
 
+/// Whether it is the platform's, and names classes alone.
+fn is_on_a_class(view: &View, policy: &GatewayPolicy) -> bool {
+    policy.metadata.namespace.as_ref() == Some(&view.settings.namespace)
+        && policy.spec.target_refs.iter().all(|target| target.kind == "GatewayClass")
+}
+
+/// What of a class's `override` protects others, and so holds through a tenant's mistakes.
+#[derive(Default)]
+pub(super) struct Enforced {
+    pub(super) allowed: Option<Vec<Prefix>>,
+    pub(super) denied: Vec<Prefix>,
+    pub(super) forbids_preserve_source: bool,
+}
+
 /// The policies on one Gateway or Service, and on its class.
 #[derive(Default)]
 pub(super) struct InForce {
@@ -73,6 +89,10 @@ impl InForce {
         // The administrator's slip is not the tenant's to mend, while there is a good version.
         found.fault.take_if(|_| !found.is_incomplete);
         found.own = found.read(view, owner.namespace(), &own);
+        // Its last good version is from its status, which a tenant may have the right to write.
+        for level in [&mut found.own.default, &mut found.own.r#override].into_iter().flatten() {
+            level.tenbin.iter_mut().for_each(|it| _ = it.preserve_source.take_if(|is_on| *is_on));
+        }
         found
     }
 
@@ -90,7 +110,8 @@ impl InForce {
             Err(Unknown(why)) => Some(why),
             Ok(policy) if last_good.as_ref() == Some(&policy.spec.rules) => None,
             Ok(policy) => {
-                let error = options::validation_error(&policy.spec.rules);
+                let error =
+                    options::validation_error(&policy.spec.rules, is_on_a_class(view, policy));
                 self.is_changing |= error.is_none();
                 error.map(|why| format!("policy {name} is not valid: {why}"))
             }
@@ -104,13 +125,19 @@ impl InForce {
     /// `fields` is what a Service says in its own spec.
     pub(super) fn options(&self, fields: &PolicySettings) -> Options {
         let (class, own) = (&self.class, &self.own);
-        let overrides = [&class.r#override, &own.r#override].into_iter().flatten();
         let defaults = [&own.default, &class.default].into_iter().flatten();
-        Options::new(&overrides.chain([fields]).chain(defaults).collect::<Vec<_>>())
+        let others: Vec<_> = own.r#override.iter().chain([fields]).chain(defaults).collect();
+        Options::new(class.r#override.as_ref(), &others)
     }
 
-    /// The `allowedSources` of the class's `override`.
-    pub(super) fn enforced_sources(&self) -> Option<Vec<Prefix>> {
-        Options::new(&[self.class.r#override.as_ref()?]).allowed_sources().cloned()
+    pub(super) fn enforced(&self) -> Enforced {
+        let Some(enforced) = &self.class.r#override else { return Enforced::default() };
+        let options = Options::new(Some(enforced), &[]);
+        let preserve_source = enforced.tenbin.as_ref().and_then(|it| it.preserve_source);
+        Enforced {
+            forbids_preserve_source: preserve_source == Some(false),
+            allowed: options.allowed_sources().cloned(),
+            denied: options.denied_sources,
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{TARGET_KINDS, options, winner};
+use super::{TARGET_KINDS, is_on_a_class, options, winner};
 use crate::{
     index::{Entry, Kind, Object, Unknown},
     kinds::{
@@ -35,8 +35,8 @@ impl Policy for GatewayPolicy {
         self.status.as_ref()
     }
 
-    fn validate(&self, _: &View) -> Result<String, Fault> {
-        let error = options::validation_error(&self.spec.rules);
+    fn validate(&self, view: &View) -> Result<String, Fault> {
+        let error = options::validation_error(&self.spec.rules, is_on_a_class(view, self));
         error.map_or_else(|| Ok(json!(self.spec.rules).to_string()), |why| Err(("Invalid", why)))
     }
 }

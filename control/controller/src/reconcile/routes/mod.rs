@@ -144,7 +144,8 @@ impl<'a> Route<'a> {
     fn shares(&self, view: &View<'a>) -> Result<Vec<Share<'a>>, Unknown> {
         let backends = self.rules().iter().flat_map(|rule| &rule.backend_refs);
         let share = |BackendReference { to, .. }: &BackendReference| {
-            Ok(Share { weight: weight_of(to).into(), port: self.resolve(view, to)? })
+            let (weight, service) = (weight_of(to).into(), to.key(&self.key.0));
+            Ok(Share { weight, service, port: self.resolve(view, to)? })
         };
         backends.map(share).collect()
     }

@@ -14,7 +14,7 @@ use crate::{
     names::{Key, Owner, key_of},
     reconcile::{
         Action, Edit,
-        backends::{Reachability, RouteBackends},
+        backends::{Reachability, RouteBackends, Selection},
         class,
         endpoints::{Resolver, Share},
         listeners::{GatewayListener, allows_set},
@@ -139,10 +139,12 @@ fn endpoint_fault(
     gateway: &Gateway,
     ports: &[i64],
 ) -> Option<Fault> {
-    let link = Link::Owner(Owner::Gateway(key_of(gateway)));
+    let (link, (namespace, _)) = (Link::Owner(Owner::Gateway(key_of(gateway))), key_of(gateway));
     view.readable::<GatewayInstance>(&link).find_map(|object| {
         let details = &object.spec.tenbin;
         let node_ports = details.source.as_ref()?.uses_node_ports;
+        let selection =
+            Selection { namespace: &namespace, uses_node_ports: node_ports, backup_services: &[] };
         let reach =
             Reachability::new(view, &details.label, &details.instance.addresses, node_ports);
         let mut listeners = details.instance.listeners.iter().filter(|listener| {
@@ -150,7 +152,7 @@ fn endpoint_fault(
         });
         listeners.find_map(|listener| {
             let backends =
-                RouteBackends::new(shares, listener, node_ports, resolver, &reach).ok()?;
+                RouteBackends::new(shares, listener, &selection, resolver, &reach).ok()?;
             backends.fault(listener, &reach)
         })
     })

@@ -163,6 +163,10 @@ impl<'a> View<'a> {
         self.read(Topic::Label(name)).fleet.topology.label(name)
     }
 
+    pub(crate) fn is_withdrawn(&self, vip: IpAddr) -> bool {
+        self.read(Topic::Withdrawn(vip)).fleet.topology.withdrawn.contains(&vip)
+    }
+
     /// The label whose ranges have the address.
     pub(crate) fn label_with(&self, vip: IpAddr) -> Option<&'a str> {
         let mut names = self.read(Topic::Reserved).fleet.topology.labels.keys();
