@@ -568,6 +568,9 @@ spec:
                       healthCheck:
                         description: How the backends of every listener are probed.
                         properties:
+                          ca:
+                            maxLength: 8192
+                            type: string
                           encoding:
                             enum:
                             - text
@@ -576,6 +579,8 @@ spec:
                           expect:
                             maxLength: 1024
                             type: string
+                          expectReply:
+                            type: boolean
                           fall:
                             type: integer
                           host:
@@ -584,6 +589,8 @@ spec:
                           intervalMillis:
                             type: integer
                           jitterPercent:
+                            type: integer
+                          livenessPort:
                             type: integer
                           path:
                             maxLength: 1024
@@ -595,12 +602,17 @@ spec:
                             - TCP
                             - HTTP
                             - UDP
+                            - HTTPS
+                            - GRPC
                             type: string
                           proxyHeader:
                             type: boolean
                           rise:
                             type: integer
                           send:
+                            maxLength: 1024
+                            type: string
+                          service:
                             maxLength: 1024
                             type: string
                           statuses:
@@ -610,6 +622,10 @@ spec:
                             type: array
                           timeoutMillis:
                             type: integer
+                          tls:
+                            type: boolean
+                          verify:
+                            type: boolean
                           whenAllDown:
                             enum:
                             - useAll
@@ -812,6 +828,9 @@ spec:
                       healthCheck:
                         description: How the backends of every listener are probed.
                         properties:
+                          ca:
+                            maxLength: 8192
+                            type: string
                           encoding:
                             enum:
                             - text
@@ -820,6 +839,8 @@ spec:
                           expect:
                             maxLength: 1024
                             type: string
+                          expectReply:
+                            type: boolean
                           fall:
                             type: integer
                           host:
@@ -828,6 +849,8 @@ spec:
                           intervalMillis:
                             type: integer
                           jitterPercent:
+                            type: integer
+                          livenessPort:
                             type: integer
                           path:
                             maxLength: 1024
@@ -839,12 +862,17 @@ spec:
                             - TCP
                             - HTTP
                             - UDP
+                            - HTTPS
+                            - GRPC
                             type: string
                           proxyHeader:
                             type: boolean
                           rise:
                             type: integer
                           send:
+                            maxLength: 1024
+                            type: string
+                          service:
                             maxLength: 1024
                             type: string
                           statuses:
@@ -854,6 +882,10 @@ spec:
                             type: array
                           timeoutMillis:
                             type: integer
+                          tls:
+                            type: boolean
+                          verify:
+                            type: boolean
                           whenAllDown:
                             enum:
                             - useAll

@@ -1,7 +1,7 @@
 //! The names in [`Status::features`](crate::Status::features): what a controller or a peer may
 //! depend on, and not every release has.
 
-use tenbin_slice::{Affinity, Balance, Instance, Listener};
+use tenbin_slice::{Affinity, Balance, HealthCheck, Instance, Listener, ProbeProtocol};
 
 /// A listener may have `proxyProtocol`.
 pub const PROXY_PROTOCOL: &str = "proxyProtocol";
@@ -23,7 +23,19 @@ const OF_LISTENERS: &[(&str, IsUsed)] = &[
     ("translateFamily", |listener| listener.translate_family),
     ("quic", |listener| listener.quic.is_some()),
     ("backup", |listener| listener.backends.iter().any(|backend| backend.backup)),
+    ("httpsCheck", |listener| checks(listener, ProbeProtocol::Https, |_| true)),
+    ("grpcCheck", |listener| checks(listener, ProbeProtocol::Grpc, |_| true)),
+    ("tcpSendExpect", |listener| {
+        checks(listener, ProbeProtocol::Tcp, |c| !c.send.is_empty() || !c.expect.is_empty())
+    }),
+    ("httpExpect", |listener| checks(listener, ProbeProtocol::Http, |c| !c.expect.is_empty())),
+    ("expectReply", |listener| checks(listener, ProbeProtocol::Udp, |c| !c.expect_reply)),
 ];
+
+/// `service`, `tls`, `verify`, `ca` and `livenessPort` are valid only with a feature that has a name.
+fn checks(listener: &Listener, protocol: ProbeProtocol, has: fn(&HealthCheck) -> bool) -> bool {
+    listener.health_check.as_ref().is_some_and(|c| c.protocol_for(listener) == protocol && has(c))
+}
 
 /// All that this release has.
 pub const ALL: &[&str] = &{
@@ -56,4 +68,30 @@ fn first_lacking(
     offered: &[String],
 ) -> Option<&'static str> {
     used.find(|&feature| offered.iter().all(|name| name != feature))
+}
+
+#[cfg(test)]
+mod tests {
+    use tenbin_slice::Syntax;
+
+    use super::*;
+
+    #[test]
+    fn a_health_check_needs_a_feature_unless_the_first_release_takes_it() {
+        for (protocol, check, needed) in [
+            ("TCP", "{}", None),
+            ("UDP", "{send: a, expect: b}", None),
+            ("TCP", "{protocol: HTTP, host: a}", None),
+            ("TCP", "{protocol: HTTPS, verify: true, expect: a}", Some("httpsCheck")),
+            ("TCP", "{protocol: GRPC, tls: true}", Some("grpcCheck")),
+            ("TCP", "{send: a}", Some("tcpSendExpect")),
+            ("UDP", "{protocol: TCP, expect: a}", Some("tcpSendExpect")),
+            ("TCP", "{protocol: HTTP, expect: a}", Some("httpExpect")),
+            ("UDP", "{expectReply: false}", Some("expectReply")),
+        ] {
+            let text = format!("protocol: {protocol}\nport: 1\nbackends: []\nhealthCheck: {check}");
+            let listener: Listener = Syntax::Yaml.parse(&text).unwrap();
+            assert_eq!(lacking(&listener, &[]), needed, "{check}");
+        }
+    }
 }

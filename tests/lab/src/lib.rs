@@ -31,6 +31,7 @@ mod site;
 mod stuck;
 mod subscriber;
 mod switch;
+mod tls_server;
 mod undo;
 
 use std::{
@@ -61,6 +62,7 @@ pub use site::{Site, TOKEN};
 pub use stuck::Stuck;
 pub use subscriber::Subscriber;
 pub use switch::Switch;
+pub use tls_server::TlsServer;
 pub use undo::{Folder, HugePages};
 
 /// Far longer than anything takes, so that only a real failure reaches it.

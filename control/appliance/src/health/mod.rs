@@ -1,13 +1,20 @@
 //! Health checks: which probes the labels call for, and what each has found.
 //!
 //! [`Checks`] is driven by the tables' thread, so that a new backend and its health reach the
-//! workers in one swap. The [`prober`] has a thread of its own.
+//! workers in one swap. The [`prober`] has threads of its own.
 
 mod attempt;
+mod closed_ports;
+mod exchange;
+mod fair_queue;
 mod probe;
 mod prober;
 mod probes;
 mod reach;
+mod runner;
+mod schedule;
+mod sockets;
+mod tenant;
 mod verdict;
 
 use std::{
@@ -27,9 +34,9 @@ use tenbin_slice::{Changes, Instance, Listener};
 
 use self::{
     probe::{Probe, ProbeId},
-    prober::Command,
     probes::Probes,
     reach::Reach,
+    tenant::Tenant,
 };
 pub(crate) use self::{reach::Counts, verdict::Verdict};
 
@@ -89,10 +96,14 @@ pub(crate) struct Checks {
     pub(crate) reviewed: BTreeSet<IpAddr>,
 }
 
-fn checked_listeners(instances: &[Arc<Instance>]) -> impl Iterator<Item = (IpAddr, &Listener)> {
+fn checked_listeners(
+    instances: &[Arc<Instance>],
+) -> impl Iterator<Item = (&str, IpAddr, &Listener)> {
     instances.iter().flat_map(|instance| {
         let checked = instance.listeners.iter().filter(|listener| listener.health_check.is_some());
-        checked.flat_map(|listener| instance.addresses.iter().map(move |&vip| (vip, listener)))
+        checked.flat_map(move |listener| {
+            instance.addresses.iter().map(move |&vip| (&*instance.name, vip, listener))
+        })
     })
 }
 
@@ -113,7 +124,7 @@ impl Checks {
     pub(crate) fn apply(&mut self, changes: &[(String, Changes)], builder: &mut Builder) {
         let (before, reaches) = (self.listeners.clone(), &mut HashMap::default());
         let mut concerned = BTreeSet::new();
-        for (vip, spec) in
+        for (_, vip, spec) in
             changes.iter().flat_map(|(_, changes)| checked_listeners(&changes.removed))
         {
             let service = Service::new(vip, spec);
@@ -122,10 +133,10 @@ impl Checks {
             concerned.insert(service);
         }
         for (label, changes) in changes {
-            for (vip, spec) in checked_listeners(&changes.added) {
-                let service = Service::new(vip, spec);
+            for (instance, vip, spec) in checked_listeners(&changes.added) {
+                let (service, owner) = (Service::new(vip, spec), (&**label, instance));
                 let checked =
-                    self.join_probes(label, (service, spec), before.get(&service), builder);
+                    self.join_probes(owner, (service, spec), before.get(&service), builder);
                 self.listeners.insert_mut(service, checked.into());
                 self.set_reach(service, reaches.remove(&service));
                 concerned.insert(service);
@@ -144,19 +155,22 @@ impl Checks {
 
     fn join_probes(
         &mut self,
-        label: &str,
+        (label, instance): (&str, &str),
         (service, spec): (Service, &Listener),
         old: Option<&Arc<Checked>>,
         builder: &mut Builder,
     ) -> Checked {
-        let mut longest_gap = Duration::ZERO;
+        let (mut longest_gap, tenant) = (Duration::ZERO, Tenant::of(label, instance));
         let join = |(backend, probe): (SocketAddr, Probe)| {
             // Until a changed probe has an answer, its backend stays as it was.
             let earlier = old.and_then(|old| self.probes.verdicts.get(&old.probe_of(backend)?));
             let health = earlier.map_or(Health::Unprobed, |earlier| earlier.health);
             let route = ProbeRoute::new(spec, service.address, backend.ip());
             longest_gap = probe.longest_gap();
-            (backend, self.probes.join(probe, (service, backend), (health, route), builder))
+            (
+                backend,
+                self.probes.join(probe, ((service, backend), tenant), (health, route), builder),
+            )
         };
         let mut probes: Vec<_> = Probe::all_of(spec, service.address).map(join).collect();
         probes.sort_unstable();
@@ -200,7 +214,7 @@ impl Checks {
     }
 
     pub(crate) fn follow_network(&self, builder: &Builder) {
-        self.probes.prober.send([Command::Sources(builder.probe_sources())]);
+        self.probes.prober.set_sources(&builder.probe_sources());
     }
 
     /// Call this when every worker has the latest tables.

@@ -50,6 +50,26 @@ impl Probe {
         self.via.map_or(self.target.address, |(backend, ..)| backend)
     }
 
+    /// The TCP port that shows whether the host of a silent UDP service is alive.
+    pub(super) fn liveness_target(&self) -> Option<Service> {
+        let port = self.check.liveness_port.unwrap_or(self.target.port);
+        (!self.check.expect_reply).then_some(Service {
+            protocol: Protocol::Tcp,
+            port,
+            ..self.target
+        })
+    }
+
+    /// An attempt has a socket for each.
+    pub(super) fn targets(&self) -> impl Iterator<Item = Service> + use<> {
+        [self.target].into_iter().chain(self.liveness_target())
+    }
+
+    /// For `Host` and `:authority`.
+    pub(super) fn authority(&self) -> String {
+        self.check.host.clone().unwrap_or_else(|| self.target.endpoint().to_string())
+    }
+
     pub(super) fn timeout(&self) -> Duration {
         Duration::from_millis(self.check.effective_timeout_millis().into())
     }
@@ -66,5 +86,44 @@ impl Probe {
     pub(super) fn jittered_interval(&self) -> Duration {
         let jitter = f64::from(self.check.jitter_percent) / 100.0;
         self.interval().mul_f64(rand::random_range(1.0 - jitter..=1.0 + jitter))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const VIP: [u8; 4] = [192, 0, 2, 1];
+
+    /// Of a listener on TCP port 21 with these further fields.
+    fn probes(mut listener: Value) -> Vec<Probe> {
+        (listener["protocol"], listener["port"]) = ("TCP".into(), 21.into());
+        let listener = serde_json::from_value(listener).unwrap();
+        Probe::all_of(&listener, VIP.into()).map(|(_, probe)| probe).collect()
+    }
+
+    impl Probe {
+        pub(in crate::health) fn example(check: Value) -> Self {
+            probes(json!({"backends": [{"address": "198.51.100.1"}], "healthCheck": check}))
+                .remove(0)
+        }
+    }
+
+    #[test]
+    fn each_backend_that_can_get_traffic_is_probed_at_the_first_port() {
+        let backends =
+            json!([{"address": "198.51.100.1", "backup": true}, {"address": "2001:db8::1"}]);
+        for (field, value, expected) in [
+            ("endPort", json!(30), &["198.51.100.1:21"][..]),
+            ("preserveSource", json!(true), &["198.51.100.1:21"]),
+            ("translateFamily", json!(true), &["198.51.100.1:21", "[2001:db8::1]:21"]),
+            ("forwarding", json!("gre"), &["192.0.2.1:21"; 2]),
+        ] {
+            let probes = probes(json!({"backends": backends, "healthCheck": {}, field: value}));
+            let targets: Vec<_> = probes.iter().map(Probe::authority).collect();
+            assert_eq!(targets, expected, "{field}");
+        }
     }
 }

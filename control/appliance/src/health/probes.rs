@@ -11,7 +11,10 @@ use tracing::info;
 
 use super::{
     probe::{Probe, ProbeId},
-    prober::{Command, Prober},
+    prober::{Lane, Prober},
+    runner::NewProbe,
+    schedule::Command,
+    tenant::Tenant,
     verdict::Verdict,
 };
 
@@ -23,7 +26,8 @@ type User = (Service, SocketAddr);
 
 struct Running {
     probe: Probe,
-    key: Option<ProbeKey>,
+    tenant: Tenant,
+    keys: Vec<ProbeKey>,
     users: HashSet<User>,
 }
 
@@ -34,7 +38,7 @@ pub(super) struct Probes {
     source_ports: HashSet<ProbeKey>,
     next_id: ProbeId,
     /// Held back until the workers have the tables that route these probes.
-    unsent: Vec<Command>,
+    unsent: Vec<(Lane, Command)>,
     pub(super) prober: Prober,
     news: mpsc::Receiver<(ProbeId, Verdict)>,
 }
@@ -58,44 +62,47 @@ impl Probes {
     pub(super) fn join(
         &mut self,
         probe: Probe,
-        user: User,
+        (user, tenant): (User, Tenant),
         (health, route): (Health, ProbeRoute),
         builder: &mut Builder,
     ) -> ProbeId {
-        let id = self
-            .ids
-            .get(&probe)
-            .copied()
-            .unwrap_or_else(|| self.add(probe, health, route, builder));
-        self.running.get_mut(&id).map(|running| running.users.insert(user));
+        let known = self.ids.get(&probe).copied();
+        let id = known.unwrap_or_else(|| self.add(probe, tenant, (health, route), builder));
+        if let Some(running) = self.running.get_mut(&id) {
+            running.users.insert(user);
+            if ![tenant, Tenant::SHARED].contains(&running.tenant) {
+                running.tenant = Tenant::SHARED;
+                self.unsent.push((Lane::of(&running.probe), Command::Share(id)));
+            }
+        }
         id
     }
 
     fn add(
         &mut self,
         probe: Probe,
-        health: Health,
-        route: ProbeRoute,
+        tenant: Tenant,
+        (health, route): (Health, ProbeRoute),
         builder: &mut Builder,
     ) -> ProbeId {
         let id = self.next_id;
         self.next_id += 1;
-        let key = probe.via.and_then(|_| self.claim_source_port(probe.target));
-        key.inspect(|&key| builder.set_probe_route(key, Some(route)));
-        let verdict = if probe.via.is_some() && key.is_none() {
+        let routed = probe.targets().filter(|_| probe.via.is_some());
+        let claims: Vec<_> = routed.map(|t| self.claim_source_port(t).ok_or(t)).collect();
+        let keys: Vec<ProbeKey> = claims.iter().flatten().copied().collect();
+        keys.iter().for_each(|&key| builder.set_probe_route(key, Some(route)));
+        let verdict = if let Some(full) = claims.iter().find_map(|claim| claim.err()) {
             let limit = SOURCE_PORTS.len();
-            Verdict::given_up(format!(
-                "past the limit of {limit} different probes of {}",
-                probe.target
-            ))
+            Verdict::given_up(format!("past the limit of {limit} different probes of {full}"))
         } else {
-            let source_port = key.map_or(0, |key| key.source_port);
-            self.unsent.push(Command::Start { id, probe: probe.clone(), source_port, health });
+            let source_ports = keys.iter().map(|k| (k.target.protocol, k.source_port)).collect();
+            let new = NewProbe { id, probe: probe.clone(), source_ports, health };
+            self.unsent.push((Lane::of(&probe), Command::Start(new, tenant)));
             Verdict::pending(health)
         };
         self.ids.insert(probe.clone(), id);
         self.verdicts.insert_mut(id, verdict);
-        self.running.insert(id, Running { probe, key, users: HashSet::default() });
+        self.running.insert(id, Running { probe, tenant, keys, users: HashSet::default() });
         id
     }
 
@@ -112,14 +119,14 @@ impl Probes {
         let Entry::Occupied(mut running) = self.running.entry(id) else { return };
         running.get_mut().users.remove(&user);
         if running.get().users.is_empty() {
-            let Running { probe, key, .. } = running.remove();
+            let Running { probe, keys, .. } = running.remove();
             self.ids.remove(&probe);
             self.verdicts.remove_mut(&id);
-            if let Some(key) = key {
+            for key in keys {
                 self.source_ports.remove(&key);
                 builder.set_probe_route(key, None);
             }
-            self.unsent.push(Command::Stop(id));
+            self.unsent.push((Lane::of(&probe), Command::Stop(id)));
         }
     }
 

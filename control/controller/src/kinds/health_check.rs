@@ -11,7 +11,7 @@ pub(super) fn schema(_: &mut SchemaGenerator) -> Schema {
         "description": "How the backends of every listener are probed.",
         "x-kubernetes-preserve-unknown-fields": true,
         "properties": {
-            "protocol": {"type": "string", "enum": ["TCP", "HTTP", "UDP"]},
+            "protocol": {"type": "string", "enum": ["TCP", "HTTP", "UDP", "HTTPS", "GRPC"]},
             "port": number,
             "path": text,
             "host": text,
@@ -26,6 +26,12 @@ pub(super) fn schema(_: &mut SchemaGenerator) -> Schema {
             "jitterPercent": number,
             "whenAllDown": {"type": "string", "enum": ["useAll", "refuse"]},
             "proxyHeader": {"type": "boolean"},
+            "service": text,
+            "tls": {"type": "boolean"},
+            "verify": {"type": "boolean"},
+            "ca": {"type": "string", "maxLength": 8192},
+            "expectReply": {"type": "boolean"},
+            "livenessPort": number,
         },
     })
 }

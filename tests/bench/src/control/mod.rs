@@ -2,6 +2,7 @@
 
 mod busy;
 mod routes;
+mod tls_probes;
 
 use std::{
     net::Ipv4Addr,
@@ -150,4 +151,5 @@ pub(crate) fn run() {
     print_table(["listeners", "1,000", "10,000", "ratio"], rows);
     busy::run(SIZES[1]);
     routes::run();
+    tls_probes::run();
 }

@@ -72,7 +72,7 @@ fn every_kind_of_probe_sends_a_header_unless_its_check_says_not_to() {
     for _ in 0..2 {
         let (mut stream, _) = wait_for("a probe's connection", || recorder.accept().ok());
         let mut received = vec![];
-        stream.read_to_end(&mut received).expect_err("a reset");
+        stream.read_to_end(&mut received).expect("an orderly close");
         assert_eq!(received, local);
     }
 }

@@ -1,11 +1,15 @@
 //! Probes of real servers, and what their verdicts do to flows.
 
+mod answers;
+mod silent_udp;
+mod tls;
+
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use serde_json::{Value, json};
 use tenbin_api::{BackendStatus, ExplainQuery, Health, Health::*, ListenerQuery};
 use tenbin_lab::{
-    Options, Site, listener,
+    Host, Options, Site, listener,
     plan::{FAMILIES, Family, Family::V4, LAN, VIP, VIPS},
     slice, wait_for, wait_until,
 };
@@ -53,6 +57,33 @@ fn await_health(
     found
 }
 
+/// Waits until a listener's only backend has this health and reason, in each family.
+#[track_caller]
+fn await_verdict(site: &Site, port: u16, health: Health, reason: &str) {
+    for family in FAMILIES {
+        let mut last = None;
+        let mut found = scopeguard::guard_on_unwind(&mut last, |last| eprintln!("found {last:?}"));
+        wait_until(&format!("{health:?}, {reason:?} on {family:?} port {port}"), || {
+            let backend = found.insert(backends(site, family, port).remove(0));
+            backend.health == health && backend.reason == reason
+        });
+    }
+}
+
+/// A listener whose backend is the first, in each family.
+fn to_first_backend(site: &Site, (protocol, port): (&str, u16), mode: &str, check: Value) -> Value {
+    let families = if matches!(mode, "nat" | "l2") { &FAMILIES[..] } else { &[V4] };
+    let addresses = families.iter().map(|&family| site.lab.backends[0].address(family));
+    checked(listener(protocol, port, mode, addresses), check)
+}
+
+/// The packets that an nftables rule with a counter and this comment has matched.
+fn counted(host: &Host, comment: &str) -> u64 {
+    let rules = host.sh("nft list table inet lab");
+    let rule = rules.lines().find(|rule| rule.ends_with(&format!("\"{comment}\""))).unwrap();
+    rule.split_once("packets ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
+}
+
 fn backends_of_new_flows(site: &Site) -> BTreeSet<u8> {
     (0..60).map(|_| site.lab.connect(V4).1).collect()
 }
@@ -63,6 +94,8 @@ fn each_kind_of_probe_passes_and_says_why_it_fails() {
     let cases = [
         (json!({"port": 7}), Up, "connected"),
         (json!({"port": 9}), Down, "connection refused"),
+        (json!({"port": 7, "send": "ping", "expect": "\u{b}ping"}), Up, "replied"),
+        (json!({"port": 7, "send": "ping"}), Up, "connected"),
         (by_http(), Up, "HTTP 204"),
         (json!({"protocol": "HTTP", "port": 80, "path": "/files/none"}), Down, "HTTP 404"),
         (
@@ -249,4 +282,27 @@ fn a_backend_that_goes_down_loses_its_udp_flows_and_keeps_its_connections() {
         std::io::Write::write_all(&mut connection, b"x").unwrap();
         std::io::Read::read_exact(&mut connection, &mut [0]).unwrap();
     }
+}
+
+#[test]
+fn probes_follow_ranges_translation_preserved_sources_and_backups() {
+    let (site, _chassis) = start(Options { backends: 1, ..Options::new(1, &["nat", "gre"]) });
+    let backend = &site.lab.backends[0];
+    let on = |port, mode, check| to_first_backend(&site, ("TCP", port), mode, check);
+    // Only the first port of the range is open.
+    let mut range = on(80, "gre", json!({}));
+    range["endPort"] = 89.into();
+    let mut translated = on(1, "nat", by_http());
+    translated["backends"] = json!([{"address": backend.address(V4)}]);
+    translated["translateFamily"] = true.into();
+    let mut preserved = on(2, "nat", by_http());
+    preserved["preserveSource"] = true.into();
+    let mut backup = on(3, "gre", by_http());
+    let first = json!({"address": LAN.host(V4, 99)});
+    backup["backends"] = json!([{"address": backend.address(V4), "backup": true}, first]);
+    serve(&site, &slice([range, translated, preserved, backup]));
+    await_verdict(&site, 80, Up, "connected");
+    (1..=3).for_each(|port| await_verdict(&site, port, Up, "HTTP 204"));
+    backend.set_healthy(false);
+    (1..=3).for_each(|port| await_verdict(&site, port, Down, "HTTP 503"));
 }
