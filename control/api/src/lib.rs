@@ -3,6 +3,7 @@
 //! A fleet is upgraded one chassis at a time, so answers may have fields that these types lack.
 
 mod client;
+mod explain;
 pub mod features;
 mod problem;
 pub mod proxy;
@@ -12,14 +13,15 @@ mod traffic;
 
 pub use self::{
     client::{Client, Condition, Credentials, Error, Stream},
+    explain::{ExplainQuery, Explanation, ListenerSettings},
     problem::Problem,
     status::{
         DeviceStatus, Drain, Family, FamilyStatus, LabelState, LabelStatus, LabelSync, PeerStatus,
         PortStatus, SliceVersion, SpareStatus, Status, WithdrawnVip, Written,
     },
     traffic::{
-        BackendStatus, CaptureQuery, Counts, ExplainQuery, Explanation, Flow, FlowQuery, Flows,
-        Health, ListenerQuery, ListenerStatus, Place, Traffic,
+        BackendStatus, CaptureQuery, Counts, Flow, FlowQuery, Flows, Health, ListenerQuery,
+        ListenerStatus, Place, Traffic,
     },
 };
 

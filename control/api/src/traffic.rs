@@ -6,8 +6,10 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tenbin_slice::{Forwarding, Prefix, Protocol, ProxyProtocol};
+use tenbin_slice::{Forwarding, Prefix, Protocol, ProxyProtocol, fields::is_default};
 use utoipa::{IntoParams, ToSchema};
+
+use crate::ListenerSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 pub struct Place {
@@ -49,6 +51,8 @@ pub struct ListenerStatus {
     pub forwarding: Forwarding,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxy_protocol: Option<ProxyProtocol>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: ListenerSettings,
     pub counts: Counts,
     /// Left out of `/v1/traffic`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,6 +65,11 @@ pub struct BackendStatus {
     #[serde(flatten)]
     pub place: Place,
     pub weight: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backup: bool,
+    /// How much of its weight it has reached, during a slow start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slow_start_percent: Option<u32>,
     pub health: Health,
     /// What the latest probe found.
     pub reason: String,
@@ -148,37 +157,6 @@ pub struct Flow {
     /// Whether a peer renewed the flow last.
     pub synced: bool,
     pub expires_in_seconds: u32,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, Serialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct ExplainQuery {
-    pub protocol: Protocol,
-    /// With its port.
-    #[param(value_type = String)]
-    pub client: SocketAddr,
-    /// With its port.
-    #[param(value_type = String)]
-    pub vip: SocketAddr,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Explanation {
-    pub instance: String,
-    pub forwarding: Forwarding,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub proxy_protocol: Option<ProxyProtocol>,
-    /// Where the flow's next packet goes: its pinned backend, or else the table's.
-    pub backend: Option<Place>,
-    /// Where a new flow goes.
-    pub chosen: Option<Place>,
-    pub slot: Option<usize>,
-    pub table_size: u32,
-    /// The drop reason, if a new flow would be refused.
-    pub refused: Option<String>,
-    pub pinned: Option<Flow>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, IntoParams)]

@@ -2,8 +2,8 @@
 
 use strum::VariantArray;
 use tenbin_api::{
-    BackendStatus, Counts, Health, LabelStatus, ListenerStatus, Status, Traffic, WithdrawnVip,
-    features,
+    BackendStatus, Counts, Health, LabelStatus, ListenerSettings, ListenerStatus, Status, Traffic,
+    WithdrawnVip, features,
 };
 use tenbin_forward::{DropReason, ListenerTraffic};
 use tenbin_worker::View;
@@ -11,11 +11,11 @@ use tokio::sync::watch;
 
 use crate::{
     devices::{Port, Ports},
-    health, kernel,
+    kernel,
     labels::Labels,
     readiness,
     sync::FlowSync,
-    tables::{Outage, Tables},
+    tables::{self, Outage, Tables},
     workers::{Clock, Vitals},
 };
 
@@ -91,15 +91,17 @@ fn counts(traffic: tenbin_forward::Traffic) -> Counts {
     Counts { packets_in, bytes_in, packets_out, bytes_out, new_flows, flows }
 }
 
-fn backends_of(listener: &ListenerTraffic, health: &health::Snapshot) -> Vec<BackendStatus> {
+fn backends_of(listener: &ListenerTraffic, tables: &tables::Snapshot) -> Vec<BackendStatus> {
     let ListenerTraffic { spec, service, backends, .. } = listener;
     let status = |written| {
         let endpoint = spec.endpoint_of(written);
         let backend = &backends[backends.binary_search_by_key(&endpoint, |b| b.endpoint).ok()?];
-        let verdict = health.verdict(service, endpoint);
+        let verdict = tables.health.verdict(service, endpoint);
         Some(BackendStatus {
             place: endpoint.into(),
             weight: written.weight,
+            backup: written.backup,
+            slow_start_percent: tables.listeners.slow_start_percent(service, endpoint),
             health: match verdict.map(|verdict| verdict.health) {
                 None => Health::Unchecked,
                 Some(tenbin_forward::Health::Unprobed) => Health::Unprobed,
@@ -114,10 +116,10 @@ fn backends_of(listener: &ListenerTraffic, health: &health::Snapshot) -> Vec<Bac
     spec.backends_for(service.address).filter_map(status).collect()
 }
 
-/// With its backends if their health is given.
+/// With its backends if the tables are given.
 pub(crate) fn listener_status(
     listener: &ListenerTraffic,
-    health: Option<&health::Snapshot>,
+    tables: Option<&tables::Snapshot>,
 ) -> ListenerStatus {
     ListenerStatus {
         label: listener.label.into(),
@@ -126,7 +128,8 @@ pub(crate) fn listener_status(
         vip: listener.service.endpoint().into(),
         forwarding: listener.spec.forwarding,
         proxy_protocol: listener.spec.proxy_protocol,
+        settings: ListenerSettings::of(listener.instance, listener.spec),
         counts: counts(listener.total),
-        backends: health.map(|health| backends_of(listener, health)),
+        backends: tables.map(|tables| backends_of(listener, tables)),
     }
 }

@@ -8,10 +8,12 @@ use std::{
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use tenbin_api::ListenerSettings;
 use tenbin_site::{Listener, Protocol, Sites};
 use tenbin_slice::Slice;
 
 use crate::{
+    listener::{mode, settings, title},
     offline::{self, Document},
     output::{self, Output, first_few},
 };
@@ -37,17 +39,20 @@ fn check_slice(slice: &Slice, out: &mut Output) -> Result<()> {
     let rows = slice.listeners().map(|(instance, vip, listener)| {
         let backends = listener.backends_for(vip);
         let (active, draining): (Vec<&_>, Vec<_>) = backends.partition(|b| b.weight > 0);
+        let (all, backups) =
+            (ListenerSettings::of(instance, listener), active.iter().filter(|b| b.backup).count());
         let note = match (active.len(), draining.len()) {
-            (0, _) => "refuses new flows: no backend can take them".into(),
-            (_, 0) => String::new(),
-            (_, draining) => format!("{draining} more draining"),
+            (0, _) => Some("refuses new flows: no backend can take them".into()),
+            (_, 0) => None,
+            (_, draining) => Some(format!("{draining} more draining")),
         };
+        let backups = (backups > 0).then(|| format!("{backups} of them as backup"));
         [
             instance.name.clone(),
-            format!("{} {}", listener.protocol, SocketAddr::new(vip, listener.port)),
-            output::mode(listener.forwarding, listener.proxy_protocol),
+            title(listener.protocol, SocketAddr::new(vip, listener.port), &all),
+            mode(listener.forwarding, listener.proxy_protocol),
             active.len().to_string(),
-            note,
+            Vec::from_iter(backups.into_iter().chain(note).chain(settings(&all))).join(", "),
         ]
     });
     let header = ["INSTANCE", "LISTENER", "FORWARDING", "BACKENDS", ""];

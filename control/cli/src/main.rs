@@ -3,6 +3,7 @@
 mod check;
 mod explain;
 mod fleet;
+mod listener;
 mod live;
 mod offline;
 mod output;

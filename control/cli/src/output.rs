@@ -7,7 +7,6 @@ use std::{
 
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
-use tenbin_slice::{Forwarding, ProxyProtocol};
 
 pub(crate) struct Output {
     pub(crate) wants_json: bool,
@@ -92,8 +91,4 @@ pub(crate) fn table<const N: usize>(
         }
     }
     table.trim_fmt()
-}
-
-pub(crate) fn mode(forwarding: Forwarding, header: Option<ProxyProtocol>) -> String {
-    header.map_or(forwarding.to_string(), |version| format!("{forwarding} with PROXY {version}"))
 }

@@ -33,6 +33,10 @@ pub fn put_flows(out: &mut Vec<u8>, label: &str, flows: &[&Flow]) {
 }
 
 pub(crate) fn put_record(out: &mut Vec<u8>, &Flow { service, client, backend, nat, state }: &Flow) {
+    // One flag says the family of both. No reader of only this version can have such a listener.
+    if nat.is_some_and(|nat| nat.is_ipv6() != service.address.is_ipv6()) {
+        return;
+    }
     let flags = [
         (IS_UDP, service.protocol == Protocol::Udp),
         (VIP_IS_V6, service.address.is_ipv6()),

@@ -54,8 +54,16 @@ impl Table {
     /// heavy contender collect what many light ones round away. So each also stops at its exact
     /// share, rounded up.
     pub fn new(size: u32, contenders: &[Contender]) -> Self {
-        let slots = populate(size, contenders);
-        if contenders.len() > Self::NARROW_CONTENDERS {
+        Self::of(populate(size, contenders, false), contenders.len())
+    }
+
+    /// The same shares, with the slots in the order of the turns.
+    pub(crate) fn in_turn(size: u32, contenders: &[Contender]) -> Self {
+        Self::of(populate(size, contenders, true), contenders.len())
+    }
+
+    fn of(slots: Vec<u16>, contenders: usize) -> Self {
+        if contenders > Self::NARROW_CONTENDERS {
             return Self::Wide(slots.into());
         }
         Self::Narrow(slots.iter().map(|slot| slot.to_le_bytes()[0]).collect())
@@ -110,13 +118,17 @@ impl Slots<'_> {
     }
 
     #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "the result is below `size`")]
-    pub(crate) fn of(self, hash: u64) -> usize {
-        let size = match self {
+    pub(crate) fn len(self) -> usize {
+        match self {
             Self::Narrow(slots) => slots.len(),
             Self::Wide(slots) => slots.len(),
-        };
-        ((u128::from(hash) * size as u128) >> 64) as usize
+        }
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "the result is below the length")]
+    pub(crate) fn of(self, hash: u64) -> usize {
+        ((u128::from(hash) * self.len() as u128) >> 64) as usize
     }
 }
 
@@ -144,7 +156,7 @@ impl PartialOrd for Class {
     }
 }
 
-fn populate(size: u32, contenders: &[Contender]) -> Vec<u16> {
+fn populate(size: u32, contenders: &[Contender], in_turn: bool) -> Vec<u16> {
     const FREE: u16 = u16::MAX;
     let mut ranked: Vec<_> = (0..FREE).zip(contenders).filter(|(_, c)| c.weight > 0).collect();
     ranked.sort_by_key(|(_, contender)| contender.weight);
@@ -165,6 +177,9 @@ fn populate(size: u32, contenders: &[Contender]) -> Vec<u16> {
         && let Some(mut class) = classes.peek_mut()
     {
         for (index, position, skip) in class.members.iter_mut().take(free) {
+            if in_turn {
+                *position = size - free;
+            }
             while let Some(slot) = slots.get_mut(*position) {
                 *position += *skip;
                 *position -= if *position >= size { size } else { 0 };
@@ -204,8 +219,15 @@ pub fn flow_hash(affinity: Affinity, protocol: Protocol, from: SocketAddr, to: S
             xxh3_64(&joined::<37>([&from.octets(), &to.octets(), &rest]))
         }
         // No packet has addresses of both families, so these are for source affinity.
-        (_, IpAddr::V4(from), _) => xxh3_64(&from.octets()),
-        (_, IpAddr::V6(from), _) => xxh3_64(&from.octets()),
+        (_, from, _) => source_hash(from),
+    }
+}
+
+#[inline(always)]
+pub(crate) fn source_hash(address: IpAddr) -> u64 {
+    match address {
+        IpAddr::V4(address) => xxh3_64(&address.octets()),
+        IpAddr::V6(address) => xxh3_64(&address.octets()),
     }
 }
 

@@ -21,7 +21,7 @@ pub enum DropReason {
     Truncated,
     /// A header that makes no sense
     Malformed,
-    /// From a multicast, broadcast or unspecified address
+    /// From a multicast, broadcast or unspecified address, or with preserveSource one of ours
     BadSource,
     /// Not tagged with one of the port's VLANs
     WrongVlan,
@@ -85,6 +85,14 @@ pub enum DropReason {
     Lacp,
     /// Came by a member that is not in its bond's aggregate, or the bond has none
     NotAggregated,
+    /// The source is in deniedSources
+    Denied,
+    /// The source is at its perSource.maxFlows
+    SourceMaxFlows,
+    /// The source is past its perSource.newFlowsPerSecond
+    SourceRate,
+    /// Has no equivalent in the other address family
+    Untranslatable,
 }
 
 impl DropReason {

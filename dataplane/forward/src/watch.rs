@@ -48,6 +48,7 @@ impl Tables {
             source == vip
                 || destination == vip
                 || self.directory.role(destination) == Some(Role::Nat)
+                || self.directory.preserving_label(source).is_some()
                 || self.router.is_own(destination)
         })
     }

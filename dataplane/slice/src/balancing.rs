@@ -1,12 +1,9 @@
 //! How a listener chooses among its backends, and what it allows each source.
 
-use std::{fmt, str::FromStr};
-
 use serde::{Deserialize, Serialize};
-use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 
-use crate::{fields::is_default, limits::SERVER_ID_BYTES};
+use crate::fields::is_default;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ToSchema, strum::Display,
@@ -52,39 +49,4 @@ pub struct PerSource {
 pub struct Quic {
     /// In bytes.
     pub server_id_length: u8,
-}
-
-/// What a backend puts after the first byte of its QUIC connection IDs. It is written in hex.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, DeserializeFromStr, SerializeDisplay,
-)]
-pub struct ServerId {
-    len: u8,
-    bytes: [u8; SERVER_ID_BYTES],
-}
-
-impl ServerId {
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..self.len.into()]
-    }
-}
-
-impl FromStr for ServerId {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (mut bytes, len) = ([0; _], text.len() / 2);
-        let room = bytes.get_mut(..len).filter(|room| !room.is_empty());
-        let decoded = room.and_then(|room| hex::decode_to_slice(text, room).ok());
-        let len = decoded.and(len.try_into().ok()).ok_or_else(|| {
-            format!("{text:?} is not 1 to {SERVER_ID_BYTES} bytes in hex, such as \"0a01\"")
-        })?;
-        Ok(Self { len, bytes })
-    }
-}
-
-impl fmt::Display for ServerId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&hex::encode(self.as_bytes()))
-    }
 }

@@ -134,6 +134,14 @@ impl Listener {
         self.backends.iter().filter(move |b| any_family || b.address.is_ipv4() == vip.is_ipv4())
     }
 
+    /// Whether flows that were opened under one can go on under the other.
+    pub fn keeps_flows_as(&self, other: &Self) -> bool {
+        let manner = |it: &Self| {
+            (it.forwarding == Forwarding::Nat, it.preserve_source, it.balance == Balance::PerPacket)
+        };
+        manner(self) == manner(other)
+    }
+
     pub fn ports(&self) -> RangeInclusive<u16> {
         self.port..=self.end_port.unwrap_or(self.port)
     }

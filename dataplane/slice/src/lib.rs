@@ -8,6 +8,7 @@ mod edition;
 mod error;
 pub mod fields;
 mod health_check;
+mod hex_id;
 mod index;
 pub mod limits;
 mod prefix;
@@ -15,7 +16,7 @@ mod read;
 mod scope;
 mod validate;
 
-pub use balancing::{Affinity, Balance, PerSource, Quic, ServerId};
+pub use balancing::{Affinity, Balance, PerSource, Quic};
 pub use digest::Digest;
 pub use document::{
     Backend, Forwarding, Instance, Listener, Protocol, ProxyProtocol, Slice, Tunnel,
@@ -23,6 +24,7 @@ pub use document::{
 pub use edition::{Changes, Edition, Patch};
 pub use error::{Invalid, ReadError};
 pub use health_check::{Encoding, HealthCheck, ProbeProtocol, WhenAllDown};
+pub use hex_id::{ConnectionId, HexId, ServerId};
 pub use prefix::Prefix;
 pub use read::{Syntax, decode_text, read_text};
 pub use scope::Scope;

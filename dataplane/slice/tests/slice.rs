@@ -265,6 +265,8 @@ fn the_manual_has_every_field() {
         json!({"backends": [bogus]}),
         json!({"tunnel": bogus}),
         json!({"healthCheck": bogus}),
+        json!({"perSource": bogus}),
+        json!({"quic": bogus}),
     ];
     for slice in parts.map(in_listener).into_iter().chain([json!({"instances": [bogus]}), bogus]) {
         let error = Slice::parse(&slice.to_string()).unwrap_err().to_string();

@@ -51,6 +51,11 @@ fn no_field_is_multiplied_by_the_vips() {
         for (shape, field) in [
             ((256, 20), ("maxFlows", json!(1_000_000))),
             ((2048, 1), ("allowedSources", json!(sources))),
+            ((2048, 1), ("deniedSources", json!(sources))),
+            ((2048, 1), ("endPort", json!(65_535))),
+            ((2048, 1), ("balance", json!("leastFlows"))),
+            ((2048, 1), ("slowStartSeconds", json!(60))),
+            ((2048, 1), ("translateFamily", json!(true))),
             ((2048, 1), ("tableSize", json!(65_537))),
             ((2048, 1), ("proxyProtocol", json!("v2"))),
             ((2048, 1), ("healthCheck", json!({"protocol": "HTTP", "path": "/a".repeat(250)}))),

@@ -10,7 +10,7 @@ use tenbin_api::{
     ExplainQuery, Explanation, Flow, FlowQuery, Flows, ListenerQuery, ListenerStatus, Problem,
     Traffic,
 };
-use tenbin_forward::{Described, Millis, SeenBy, Service, Wanted};
+use tenbin_forward::{Choice, Described, DropReason, Millis, SeenBy, Service, Wanted};
 use tenbin_server::{Refusal, body::large_json, unblocked};
 use tenbin_slice::Invalid;
 
@@ -40,7 +40,7 @@ async fn listeners(
             allows(query.label.as_deref(), listener.label)
                 && allows(query.instance.as_ref(), &listener.instance.name)
                 && allows(query.vip, listener.service.address)
-                && allows(query.port, listener.service.port)
+                && query.port.is_none_or(|port| listener.spec.ports().contains(&port))
         });
         let mut wanted: Vec<_> = wanted.collect();
         wanted.sort_unstable_by_key(|listener| {
@@ -48,7 +48,7 @@ async fn listeners(
         });
         wanted
             .iter()
-            .map(|listener| listener_status(listener, with_backends.then_some(&tables.health)))
+            .map(|listener| listener_status(listener, with_backends.then_some(&*tables)))
             .collect()
     };
     Ok(unblocked(list).await)
@@ -153,7 +153,7 @@ pub(super) async fn flows(
 )]
 pub(super) async fn explain(
     State(api): Shared,
-    Query(ExplainQuery { protocol, client, vip }): Query<ExplainQuery>,
+    Query(ExplainQuery { protocol, client, vip, connection_id }): Query<ExplainQuery>,
 ) -> Result<Json<Explanation>, Refusal> {
     if client.is_ipv4() != vip.is_ipv4() {
         return Err(Invalid::new("client", "is not of the VIP's family").into());
@@ -164,21 +164,22 @@ pub(super) async fn explain(
         batch.flows().for_each(|flow| pinned = live(&flow, api.overview.clock.now()));
     }
 
-    let tables = api.overview.tables.current();
-    let listener = tables.listeners.traffic_of(&service).ok_or_else(|| {
+    let (snapshot, tables) = (api.overview.tables.current(), api.overview.workers.tables());
+    let listener = tables.listener_for(&service).and_then(|it| snapshot.listeners.traffic_of(&it));
+    let listener = listener.ok_or_else(|| {
         Problem::new(StatusCode::NOT_FOUND, format_args!("there is no listener on {service}"))
     })?;
-    let choice = api.overview.workers.tables().explain(protocol, client, vip);
-    let chosen = choice.ok().map(|choice| choice.backend.into());
-    Ok(Json(Explanation {
-        instance: listener.instance.name.clone(),
-        forwarding: listener.spec.forwarding,
-        proxy_protocol: listener.spec.proxy_protocol,
-        backend: pinned.as_ref().map(|flow| flow.backend).or(chosen),
-        chosen,
-        slot: choice.ok().map(|choice| choice.slot),
-        table_size: listener.spec.table_size,
-        refused: choice.err().map(|reason| reason.name().into()),
-        pinned,
-    }))
+    let at_limit = tables.source_limit(&service, client.ip(), api.overview.clock.now());
+    let choice = tables.explain(protocol, client, vip).and_then(|it| at_limit.map_or(Ok(it), Err));
+    let named = connection_id.and_then(|id| tables.named_by(&service, id.as_bytes()));
+    let slow_start_percent = choice.ok().and_then(|Choice { mut backend, .. }| {
+        backend.set_port(backend.port() - (service.port - listener.service.port));
+        snapshot.listeners.slow_start_percent(&listener.service, backend)
+    });
+    let explanation = Explanation {
+        slow_start_percent,
+        ..Explanation::new(listener.instance, listener.spec, client.ip())
+    };
+    let choice = choice.map(|Choice { backend, slot }| (backend, slot)).map_err(DropReason::name);
+    Ok(Json(explanation.with_choice(listener.spec, choice, (named, pinned))))
 }

@@ -9,11 +9,19 @@ use tenbin_server::metrics::Families;
 pub(super) fn describe(listeners: &Listeners, out: &mut Families) {
     let mut pools = BTreeMap::<_, HashMap<_, u64>>::new();
     for listener in listeners.traffic().filter(|listener| !listener.nat_addresses.is_empty()) {
-        let family = Family::of(listener.service.address).name();
-        let pool = pools.entry((listener.label, family, listener.nat_addresses.len())).or_default();
-        for backend in listener.backends.iter().filter(|backend| backend.traffic.flows > 0) {
-            *pool.entry((backend.endpoint, listener.service.protocol)).or_default() +=
-                backend.traffic.flows;
+        for family in Family::ALL {
+            let addresses =
+                listener.nat_addresses.iter().filter(|&&at| Family::of(at) == family).count();
+            if addresses == 0 {
+                continue;
+            }
+            let pool = pools.entry((listener.label, family.name(), addresses)).or_default();
+            let backends =
+                listener.backends.iter().filter(|it| Family::of(it.endpoint.ip()) == family);
+            for backend in backends.filter(|backend| backend.traffic.flows > 0) {
+                *pool.entry((backend.endpoint, listener.service.protocol)).or_default() +=
+                    backend.traffic.flows;
+            }
         }
     }
     for ((label, family, addresses), by_backend) in pools {

@@ -20,8 +20,8 @@ use tenbin_server::unblocked;
 use tokio::sync::Semaphore;
 
 use crate::{
-    health,
     overview::{Overview, listener_status},
+    tables,
 };
 
 const ROWS: usize = 100;
@@ -79,12 +79,12 @@ pub(crate) fn routes() -> Router<Overview> {
         .route("/status.json", get(snapshot))
 }
 
-fn row(health: &health::Snapshot, listener: &ListenerTraffic, open: &str) -> Row {
+fn row(tables: &tables::Snapshot, listener: &ListenerTraffic, open: &str) -> Row {
     let (id, is_checked) = (listener.service.to_string(), listener.spec.health_check.is_some());
-    let verdict = |b: &BackendTraffic| health.verdict(&listener.service, b.endpoint);
+    let verdict = |b: &BackendTraffic| tables.health.verdict(&listener.service, b.endpoint);
     let up = listener.backends.iter().filter_map(verdict).filter(|v| v.health == Health::Up);
     Row {
-        status: listener_status(listener, (id == open).then_some(health)),
+        status: listener_status(listener, (id == open).then_some(tables)),
         id,
         backend_count: listener.backends.len(),
         up: is_checked.then(|| up.count()),
@@ -108,7 +108,7 @@ async fn snapshot(
             status: overview.status(),
             traffic: overview.traffic_with(vec![]),
             matches: matches.len(),
-            rows: shown.map(|listener| row(&tables.health, &listener, &open)).collect(),
+            rows: shown.map(|listener| row(&tables, &listener, &open)).collect(),
         }
     })
     .await;

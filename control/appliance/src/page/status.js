@@ -90,13 +90,13 @@ function drawListeners({ matches, rows }, rate) {
   ];
   const focused = document.activeElement;
   const lines = rows.flatMap((l) => {
-    const button = element("button", "", `${l.protocol} ${place(l.vip)}`);
+    const button = element("button", "", `${l.protocol} ${place(l.vip)}${l.settings?.ports ? `-${l.settings.ports[1]}` : ""}`);
     button.id = l.id;
     button.ariaExpanded = Boolean(l.backends);
     const tone = l.up === 0 || l.backendCount === 0 ? "bad" : l.up === null ? "quiet" : l.up < l.backendCount ? "wary" : "good";
     const health = text(l.up === null ? `${l.backendCount} unchecked` : `${l.up} of ${l.backendCount} up`, tone);
     const backends = (l.backends ?? []).map((b) =>
-      element("tr", "backend", text(place(b)), text(b.reason, "quiet"), text(`weight ${b.weight}`),
+      element("tr", "backend", text(place(b)), text(b.reason, "quiet"), text(`${b.backup ? "backup, " : ""}${b.slowStartPercent ? `${b.slowStartPercent}% of ` : ""}weight ${b.weight}`),
         text(b.takesNewFlows ? "" : "no new flows", "wary"), state(b.health), ...figures(`${l.id} ${place(b)}`, b.counts)));
     const mode = l.proxyProtocol ? `${l.forwarding} with PROXY ${l.proxyProtocol}` : l.forwarding;
     return [row(text(button), text(l.instance), text(l.label), text(mode), health, ...figures(l.id, l.counts)), ...backends];

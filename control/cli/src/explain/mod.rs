@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use clap::error::ErrorKind;
 use tenbin_api::{ExplainQuery, proxy::Question};
-use tenbin_slice::Protocol;
+use tenbin_slice::{ConnectionId, Protocol};
 
 use crate::{output::Output, targets::Targets};
 
@@ -22,6 +22,9 @@ pub(crate) struct Arguments {
     /// Ask this YAML or JSON file instead of running chassis
     #[arg(long, requires = "vip")]
     slice: Option<PathBuf>,
+    /// The destination connection ID of a QUIC packet, for a listener with `quic`
+    #[arg(long, value_name = "HEX", requires = "vip")]
+    connection_id: Option<ConnectionId>,
     /// tcp or udp, or a URL with the scheme http, https or tls
     #[arg(value_name = "PROTOCOL|URL", value_parser = subject, ignore_case = true)]
     subject: Subject,
@@ -80,7 +83,9 @@ impl Arguments {
         let Request { sites, method, header: headers, address } = self.request;
         match (self.subject, self.client, self.vip) {
             (Subject::Flow(protocol), Some(client), Some(vip)) => {
-                flow::run(ExplainQuery { protocol, client, vip }, self.slice, targets, out).await
+                let query =
+                    ExplainQuery { protocol, client, vip, connection_id: self.connection_id };
+                flow::run(query, self.slice, targets, out).await
             }
             (Subject::Url(url), None, None) => {
                 request::run(&Question { url, method, headers, address }, sites, targets, out).await

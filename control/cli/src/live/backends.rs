@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use anyhow::Result;
-use tenbin_api::{Health, ListenerQuery};
+use tenbin_api::{BackendStatus, Health, ListenerQuery};
 
 use super::ListenerFilter;
 use crate::{
     fleet::Fleet,
+    listener::title,
     output::{Output, table},
 };
 
@@ -18,6 +19,11 @@ pub(crate) struct Arguments {
     /// Only backends that are down
     #[arg(long)]
     down: bool,
+}
+
+fn weight(BackendStatus { weight, backup, slow_start_percent, .. }: &BackendStatus) -> String {
+    let part = slow_start_percent.map_or(String::new(), |percent| format!("{percent}% of "));
+    format!("{}{part}{weight}", if *backup { "backup, " } else { "" })
 }
 
 impl Arguments {
@@ -42,9 +48,9 @@ impl Arguments {
                 [
                     chassis.clone(),
                     listener.instance.clone(),
-                    format!("{} {}", listener.protocol, listener.vip),
+                    title(listener.protocol, listener.vip, &listener.settings),
                     backend.place.to_string(),
-                    backend.weight.to_string(),
+                    weight(backend),
                     backend.counts.flows.to_string(),
                     if backend.takes_new_flows { "yes" } else { "no" }.into(),
                     backend.health.to_string(),

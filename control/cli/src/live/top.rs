@@ -85,7 +85,9 @@ impl Screen {
                 .collect(),
             drops_per_second: drops.filter(|&(_, rate)| rate > 0.0).collect(),
         });
-        let title = |listener: &ListenerStatus| format!("{} {}", listener.protocol, listener.vip);
+        let title = |listener: &ListenerStatus| {
+            crate::listener::title(listener.protocol, listener.vip, &listener.settings)
+        };
         let earlier: HashMap<_, _> =
             before.listeners.iter().map(|l| (title(l), l.counts)).collect();
         for listener in &now.listeners {

@@ -7,13 +7,17 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use tenbin_api::ListenerSettings;
 use tenbin_forward::{
     BackendTraffic, Buffer, Builder, Capacity, DropReason, Handoff, HeapBuffer, HostKind, Label,
     Mac, Network, Origin, PacketSink, Pipeline, Port, PortId, Request, Route, Steering, Tables,
 };
 
 use super::{Arguments, capture::Record, report::Report};
-use crate::offline;
+use crate::{
+    listener::{settings, title},
+    offline,
+};
 
 pub(super) const PORT_MAC: Mac = [2, 0, 0, 0, 0, 0xaa];
 pub(super) const ROUTER_MAC: Mac = [2, 0, 0, 0, 0, 0xbb];
@@ -114,7 +118,10 @@ impl Chassis {
         let mut listeners: Vec<_> = self.builder.traffic().collect();
         listeners.sort_unstable_by_key(|listener| listener.service);
         let rows = listeners.into_iter().flat_map(|listener| {
-            let name = listener.service.to_string();
+            let (service, all) =
+                (listener.service, ListenerSettings::of(listener.instance, listener.spec));
+            let (name, notes) =
+                (title(service.protocol, service.endpoint(), &all), settings(&all).join(", "));
             let used =
                 listener.backends.into_iter().filter(|backend| backend.traffic.packets_in > 0);
             used.map(move |BackendTraffic { endpoint, traffic, .. }| {
@@ -124,6 +131,7 @@ impl Chassis {
                     endpoint.to_string(),
                     traffic.new_flows.to_string(),
                     packets.to_string(),
+                    notes.clone(),
                 ]
             })
         });

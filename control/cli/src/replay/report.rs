@@ -17,9 +17,9 @@ pub(super) struct Report {
     pub(super) generated: u64,
     #[serde(serialize_with = "by_name")]
     pub(super) dropped: BTreeMap<DropReason, u64>,
-    /// Each listener's backends, with their new flows and their packets in both directions.
+    /// Each listener's backends, with their new flows, their packets in both directions, and its settings.
     #[serde(skip)]
-    pub(super) backends: Vec<[String; 4]>,
+    pub(super) backends: Vec<[String; 5]>,
 }
 
 fn by_name<S: Serializer>(dropped: &BTreeMap<DropReason, u64>, to: S) -> Result<S::Ok, S::Error> {
@@ -29,7 +29,7 @@ fn by_name<S: Serializer>(dropped: &BTreeMap<DropReason, u64>, to: S) -> Result<
 impl Report {
     pub(super) fn print(&self, out: &mut impl Write) -> Result<()> {
         if !self.backends.is_empty() {
-            let header = ["LISTENER", "BACKEND", "FLOWS", "PACKETS"];
+            let header = ["LISTENER", "BACKEND", "FLOWS", "PACKETS", ""];
             writeln!(out, "{}\n", output::table(header, &[2, 3], self.backends.iter().cloned()))?;
         }
         let row =

@@ -5,7 +5,7 @@ use std::{fs, time::Duration};
 use serde_json::json;
 use tenbin_packets::{Packet, SYN, Seen, pcap};
 
-use crate::{Desk, SLICE};
+use crate::{Desk, Outcome, SLICE};
 
 #[test]
 fn check_lists_the_listeners_or_names_the_mistake() {
@@ -100,4 +100,48 @@ fn the_manual_lists_every_drop_reason() {
     listed.sort_unstable();
     known.sort_unstable();
     assert_eq!(listed, known);
+}
+
+#[test]
+fn check_explain_and_replay_show_the_optional_fields() {
+    let slice =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../dataplane/slice/tests/optional-fields.yaml");
+    let (desk, client) = (Desk::new(), "198.18.1.1:4000");
+    let assert_has = |outcome: Outcome, parts: &[&str]| {
+        let text = outcome.stdout + &outcome.stderr;
+        assert!(parts.iter().all(|part| text.contains(part)), "{parts:?}: {text}");
+    };
+    let range =
+        ["client affinity", "2 prefix(es) denied", "10 flow(s) per source", "preserveSource"];
+    let quic = ["leastFlows", "slow start of 30 s", "translateFamily", "QUIC server IDs of 2"];
+    let all =
+        [&range[..], &quic, &["192.0.2.2:30000-30999", "perPacket", "withdrawWhenDown"]].concat();
+    assert_has(desk.tenbin(&["check", slice]), &all);
+
+    let explain = |rest: &[&str]| desk.tenbin(&[&["explain", "--slice", slice], rest].concat());
+    assert_has(explain(&["tcp", client, "192.0.2.2:30500"]), &range);
+    assert_has(explain(&["tcp", client, "192.0.2.2:30500"]), &["198.51.100.1:30500 by nat"]);
+    assert_has(
+        explain(&["tcp", "203.0.113.5:1", "192.0.2.2:30500"]),
+        &["by 203.0.113.0/24 (denied)"],
+    );
+    let with_id = |id| explain(&["udp", client, "192.0.2.2:443", "--connection-id", id]);
+    assert_has(with_id("070a01aabbccddee"), &["names [2001:db8:100::1]:443"]);
+    assert_has(with_id("070a02aabbccddee"), &["decides nothing"]);
+    with_id("0x07").assert_fails(2, "in hex");
+
+    let [client, denied, vip, quic_vip] =
+        [client, "203.0.113.5:1", "192.0.2.2:30500", "192.0.2.2:443"].map(|it| it.parse().unwrap());
+    let packets = [
+        Packet::tcp(client, vip, SYN),
+        Packet::tcp(denied, vip, SYN),
+        Packet::udp(client, quic_vip),
+    ];
+    let frames = packets.map(|packet| packet.frame());
+    pcap::write(&desk.path("in.pcap"), frames.iter().map(|frame| (Duration::ZERO, &frame[..])));
+    let report = desk.tenbin(&["replay", "--slice", slice, "in.pcap", "out.pcap"]);
+    assert_has(
+        report,
+        &[&range[..], &quic, &["192.0.2.2:30000-30999", "in deniedSources"]].concat(),
+    );
 }

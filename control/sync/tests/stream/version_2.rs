@@ -105,3 +105,11 @@ fn a_stored_stream_gives_each_flow_once_to_a_reader_of_either_version() {
     let batches = records.chunks(1024).map(|records| batch(records, 0));
     assert_eq!(read(&stream, 4096).unwrap(), Vec::from_iter(batches));
 }
+
+#[test]
+fn version_1_leaves_out_a_flow_whose_families_it_cannot_say() {
+    let mut written = Format::Version1.preamble().to_vec();
+    Format::Version1.put_flows(&mut written, "a", &detailed());
+    let [Frame::Flows(_, flows)] = &decode(&written, 7).unwrap()[..] else { panic!("one batch") };
+    assert_eq!(Vec::from_iter(flows.iter().map(|flow| flow.client)), [detailed()[1].0.client]);
+}

@@ -28,6 +28,13 @@ pub(crate) fn huge_table<T: Clone>(len: usize, fill: T) -> Box<[T]> {
     table.into_boxed_slice()
 }
 
+/// Zeroes, which take memory only as far as they are written.
+pub(crate) fn lazy_table(len: usize) -> Box<[u128]> {
+    let mut table = vec![0; len].into_boxed_slice();
+    advise_huge_pages(table.as_mut_ptr().cast(), 0, size_of_val(&*table));
+    table
+}
+
 /// Two items that start a cache line.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]

@@ -16,7 +16,7 @@ pub(crate) use self::{
     aes::{RoundKeys, aes_hash},
     block::Block,
     lanes::{matching_bytes, matching_lanes},
-    memory::{CounterArray, Pair, huge_table, huge_vec},
+    memory::{CounterArray, Pair, huge_table, huge_vec, lazy_table},
 };
 
 /// Starts loading a cache line, so that a burst's misses overlap instead of queueing.

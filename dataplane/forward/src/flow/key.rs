@@ -11,7 +11,7 @@ use super::{EitherEntry, Entry};
 use crate::{
     InstructionSet,
     cpu::Block,
-    tables::Routed,
+    tables::{Handle, Routed},
     wire::{Tuple, ports_on_wire, read, write},
 };
 
@@ -22,6 +22,7 @@ const ENDS_AT: usize = 4;
 
 /// What differs between the two families' entries.
 pub(crate) trait FlowFamily: Routed {
+    type Other: FlowFamily<Other = Self>;
     type KeyBytes: AsRef<[u8]> + AsMut<[u8]> + Copy + Debug + for<'a> TryFrom<&'a [u8]>;
     /// One word, or none where the hot half has no room for it.
     type SpareWord: AsRef<[u32]> + AsMut<[u32]> + Copy + Default;
@@ -32,8 +33,9 @@ pub(crate) trait FlowFamily: Routed {
 }
 
 macro_rules! flow_family {
-    ($address:ty, $variant:ident, $key_len:literal, $spare_words:literal) => {
+    ($address:ty, $other:ty, $variant:ident, $key_len:literal, $spare_words:literal) => {
         impl FlowFamily for $address {
+            type Other = $other;
             type KeyBytes = [u8; $key_len];
             type SpareWord = [u32; $spare_words];
             const NO_KEY: Self::KeyBytes = [0; $key_len];
@@ -51,8 +53,8 @@ macro_rules! flow_family {
     };
 }
 
-flow_family!(Ipv4Addr, V4, 16, 1);
-flow_family!(Ipv6Addr, V6, 40, 0);
+flow_family!(Ipv4Addr, Ipv6Addr, V4, 16, 1);
+flow_family!(Ipv6Addr, Ipv4Addr, V6, 40, 0);
 
 /// A tuple as it lies in a packet without options: the bytes from 4 before its addresses to the end
 /// of its ports. Of those 4 only the protocol counts. The other three are *gaps*, which hold
@@ -122,6 +124,15 @@ impl<A: FlowFamily> Key<A> {
     /// Where a second connection on this tuple waits, until it is known which of the two is real.
     pub(crate) fn successor(self) -> Self {
         self.with_protocol(SUCCESSOR)
+    }
+
+    /// For a client's UDP tuple in `nat`: where its flow with this member is, if it may have several.
+    /// The member's slot takes the VIP's place, as an address in 0.16.0.0/12 that nobody can have.
+    #[inline(always)]
+    pub(crate) fn toward(mut self, member: Handle) -> Self {
+        let address = A::from_u128(1 << 20 | member.slot() as u128).unwrap_or(A::UNSPECIFIED);
+        write(self.0.as_mut(), ENDS_AT + A::LEN, address.bytes());
+        self
     }
 
     #[inline(always)]

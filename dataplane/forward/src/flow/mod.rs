@@ -4,6 +4,7 @@ mod batch;
 mod bucket;
 mod entry;
 mod event;
+mod halves;
 mod hash;
 mod key;
 mod lifecycle;
@@ -19,8 +20,9 @@ mod table;
 
 pub(crate) use batch::Batch;
 pub(crate) use bucket::Slot;
-pub(crate) use entry::{Entry, Hot, Mode, PendingReset, Role};
+pub(crate) use entry::{Entry, Mode, PendingReset, Role};
 pub use event::{EndCause, FlowChange, FlowEvent, Shortage};
+pub(crate) use halves::Hot;
 pub(crate) use hash::{Hash, Hasher};
 pub(crate) use key::{FlowFamily, Key};
 pub(crate) use lifecycle::{Observation, Side};

@@ -1,5 +1,7 @@
 //! A flow table and its shares, kept in step.
 
+use std::num::NonZeroU32;
+
 use rand_chacha::rand_core::Rng;
 
 use super::{
@@ -129,6 +131,11 @@ impl<A: FlowFamily> Flows<A> {
     #[inline(always)]
     pub(crate) fn label(&self, slot: Slot) -> Option<LabelId> {
         self.shares.label_of(self.table.cold(slot)?.account())
+    }
+
+    /// The same for its listener's [serial number](Owner::listener).
+    pub(crate) fn listener(&self, slot: Slot) -> Option<NonZeroU32> {
+        self.shares.listener_of(self.table.cold(slot)?.account())
     }
 
     /// Whether the entry is an open flow of this listener's.

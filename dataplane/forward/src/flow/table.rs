@@ -11,12 +11,13 @@ use rand_chacha::rand_core::Rng;
 use super::{
     Entry, FlowFamily, Hash, Hasher, Hot, HotHalves, Key, Pairs, Slot,
     bucket::{Bucket, LANES, Tag},
-    entry::Cold,
+    halves::Cold,
     list::{Links, Nodes},
 };
 use crate::{
     InstructionSet,
     cpu::{self, Pair},
+    wire::Family,
 };
 
 /// With its part of the slack, an IPv4 entry then costs 93 bytes.
@@ -33,6 +34,8 @@ pub(crate) struct FlowTable<A: FlowFamily> {
     cold: Box<[Cold]>,
     /// Empty where the hot half has room for them.
     acknowledged: Box<[u32]>,
+    /// Likewise the mapped addresses of the other family.
+    foreign: Box<[u128]>,
     pub(crate) hasher: Hasher,
     len: usize,
     capacity: usize,
@@ -50,6 +53,7 @@ impl<A: FlowFamily> FlowTable<A> {
                 if Hot::<A>::ACKNOWLEDGED_IS_APART { slots } else { 0 },
                 0,
             ),
+            foreign: cpu::lazy_table(if A::IS_V6 { 0 } else { slots }),
             hasher: Hasher::new((slots / 2).try_into().unwrap_or(0), random),
             len: 0,
             capacity: buckets * ENTRIES_PER_BUCKET,
@@ -89,7 +93,11 @@ impl<A: FlowFamily> FlowTable<A> {
 
     #[inline(always)]
     pub(crate) fn hot_halves(&mut self) -> HotHalves<'_, A> {
-        HotHalves { pairs: &mut self.hot, acknowledged: &mut self.acknowledged }
+        HotHalves {
+            pairs: &mut self.hot,
+            acknowledged: &mut self.acknowledged,
+            foreign: &self.foreign,
+        }
     }
 
     /// The first slot with the hash's tag. Without one, no entry has the key.
@@ -157,11 +165,15 @@ impl<A: FlowFamily> FlowTable<A> {
     /// `None` for a free slot.
     #[inline(always)]
     pub(crate) fn entry(&self, slot: Slot) -> Option<Entry<A>> {
-        self.hot(slot).filter(|hot| !hot.is_vacant())?;
-        self.entry_of_flow(slot)
+        let hot = self.hot(slot).filter(|hot| !hot.is_vacant())?;
+        let mut entry = self.entry_of_flow(slot)?;
+        if self.cold(slot)?.is_foreign() {
+            entry.map_to(hot.foreign(self.foreign.get(slot.index()))?.socket());
+        }
+        Some(entry)
     }
 
-    /// For a slot that is not free.
+    /// For a slot that is not free, and whose flow is all of one family.
     #[inline(always)]
     pub(super) fn entry_of_flow(&self, slot: Slot) -> Option<Entry<A>> {
         let hot = self.hot(slot)?;
@@ -174,6 +186,17 @@ impl<A: FlowFamily> FlowTable<A> {
         let hot = Pair::flatten_mut(&mut self.hot).get_mut(slot.index())?;
         hot.note_acknowledged(self.acknowledged.get_mut(slot.index()), number);
         Some(())
+    }
+
+    /// See [`Entry::is_counted`].
+    #[inline(always)]
+    pub(crate) fn mark_counted(&mut self, key: &Key<A>, hash: Hash) -> Option<()> {
+        let pair = [0, 1].map(|half| Slot(Slot::favourite(hash).0 + half));
+        let has_key = |slot: &Slot| {
+            self.hot(*slot).is_some_and(|hot| hot.key.equals(key, InstructionSet::PORTABLE))
+        };
+        let slot = pair.into_iter().find(has_key).or_else(|| self.find(key, hash))?;
+        self.cold_mut(slot).map(Cold::mark_counted)
     }
 
     /// The table must be under its capacity.
@@ -214,6 +237,9 @@ impl<A: FlowFamily> FlowTable<A> {
         let apart = self.acknowledged.get_mut(slot.index());
         hot.set(entry);
         hot.note_acknowledged(apart, entry.state.acknowledged);
+        if let Some(address) = entry.foreign.filter(|_| !A::IS_V6) {
+            *self.foreign.get_mut(slot.index())? = address.to_u128();
+        }
         let cold = self.cold.get_mut(slot.index())?;
         cold.set(entry);
         Some(cold)

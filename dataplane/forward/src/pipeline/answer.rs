@@ -44,15 +44,18 @@ pub(super) fn send_back<S: PacketSink>(
     Ok(())
 }
 
-/// Within the budget of the label whose `address` the packet was for.
-fn reply<S: PacketSink>(
+/// Within the budget of the label whose `address` the packet was for, or whose backend sent it to a client.
+fn reply<A: Family, S: PacketSink>(
     egress: &mut Egress<S>,
     asker: &S::Buffer,
     port: PortId,
-    (address, kind): (impl Family, Output),
+    (address, kind): (A, Output),
     compose: impl FnOnce(&mut S::Buffer) -> Option<()>,
 ) -> Result<(), DropReason> {
-    let label = egress.cx.tables.directory.label_of(address.into());
+    let (directory, sender) =
+        (&egress.cx.tables.directory, A::read(ip_of(asker.data()), A::SOURCE_AT));
+    let label =
+        directory.label_of(address.into()).or_else(|| directory.preserving_label(sender?.into()));
     let (label, now) = (label.ok_or(DropReason::NoListener)?, egress.cx.now);
     let spend = |budgets: &mut Budgets| budgets.spend(label, kind, now);
     send_back(egress, asker, port, spend, |reply, _| compose(reply))

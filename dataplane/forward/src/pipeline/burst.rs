@@ -18,7 +18,7 @@ use super::{
     indexes::{PacketIndex, PacketSet},
     lookup,
     metadata::Metadata,
-    tracking::FamilyState,
+    tracking::Tracking,
 };
 use crate::{
     Buffer, Origin, PacketSink,
@@ -121,9 +121,9 @@ fn rewrite<S: PacketSink>(
     burst: &mut Metadata,
 ) {
     let first_id = egress.state.take_ids(packets.len().try_into().unwrap_or(0));
-    (burst.ready, burst.lack_checksums) = (PacketSet::NONE, PacketSet::NONE);
-    speed_up(egress, &mut families.v4, first_id, packets, burst);
-    speed_up(egress, &mut families.v6, first_id, packets, burst);
+    [burst.ready, burst.lack_checksums, burst.had_turns] = [PacketSet::NONE; 3];
+    speed_up(egress, Ipv4Addr::tracking(families), first_id, packets, burst);
+    speed_up(egress, Ipv6Addr::tracking(families), first_id, packets, burst);
     burst.upcoming.prefetch_all_but(burst.ready);
 }
 
@@ -151,7 +151,7 @@ fn send<S: PacketSink>(
 #[inline(always)]
 fn speed_up<A: PerFamily, S: PacketSink>(
     egress: &mut Egress<S>,
-    state: &mut FamilyState<A>,
+    Tracking { state, other }: Tracking<A>,
     first_id: u16,
     packets: &mut [impl Buffer],
     burst: &mut Metadata,
@@ -161,13 +161,12 @@ fn speed_up<A: PerFamily, S: PacketSink>(
         return;
     };
     let table = &state.flows.table;
-    let (mut found, instruction_set) =
+    let (found, instruction_set) =
         (lookup::look_up(cx, table, burst), table.hasher.instruction_set);
-    if state.may_have_removed_nat_addresses(cx.tables) {
-        found.drop_removed_nat_addresses(cx, table, burst);
-    }
-    let (router, entries) = (&cx.tables.router, &mut state.flows.table.hot_halves());
-    let mut fast_path = FastPath { router, templates, instruction_set, first_id, packets, burst };
+    let (tables, swept_epoch) = (cx.tables, state.swept_epoch());
+    let entries = &mut state.flows.table.hot_halves();
+    let mut fast_path =
+        FastPath { tables, templates, swept_epoch, instruction_set, first_id, packets, burst };
     fast_path.rewrite(found.direct, Mode::DirectReturn, entries);
     fast_path.rewrite(found.to_backends, Mode::NatForward, entries);
     fast_path.rewrite(found.to_clients, Mode::NatReverse, entries);
@@ -175,7 +174,7 @@ fn speed_up<A: PerFamily, S: PacketSink>(
         // Any other frame may be an earlier packet of the same flow.
         let plain = fast_path.burst.plain[0].with(fast_path.burst.plain[1]);
         let others = PacketSet::first(fast_path.packets.len()).without(plain);
-        state.open_flows(egress, found.unknown.before(others), &mut fast_path);
+        Tracking { state, other }.open_flows(egress, found.unknown.before(others), &mut fast_path);
     }
 }
 
@@ -195,7 +194,7 @@ fn finish_in_order<S: PacketSink>(
         } else if burst.plain::<Ipv6Addr>().contains(index) {
             slow_path.take_plain::<Ipv6Addr>(packet, (burst, index), port);
         } else {
-            slow_path.take_frame(packet, Arrival { port, datagram: None });
+            slow_path.take_frame(packet, Arrival::on(port));
         }
     }
 }

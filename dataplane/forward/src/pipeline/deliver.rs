@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use super::{Egress, Outcome, Verdict, egress::Exit, oversize, tunnel::Tunnel};
+use super::{Egress, Outcome, Verdict, egress::Exit, nat64, oversize, tunnel::Tunnel};
 use crate::{
     Buffer,
     DropReason::{self, HopLimit, Malformed, NoRoute},
     PacketSink, PortId,
     flow::{Entry, FlowFamily, Side},
     tables::{Action, RewriteTemplate, Routed, Target},
-    wire::{Ip, Segment, Tuple, ip_of, ip_of_mut, proxy_header, rewrite, tunnel::Outer},
+    wire::{Endpoint, Ip, Segment, Tuple, ip_of, ip_of_mut, proxy_header, rewrite, tunnel::Outer},
 };
 
 /// What sending a packet on needs to know of how it came.
@@ -74,15 +74,16 @@ fn directly_with_care<A: Routed, S: PacketSink>(
 }
 
 /// The tuple and the exit with which `len` bytes from one side of a NAT flow go on. It counts them.
+/// `mapped` is the entry's, in either family.
 #[inline(always)]
-pub(super) fn onward<'a, A: FlowFamily, S: PacketSink>(
+pub(super) fn onward<'a, A: FlowFamily, B: Routed, S: PacketSink>(
     egress: &Egress<'a, S>,
-    (entry, Target { template, counters, .. }): (&Entry<A>, Target),
+    (entry, Target { template, counters, .. }, mapped): (&Entry<A>, Target, Endpoint<B>),
     len: usize,
     entropy: u32,
-) -> Result<(Tuple<A>, Exit<'a, A>), DropReason> {
+) -> Result<(Tuple<B>, Exit<'a, B>), DropReason> {
     let translation = template.translation().ok_or(Malformed)?;
-    let tuple = translation.of(&entry.key.tuple(), entry.mode(), entry.mapped);
+    let tuple = translation.of(&entry.key.tuple(), entry.mode(), mapped);
     let exit = if entry.side() == Side::Client {
         counters.inbound.count(len);
         egress.exit(tuple.destination.address, template.path, entropy)
@@ -98,22 +99,28 @@ pub(super) fn through_nat<A: FlowFamily, S: PacketSink>(
     egress: &mut Egress<S>,
     packet: &mut S::Buffer,
     segment: &Segment<A>,
-    flow @ (entry, target): (&Entry<A>, Target),
-    Ingress { port, entropy }: Ingress,
+    (entry, target): (&Entry<A>, Target),
+    ingress @ Ingress { port, entropy }: Ingress,
 ) -> Outcome {
-    let (tuple, exit) = onward(egress, flow, segment.len(), entropy)?;
+    if let Some(mapped) = entry.foreign_endpoint() {
+        return nat64::send(egress, packet, segment, (entry, target, mapped), ingress);
+    }
+    let (tuple, exit) = onward(egress, (entry, target, entry.mapped), segment.len(), entropy)?;
     let mut len = segment.len();
     // An error must quote the packet as its sender knows it, so the size is settled first.
-    if target.member.listener.sends_proxy_header
-        && !entry.key.is_tcp()
-        && entry.side() == Side::Client
-    {
+    if has_proxy_headers(entry, target) && entry.side() == Side::Client {
         len = add_proxy_header(egress, packet, segment.tuple, exit.mtu, port)?;
     } else if len > exit.mtu {
         oversize::permit_splitting::<A, S>(egress, packet, exit.mtu, port)?;
     }
     rewrite::translate(ip_of_mut(packet.data_mut()), segment, tuple).ok_or(Malformed)?;
     as_a_hop(egress, packet, len, &exit)
+}
+
+/// Whether each of the client's datagrams gets one.
+#[inline(always)]
+pub(super) fn has_proxy_headers<A: FlowFamily>(entry: &Entry<A>, target: Target) -> bool {
+    target.member.listener.sends_proxy_header && !entry.key.is_tcp()
 }
 
 /// For a client's datagram, or a fragment of one. Returns the packet's new length.

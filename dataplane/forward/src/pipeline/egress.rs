@@ -2,13 +2,14 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use etherparse::TcpHeader;
 use rand_chacha::{ChaCha8Rng, rand_core::Rng};
 
 use super::{Context, Outcome, Verdict, budgets::Budgets, parking::Parking};
 use crate::{
     Buffer, DropReason, Origin, PacketSink, PortId,
     tables::{Hop, Path, Routed},
-    wire::{ETHERNET_LEN, set_ethernet, tunnel},
+    wire::{ETHERNET_LEN, Tuple, compose, set_ethernet, tunnel},
 };
 
 /// The way to one destination.
@@ -116,6 +117,18 @@ impl<'a, S: PacketSink> Egress<'a, S> {
             // Only a received packet gets any other verdict.
             _ => {}
         }
+    }
+
+    /// Routes a TCP segment of the pipeline's own.
+    pub(super) fn send_tcp<A: Routed>(
+        &mut self,
+        tuple: &Tuple<A>,
+        header: TcpHeader,
+        payload: &[u8],
+    ) -> Option<()> {
+        self.originate(tuple.destination.address, |packet| {
+            compose::tcp(packet, tuple, header, payload)
+        })
     }
 
     /// Routes a small packet of the pipeline's own.

@@ -2,7 +2,11 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::{indexes::PerPacket, metadata::Metadata, tracking::FamilyState};
+use super::{
+    indexes::PerPacket,
+    metadata::Metadata,
+    tracking::{FamilyState, Tracking},
+};
 use crate::flow::{FlowFamily, Key};
 
 pub(super) struct Families {
@@ -11,17 +15,17 @@ pub(super) struct Families {
 }
 
 pub(super) trait PerFamily: FlowFamily {
-    fn state(both: &mut Families) -> &mut FamilyState<Self>;
+    fn tracking(both: &mut Families) -> Tracking<'_, Self>;
     fn keys(burst: &Metadata) -> &PerPacket<Key<Self>>;
     fn keys_mut(burst: &mut Metadata) -> &mut PerPacket<Key<Self>>;
 }
 
 macro_rules! per_family {
-    ($address:ty, $state:ident, $keys:ident) => {
+    ($address:ty, $state:ident, $other:ident, $keys:ident) => {
         impl PerFamily for $address {
             #[inline(always)]
-            fn state(both: &mut Families) -> &mut FamilyState<Self> {
-                &mut both.$state
+            fn tracking(both: &mut Families) -> Tracking<'_, Self> {
+                Tracking { state: &mut both.$state, other: &mut both.$other.flows }
             }
 
             #[inline(always)]
@@ -37,5 +41,5 @@ macro_rules! per_family {
     };
 }
 
-per_family!(Ipv4Addr, v4, keys_v4);
-per_family!(Ipv6Addr, v6, keys_v6);
+per_family!(Ipv4Addr, v4, v6, keys_v4);
+per_family!(Ipv6Addr, v6, v4, keys_v6);

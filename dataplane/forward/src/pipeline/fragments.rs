@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Buffer, DropReason, PacketSink, PortId, Service, Tables,
     tables::Role,
-    wire::{Family, Ip, Segment, Tuple, fragment, ip_of, ip_of_mut, protocol_of, read},
+    wire::{Family, Ip, Segment, Tuple, fragment, ip_of, ip_of_mut, nat64, protocol_of, read},
 };
 
 /// The most that a length field can describe once the pieces are joined.
@@ -74,8 +74,20 @@ pub(super) fn hold<A: Family, S: PacketSink>(
     let piece = Piece { packet, port, start, end, is_last, head };
     let mut complete = reassembly.add(key_of(&ip), piece, egress.cx.now, egress.sink)?;
 
+    let (will_translate, may_change_family) = nat_of(egress.cx.tables, &ip, complete.head());
+    // IPv6 needs one, and only here are all the parts together.
+    if let [first, later @ ..] = &mut complete.pieces[..]
+        && may_change_family
+        && !A::IS_V6
+        && ip.protocol == Protocol::Udp as u8
+    {
+        nat64::add_udp_checksum::<A>(
+            first.packet.data_mut(),
+            later.iter().map(|piece| piece.packet.data()),
+        );
+    }
     // Translation merges many senders into one, whose fragment IDs must not collide.
-    if will_translate(egress.cx.tables, &ip, complete.head()) {
+    if will_translate {
         let id = egress.state.fragment_id();
         for piece in &mut complete.pieces {
             let bytes = ip_of_mut(piece.packet.data_mut());
@@ -87,11 +99,13 @@ pub(super) fn hold<A: Family, S: PacketSink>(
     Some(complete)
 }
 
-fn will_translate<A: Family>(tables: &Tables, ip: &Ip<A>, head: Option<Head>) -> bool {
-    let Some(Head::Flow(protocol, ports)) = head else { return false };
+/// Whether a datagram is of a flow in `nat`, and whether it may leave in the other family.
+fn nat_of<A: Family>(tables: &Tables, ip: &Ip<A>, head: Option<Head>) -> (bool, bool) {
+    let Some(Head::Flow(protocol, ports)) = head else { return (false, false) };
     let service = Service::of(&Tuple::new(ip.source, ip.destination, protocol, ports));
-    match tables.directory.listener(&service) {
-        Some(listener) => listener.is_nat(),
-        None => tables.directory.role(service.address) == Some(Role::Nat),
+    match (tables.directory.listener(&service), tables.directory.role(service.address)) {
+        (Some(listener), _) => (listener.is_nat(), listener.translates_family),
+        // A backend's reply, whose flow is known only to its owner.
+        (None, role) => (matches!(role, Some(Role::Nat) | None), role == Some(Role::Nat)),
     }
 }

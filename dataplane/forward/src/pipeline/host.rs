@@ -5,6 +5,7 @@ use tenbin_slice::Protocol;
 use super::Verdict;
 use crate::{
     HostKind, Tables,
+    tables::LabelId,
     wire::{Family, Tuple},
 };
 
@@ -18,10 +19,22 @@ pub(super) fn by_address(tables: &Tables, destination: impl Family) -> Verdict {
 }
 
 pub(super) fn by_tuple<A: Family>(tables: &Tables, tuple: Tuple<A>) -> Verdict {
+    routing_kind(&tuple)
+        .map_or_else(|| by_address(tables, tuple.destination.address), Verdict::Host)
+}
+
+pub(super) fn routing_kind<A: Family>(tuple: &Tuple<A>) -> Option<HostKind> {
     let (from, to) = (tuple.source.port, tuple.destination.port);
     match tuple.protocol {
-        Protocol::Tcp if from == BGP_PORT || to == BGP_PORT => Verdict::Host(HostKind::Bgp),
-        Protocol::Udp if BFD_PORTS.contains(&to) => Verdict::Host(HostKind::Bfd),
-        _ => by_address(tables, tuple.destination.address),
+        Protocol::Tcp if from == BGP_PORT || to == BGP_PORT => Some(HostKind::Bgp),
+        Protocol::Udp if BFD_PORTS.contains(&to) => Some(HostKind::Bfd),
+        _ => None,
     }
+}
+
+/// For a packet that is not for our addresses: the label whose backend may be answering a client, with
+/// `preserveSource`.
+pub(super) fn reply_label<A: Family>(tables: &Tables, from: A, to: A) -> Option<LabelId> {
+    let label = tables.directory.preserving_label(from.into())?;
+    (to.is_one_host() && !tables.router.is_own(to.into())).then_some(label)
 }

@@ -3,17 +3,17 @@
 use super::{
     Egress, Outcome, Verdict, answer,
     deliver::{self, Ingress},
-    host, neighbour, path_mtu,
-    tracking::{Found, Tracker, proxy},
+    host, nat64, neighbour, path_mtu,
+    tracking::{Found, Tracker, choice, proxy},
 };
 use crate::{
     Buffer,
     DropReason::{self, Malformed, NoFlow},
-    PacketSink, PortId, Service,
+    PacketSink, PortId, Service, Tables,
     flow::{FlowFamily, Key, Side},
     tables::Role,
     wire::{
-        Family, ICMP_LEN, Ip, Segment, Tuple, UDP_LEN,
+        Family, ICMP_LEN, Ip, Segment, Tuple,
         checksum::{self, Sum},
         compose::{ICMP_CHECKSUM_AT, icmp_pseudo_header},
         ip_of, ip_of_mut, protocol_of, proxy_header, read, rewrite,
@@ -74,6 +74,9 @@ pub(super) fn take<A: FlowFamily, S: PacketSink>(
         },
         (Kind::Ping, Some(Role::Vip)) => answer::ping(tracker.egress, packet, ip, port),
         (Kind::Error, Some(_)) => steer_error(tracker, packet, ip, port),
+        (Kind::Error, None) if is_about_preserved(tracker.cx().tables, ip, message) => {
+            steer_error(tracker, packet, ip, port)
+        }
         (_, Some(_)) => Err(DropReason::NoListener),
         (_, None) => {
             path_mtu::learn(tracker.egress, ip, message);
@@ -82,7 +85,13 @@ pub(super) fn take<A: FlowFamily, S: PacketSink>(
     }
 }
 
-/// For an error about a packet that came from a VIP or a NAT address.
+/// Whether an error is for a client, about what a backend was sent from its address.
+fn is_about_preserved<A: Family>(tables: &Tables, ip: &Ip<A>, message: &[u8]) -> bool {
+    let backend = A::read(message, ICMP_LEN + A::SOURCE_AT + A::LEN);
+    backend.is_some_and(|backend| host::reply_label(tables, backend, ip.destination).is_some())
+}
+
+/// For an error about a packet that the chassis or a direct-return backend has sent.
 fn steer_error<A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<A, S>,
     packet: &mut S::Buffer,
@@ -104,16 +113,25 @@ fn steer_error<A: FlowFamily, S: PacketSink>(
 
     let key = Key::new(&tuple);
     let entropy = tracker.flows.table.hash(&key).entropy();
-    let target = match tracker.flow_of_quote(&key) {
-        Some(found) if found.entry.is_nat() => {
-            return translate_error(tracker.egress, packet, ip, &sent, &found, entropy);
+    let listener = cx.tables.directory.listener(&Service::of(&tuple));
+    // Any backend may have sent that packet, so they learn of the path in turn.
+    let turn =
+        listener.filter(|of| of.is_per_packet()).map(|of| choice::in_turn(&cx, of)).transpose()?;
+    let target = match tracker.flow_of_quote(&turn.map_or(key, |member| key.toward(member))) {
+        Some(found @ Found { entry, target, .. }) if entry.is_nat() => {
+            return match entry.foreign_endpoint() {
+                Some(mapped) => {
+                    nat64::send_error(tracker.egress, packet, ip, (&entry, target, mapped), entropy)
+                }
+                None => translate_error(tracker.egress, packet, ip, &sent, &found, entropy),
+            };
         }
         Some(found) => found.target,
         None => {
-            let listener = cx.tables.directory.listener(&Service::of(&tuple));
             let listener = listener.filter(|listener| !listener.is_nat()).ok_or(NoFlow)?;
             listener.admits(tuple.source.address.into())?;
-            cx.choose(listener, &tuple)?
+            turn.and_then(|member| cx.target(member))
+                .map_or_else(|| cx.choose(listener, &tuple), Ok)?
         }
     };
     target.counters.inbound.count(ip.len);
@@ -130,7 +148,7 @@ fn translate_error<A: FlowFamily, S: PacketSink>(
     Found { entry, target, .. }: &Found<A>,
     entropy: u32,
 ) -> Outcome {
-    let (onward, exit) = deliver::onward(egress, (entry, *target), ip.len, entropy)?;
+    let (onward, exit) = deliver::onward(egress, (entry, *target, entry.mapped), ip.len, entropy)?;
     if ip.len > exit.mtu {
         return Err(DropReason::TooBig);
     }
@@ -139,16 +157,13 @@ fn translate_error<A: FlowFamily, S: PacketSink>(
         rewrite::set_addresses(bytes, from, to)?;
         let message = bytes.get_mut(ip.payload_at..ip.len)?;
         rewrite::translate(message.get_mut(ICMP_LEN..)?, sent, onward.reversed())?;
-        let mut removed = 0;
-        match sent.tcp_at() {
-            _ if entry.side() == Side::Client => {}
-            Some(at) => proxy::restore_quote(message.get_mut(ICMP_LEN + at..)?, &entry.state),
-            None if target.member.listener.sends_proxy_header => {
-                path_mtu::lower_reported::<A>(message, proxy_header::len::<A>());
-                let data = message.get_mut(ICMP_LEN + sent.transport_at()? + UDP_LEN..);
-                removed = data.map_or(0, proxy_header::remove_from_quote);
-            }
-            None => {}
+        let removed = proxy::restore_quote(
+            message.get_mut(ICMP_LEN + sent.transport_at()?..)?,
+            entry,
+            *target,
+        );
+        if entry.side() == Side::Backend && deliver::has_proxy_headers(entry, *target) {
+            path_mtu::lower_reported::<A>(message, proxy_header::len::<A>());
         }
         let len = ip.len - removed;
         let message = bytes.get_mut(ip.payload_at..len)?;

@@ -7,8 +7,8 @@ use super::{
     metadata::Metadata,
 };
 use crate::{
-    BURST, InstructionSet, Millis,
-    flow::{FlowTable, Hot, Mode},
+    BURST, Millis,
+    flow::{FlowTable, Mode},
 };
 
 /// In place of a [mode's number](crate::flow::Hot::mode_number).
@@ -23,35 +23,6 @@ pub(super) struct Lookups {
     pub(super) to_clients: PacketSet,
     /// They have no flow.
     pub(super) unknown: PacketSet,
-}
-
-impl Lookups {
-    /// Leaves to the slow path the flows whose NAT addresses their listeners no longer have.
-    #[cold]
-    pub(super) fn drop_removed_nat_addresses<A: PerFamily>(
-        &mut self,
-        cx: &Context,
-        table: &FlowTable<A>,
-        burst: &Metadata,
-    ) {
-        for index in self.to_backends.with(self.to_clients) {
-            let (key, member) =
-                (burst.key::<A>(index), cx.tables.members.get(burst.members[index]));
-            let nat = if self.to_clients.contains(index) {
-                Some(key.tuple().destination)
-            } else {
-                let found = table.pairs().find(InstructionSet::PORTABLE, key, burst.hashes[index]);
-                found.map(Hot::mapped)
-            };
-            if !member
-                .zip(nat)
-                .is_some_and(|(of, nat)| of.listener.has_nat_address(nat.address.into()))
-            {
-                self.to_backends.remove(index);
-                self.to_clients.remove(index);
-            }
-        }
-    }
 }
 
 /// What the later stages will read of each flow is left on its way into the cache.

@@ -8,7 +8,7 @@ use super::{
     upcoming::Upcoming,
 };
 use crate::{
-    HeapBuffer, PortId,
+    DropReason, HeapBuffer, PortId,
     flow::{Hash, Key},
     tables::Handle,
     wire::{Plain, Segment},
@@ -49,6 +49,9 @@ pub(super) struct Metadata {
     pub(super) of_other_shapes: PacketSet,
     /// In UDP tunnels over IPv6, whose checksums cover whole packets.
     pub(super) lack_checksums: PacketSet,
+    /// With `perPacket`: their `members` are those whose turn it was, or else `refusals` say why not.
+    pub(super) had_turns: PacketSet,
+    refusals: PerPacket<Option<DropReason>>,
 }
 
 impl Metadata {
@@ -69,6 +72,8 @@ impl Metadata {
             ready: PacketSet::NONE,
             of_other_shapes: PacketSet::NONE,
             lack_checksums: PacketSet::NONE,
+            had_turns: PacketSet::NONE,
+            refusals: PerPacket([None; _]),
         });
         metadata.upcoming.set(&[] as &[HeapBuffer]);
         metadata
@@ -82,6 +87,19 @@ impl Metadata {
     #[inline(always)]
     pub(super) fn key<A: PerFamily>(&self, index: PacketIndex) -> &Key<A> {
         &A::keys(self)[index]
+    }
+
+    #[inline(always)]
+    pub(super) fn note_turn(&mut self, index: PacketIndex, turn: Result<Handle, DropReason>) {
+        self.had_turns.insert(index);
+        (self.members[index], self.refusals[index]) = (turn.unwrap_or(Handle::NONE), turn.err());
+    }
+
+    #[inline(always)]
+    pub(super) fn turn(&self, index: PacketIndex) -> Option<Result<Handle, DropReason>> {
+        self.had_turns
+            .contains(index)
+            .then(|| self.refusals[index].map_or(Ok(self.members[index]), Err))
     }
 
     /// Of the IP packet.

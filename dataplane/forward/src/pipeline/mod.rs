@@ -6,11 +6,12 @@
 //! | `parse` | reads and hashes plain packets |
 //! | `lookup` | finds their entries |
 //! | `fast_path` | rewrites the routine packets of known flows |
+//! | `screening` | holds back those that a change or a server ID sends elsewhere |
 //! | `upcoming` | loads the next burst's headers meanwhile |
 //! | `slow_path` | takes any other packet to the step for its kind |
 //! | `tracking` | opens, changes and ends flows |
 //! | `icmp`, `path_mtu`, `fragments`, `neighbour`, `host` | the other kinds |
-//! | `deliver`, `tunnel`, `oversize`, `answer`, `probe` | make a packet ready to leave |
+//! | `deliver`, `tunnel`, `nat64`, `oversize`, `answer`, `probe` | make a packet ready to leave |
 //! | `egress`, `parking`, `budgets` | send it |
 //! | `scan` | lists flows for the control side |
 
@@ -28,6 +29,7 @@ mod icmp;
 mod indexes;
 mod lookup;
 mod metadata;
+mod nat64;
 mod neighbour;
 mod oversize;
 mod parking;
@@ -36,13 +38,17 @@ mod path_mtu;
 mod probe;
 mod reassembly;
 mod scan;
+mod screening;
 mod slow_path;
 mod tracking;
 mod tunnel;
 mod upcoming;
 mod verdict;
 
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{
+    net::{Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
 
 use arrayvec::ArrayVec;
 use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
@@ -54,7 +60,7 @@ pub use self::{
 use self::{
     context::Context,
     egress::{Egress, EgressState},
-    families::Families,
+    families::{Families, PerFamily},
     metadata::Metadata,
     reassembly::Reassembly,
     slow_path::SlowPath,
@@ -251,10 +257,18 @@ impl<B: Buffer> Pipeline<B> {
         match handoff.0 {
             Message::Packet(packet, arrival) => slow_path.take(packet, arrival),
             Message::Update(EitherEntry::V4(entry), update) => {
-                transitions::apply(&mut families.v4.tracker(egress), &entry, update);
+                transitions::apply(
+                    &mut Ipv4Addr::tracking(families).tracker(egress),
+                    &entry,
+                    update,
+                );
             }
             Message::Update(EitherEntry::V6(entry), update) => {
-                transitions::apply(&mut families.v6.tracker(egress), &entry, update);
+                transitions::apply(
+                    &mut Ipv6Addr::tracking(families).tracker(egress),
+                    &entry,
+                    update,
+                );
             }
         }
     }
@@ -268,8 +282,8 @@ impl<B: Buffer> Pipeline<B> {
         sink: &mut S,
     ) {
         let SlowPath { families, mut egress, .. } = self.enter(tables, now, sink);
-        adoption::adopt_all(&mut families.v4.tracker(&mut egress), records);
-        adoption::adopt_all(&mut families.v6.tracker(&mut egress), records);
+        adoption::adopt_all(&mut Ipv4Addr::tracking(families).tracker(&mut egress), records);
+        adoption::adopt_all(&mut Ipv6Addr::tracking(families).tracker(&mut egress), records);
     }
 
     /// Takes a frame that the kernel sent to [`PROBE_MAC`](crate::PROBE_MAC). It was never
@@ -301,8 +315,8 @@ impl<B: Buffer> Pipeline<B> {
         sink: &mut S,
     ) {
         let SlowPath { families, mut egress, .. } = self.enter(tables, now, sink);
-        families.v4.maintain(&mut egress);
-        families.v6.maintain(&mut egress);
+        Ipv4Addr::tracking(families).maintain(&mut egress);
+        Ipv6Addr::tracking(families).maintain(&mut egress);
         self.reassembly.expire(Some(now), sink);
         self.egress.parking.retry(tables, now, sink);
     }

@@ -13,6 +13,7 @@ use super::{
     metadata::Metadata,
     neighbour,
     reassembly::{Head, Piece, Reassembly},
+    tracking::Chosen,
 };
 use crate::{
     Buffer, DropReason, Handoff, HostKind, Mac, Origin, PacketSink, PortId,
@@ -37,11 +38,13 @@ impl<S: PacketSink> SlowPath<'_, S> {
         (burst, index): (&Metadata, PacketIndex),
         port: PortId,
     ) {
-        let state = A::state(self.families);
-        let lookup = (*burst.key(index), state.flows.table.hash(burst.key(index)));
-        let outcome =
-            state.take(&mut self.egress, &mut packet, &burst.segment(index), lookup, port);
-        self.dispose(packet, Arrival { port, datagram: None }, outcome);
+        let (tracking, chosen) =
+            (A::tracking(self.families), burst.turn(index).map(Chosen::member));
+        let lookup = (*burst.key(index), tracking.state.flows.table.hash(burst.key(index)));
+        let (segment, mut arrival) =
+            (&burst.segment(index), Arrival { chosen, ..Arrival::on(port) });
+        let outcome = tracking.take(&mut self.egress, &mut packet, segment, lookup, &mut arrival);
+        self.dispose(packet, arrival, outcome);
     }
 
     /// For any frame from a port.
@@ -61,11 +64,11 @@ impl<S: PacketSink> SlowPath<'_, S> {
 
     /// For a frame whose Ethernet header has been checked.
     #[inline(never)]
-    pub(super) fn take(&mut self, mut packet: S::Buffer, arrival: Arrival) {
+    pub(super) fn take(&mut self, mut packet: S::Buffer, mut arrival: Arrival) {
         let outcome = match read_u16(packet.data(), ETHER_TYPE_AT).map(EtherType) {
             None => Err(DropReason::Truncated),
-            Some(EtherType::IPV4) => self.take_ip::<Ipv4Addr>(&mut packet, arrival),
-            Some(EtherType::IPV6) => self.take_ip::<Ipv6Addr>(&mut packet, arrival),
+            Some(EtherType::IPV4) => self.take_ip::<Ipv4Addr>(&mut packet, &mut arrival),
+            Some(EtherType::IPV6) => self.take_ip::<Ipv6Addr>(&mut packet, &mut arrival),
             Some(EtherType::ARP) => neighbour::take_arp(&mut self.egress, &packet, arrival.port),
             // Traffic for a VIP on a VLAN that the port lacks is still not the kernel's.
             Some(EtherType::VLAN_TAGGED_FRAME | EtherType::PROVIDER_BRIDGING) => {
@@ -76,13 +79,14 @@ impl<S: PacketSink> SlowPath<'_, S> {
         self.dispose(packet, arrival, outcome);
     }
 
-    fn take_ip<A: PerFamily>(&mut self, packet: &mut S::Buffer, arrival: Arrival) -> Outcome {
-        let (state, egress, port) = (A::state(self.families), &mut self.egress, arrival.port);
+    fn take_ip<A: PerFamily>(&mut self, packet: &mut S::Buffer, arrival: &mut Arrival) -> Outcome {
+        let (tracking, egress, port) = (A::tracking(self.families), &mut self.egress, arrival.port);
         let (tables, bytes) = (egress.cx.tables, ip_of(packet.data()));
         let ip = Ip::<A>::parse(bytes)?;
         let role = tables.directory.role(ip.destination.into());
+        let is_reply = || host::reply_label(tables, ip.source, ip.destination).is_some();
         let segment = match arrival.datagram {
-            None if ip.fragment.is_some() && role.is_none() => {
+            None if ip.fragment.is_some() && role.is_none() && !is_reply() => {
                 return Ok(host::by_address(tables, ip.destination));
             }
             None if ip.fragment.is_some() => return Ok(fragments::gather(&egress.cx, &ip)),
@@ -95,14 +99,15 @@ impl<S: PacketSink> SlowPath<'_, S> {
             Some(Head::Ping | Head::Other) => return Err(DropReason::NoListener),
             _ if protocol_of(ip.protocol).is_some() => Segment::after(&ip, bytes),
             _ if ip.protocol == A::ICMP => {
-                return icmp::take(&mut state.tracker(egress), packet, &ip, role, port);
+                return icmp::take(&mut tracking.tracker(egress), packet, &ip, role, port);
             }
             _ if role.is_some() => return Err(DropReason::NoListener),
             _ => return Ok(host::by_address(tables, ip.destination)),
         };
         let segment = segment.ok_or(DropReason::Malformed)?;
         let key = Key::new(&segment.tuple);
-        state.take(egress, packet, &segment, (key, state.flows.table.hash(&key)), port)
+        let hash = tracking.state.flows.table.hash(&key);
+        tracking.take(egress, packet, &segment, (key, hash), arrival)
     }
 
     /// The one place that lets go of a received packet.
@@ -140,7 +145,7 @@ impl<S: PacketSink> SlowPath<'_, S> {
         let Some(mut complete) = held else { return };
         let datagram = complete.head();
         for Piece { packet, port, .. } in complete.pieces.drain(..) {
-            self.take(packet, Arrival { port, datagram });
+            self.take(packet, Arrival { datagram, ..Arrival::on(port) });
         }
         self.reassembly.recycle(complete);
     }

@@ -1,6 +1,6 @@
 //! What becomes of a packet. Steps borrow a packet and return one of these.
 
-use super::reassembly::Head;
+use super::{reassembly::Head, tracking::Chosen};
 use crate::{DropReason, HostKind, PortId};
 
 /// What is known of a packet beyond its bytes.
@@ -9,6 +9,14 @@ pub(crate) struct Arrival {
     pub(crate) port: PortId,
     /// For a fragment whose datagram is complete: what the first fragment said.
     pub(super) datagram: Option<Head>,
+    pub(super) chosen: Option<Chosen>,
+}
+
+impl Arrival {
+    #[inline(always)]
+    pub(super) fn on(port: PortId) -> Self {
+        Self { port, datagram: None, chosen: None }
+    }
 }
 
 /// Two bytes, so that an [`Outcome`] stays in a register. One that went through memory made each

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     num::NonZeroU32,
     sync::Arc,
     time::Duration,
@@ -10,25 +10,30 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use rpds::RedBlackTreeMapSync;
-use tenbin_slice::{Changes, Forwarding, Instance, Prefix, Slice, limits};
+use tenbin_slice::{Changes, Instance, Prefix, Slice, limits};
 
 use super::{
     Directory, Duty, Handle, Listener, ListenerTraffic, Listeners, Network, Plan, ProbeKey,
     ProbeRoute, ProbeSources, Router, Service, ShardedMap, Sharing, Tables, TooLarge, Traffic,
     UnhealthyBackends,
+    balancer::Balancer,
     cache::{TableCache, TableUse},
     counters::FlowCount,
     departed::Departures,
     health::{HealthPolicy, Stale},
-    installed::{Installed, InstalledBackend, InstalledLabel, Source, services},
+    installed::{
+        Installed, InstalledBackend, InstalledLabel, Source, contenders, server_ids, services,
+    },
     labels::LabelRegistry,
     listeners::Snapshot,
     members::MemberSlots,
-    ranges::PrefixMap,
     recipe::Recipe,
     retired::Retired,
+    slow_start::{SlowStart, Steps},
+    source_filter::SourceFilter,
+    source_usage::SourceUsage,
 };
-use crate::watch::Watch;
+use crate::{watch::Watch, wire::quic::ServerId};
 
 /// A valid slice, with the chassis's settings for its label. No two labels may share a VIP.
 #[derive(Clone, Debug)]
@@ -60,11 +65,14 @@ pub struct Builder {
     pub(super) maglev_tables: TableCache,
     pub(super) health: HashMap<Service, UnhealthyBackends>,
     stale: Stale,
+    steps: Steps,
     directory: Arc<Directory>,
     router: Arc<Router>,
     probe_routes: Arc<ShardedMap<ProbeKey, ProbeRoute>>,
     registry: LabelRegistry,
-    nat_epoch: u64,
+    epoch: u64,
+    /// Made for the first listener with `perSource`.
+    source_usage: Option<Arc<SourceUsage>>,
     last_serial: NonZeroU32,
     pub(super) now: Duration,
     departures: Option<Departures>,
@@ -86,11 +94,13 @@ impl Builder {
             maglev_tables: TableCache::default(),
             health: HashMap::default(),
             stale: Stale::default(),
+            steps: Steps::default(),
             directory: Arc::default(),
             router: Arc::new(Router::new(Network::default())),
             probe_routes: Arc::default(),
             registry: LabelRegistry::new(workers),
-            nat_epoch: 0,
+            epoch: 0,
+            source_usage: None,
             last_serial: NonZeroU32::MIN,
             now: Duration::ZERO,
             departures: None,
@@ -123,11 +133,6 @@ impl Builder {
     fn apply_all(&mut self, labels: &[Label], counted: &mut [InstalledLabel]) {
         self.registry.register(counted);
         let counted = &*counted;
-        let loses_nat_address = |old: &InstalledLabel| {
-            let new = counted.iter().find(|new| new.name == old.name);
-            new.is_some_and(|new| !new.nat_addresses.includes(&old.nat_addresses))
-        };
-        self.nat_epoch += u64::from(self.labels.iter().any(loses_nat_address));
         let mut gone: HashSet<_> = self.installed.keys().copied().collect();
         for (label, counted) in labels.iter().zip(counted) {
             label.slice.instances.iter().for_each(|new| self.add(counted, new, &mut gone));
@@ -153,24 +158,30 @@ impl Builder {
         instance: &Arc<Instance>,
         gone: &mut HashSet<Service>,
     ) {
-        let mut allowed_sources = HashMap::default();
+        // A listener's lists may be long, so they are compiled and compared once for all the VIPs.
+        let (mut filters, mut comparisons) = (HashMap::default(), HashMap::default());
         for (service, index, spec) in services(instance) {
             gone.remove(&service);
-            if !self.installed.get(&service).is_some_and(|old| old.is_current(label, instance)) {
-                let compile = || {
-                    let prefixes = spec.allowed_sources.as_deref()?.iter();
-                    Some(Arc::new(PrefixMap::new(prefixes.map(|prefix| (prefix.0, ())))))
-                };
-                let source = Source {
-                    label: label.name.clone(),
-                    label_id: label.id,
-                    nat_addresses: label.nat_addresses.clone(),
-                    instance: instance.clone(),
-                    index,
-                    allowed_sources: allowed_sources.entry(index).or_insert_with(compile).clone(),
-                };
-                self.update(service, source, spec);
+            let old = self.installed.get(&service);
+            if old.is_some_and(|old| old.is_current(label, instance)) {
+                continue;
             }
+            let earlier = old.and_then(|old| Some((old.source.spec()?, &old.source.filter)));
+            let is_same = earlier.is_some_and(|(old, _)| {
+                *comparisons.entry((index, std::ptr::from_ref(old))).or_insert_with(|| old == spec)
+            });
+            let source = Source {
+                label: label.name.clone(),
+                label_id: label.id,
+                nat_addresses: label.nat_addresses.clone(),
+                instance: instance.clone(),
+                index,
+                filter: filters
+                    .entry(index)
+                    .or_insert_with(|| SourceFilter::new(spec, earlier))
+                    .clone(),
+            };
+            self.update(service, source, spec, is_same);
         }
     }
 
@@ -184,23 +195,28 @@ impl Builder {
         let Some(old) = self.installed.get(&service).cloned() else { return };
         self.installed.remove_mut(&service);
         self.stale.remove(&old.source.label, &service);
+        self.steps.set(service, None);
         self.maglev_tables.release(&old.table);
         old.backends.into_values().for_each(|backend| self.retire(service, backend.handle));
     }
 
-    fn update(&mut self, service: Service, source: Source, spec: &tenbin_slice::Listener) {
-        let is_nat = spec.forwarding == Forwarding::Nat;
+    fn update(
+        &mut self,
+        service: Service,
+        source: Source,
+        spec: &tenbin_slice::Listener,
+        is_same: bool,
+    ) {
         match self.installed.get_mut(&service) {
-            Some(old) if old.source.label == source.label && old.listener.is_nat() == is_nat => {
-                let is_same = old.source.spec() == Some(spec)
-                    && old.source.nat_addresses == source.nat_addresses;
-                if is_same {
-                    let allowed_sources = old.source.allowed_sources.take();
-                    old.source = Source { allowed_sources, ..source };
+            Some(old)
+                if old.source.label == source.label
+                    && old.source.spec().is_some_and(|old| old.keeps_flows_as(spec)) =>
+            {
+                if is_same && old.source.nat_addresses == source.nat_addresses {
+                    old.source = Source { filter: old.source.filter.clone(), ..source };
                     return;
                 }
             }
-            // Flows can't cross between `nat` and direct return, or between labels.
             _ => self.uninstall(service),
         }
         self.install(service, source, spec);
@@ -208,19 +224,19 @@ impl Builder {
 
     /// Carries on the flows and counts of the listener that is there, if there is one.
     fn install(&mut self, service: Service, source: Source, spec: &tenbin_slice::Listener) {
-        let previous = self.installed.get(&service).cloned();
+        let (previous, vip) = (self.installed.get(&service).cloned(), service.address);
         previous.iter().for_each(|old| self.maglev_tables.release(&old.table));
-        let (mut old_backends, flow_count, mut departing, mut departed) = match previous {
-            Some(old) => {
-                (old.backends, old.listener.flow_count.clone(), old.departing, old.departed)
-            }
-            None => (BTreeMap::new(), self.new_flow_count(), vec![], Traffic::default()),
+        let (flow_count, mut departing, mut departed) = match &previous {
+            Some(old) => (old.listener.flow_count.clone(), old.departing.clone(), old.departed),
+            None => (self.new_flow_count(), vec![], Traffic::default()),
         };
-        let already_departing = departing.len();
-        let policy = HealthPolicy::new(spec, service.address, self.health.get(&service));
+        let (earlier, already_departing) =
+            (previous.as_ref().map(|old| &old.backends), departing.len());
+        let policy = HealthPolicy::new(spec, vip, self.health.get(&service));
+        let slow_start = SlowStart { listener: spec, earlier, now: self.now };
         let install = |backend| {
             let (endpoint, loses) = (spec.endpoint_of(backend), policy.loses_its_flows(backend));
-            let (handle, earlier) = match old_backends.remove(&endpoint) {
+            let (handle, earlier) = match earlier.and_then(|all| all.get(&endpoint)) {
                 Some(old) if old.has_lost_its_flows || !loses => (old.handle, old.earlier),
                 Some(old) => {
                     departing.push((endpoint, old.handle));
@@ -228,30 +244,46 @@ impl Builder {
                 }
                 None => (self.slots.reserve(), Traffic::default()),
             };
-            let takes_new_flows = policy.takes_new_flows(backend);
-            (
-                endpoint,
-                InstalledBackend { handle, takes_new_flows, has_lost_its_flows: loses, earlier },
-            )
+            let warmth = slow_start.warmth(backend, &policy);
+            let installed = InstalledBackend {
+                handle,
+                takes_new_flows: policy.takes_new_flows(backend),
+                has_lost_its_flows: loses,
+                warmth,
+                steps: slow_start.steps(warmth),
+                server_id: backend.server_id.map_or(ServerId::NONE, ServerId::new),
+                earlier,
+            };
+            (endpoint, installed)
         };
-        let backends: BTreeMap<_, _> = spec.backends_for(service.address).map(install).collect();
-        let recipe = Recipe::new(spec, service.address, &policy);
-        for (endpoint, removed) in old_backends {
+        let backends: BTreeMap<_, _> = spec.backends_for(vip).map(install).collect();
+        let table = TableUse::new(Recipe::new(vip, &policy, &slow_start), spec, vip);
+        self.steps
+            .set(service, slow_start.next_step(backends.values().map(|backend| backend.warmth)));
+
+        let removed = earlier.into_iter().flatten().filter(|(at, _)| !backends.contains_key(at));
+        for (&endpoint, removed) in removed {
             departing.push((endpoint, removed.handle));
             departed = departed + removed.earlier;
         }
         departing.iter().skip(already_departing).for_each(|&(_, h)| self.retire(service, h));
 
-        let contenders = recipe.shares.iter().map(|&(backend, _)| {
-            let port = if spec.forwarding == Forwarding::Nat { backend?.port() } else { spec.port };
-            Some(backends.get(&SocketAddr::new(backend?.ip(), port))?.handle)
-        });
-        let contenders = contenders.collect();
-        let table = TableUse::new(recipe, spec, service.address);
-        let maglev = (self.maglev_tables.acquire(&table), contenders);
+        let maglev = (table.recipe.clone(), self.maglev_tables.acquire(&table));
+        let contenders = contenders(&table.recipe, &backends);
+        let balancer = Balancer::new(spec, maglev, contenders, server_ids(spec, vip, &backends));
         let usable = backends.iter().filter(|(_, backend)| !backend.has_lost_its_flows);
         let handles = usable.map(|(&endpoint, backend)| (endpoint, backend.handle)).collect();
-        let listener = Listener::new(service, &source, spec, flow_count, maglev, handles).into();
+        let mut listener = Listener::new(service, &source, spec, flow_count, balancer, handles);
+        if let Some(Installed { listener: old, .. }) = &previous {
+            let is_narrower = listener.is_narrower_than(old);
+            self.epoch += u64::from(is_narrower);
+            listener.narrowed_in = if is_narrower { self.epoch } else { old.narrowed_in };
+        }
+        if spec.per_source.is_some() {
+            self.source_usage.get_or_insert_with(|| SourceUsage::new().into());
+        }
+
+        let listener = listener.into();
         let installed = Installed { source, listener, table, backends, departing, departed };
         installed.write_members(&mut self.slots, &self.router);
         self.stale.remove(&installed.source.label, &service);
@@ -275,8 +307,8 @@ impl Builder {
         }
     }
 
-    /// Brings at most `most` listeners into line with their health, since one dead backend can
-    /// call for thousands of new tables. Returns whether there were any.
+    /// Brings at most `most` listeners into line with their health, and then with their slow starts,
+    /// since one dead backend can call for thousands of new tables. Returns whether there were any.
     pub fn follow_health(&mut self, most: usize) -> bool {
         let followed = (0..most).map_while(|_| self.follow_next()).count();
         self.maglev_tables.forget_unused();
@@ -286,7 +318,8 @@ impl Builder {
     fn follow_next(&mut self) -> Option<()> {
         // A plan may be counting on the rest.
         let has_room = self.slots.vacancies() > limits::BACKENDS + limits::BACKENDS_PER_LISTENER;
-        let service = has_room.then(|| self.stale.next())??;
+        let service =
+            has_room.then(|| self.stale.next().or_else(|| self.steps.first_due(self.now)))??;
         let source = self.installed.get(&service)?.source.clone();
         self.install(service, source.clone(), source.spec()?);
         Some(())
@@ -297,7 +330,7 @@ impl Builder {
         self.stale.has(label)
     }
 
-    /// On any clock that never goes back.
+    /// For slow starts, on any clock that never goes back.
     pub fn set_time(&mut self, now: Duration) {
         self.now = now;
         self.departures.iter_mut().for_each(|departures| departures.forget_old(now));
@@ -382,7 +415,8 @@ impl Builder {
             probe_routes: self.probe_routes.clone(),
             sharing: self.sharing,
             labels: self.registry.publish(&self.labels),
-            nat_epoch: self.nat_epoch,
+            epoch: self.epoch,
+            source_usage: self.source_usage.clone(),
             watch: self.watch,
         })
     }

@@ -12,14 +12,15 @@ use crate::maglev::Table;
 #[derive(Clone)]
 pub(super) struct TableUse {
     pub(super) recipe: Arc<Recipe>,
-    /// Health can give any checked listener a table of its own.
+    /// Health or a slow start can give any listener that has them a table of its own.
     own_bytes: usize,
 }
 
 impl TableUse {
     pub(super) fn new(recipe: Recipe, listener: &Listener, vip: IpAddr) -> Self {
-        let own_bytes = listener.health_check.as_ref().map(|_| Recipe::most_bytes(listener, vip));
-        Self { recipe: recipe.into(), own_bytes: own_bytes.unwrap_or(0) }
+        let may_differ = listener.health_check.is_some() || listener.slow_start_seconds.is_some();
+        let own_bytes = if may_differ { Recipe::most_bytes(listener, vip) } else { 0 };
+        Self { recipe: recipe.into(), own_bytes }
     }
 }
 

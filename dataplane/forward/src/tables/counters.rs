@@ -3,7 +3,7 @@
 use std::{
     num::NonZeroU32,
     ops::Add,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
 /// Has one writer, so it needs no locked instruction.
@@ -32,6 +32,22 @@ impl Counter {
     }
 }
 
+/// The same in half the room.
+#[derive(Default)]
+pub(crate) struct ShortCounter(AtomicU32);
+
+impl ShortCounter {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&self, value: u32) {
+        self.0.store(value, Relaxed);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Volume {
     packets: Counter,
@@ -56,9 +72,13 @@ pub(crate) struct MemberCounters {
     pub(crate) flows: Counter,
     /// How far the round of NAT ports has got.
     pub(crate) port_cursor: Counter,
-    /// When a search last found no free NAT port, plus one; 0 for never.
-    pub(crate) ports_ran_out: Counter,
+    /// When a search last found no free NAT port; 0 for never.
+    pub(crate) ports_ran_out: ShortCounter,
+    /// Those of `flows` that are closed or reset.
+    pub(crate) closed_flows: ShortCounter,
 }
+
+const _: () = assert!(size_of::<MemberCounters>() == 64);
 
 impl MemberCounters {
     pub(crate) fn read(&self) -> Traffic {
@@ -74,12 +94,11 @@ impl MemberCounters {
 
     /// Only while no worker can reach the counters.
     pub(crate) fn clear(&self) {
-        let Self { inbound, outbound, new_flows, flows, port_cursor, ports_ran_out } = self;
+        let Self { inbound, outbound, new_flows, flows, port_cursor, .. } = self;
         let volumes = [&inbound.packets, &inbound.bytes, &outbound.packets, &outbound.bytes];
-        volumes
-            .into_iter()
-            .chain([new_flows, flows, port_cursor, ports_ran_out])
-            .for_each(|c| c.set(0));
+        volumes.into_iter().chain([new_flows, flows, port_cursor]).for_each(|c| c.set(0));
+        self.ports_ran_out.set(0);
+        self.closed_flows.set(0);
     }
 }
 
@@ -113,7 +132,7 @@ impl Add for Traffic {
 /// How many flows a listener has. It outlives the listener's versions.
 pub(crate) struct FlowCount {
     /// Tells the listener from any other that has entries.
-    pub(super) serial: NonZeroU32,
+    pub(crate) serial: NonZeroU32,
     workers: Box<[WorkerFlowCount]>,
     /// Flows of removed backends, which their workers can no longer trace to this listener.
     pub(super) orphaned: Counter,
@@ -123,8 +142,10 @@ pub(crate) struct FlowCount {
 #[repr(align(64))]
 pub(crate) struct WorkerFlowCount {
     pub(crate) flows: Counter,
-    /// See [`Owner::account`](crate::flow::Owner::account).
-    pub(super) account: Counter,
+    /// See [`Owner::account`](crate::flow::Owner::account). In IPv4's table and in IPv6's.
+    pub(super) accounts: [Counter; 2],
+    /// With `perPacket`, the next slot of the table.
+    pub(crate) turn: Counter,
 }
 
 impl FlowCount {

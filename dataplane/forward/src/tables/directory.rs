@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use tenbin_slice::Instance;
+use tenbin_slice::{Instance, Protocol};
 
 use super::{
     Label, LabelId, Listener, Service, ShardedMap, installed::InstalledLabel, ranges::PrefixMap,
@@ -32,17 +32,24 @@ impl Address {
     }
 }
 
+/// The first and last port of each listener that has a range, in order.
+type PortRanges = Arc<[(u16, u16)]>;
+
 #[derive(Clone)]
 pub(crate) struct Directory {
     listeners: ShardedMap<Service, Arc<Listener>>,
+    port_ranges: ShardedMap<(IpAddr, Protocol), PortRanges>,
     addresses: ShardedMap<IpAddr, Address>,
+    /// The backends of listeners with `preserveSource`, each with a label and its number of uses.
+    preserving_backends: ShardedMap<IpAddr, (LabelId, u32)>,
     vip_ranges: Arc<PrefixMap<Role>>,
 }
 
 impl Default for Directory {
     fn default() -> Self {
         let vip_ranges = PrefixMap::new(std::iter::empty()).into();
-        Self { listeners: ShardedMap::default(), addresses: ShardedMap::default(), vip_ranges }
+        let (listeners, port_ranges, addresses, preserving_backends) = Default::default();
+        Self { listeners, port_ranges, addresses, preserving_backends, vip_ranges }
     }
 }
 
@@ -76,12 +83,55 @@ impl Directory {
 
     /// `None` removes it.
     pub(super) fn set_listener(&mut self, service: Service, listener: Option<Arc<Listener>>) {
+        let old = self.listeners.get(&service).cloned();
+        let [was, is] = [&old, &listener].map(|of| of.as_ref().and_then(|of| of.end_port()));
+        if was != is {
+            self.set_port_range(service, is);
+        }
+        for (listener, change) in [(&listener, 1), (&old, -1)] {
+            let Some(listener) = listener.as_ref().filter(|of| of.preserves_source) else {
+                continue;
+            };
+            for backend in listener.backends().map(|backend| backend.ip()) {
+                let (label, uses) = self
+                    .preserving_backends
+                    .get(&backend)
+                    .copied()
+                    .unwrap_or((listener.label_id, 0));
+                let uses = Some(uses.saturating_add_signed(change)).filter(|&uses| uses > 0);
+                self.preserving_backends.set(backend, uses.map(|uses| (label, uses)));
+            }
+        }
         self.listeners.set(service, listener);
     }
 
+    fn set_port_range(&mut self, Service { address, protocol, port }: Service, last: Option<u16>) {
+        let mut ranges =
+            self.port_ranges.get(&(address, protocol)).map_or(vec![], |all| all.to_vec());
+        let [from, to] = [false, true].map(|past| {
+            ranges.partition_point(|&(first, _)| first < port || past && first == port)
+        });
+        ranges.splice(from..to, last.map(|last| (port, last)));
+        self.port_ranges.set((address, protocol), (!ranges.is_empty()).then(|| ranges.into()));
+    }
+
+    /// The service may have any port of a listener's range.
     #[inline(always)]
     pub(crate) fn listener(&self, service: &Service) -> Option<&Listener> {
-        self.listeners.get(service).map(Arc::as_ref)
+        self.listeners.get(service).map(Arc::as_ref).or_else(|| self.listener_around(*service))
+    }
+
+    #[inline(never)]
+    fn listener_around(&self, service @ Service { port, .. }: Service) -> Option<&Listener> {
+        let ranges = self.port_ranges.get(&(service.address, service.protocol))?;
+        let before = ranges.partition_point(|&(first, _)| first <= port).checked_sub(1)?;
+        let &(first, _) = ranges.get(before).filter(|&&(_, last)| port <= last)?;
+        self.listeners.get(&Service { port: first, ..service }).map(Arc::as_ref)
+    }
+
+    /// For a backend whose replies are addressed to clients: the label of a listener that has it.
+    pub(crate) fn preserving_label(&self, backend: IpAddr) -> Option<LabelId> {
+        self.preserving_backends.get(&backend).map(|&(label, _)| label)
     }
 
     /// `None` for an address whose packets are the kernel's business.

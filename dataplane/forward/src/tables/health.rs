@@ -57,8 +57,8 @@ impl Stale {
 pub(super) struct HealthPolicy<'a> {
     listener: &'a Listener,
     unhealthy: Option<&'a UnhealthyBackends>,
-    /// The worst health that still gets new flows.
-    tolerated: Health,
+    /// The health of the backends that get new flows, and whether they are the backups.
+    best: (Health, bool),
 }
 
 impl<'a> HealthPolicy<'a> {
@@ -68,11 +68,13 @@ impl<'a> HealthPolicy<'a> {
         unhealthy: Option<&'a UnhealthyBackends>,
     ) -> Self {
         let check = listener.health_check.as_ref();
-        let mut policy = Self { listener, unhealthy: check.and(unhealthy), tolerated: Health::Up };
-        if check.is_some_and(|check| check.when_all_down == WhenAllDown::UseAll) {
-            let weighted = listener.backends_for(vip).filter(|backend| backend.weight > 0);
-            policy.tolerated = weighted.map(|b| policy.health(b)).min().unwrap_or(Health::Up);
-        }
+        let best = (Health::Up, false);
+        let mut policy = Self { listener, unhealthy: check.and(unhealthy), best };
+        let uses_all = check.is_some_and(|check| check.when_all_down == WhenAllDown::UseAll);
+        let weighted = listener.backends_for(vip).filter(|backend| backend.weight > 0);
+        let ranks = weighted.map(|backend| (policy.health(backend), backend.backup));
+        policy.best =
+            ranks.filter(|&(health, _)| uses_all || health == Health::Up).min().unwrap_or(best);
         policy
     }
 
@@ -83,14 +85,18 @@ impl<'a> HealthPolicy<'a> {
     }
 
     pub(super) fn takes_new_flows(&self, backend: &Backend) -> bool {
-        backend.weight > 0 && self.health(backend) <= self.tolerated
+        backend.weight > 0 && (self.health(backend), backend.backup) == self.best
+    }
+
+    pub(super) fn is_down(&self, backend: &Backend) -> bool {
+        self.health(backend) == Health::Down
     }
 
     /// A TCP connection can't move, and may outlive a failed probe. A UDP flow would never leave.
     pub(super) fn loses_its_flows(&self, backend: &Backend) -> bool {
         self.listener.protocol == Protocol::Udp
-            && self.health(backend) == Health::Down
-            && self.tolerated != Health::Down
+            && self.is_down(backend)
+            && self.best.0 != Health::Down
     }
 }
 

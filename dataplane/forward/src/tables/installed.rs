@@ -10,17 +10,22 @@ use tenbin_slice::Instance;
 
 use super::{
     Delivery, Handle, Label, LabelId, Listener, Member, Router, Service, Traffic,
+    balancer::ServerIds,
     cache::TableUse,
     members::{MemberSlots, SlotCounters},
-    ranges::PrefixMap,
+    recipe::Recipe,
+    slow_start::Warmth,
+    source_filter::SourceFilter,
 };
+use crate::wire::quic::ServerId;
 
 pub struct ListenerTraffic<'a> {
     pub label: &'a str,
     pub instance: &'a Arc<Instance>,
     pub spec: &'a tenbin_slice::Listener,
     pub service: Service,
-    /// Empty with direct return.
+    /// Those that it uses: none with direct return or `preserveSource`, and of both families with
+    /// `translateFamily`.
     pub nat_addresses: &'a [IpAddr],
     /// Includes what went to backends that have been removed.
     pub total: Traffic,
@@ -34,23 +39,28 @@ pub struct BackendTraffic {
     pub traffic: Traffic,
 }
 
-/// IPv4's and IPv6's.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct NatAddresses([Arc<[IpAddr]>; 2]);
+pub(super) struct NatAddresses {
+    /// IPv4's come first.
+    all: Arc<[IpAddr]>,
+    ipv4_count: usize,
+}
 
 impl NatAddresses {
     fn new(all: &[IpAddr]) -> Self {
-        Self([false, true].map(|v6| all.iter().copied().filter(|a| a.is_ipv6() == v6).collect()))
+        let (ipv4, ipv6): (Vec<_>, Vec<_>) = all.iter().partition(|address| address.is_ipv4());
+        Self { ipv4_count: ipv4.len(), all: [ipv4, ipv6].concat().into() }
     }
 
     /// Those from which a backend can be reached.
-    pub(super) fn toward(&self, backend: IpAddr) -> &Arc<[IpAddr]> {
-        let [ipv4, ipv6] = &self.0;
+    #[inline]
+    pub(super) fn toward(&self, backend: IpAddr) -> &[IpAddr] {
+        let (ipv4, ipv6) = self.all.split_at_checked(self.ipv4_count).unwrap_or_default();
         if backend.is_ipv4() { ipv4 } else { ipv6 }
     }
 
     pub(super) fn includes(&self, others: &Self) -> bool {
-        others.0.iter().flat_map(|all| all.iter()).all(|&other| self.toward(other).contains(&other))
+        self == others || others.all.iter().all(|other| self.all.contains(other))
     }
 }
 
@@ -98,8 +108,7 @@ pub(super) struct Source {
     pub(super) instance: Arc<Instance>,
     /// Into the instance's listeners.
     pub(super) index: usize,
-    /// One for all of the instance's VIPs.
-    pub(super) allowed_sources: Option<Arc<PrefixMap<()>>>,
+    pub(super) filter: SourceFilter,
 }
 
 impl Source {
@@ -126,8 +135,33 @@ pub(super) struct InstalledBackend {
     pub(super) handle: Handle,
     pub(super) takes_new_flows: bool,
     pub(super) has_lost_its_flows: bool,
+    pub(super) warmth: Warmth,
+    /// Of its weight, in its listener's table.
+    pub(super) steps: u32,
+    pub(super) server_id: ServerId,
     /// Under its earlier handles.
     pub(super) earlier: Traffic,
+}
+
+/// The handle of each of the recipe's shares. A name with port 0 is of the one backend at its address.
+pub(super) fn contenders(
+    recipe: &Recipe,
+    backends: &BTreeMap<SocketAddr, InstalledBackend>,
+) -> Box<[Option<Handle>]> {
+    recipe.shares.iter().map(|&(name, _)| Some(backends.range(name?..).next()?.1.handle)).collect()
+}
+
+pub(super) fn server_ids(
+    spec: &tenbin_slice::Listener,
+    vip: IpAddr,
+    backends: &BTreeMap<SocketAddr, InstalledBackend>,
+) -> Option<Box<ServerIds>> {
+    let len = spec.quic?.server_id_length;
+    let mut named = Vec::from_iter(backends.iter().filter(|(_, of)| !of.has_lost_its_flows));
+    // Of a server's two addresses the last wins, and that is the one in the VIP's family.
+    named.sort_by_key(|(endpoint, _)| endpoint.is_ipv4() == vip.is_ipv4());
+    let backends = named.into_iter().map(|(_, of)| (of.server_id, (of.handle, of.takes_new_flows)));
+    Some(ServerIds { len, backends: backends.collect() }.into())
 }
 
 impl Installed {
@@ -140,11 +174,16 @@ impl Installed {
 
     pub(super) fn write_members(&self, slots: &mut MemberSlots, router: &Router) {
         let tunnelled = matches!(self.listener.delivery, Delivery::Tunnel(_));
-        for (backend, &InstalledBackend { handle, takes_new_flows, .. }) in &self.backends {
+        for (backend, &InstalledBackend { handle, takes_new_flows, server_id, .. }) in
+            &self.backends
+        {
             let (address, port) = (backend.ip(), backend.port());
             let path = router.path_to_backend(address, tunnelled);
             let listener = self.listener.clone();
-            slots.set(Member { handle, address, port, takes_new_flows, path, listener }, router);
+            slots.set(
+                Member { handle, address, port, takes_new_flows, server_id, path, listener },
+                router,
+            );
         }
     }
 
@@ -175,13 +214,18 @@ impl Installed {
                 index.and_then(|i| backends.get_mut(i)).map_or(&mut gone, |b| &mut b.traffic);
             *heir = *heir + Traffic { flows: 0, ..counters.traffic(handle) };
         }
-        let vip = listener.service.address;
+        let spec = source.spec()?;
+        let nat_addresses = match &source.nat_addresses {
+            _ if !listener.is_nat() || spec.preserve_source => &[],
+            both if spec.translate_family => &*both.all,
+            both => both.toward(listener.service.address),
+        };
         Some(ListenerTraffic {
             label: &source.label,
             instance: &source.instance,
-            spec: source.spec()?,
+            spec,
             service: listener.service,
-            nat_addresses: if listener.is_nat() { source.nat_addresses.toward(vip) } else { &[] },
+            nat_addresses,
             total: backends.iter().fold(gone, |total, backend| total + backend.traffic),
             backends,
         })

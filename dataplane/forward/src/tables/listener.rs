@@ -9,18 +9,19 @@ use std::{
 };
 
 use foldhash::HashMap;
-use tenbin_slice::{Affinity, Forwarding, Protocol};
+use tenbin_slice::{Affinity, Balance, Forwarding, Protocol};
 
 use super::{
     Handle, LabelId,
+    balancer::{Balancer, Maglev},
     counters::FlowCount,
     installed::{NatAddresses, Source},
-    ranges::PrefixMap,
+    source_filter::SourceFilter,
+    source_usage::SourceLimits,
 };
 use crate::{
-    DropReason,
+    DropReason, EndCause,
     flow::Owner,
-    maglev,
     wire::{Family, Tuple, tunnel::Encapsulation},
 };
 
@@ -97,25 +98,34 @@ pub(crate) struct Listener {
     pub(crate) max_flows: Option<u32>,
     pub(crate) flow_count: Arc<FlowCount>,
     pub(crate) sends_proxy_header: bool,
+    pub(crate) preserves_source: bool,
+    pub(crate) translates_family: bool,
+    /// All of a client's flows have one NAT address (RFC 4787), as FTP's servers demand.
+    pub(crate) has_paired_pooling: bool,
+    /// Whether a new flow needs more than the slot of its hash, and a NAT port.
+    pub(crate) has_extra_steps: bool,
+    /// How many ports it has after the first.
+    further_ports: u16,
     nat_addresses: NatAddresses,
-    affinity: Affinity,
-    allowed_sources: Option<Arc<PrefixMap<()>>>,
-    pub(super) table: Arc<maglev::Table>,
-    /// The backend behind each of the table's contenders; `None` refuses.
-    contenders: Box<[Option<Handle>]>,
+    pub(crate) filter: SourceFilter,
+    pub(crate) source_limits: Option<SourceLimits>,
+    pub(crate) balancer: Balancer,
     pub(super) label: Arc<str>,
     pub(crate) label_id: LabelId,
     /// The backends that may have flows.
     handles: HashMap<SocketAddr, Handle>,
+    /// The latest [epoch](super::Tables::epoch) in which it may have come to [refuse](Self::refuses)
+    /// flows that were open; 0 for none.
+    pub(crate) narrowed_in: u64,
 }
 
 impl Listener {
     pub(super) fn new(
         service: Service,
-        Source { label, label_id, nat_addresses, allowed_sources, .. }: &Source,
+        Source { label, label_id, nat_addresses, filter, .. }: &Source,
         spec: &tenbin_slice::Listener,
         flow_count: Arc<FlowCount>,
-        (table, contenders): (Arc<maglev::Table>, Box<[Option<Handle>]>),
+        balancer: Balancer,
         handles: HashMap<SocketAddr, Handle>,
     ) -> Self {
         Self {
@@ -126,20 +136,73 @@ impl Listener {
             max_flows: spec.max_flows,
             flow_count,
             sends_proxy_header: spec.proxy_protocol.is_some(),
+            preserves_source: spec.preserve_source,
+            translates_family: spec.translate_family,
+            has_paired_pooling: spec.affinity == Affinity::Client,
+            has_extra_steps: spec.balance != Balance::Maglev
+                || spec.quic.is_some()
+                || spec.per_source.is_some()
+                || spec.preserve_source
+                || spec.translate_family,
+            further_ports: spec.ports().end().saturating_sub(spec.port),
             nat_addresses: nat_addresses.clone(),
-            affinity: spec.affinity,
-            allowed_sources: allowed_sources.clone(),
-            table,
-            contenders,
+            filter: filter.clone(),
+            source_limits: spec.per_source.map(SourceLimits::new),
+            balancer,
             label: label.clone(),
             label_id: *label_id,
             handles,
+            narrowed_in: 0,
         }
+    }
+
+    pub(super) fn is_narrower_than(&self, earlier: &Self) -> bool {
+        self.further_ports < earlier.further_ports
+            || self.filter.may_deny_more_than(&earlier.filter)
+            || self.is_nat() && !self.nat_addresses.includes(&earlier.nat_addresses)
+    }
+
+    /// Why an open flow can't go on. `port_offset` is from the listener's first port to the flow's.
+    #[inline(always)]
+    pub(crate) fn refuses(
+        &self,
+        client: IpAddr,
+        port_offset: u16,
+        nat_address: Option<IpAddr>,
+    ) -> Option<EndCause> {
+        let is_gone = |address| !self.preserves_source && !self.has_nat_address(address);
+        if nat_address.is_some_and(is_gone) {
+            Some(EndCause::NatAddressRemoved)
+        } else if port_offset > self.further_ports {
+            Some(EndCause::PortRemoved)
+        } else {
+            self.filter.denies(client).then_some(EndCause::Denied)
+        }
+    }
+
+    /// `None` for a single port.
+    pub(super) fn end_port(&self) -> Option<u16> {
+        (self.further_ports > 0).then(|| self.service.port.saturating_add(self.further_ports))
+    }
+
+    #[inline(always)]
+    pub(crate) fn serves(&self, Service { address, protocol, port }: Service) -> bool {
+        port.wrapping_sub(self.service.port) <= self.further_ports
+            && (address, protocol) == (self.service.address, self.service.protocol)
     }
 
     #[inline]
     pub(super) fn handle_of(&self, backend: SocketAddr) -> Option<Handle> {
         self.handles.get(&backend).copied()
+    }
+
+    pub(super) fn backends(&self) -> impl Iterator<Item = &SocketAddr> {
+        self.handles.keys()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_per_packet(&self) -> bool {
+        self.balancer.balance == Balance::PerPacket
     }
 
     #[inline(always)]
@@ -164,8 +227,8 @@ impl Listener {
     }
 
     #[inline(always)]
-    pub(crate) fn owner(&self, worker: usize) -> Option<Owner<'_>> {
-        let account = &self.flow_count.of_worker(worker)?.account;
+    pub(crate) fn owner<A: Family>(&self, worker: usize) -> Option<Owner<'_>> {
+        let account = self.flow_count.of_worker(worker)?.accounts.get(usize::from(A::IS_V6))?;
         Some(Owner { listener: self.flow_count.serial, label: self.label_id, account })
     }
 
@@ -175,56 +238,11 @@ impl Listener {
             IpAddr::V4(client) => client.is_one_host(),
             IpAddr::V6(client) => client.is_one_host(),
         };
-        match &self.allowed_sources {
-            _ if !one_host => Err(DropReason::BadSource),
-            Some(allowed) => allowed.get(client).ok_or(DropReason::NotAllowed),
-            None => Ok(()),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn restricts_sources(&self) -> bool {
-        self.allowed_sources.is_some()
+        if one_host { self.filter.admits(client) } else { Err(DropReason::BadSource) }
     }
 
     #[inline(always)]
     pub(crate) fn maglev(&self) -> Maglev<'_> {
-        Maglev { slots: self.table.slots(), affinity: self.affinity, contenders: &self.contenders }
-    }
-}
-
-/// Chooses a listener's backends. It is a copy, which a loop can keep in registers.
-#[derive(Clone, Copy)]
-pub(crate) struct Maglev<'a> {
-    slots: maglev::Slots<'a>,
-    affinity: Affinity,
-    contenders: &'a [Option<Handle>],
-}
-
-impl Maglev<'_> {
-    #[inline(always)]
-    pub(crate) fn slot_for<A: Family>(self, tuple: &Tuple<A>) -> usize {
-        self.slot_between(tuple.protocol, tuple.source.socket(), tuple.destination.socket())
-    }
-
-    #[inline(always)]
-    pub(crate) fn slot_between(
-        self,
-        protocol: Protocol,
-        client: SocketAddr,
-        vip: SocketAddr,
-    ) -> usize {
-        self.slots.of(maglev::flow_hash(self.affinity, protocol, client, vip))
-    }
-
-    #[inline(always)]
-    pub(crate) fn prefetch(self, slot: usize) {
-        self.slots.prefetch(slot);
-    }
-
-    #[inline(always)]
-    pub(crate) fn backend_at(self, slot: usize) -> Result<Handle, DropReason> {
-        let winner = self.slots.winner(slot).and_then(|index| self.contenders.get(index));
-        winner.ok_or(DropReason::NoBackend)?.ok_or(DropReason::Rejected)
+        self.balancer.maglev()
     }
 }

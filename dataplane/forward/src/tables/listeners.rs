@@ -1,10 +1,12 @@
 //! The listeners at one moment, for other threads to read.
 
-use std::{ops::Bound, sync::Arc};
+use std::{net::SocketAddr, ops::Bound, sync::Arc};
 
 use rpds::RedBlackTreeMapSync;
 
-use super::{ListenerTraffic, Service, installed::Installed, members::SlotCounters};
+use super::{
+    ListenerTraffic, Service, installed::Installed, members::SlotCounters, slow_start::STEPS,
+};
 
 /// The listeners and backends of one moment, with counters that are live. Holding it delays the
 /// reuse of removed backends' slots.
@@ -30,6 +32,12 @@ impl Listeners {
         let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         let listeners = self.0.installed.range(range);
         listeners.filter_map(|(_, installed)| installed.traffic(&self.0.counters))
+    }
+
+    /// How much of its weight a backend has reached, if it is in a slow start.
+    pub fn slow_start_percent(&self, service: &Service, backend: SocketAddr) -> Option<u32> {
+        let steps = self.0.installed.get(service)?.backends.get(&backend)?.steps;
+        (steps < STEPS).then_some(100 * steps / STEPS)
     }
 
     pub fn traffic_of(&self, service: &Service) -> Option<ListenerTraffic<'_>> {

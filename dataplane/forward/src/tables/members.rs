@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     cpu::{self, CounterArray},
-    wire::Family,
+    wire::{Family, quic::ServerId},
 };
 
 const SLOT_BITS: u32 = 20;
@@ -37,7 +37,7 @@ impl Handle {
     pub(crate) const NONE: Self = Self(u32::MAX);
 
     #[inline(always)]
-    fn slot(self) -> usize {
+    pub(crate) fn slot(self) -> usize {
         self.0 as usize % SLOTS
     }
 
@@ -57,6 +57,7 @@ pub(crate) struct Member {
     pub(crate) address: IpAddr,
     pub(crate) port: u16,
     pub(crate) takes_new_flows: bool,
+    pub(crate) server_id: ServerId,
     pub(super) path: Path,
     pub(crate) listener: Arc<Listener>,
 }
@@ -106,6 +107,14 @@ impl Members {
     #[inline(always)]
     pub(crate) fn templates(&self, worker: usize) -> Option<Templates<'_>> {
         Some(Templates { templates: &self.templates, counters: self.counters.0.get(worker)? })
+    }
+
+    /// Over all workers.
+    #[inline(always)]
+    pub(crate) fn open_flows(&self, handle: Handle) -> u64 {
+        let open =
+            |of: &MemberCounters| of.flows.get().saturating_sub(of.closed_flows.get().into());
+        self.counters.of(handle).map(open).sum()
     }
 
     /// Whether their templates and counters are too many to stay in the nearest caches.
@@ -183,6 +192,7 @@ impl SlotCounters {
         self.of(handle).fold(Traffic::default(), |total, counters| total + counters.read())
     }
 
+    #[inline(always)]
     fn of(&self, handle: Handle) -> impl Iterator<Item = &MemberCounters> {
         self.0.iter().filter_map(move |own| own.get(handle.slot()))
     }

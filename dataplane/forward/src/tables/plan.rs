@@ -11,6 +11,7 @@ use super::{
     health::HealthPolicy,
     installed::{Installed, InstalledLabel, services},
     recipe::Recipe,
+    slow_start::SlowStart,
 };
 use crate::maglev;
 
@@ -176,7 +177,10 @@ impl<'a> Planner<'a> {
         old: Option<&Installed>,
     ) -> TableUse {
         let (vip, unhealthy) = (service.address, self.builder.health.get(&service));
-        let recipe = |unhealthy| Recipe::new(spec, vip, &HealthPolicy::new(spec, vip, unhealthy));
+        let earlier = old.map(|old| &old.backends);
+        let slow_start = SlowStart { listener: spec, earlier, now: self.builder.now };
+        let recipe =
+            |unhealthy| Recipe::new(vip, &HealthPolicy::new(spec, vip, unhealthy), &slow_start);
         let used = TableUse::new(recipe(unhealthy), spec, vip);
         self.need(used.recipe.clone());
         // A backend that is new to a checked listener may start as unprobed, or share a probe that

@@ -4,36 +4,54 @@ use std::net::{IpAddr, SocketAddr};
 
 use foldhash::HashMap;
 use num_integer::gcd;
-use tenbin_slice::{Forwarding, Listener};
+use tenbin_slice::{Affinity, Backend, Balance, Forwarding, Listener};
 
-use super::health::HealthPolicy;
+use super::{
+    health::HealthPolicy,
+    slow_start::{STEPS, SlowStart},
+};
 use crate::maglev::{Contender, Table};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Recipe {
     size: u32,
+    is_in_turn: bool,
     /// Sorted, with weights in lowest terms. `None` is the share that is refused.
     pub(super) shares: Vec<(Option<SocketAddr>, u32)>,
 }
 
+/// With direct return a backend is its address alone, so that a VIP's ports agree.
+fn name_of(listener: &Listener, backend: &Backend) -> SocketAddr {
+    let has_port = listener.forwarding == Forwarding::Nat && listener.affinity != Affinity::Client;
+    SocketAddr::new(backend.address, if has_port { listener.port_of(backend) } else { 0 })
+}
+
 impl Recipe {
-    pub(super) fn new(listener: &Listener, vip: IpAddr, policy: &HealthPolicy) -> Self {
-        // With direct return a backend is its address alone, so that a VIP's ports agree.
-        let is_nat = listener.forwarding == Forwarding::Nat;
+    pub(super) fn new(vip: IpAddr, policy: &HealthPolicy, slow_start: &SlowStart) -> Self {
+        let (listener, mut full, mut reached) = (slow_start.listener, 0, 0);
+        let share = |backend: &Backend| {
+            let weight = u128::from(backend.weight);
+            let so_far = weight * u128::from(slow_start.steps(slow_start.warmth(backend, policy)));
+            (full, reached) = (full + weight, reached + so_far);
+            (Some(name_of(listener, backend)), so_far)
+        };
         let backends = listener.backends_for(vip).filter(|backend| policy.takes_new_flows(backend));
-        let mut shares: Vec<_> = backends
-            .map(|backend| {
-                let port = if is_nat { listener.port_of(backend) } else { 0 };
-                (Some(SocketAddr::new(backend.address, port)), backend.weight)
-            })
-            .collect();
-        if listener.reject_weight > 0 && !shares.is_empty() {
-            shares.push((None, listener.reject_weight));
+        let mut shares: Vec<_> = backends.map(share).collect();
+        if listener.reject_weight > 0 && full > 0 {
+            // The share that is refused stays the same throughout a slow start.
+            shares.push((None, (u128::from(listener.reject_weight) * reached).div_ceil(full)));
         }
         shares.sort_unstable();
-        let divisor = shares.iter().fold(0, |divisor, &(_, weight)| gcd(divisor, weight));
-        shares.iter_mut().for_each(|(_, weight)| *weight /= divisor);
-        Self { size: listener.table_size, shares }
+        let mut divisor = shares.iter().fold(0, |divisor, &(_, weight)| gcd(divisor, weight));
+        if shares.iter().any(|&(_, weight)| weight / divisor > u32::MAX.into()) {
+            divisor = STEPS.into();
+        }
+        let lowest = |weight: u128| weight.div_ceil(divisor).try_into().unwrap_or(u32::MAX);
+        Self {
+            size: listener.table_size,
+            is_in_turn: listener.balance == Balance::PerPacket,
+            shares: shares.into_iter().map(|(name, weight)| (name, lowest(weight))).collect(),
+        }
     }
 
     /// The size of the listener's table when all its backends are up.
@@ -50,7 +68,8 @@ impl Recipe {
     pub(super) fn table(&self) -> Table {
         let contenders =
             self.shares.iter().map(|&(backend, weight)| Contender::new(backend, weight, self.size));
-        Table::new(self.size, &contenders.collect::<Vec<_>>())
+        let fill = if self.is_in_turn { Table::in_turn } else { Table::new };
+        fill(self.size, &contenders.collect::<Vec<_>>())
     }
 }
 
@@ -58,16 +77,28 @@ impl Recipe {
 /// backend up. Being refused counts as a place to go.
 pub fn share_moved(old: &Listener, new: &Listener, vip: IpAddr) -> f64 {
     let [before, after] = [old, new].map(|listener| {
-        let recipe = Recipe::new(listener, vip, &HealthPolicy::new(listener, vip, None));
-        let table = recipe.table();
-        let winner = |slot| {
-            let backend = recipe.shares.get(table.winner(slot)?)?.0?;
-            Some((backend.ip(), if backend.port() == 0 { listener.port } else { backend.port() }))
-        };
+        let policy = HealthPolicy::new(listener, vip, None);
+        let recipe = Recipe::new(vip, &policy, &SlowStart::finished(listener));
+        let named = |backend| (name_of(listener, backend), listener.endpoint_of(backend));
+        let (table, endpoints) =
+            (recipe.table(), HashMap::from_iter(listener.backends.iter().map(named)));
+        let winner = |slot| endpoints.get(&recipe.shares.get(table.winner(slot)?)?.0?).copied();
         (0..recipe.size as usize).map(winner).collect::<Vec<_>>()
     });
+    let count = |table: &[Option<SocketAddr>]| {
+        let mut slots = HashMap::<_, usize>::default();
+        table.iter().for_each(|&winner| *slots.entry(winner).or_default() += 1);
+        slots
+    };
     let mut staying = 0;
-    if old.affinity == new.affinity {
+    if old.balance != Balance::Maglev || new.balance != Balance::Maglev {
+        // No flow has a place of its own, so only the shares can differ.
+        let (was, is) = (count(&before), count(&after));
+        let kept = |(winner, slots): (_, &usize)| {
+            Some((slots * after.len()).min(is.get(winner)? * before.len()))
+        };
+        staying = was.iter().filter_map(kept).sum();
+    } else if (old.affinity == Affinity::Flow) == (new.affinity == Affinity::Flow) {
         // Each table cuts the same range of hashes into equal parts.
         let (mut slot_before, mut slot_after, mut from) = (0, 0, 0);
         while let (Some(was), Some(is)) = (before.get(slot_before), after.get(slot_after)) {
@@ -80,8 +111,7 @@ pub fn share_moved(old: &Listener, new: &Listener, vip: IpAddr) -> f64 {
         }
     } else {
         // The two hashes have nothing to do with each other.
-        let mut slots = HashMap::<_, usize>::default();
-        before.iter().for_each(|winner| *slots.entry(winner).or_default() += 1);
+        let slots = count(&before);
         staying = after.iter().filter_map(|winner| slots.get(winner)).sum();
     }
     1.0 - staying as f64 / (before.len() * after.len()) as f64

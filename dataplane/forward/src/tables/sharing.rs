@@ -2,10 +2,10 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use super::{Member, Service, Tables};
+use super::{Handle, Member, Service, Tables};
 use crate::{
     Millis, Steering,
-    flow::{EitherEntry, Entry, FlowFamily, FlowRecord, Key, Mode, State},
+    flow::{EitherEntry, Entry, FlowFamily, FlowRecord, FlowState, Key, Mode, State},
     wire::{Endpoint, Tuple},
 };
 
@@ -57,15 +57,14 @@ pub struct FlowSummary<'a> {
     pub seen_at: Millis,
 }
 
+/// `service` and `backend` have the first port of a range, and the flow gets its own.
 #[inline]
-fn flow_of<A: FlowFamily>(entry: &Entry<A>, service: Service, backend: SocketAddr) -> Flow {
-    Flow {
-        service,
-        client: entry.client().socket(),
-        backend,
-        nat: entry.is_nat().then(|| entry.nat_endpoint().socket()),
-        state: State::of(entry.state, entry.is_nat()),
-    }
+fn flow_of<A: FlowFamily>(entry: &Entry<A>, mut service: Service, mut backend: SocketAddr) -> Flow {
+    let offset = entry.port_offset(service.port, backend.port());
+    service.port = service.port.wrapping_add(offset);
+    backend.set_port(backend.port().wrapping_add(offset));
+    let state = State::of(entry.state, entry.is_nat());
+    Flow { service, client: entry.client(), backend, nat: entry.nat(), state }
 }
 
 impl Tables {
@@ -120,35 +119,45 @@ impl Tables {
         flow: &Flow,
         steering: &Steering,
     ) -> Option<(usize, FlowRecord)> {
-        if flow.service.address.is_ipv4() {
-            self.place_entry::<Ipv4Addr>(label, flow, steering)
-        } else {
-            self.place_entry::<Ipv6Addr>(label, flow, steering)
-        }
-    }
-
-    #[inline]
-    fn place_entry<A: FlowFamily>(
-        &self,
-        label: &str,
-        flow: &Flow,
-        steering: &Steering,
-    ) -> Option<(usize, FlowRecord)> {
         let listener = self.directory.listener(&flow.service).filter(|l| *l.label == *label)?;
-        let (mode, source, destination, mapped) = match flow.nat {
+        let offset = flow.service.port.wrapping_sub(listener.service.port);
+        let first = SocketAddr::new(flow.backend.ip(), flow.backend.port().wrapping_sub(offset));
+        let member = listener.handle_of(first)?;
+        let state = flow.state.expand(listener.is_nat(), listener.idle_millis);
+        let is_ours = |nat: SocketAddr| match listener.preserves_source {
+            true => nat.ip() == flow.client.ip(),
+            false => listener.has_nat_address(nat.ip()),
+        };
+        let (mode, ends) = match flow.nat {
+            _ if flow.client.is_ipv4() != flow.service.address.is_ipv4() => return None,
             None if !listener.is_nat() => {
-                (Mode::DirectReturn, flow.client, flow.service.endpoint(), Endpoint::UNSPECIFIED)
+                (Mode::DirectReturn, (flow.client, flow.service.endpoint()))
             }
-            Some(nat) if listener.is_nat() && listener.has_nat_address(nat.ip()) => {
-                (Mode::NatReverse, flow.backend, nat, Endpoint::of(flow.client)?)
+            Some(nat) if listener.is_nat() && is_ours(nat) => {
+                (Mode::NatReverse, (flow.backend, nat))
             }
             _ => return None,
         };
-        let (source, destination) = (Endpoint::<A>::of(source)?, Endpoint::of(destination)?);
-        let tuple = Tuple { source, destination, protocol: flow.service.protocol };
-        let state = flow.state.expand(listener.is_nat(), listener.idle_millis);
-        let member = listener.handle_of(flow.backend)?;
-        let entry = Entry::new(Key::new(&tuple), mode, member, mapped, state);
-        Some((steering.owner(&tuple).into(), FlowRecord::new(entry)))
+        if ends.0.is_ipv4() {
+            placed::<Ipv4Addr>(flow, ends, (mode, member, state), steering)
+        } else {
+            placed::<Ipv6Addr>(flow, ends, (mode, member, state), steering)
+        }
     }
+}
+
+#[inline]
+fn placed<A: FlowFamily>(
+    flow: &Flow,
+    (source, destination): (SocketAddr, SocketAddr),
+    (mode, member, state): (Mode, Handle, FlowState),
+    steering: &Steering,
+) -> Option<(usize, FlowRecord)> {
+    let (source, destination) = (Endpoint::<A>::of(source)?, Endpoint::of(destination)?);
+    let tuple = Tuple { source, destination, protocol: flow.service.protocol };
+    let mut entry = Entry::new(Key::new(&tuple), mode, member, Endpoint::<A>::UNSPECIFIED, state);
+    if entry.is_nat() {
+        entry.map_to(flow.client);
+    }
+    Some((steering.owner(&tuple).into(), FlowRecord::new(entry)))
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use tenbin_slice::Protocol;
 
-use super::{Delivery, Handle, Hop, Member, Path, PortId, Routed, Router, Translation};
+use super::{Delivery, Handle, Hop, Listener, Member, Path, PortId, Routed, Router, Translation};
 use crate::{
     Buffer,
     wire::{
@@ -36,6 +36,8 @@ pub(crate) enum Action {
     /// Only the Ethernet header and the hop limit change.
     Link,
     Nat,
+    /// `nat` to a backend of the other family.
+    Translate,
 }
 
 /// What the packets in one loop of the fast path have in common, in the high half of a word.
@@ -43,6 +45,7 @@ pub(crate) enum Action {
 pub(crate) struct Shape(u64);
 
 impl Shape {
+    const TRANSLATE: u8 = 0x7d;
     const LINK: u8 = 0x7e;
     const NAT: u8 = 0x7f;
     const SEVERAL_HOPS: u8 = 0x80;
@@ -52,12 +55,37 @@ impl Shape {
             Action::Tunnel(format) => format as u8,
             Action::Link => Self::LINK,
             Action::Nat => Self::NAT,
+            Action::Translate => Self::TRANSLATE,
         };
         let kind = if has_several_hops { action | Self::SEVERAL_HOPS } else { action };
         Self(u64::from_le_bytes([0, 0, 0, 0, kind, port, 0, 0]))
     }
 
-    /// All but the port.
+    fn with_checks_of(self, listener: &Listener) -> Self {
+        let id_len = listener.balancer.server_ids.as_ref().map_or(0, |ids| ids.len);
+        let is_narrowed = (listener.narrowed_in > 0).into();
+        Self(self.0 | u64::from_le_bytes([0, 0, 0, 0, 0, 0, is_narrowed, id_len]))
+    }
+
+    /// Whether an entry alone doesn't say that its packets may go to its backend.
+    #[inline(always)]
+    pub(crate) fn has_checks(self) -> bool {
+        self.0 >> 48 != 0
+    }
+
+    /// Whether its listener has ever been [narrowed](Listener::narrowed_in).
+    #[inline(always)]
+    pub(crate) fn is_narrowed(self) -> bool {
+        self.0.to_le_bytes()[6] != 0
+    }
+
+    /// 0 without `quic`.
+    #[inline(always)]
+    pub(crate) fn server_id_len(self) -> u8 {
+        self.0.to_le_bytes()[7]
+    }
+
+    /// The action, and whether there are several hops.
     #[inline(always)]
     pub(crate) fn kind(self) -> u8 {
         self.0.to_le_bytes()[4]
@@ -67,6 +95,7 @@ impl Shape {
     pub(crate) fn action(self) -> Action {
         match self.kind() & !Self::SEVERAL_HOPS {
             Self::NAT => Action::Nat,
+            Self::TRANSLATE => Action::Translate,
             number => Format::from_repr(number).map_or(Action::Link, Action::Tunnel),
         }
     }
@@ -100,11 +129,15 @@ impl RewriteTemplate {
     pub(super) fn new(member: &Member, router: &Router) -> Self {
         let listener = &member.listener;
         let mut template = Self::toward(member.address, member.path, &listener.delivery, router);
-        template.identity = template.shape().of(member.handle);
+        let mut shape = template.shape();
         if listener.is_nat() {
-            let backend = (member.address, member.port).into();
-            template.headers.set_spare(Translation::bytes(backend, listener.service.endpoint()));
+            let (backend, vip) = (member.endpoint(), listener.service.endpoint());
+            template.headers.set_spare(Translation::bytes(backend, vip));
+            if backend.is_ipv4() != vip.is_ipv4() {
+                shape = Shape::new(Action::Translate, shape.has_several_hops(), shape.port());
+            }
         }
+        template.identity = shape.with_checks_of(listener).of(member.handle);
         if listener.sends_proxy_header && listener.service.protocol == Protocol::Udp {
             // Every datagram gets a header, which only the slow path adds.
             template.room = 0;
@@ -203,7 +236,7 @@ impl RewriteTemplate {
                 self.wrap::<A, Ipv4Addr>(format, packet, len, outer).map(|()| shape.port())
             }
             Action::Link => self.relink::<A>(packet, len).map(|()| shape.port()),
-            Action::Nat => None,
+            Action::Nat | Action::Translate => None,
         }
     }
 
@@ -252,7 +285,8 @@ impl RewriteTemplate {
 
     #[inline(always)]
     pub(crate) fn translation(&self) -> Option<Translation<'_>> {
-        (self.shape().action() == Action::Nat).then(|| self.nat_translation())
+        matches!(self.shape().action(), Action::Nat | Action::Translate)
+            .then(|| self.nat_translation())
     }
 
     /// For a template that is known to be `nat`'s.

@@ -28,22 +28,23 @@ impl Translation<'_> {
         bytes
     }
 
-    /// `mode` and `mapped` are the entry's.
+    /// `mode` and `mapped` are the entry's. The tuple leaves in the family of `mapped`.
     #[inline(always)]
-    pub(crate) fn of<A: Family>(
+    pub(crate) fn of<A: Family, B: Family>(
         self,
         tuple: &Tuple<A>,
         mode: Mode,
-        mapped: Endpoint<A>,
-    ) -> Tuple<A> {
-        let (source, destination) = self.addresses(mode, mapped.address);
+        mapped: Endpoint<B>,
+    ) -> Tuple<B> {
+        let (source, destination) = self.addresses::<A, B>(mode, mapped.address);
         let ports = ports_on_wire(tuple.source.port, tuple.destination.port);
         Tuple::new(source, destination, tuple.protocol, self.ports(ports, mode, mapped.port))
     }
 
+    /// For a packet that came in the family `A`.
     #[inline(always)]
-    pub(crate) fn addresses<A: Family>(self, mode: Mode, mapped: A) -> (A, A) {
-        let address = |at| A::read(self.0, ADDRESSES_AT + at).unwrap_or(A::UNSPECIFIED);
+    pub(crate) fn addresses<A: Family, B: Family>(self, mode: Mode, mapped: B) -> (B, B) {
+        let address = |at| B::read(self.0, ADDRESSES_AT + at).unwrap_or(B::UNSPECIFIED);
         if mode == Mode::NatReverse { (address(A::LEN), mapped) } else { (mapped, address(0)) }
     }
 

@@ -32,7 +32,7 @@ pub(crate) fn icmp_pseudo_header<A: Family>(from: A, to: A, len: usize) -> Optio
 }
 
 /// Writes an ICMP or TCP packet made of `parts`, with its checksums.
-fn packet<A: Family>(
+pub(crate) fn packet<A: Family>(
     frame: &mut impl Buffer,
     (source, destination): (A, A),
     (protocol, hop_limit): (u8, u8),
@@ -107,6 +107,10 @@ impl IcmpError {
     }
 }
 
+pub(crate) const fn longest_quote<A: Family>() -> usize {
+    (if A::IS_V6 { IPV6_MIN_MTU } else { IPV4_MIN_REASSEMBLY }) - A::HEADER_LEN - ICMP_LEN
+}
+
 /// For the sender of `offender`, from the address that it sent to.
 pub(crate) fn icmp_error<A: Family>(
     frame: &mut impl Buffer,
@@ -114,8 +118,7 @@ pub(crate) fn icmp_error<A: Family>(
     offender: &[u8],
     error: IcmpError,
 ) -> Option<()> {
-    let most = if A::IS_V6 { IPV6_MIN_MTU } else { IPV4_MIN_REASSEMBLY };
-    let quote = offender.get(..ip.len.min(offender.len()).min(most - A::HEADER_LEN - ICMP_LEN))?;
+    let quote = offender.get(..ip.len.min(offender.len()).min(longest_quote::<A>()))?;
     let (ends, kind) = ((ip.destination, ip.source), (A::ICMP, HOP_LIMIT));
     if A::IS_V6 {
         packet(frame, ends, kind, &[&Icmpv6Header::new(error.for_ipv6()?).to_bytes(), quote])

@@ -93,6 +93,7 @@ impl Family for Ipv4Addr {
         self.to_bits().into()
     }
 
+    #[inline(always)]
     fn from_u128(bits: u128) -> Option<Self> {
         bits.try_into().ok().map(Self::from_bits)
     }
@@ -163,6 +164,7 @@ impl Family for Ipv6Addr {
         self.to_bits()
     }
 
+    #[inline(always)]
     fn from_u128(bits: u128) -> Option<Self> {
         Some(Self::from_bits(bits))
     }

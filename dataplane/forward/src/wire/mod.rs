@@ -8,13 +8,15 @@ mod family;
 pub(crate) mod fragment;
 mod ip;
 pub mod link;
+pub(crate) mod nat64;
 pub mod proxy_header;
+pub(crate) mod quic;
 pub(crate) mod rewrite;
 mod segment;
 pub(crate) mod tunnel;
 pub mod vlan;
 
-pub(crate) use family::{Family, IpHeader};
+pub(crate) use family::{DONT_FRAGMENT, Family, IpHeader};
 pub(crate) use ip::{Fragment, Ip};
 pub(crate) use segment::{Endpoint, Plain, Segment, Tuple, ports_on_wire, protocol_of, tcp_flags};
 

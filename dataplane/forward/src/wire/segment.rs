@@ -164,6 +164,14 @@ impl<A: Family> Segment<A> {
         Self { tuple, flags, transport_at: A::HEADER_LEN as u16, len: len as u32 }
     }
 
+    /// Whether a packet that is sound is also [`Plain`].
+    #[inline(always)]
+    pub(crate) fn is_plain(packet: &[u8]) -> bool {
+        let (first_byte, mask) = A::PLAIN_FIRST_BYTE;
+        packet.first().is_some_and(|byte| byte & mask == first_byte)
+            && Plain::check::<A>(packet, u16::MAX).is_some()
+    }
+
     /// Parses any TCP or UDP packet that starts its datagram.
     pub(crate) fn after(ip: &Ip<A>, packet: &[u8]) -> Option<Self> {
         let transport = packet.get(ip.payload_at..ip.len)?;

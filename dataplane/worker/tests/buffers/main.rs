@@ -4,6 +4,7 @@
 //! DPDK starts once a process and the allocator counts every thread, so this is one test.
 
 mod bench;
+mod fields;
 
 use std::net::SocketAddr;
 
@@ -53,19 +54,25 @@ fn builder() -> Builder {
     listeners[8]["backends"] = json!([]);
     listeners[9..].iter_mut().for_each(|listener| listener["protocol"] = "TCP".into());
     listeners[10]["proxyProtocol"] = "v2".into();
+    let listeners = Vec::from_iter(listeners.into_iter().chain(fields::listeners()));
     let slice = json!({"label": "a", "instances": [{"name": "a", "addresses": ["192.0.2.1"], "listeners": listeners}]});
 
-    let gateway = [198, 51, 100, 1].into();
+    let (gateway, ipv6_gateway) = ([198, 51, 100, 1].into(), "fe80::1".parse().unwrap());
     let route = |prefix: &str, gateway| Route::via(prefix.parse().unwrap(), gateway);
     let addresses = vec![[198, 51, 100, 2].into()];
     let mut builder = Builder::new(2);
     builder.set_network(Network {
         ports: vec![Port { mac: PORT_MAC, mtu: 1500, addresses, up: true }],
-        routes: vec![route("0.0.0.0/0", Some(gateway)), route("10.1.0.0/16", None)],
-        neighbours: [((0, gateway), [4; 6])].into(),
+        routes: vec![
+            route("0.0.0.0/0", Some(gateway)),
+            route("10.1.0.0/16", None),
+            route("2001:db8:6::/48", Some(ipv6_gateway)),
+        ],
+        neighbours: [gateway, ipv6_gateway].map(|address| ((0, address), [4; 6])).into(),
         ..Network::default()
     });
-    let label = Label::new(Slice::parse(&slice.to_string()).unwrap(), vec![[192, 0, 2, 65].into()]);
+    let nat_addresses = vec![[192, 0, 2, 65].into(), "2001:db8:1::1".parse().unwrap()];
+    let label = Label::new(Slice::parse(&slice.to_string()).unwrap(), nat_addresses);
     builder.set_labels(&[Label { answers_neighbours: true, ..label }]).unwrap();
     builder
 }
@@ -314,6 +321,7 @@ fn run_through(eal: dpdk::Eal, attachment: Attachment) -> Vec<DropReason> {
     let flow = flow_of_first_worker(&mut bench);
     forward_long_queues(&mut bench, flow);
     lose_a_proxy_header(&mut bench);
+    fields::use_each(&mut bench);
     exhaust_everything(&mut bench);
 
     for round in 1..=1000 {

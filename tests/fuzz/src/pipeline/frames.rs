@@ -28,7 +28,11 @@ impl Ends {
     }
 
     pub(super) fn vip(self) -> SocketAddr {
-        (self.family().host(VIPS, self.is_second_label.into()), PORT).into()
+        (
+            self.family().host(VIPS, self.is_second_label.into()),
+            PORT + u16::from(self.client >= 240),
+        )
+            .into()
     }
 
     pub(super) fn packet(self, flags: u8) -> Packet {

@@ -2,6 +2,7 @@
 //! accounted for, none leaves too large, and every flow that begins ends once.
 
 mod chassis;
+mod fields;
 mod frames;
 mod setup;
 

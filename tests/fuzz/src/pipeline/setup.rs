@@ -9,6 +9,8 @@ use tenbin_forward::{Builder, Duty, Label, Network, Port, Route};
 use tenbin_packets::{PORT_MAC, ROUTER_MAC};
 use tenbin_slice::Forwarding;
 
+use super::fields::Fields;
+
 /// Its first host in each family.
 type Net = (Ipv4Addr, Ipv6Addr);
 
@@ -62,6 +64,7 @@ struct LabelSetup {
     has_other_nat_address: bool,
     flow_share: u8,
     duty: u8,
+    fields: Option<Fields>,
 }
 
 impl LabelSetup {
@@ -74,7 +77,7 @@ impl LabelSetup {
                 .map(|f| json!({"address": f.host(BACKENDS, number), "weight": u8::from(weight)}))
         });
         let listeners = ["TCP", "UDP"].map(|protocol| {
-            json!({
+            let mut listener = json!({
                 "protocol": protocol, "port": PORT, "tableSize": 7, "idleTimeoutSeconds": 30,
                 "forwarding": mode,
                 "proxyProtocol": (self.has_proxy_header && mode == Forwarding::Nat).then_some("v2"),
@@ -82,7 +85,9 @@ impl LabelSetup {
                 "rejectWeight": u8::from(self.refuses_some),
                 "maxFlows": self.has_limits.then_some(4),
                 "maxSegmentSize": (self.has_limits && protocol == "TCP").then_some(1000),
-            })
+            });
+            self.fields.iter().for_each(|fields| fields.set_on(&mut listener));
+            listener
         });
         let vips = FAMILIES.map(|family| family.host(VIPS, number));
         let instance = json!({"name": "fuzz", "addresses": vips, "listeners": listeners});

@@ -39,7 +39,7 @@ fn a_vip_answers_ping_within_a_limit() {
 
 #[test]
 fn a_label_answers_arp_and_ndp_only_when_told_to() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_plain_nat, |case, rig| {
         let ask = |from: IpAddr, wanted: IpAddr| match (from, wanted) {
             (IpAddr::V4(from), IpAddr::V4(wanted)) => arp_request(from, wanted),
             (IpAddr::V6(from), IpAddr::V6(wanted)) => neighbour_solicitation(from, wanted),

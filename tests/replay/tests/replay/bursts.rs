@@ -4,14 +4,15 @@
 use std::{
     collections::{BTreeMap, HashMap},
     net::SocketAddr,
+    sync::LazyLock,
 };
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
-use serde_json::json;
+use serde_json::{Value, json};
 use tenbin_forward::{
     DropReason, FlowChange, FlowDetail, InstructionSet, Origin, Shortage, Traffic, vlan::Trunk,
 };
-use tenbin_packets::{ACK, FIN, Packet, RST, SYN, Seen, TCP};
+use tenbin_packets::{ACK, FIN, Ip, Packet, RST, SYN, Seen, TCP};
 
 use crate::{
     case::{Case, FOUR_BACKENDS},
@@ -55,28 +56,46 @@ struct Run {
     sent: Vec<(Origin, Vec<u8>)>,
 }
 
-/// Each case has a TCP listener and a UDP one.
+/// Every case, and then each field that bears on new flows with `nat` and with direct return.
+static LISTENERS: LazyLock<Vec<(Case, Value)>> = LazyLock::new(|| {
+    let fields = [
+        json!({"balance": "leastFlows"}),
+        json!({"perSource": {"maxFlows": 6, "newFlowsPerSecond": 5}}),
+        json!({"balance": "perPacket", "rejectWeight": 1}),
+        json!({"quic": {"serverIdLength": 1}, "deniedSources": ["203.0.113.16/28"]}),
+    ];
+    let some = || Case::all().filter(|case| case.is_v4() && (case.is_nat() || case.is_typical()));
+    let with_fields =
+        fields.into_iter().flat_map(|field| some().map(move |case| (case, field.clone())));
+    let all = Case::all().map(|case| (case, json!({"maxSegmentSize": 1200}))).chain(with_fields);
+    let placed = all.zip(1000..).map(|((case, options), port)| {
+        let label = u8::from(!case.is_v4()) + 2 * u8::from(case.mode == "gue");
+        (Case { label, port, ..case }, options)
+    });
+    placed.collect()
+});
+
+/// Each has a TCP listener and a UDP one.
 fn kinds() -> u32 {
-    2 * u32::try_from(Case::all().count()).unwrap()
+    2 * u32::try_from(LISTENERS.len()).unwrap()
+}
+
+fn kinds_where(is_wanted: impl Fn(Case, &Value) -> bool) -> impl Iterator<Item = u32> {
+    let cases =
+        (0..).zip(&*LISTENERS).filter(move |(_, (case, options))| is_wanted(*case, options));
+    cases.flat_map(|(index, _)| [2 * index, 2 * index + 1])
 }
 
 fn typical_kinds() -> impl Iterator<Item = u32> {
-    let cases = (0..).zip(Case::all()).filter(|(_, case)| case.is_typical());
-    cases.flat_map(|(index, _)| [2 * index, 2 * index + 1])
+    kinds_where(|case, options| case.is_typical() && options.get("maxSegmentSize").is_some())
 }
 
 impl Run {
     fn new(way: Way, workers: u8, entries: usize) -> Self {
-        let listeners = Case::all().zip(1000..).map(|(case, port)| {
-            let label = u8::from(!case.is_v4()) + 2 * u8::from(case.mode == "gue");
-            Case { label, port, ..case }
-        });
-        let listeners = Vec::from_iter(listeners);
+        let listeners = Vec::from_iter(LISTENERS.iter().map(|&(case, _)| case));
         let mut rig = Rig::new(workers, listeners[0]);
         rig.resize_both(entries);
-        for &case in &listeners {
-            rig.serve_with(case, &FOUR_BACKENDS, &json!({"maxSegmentSize": 1200}));
-        }
+        LISTENERS.iter().for_each(|(case, options)| rig.serve_with(*case, &FOUR_BACKENDS, options));
         if let Way::Bursts(set) = way {
             rig.chassis().set_instruction_set(set);
         }
@@ -85,7 +104,7 @@ impl Run {
         Self { rig, way, random, listeners, kinds, replies: HashMap::new(), sent: vec![] }
     }
 
-    /// A client keeps to one listener and one protocol, and its number is its payload.
+    /// A client keeps to one listener and one protocol, and its number ends its payload.
     fn packet(&mut self, client: u32, flags: u8) -> Packet {
         let case = self.listeners[client as usize / 2 % self.listeners.len()];
         let number = client / kinds();
@@ -95,7 +114,10 @@ impl Run {
             packet = packet.numbers(client + u32::from(flags != SYN), 1);
             packet.tcp_options = if flags == SYN { vec![2, 4, 5, 180] } else { vec![] };
         }
-        Packet { payload: client.to_be_bytes().into(), class: self.random.random(), ..packet }
+        // As a QUIC packet it has a short header, and may name any backend or none.
+        let payload =
+            [&[0x40, 0, self.random.random_range(11..17)], &client.to_be_bytes()[..]].concat();
+        Packet { payload, class: self.random.random(), ..packet }
     }
 
     /// Any packet of a few thousand clients and their backends, now and then one with a fault.
@@ -140,7 +162,7 @@ impl Run {
         };
         for (_, frame) in sent.iter().filter(|(origin, _)| *origin == Origin::Forwarded) {
             let ip = Seen::new(frame).ip;
-            if self.listeners.iter().any(|case| case.nat_address() == ip.from) {
+            if is_from_nat(&ip) {
                 let client = u32::from_be_bytes(*ip.bytes.last_chunk().unwrap());
                 self.replies.insert(client, (ip.destination(), ip.source()));
             }
@@ -211,9 +233,24 @@ impl Outcome {
     }
 }
 
+/// For a packet that was forwarded.
+fn is_from_nat(ip: &Ip) -> bool {
+    let backends = |case: &Case| FOUR_BACKENDS.map(|(number, _)| case.backend(number));
+    LISTENERS
+        .iter()
+        .any(|(case, _)| case.port == ip.destination().port() && backends(case).contains(&ip.to))
+}
+
+/// Also of a packet that has been translated into IPv4.
 fn without_outer_id(frame: &[u8]) -> Vec<u8> {
-    let tunnel = Seen::new(frame).tunnel.and(Case::all().find(|case| case.is_tunnel()));
-    tunnel.map_or_else(|| frame.into(), |case| case.without_outer_id(frame))
+    let Seen { tunnel, ip, .. } = Seen::new(frame);
+    let has_port =
+        |case: &Case| [ip.source(), ip.destination()].iter().any(|end| end.port() == case.port);
+    let mut cases = LISTENERS.iter().map(|(case, _)| case);
+    let case = cases.find(|case| {
+        if tunnel.is_some() { case.is_tunnel() } else { case.translates() && has_port(case) }
+    });
+    case.map_or_else(|| frame.into(), |case| case.without_outer_id(frame))
 }
 
 #[test]
@@ -258,12 +295,17 @@ fn a_batch_evicts_the_flows_of_its_listener_that_the_slow_path_would() {
 #[test]
 fn a_burst_leaves_as_its_packets_would_one_by_one() {
     let gist = |way| {
-        let run = Run::new(way, 1, ROOMY).mix();
-        let nat_addresses = Vec::from_iter(run.listeners.iter().map(|case| case.nat_address()));
+        // These count flows, which close later than others of the same burst open.
+        let counts = |options: &Value| {
+            options["balance"] == "leastFlows" || options["perSource"].is_object()
+        };
+        let kinds =
+            kinds_where(|_, options| !counts(options) && options["quic"].is_null()).collect();
+        let run = Run { kinds, ..Run::new(way, 1, ROOMY) }.mix();
         let Outcome { sent, dropped, traffic, labels, .. } = run.outcome();
         let forwarded = sent.into_iter().filter(|(origin, _)| *origin == Origin::Forwarded);
         let frames = forwarded.map(|(_, frame)| match Seen::new(&frame).ip {
-            ip if nat_addresses.contains(&ip.from) => {
+            ip if is_from_nat(&ip) => {
                 (Some(ip.destination()), ip.bytes.last_chunk::<4>().unwrap().to_vec())
             }
             _ => (None, without_outer_id(&frame)),

@@ -20,6 +20,7 @@ pub(crate) struct Case {
     /// Each has a VIP and a NAT address of its own.
     pub(crate) label: u8,
     pub(crate) port: u16,
+    pub(crate) preserves_source: bool,
 }
 
 impl Case {
@@ -33,9 +34,16 @@ impl Case {
                     outer,
                     label: 0,
                     port: PORT,
+                    preserves_source: false,
                 })
             })
-            .filter(|case| case.is_tunnel() || case.inner == case.outer)
+            .filter(|case| case.mode != "l2" || case.inner == case.outer)
+            .flat_map(|case| {
+                let may_preserve = case.is_nat() && !case.translates();
+                [case]
+                    .into_iter()
+                    .chain(may_preserve.then_some(Self { preserves_source: true, ..case }))
+            })
     }
 
     pub(crate) fn any(self) -> bool {
@@ -44,6 +52,35 @@ impl Case {
 
     pub(crate) fn is_nat(self) -> bool {
         self.mode == "nat"
+    }
+
+    pub(crate) fn translates(self) -> bool {
+        self.is_nat() && self.inner != self.outer
+    }
+
+    /// Without `translateFamily` and `preserveSource`.
+    pub(crate) fn is_plain(self) -> bool {
+        !self.translates() && !self.preserves_source
+    }
+
+    pub(crate) fn is_plain_nat(self) -> bool {
+        self.is_nat() && self.is_plain()
+    }
+
+    pub(crate) fn keeps_family(self) -> bool {
+        !self.translates()
+    }
+
+    pub(crate) fn is_nat_in_one_family(self) -> bool {
+        self.is_nat() && !self.translates()
+    }
+
+    pub(crate) fn has_nat_address(self) -> bool {
+        self.is_nat() && !self.preserves_source
+    }
+
+    pub(crate) fn uses_no_client_address(self) -> bool {
+        !self.preserves_source
     }
 
     pub(crate) fn is_direct(self) -> bool {
@@ -58,14 +95,18 @@ impl Case {
         self.inner == Family::V4
     }
 
+    pub(crate) fn stays_in_v4(self) -> bool {
+        self.is_v4() && self.keeps_family()
+    }
+
     /// For tests that go through all of a backend's NAT ports.
     pub(crate) fn is_nat_in_v4(self) -> bool {
-        self.is_nat() && self.is_v4()
+        self.is_plain_nat() && self.is_v4()
     }
 
     /// For tests of many packets, where the tunnel's format plays no part.
     pub(crate) fn is_typical(self) -> bool {
-        matches!(self.mode, "nat" | "gre") && self.inner == self.outer
+        matches!(self.mode, "nat" | "gre") && self.inner == self.outer && self.is_plain()
     }
 
     /// Those of the typical cases that have direct return.
@@ -108,7 +149,7 @@ impl Case {
     }
 
     pub(crate) fn nat_address(self) -> IpAddr {
-        NAT.host(self.inner, 1 + 4 * self.label)
+        NAT.host(self.outer, 1 + 4 * self.label)
     }
 
     /// A different address and port for each number.
@@ -133,16 +174,32 @@ impl Case {
     }
 
     /// A TCP and a UDP listener with these backends and weights, and those `options` that each can have.
-    pub(crate) fn listeners(self, backends: &[(u8, u32)], options: &Value) -> Vec<Value> {
-        let backends: Vec<_> = backends
+    pub(crate) fn listeners(self, weights: &[(u8, u32)], options: &Value) -> Vec<Value> {
+        let backends: Vec<_> = weights
             .iter()
             .map(|&(n, weight)| json!({"address": self.backend(n), "weight": weight}))
             .collect();
         let listener = |protocol| {
             let mut listener = json!({"protocol": protocol, "port": self.port, "forwarding": self.mode, "backends": backends});
+            for (name, is_set) in [
+                ("translateFamily", self.translates()),
+                ("preserveSource", self.is_nat() && self.preserves_source),
+            ] {
+                if is_set {
+                    listener[name] = true.into();
+                }
+            }
             for (name, value) in options.as_object().into_iter().flatten() {
-                if protocol == "TCP" || name != "maxSegmentSize" {
+                let is_for_udp = name == "quic" || value == "perPacket";
+                if if protocol == "TCP" { !is_for_udp } else { name != "maxSegmentSize" } {
                     listener[name] = value.clone();
+                }
+            }
+            // Each byte of a backend's server ID is its number.
+            if let Some(len) = listener["quic"]["serverIdLength"].as_u64() {
+                for (index, (number, _)) in weights.iter().enumerate() {
+                    let id = format!("{number:02x}").repeat(len.try_into().unwrap());
+                    listener["backends"][index]["serverId"] = id.into();
                 }
             }
             listener
@@ -155,7 +212,7 @@ impl Case {
         let mut frame = frame.to_vec();
         // The chassis's own replies are ARP, ICMP and TCP, and have no outer header.
         let is_wrapped = frame[12..14] == [8, 0] && ![1, TCP].contains(&frame[ETHERNET_LEN + 9]);
-        if self.is_tunnel() && is_wrapped {
+        if self.is_tunnel() && is_wrapped || self.translates() && frame[12..14] == [8, 0] {
             [4, 5, 10, 11].into_iter().for_each(|at| frame[ETHERNET_LEN + at] = 0);
         }
         frame

@@ -75,7 +75,7 @@ fn a_chassis_that_took_over_and_saw_traffic_resets_with_the_latest_numbers() {
 #[test]
 fn one_that_saw_none_draws_the_numbers_from_both_ends() {
     for end in [remove_backend, expire] {
-        each_with_spare(Case::is_nat, |_, active, spare| {
+        each_with_spare(Case::has_nat_address, |_, active, spare| {
             let connections = copied(active, spare);
             spare.set_duty(Duty::Sole);
             let sent = end(spare);

@@ -133,7 +133,7 @@ fn a_flow_that_a_packet_finds_without_its_backend_ends_once_too() {
 
 #[test]
 fn flows_end_with_their_nat_address() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::has_nat_address, |case, rig| {
         one_of_each(case, rig);
         rig.label.nat_addresses = NAT.hosts(2).into();
         rig.publish();

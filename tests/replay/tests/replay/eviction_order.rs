@@ -10,7 +10,7 @@ use crate::{
 
 #[test]
 fn a_connection_that_went_idle_at_once_outlasts_a_syn_flood() {
-    each_quickly(Case::any, |case, rig| {
+    each_quickly(Case::is_plain, |case, rig| {
         rig.resize_in_all(2000);
         rig.set_backends(&FOUR_BACKENDS[..1]);
         let connections: Vec<_> = (0..40).map(|client| rig.connect(client)).collect();

@@ -40,7 +40,7 @@ fn compare(case: Case, rig: &mut Rig) {
 
 #[test]
 fn over_one_hop() {
-    each(Case::any, compare);
+    each(Case::keeps_family, compare);
 }
 
 #[test]

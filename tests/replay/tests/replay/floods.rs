@@ -24,7 +24,7 @@ fn flood(case: Case, rig: &mut Rig, clients: std::ops::Range<u32>) {
 
 #[test]
 fn a_flood_evicts_no_flow_in_use_and_keeps_nobody_out() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         rig.resize(300);
         rig.set_backends(&[(11, 1)]);
         let used: Vec<_> = (0..50).map(|client| rig.connect(client)).collect();
@@ -49,7 +49,7 @@ fn a_flood_evicts_no_flow_in_use_and_keeps_nobody_out() {
 
 #[test]
 fn a_table_full_of_proven_flows_leaves_direct_return_the_hash_and_refuses_nat() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         let labels = [case.on_port(80, "nat"), case.in_label(1, "nat")];
         let labels = labels.map(|nat| Case { outer: case.inner, ..nat });
         rig.resize(1);

@@ -16,7 +16,7 @@ fn addressed(frame: &[u8], mac: [u8; 6]) -> Vec<u8> {
 
 #[test]
 fn a_frame_with_a_priority_tag_is_untagged_traffic() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         let connection = rig.connect(1);
         let full = connection.client_packet(ACK).sized(1500 - case.overhead());
         let mut packets = vec![case.udp(1), case.tcp(2, SYN), connection.client_packet(ACK), full];
@@ -60,7 +60,7 @@ fn another_vlans_frame_is_not_forwarded_whatever_it_hides_behind() {
 #[test]
 fn a_frame_for_another_mac_is_dropped_unanswered_and_changes_no_flow() {
     // `tenbin replay` takes a capture's frames whatever their address.
-    each_quickly(Case::any, |case, rig| {
+    each_quickly(Case::is_plain, |case, rig| {
         let connection = rig.connect(1);
         let own = LAN.host(case.inner, CHASSIS);
         let frames = [
@@ -87,7 +87,7 @@ fn a_frame_for_another_mac_is_dropped_unanswered_and_changes_no_flow() {
 
 #[test]
 fn broadcasts_and_multicasts_still_reach_the_kernel() {
-    each_quickly(Case::is_nat, |_, rig| {
+    each_quickly(Case::is_plain_nat, |_, rig| {
         let arp = arp_request([198, 51, 100, 1].into(), [198, 51, 100, 2].into());
         let [from, wanted] = ["fe80::1", "2001:db8:100::2"].map(|text| text.parse().unwrap());
         let ndp = addressed(&neighbour_solicitation(from, wanted), [0x33, 0x33, 0xff, 0, 0, 2]);

@@ -11,7 +11,7 @@ use crate::case::{Case, PORT, each};
 
 #[test]
 fn padding_is_not_payload() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         let ack = rig.connect(1).client_packet(ACK).frame();
         let padded = [&ack[..], &[0xab; 6]].concat();
         assert!(!case.is_v4() || padded.len() == 60);
@@ -23,7 +23,7 @@ fn padding_is_not_payload() {
 
 #[test]
 fn an_absent_udp_checksum_stays_absent() {
-    each(Case::is_v4, |case, rig| {
+    each(Case::stays_in_v4, |case, rig| {
         let mut frame = case.udp(1).sized(40).frame();
         frame[ETHERNET_LEN + 26..][..2].fill(0);
         assert_eq!(rig.forward_frame(&frame).ip.udp_checksum(), 0);
@@ -56,7 +56,7 @@ fn a_udp_checksum_that_works_out_to_zero_is_sent_as_ones() {
 
 #[test]
 fn options_and_extension_headers_keep_a_flow_on_its_backend() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         for client in 0..8 {
             let connection = rig.connect(client);
             let mut udp_backends = BTreeSet::new();
@@ -75,7 +75,7 @@ fn options_and_extension_headers_keep_a_flow_on_its_backend() {
 
 #[test]
 fn a_vip_takes_only_its_listeners_and_the_kernel_gets_none_of_the_rest() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         let (client, vip) = (case.client(1), case.vip().ip());
         rig.set_listeners(case.listeners(&[(11, 1)], &json!({})).into_iter().take(1));
         for frame in [
@@ -119,7 +119,7 @@ fn the_kernels_packets_are_sorted_by_kind() {
 
 #[test]
 fn dscp_and_ecn_are_kept_and_copied_outwards() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         for class in [0xb8, 0x01, 0x02, 0x03, 0xff] {
             let packet = Packet { class, ..case.udp(1) };
             let sent = rig.forward(&packet);

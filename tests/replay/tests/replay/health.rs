@@ -26,7 +26,7 @@ fn winners(case: Case, rig: &Rig) -> BTreeSet<Result<u8, DropReason>> {
 
 #[test]
 fn no_slot_names_a_dead_backend_while_one_is_alive() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         for when_all_down in ["useAll", "refuse"] {
             rig.set_options(
                 &json!({"tableSize": 23, "healthCheck": {"whenAllDown": when_all_down}}),
@@ -48,7 +48,7 @@ fn no_slot_names_a_dead_backend_while_one_is_alive() {
 
 #[test]
 fn udp_flows_leave_a_dead_backend_only_for_a_better_one() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         rig.set_listeners(case.listeners(&[(11, 1)], &json!({"healthCheck": {}})));
         let connection = rig.connect(1);
         assert_eq!(rig.backend_for(&case.udp(1)), 11);
@@ -67,7 +67,7 @@ fn udp_flows_leave_a_dead_backend_only_for_a_better_one() {
 
 #[test]
 fn a_probe_goes_to_the_backend_that_its_source_port_names_and_is_not_traffic() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         let from = |port| SocketAddr::new(LAN.host(case.inner, CHASSIS), port);
         let target = Service { address: case.vip().ip(), protocol: Protocol::Tcp, port: PORT };
         let spec = rig.label.slice.instances[0].listeners[0].clone();

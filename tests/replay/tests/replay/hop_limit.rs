@@ -64,9 +64,10 @@ fn a_packet_with_none_to_lose_is_dropped_and_its_sender_told() {
     each(is_a_hop, |case, rig| {
         for hop_limit in [1, 0] {
             for packet in specimens(case, rig, hop_limit.into()) {
-                let frame = Packet { hop_limit, ..packet }.frame();
+                let frame = Packet { hop_limit, ..packet.clone() }.frame();
                 let error = rig.refuse(&frame, DropReason::HopLimit).expect("an error");
-                assert_eq!(kind_of_error(&error, &frame), [if case.is_v4() { 11 } else { 3 }, 0]);
+                let time_exceeded = if packet.from.is_ipv4() { 11 } else { 3 };
+                assert_eq!(kind_of_error(&error, &frame), [time_exceeded, 0]);
             }
         }
     });

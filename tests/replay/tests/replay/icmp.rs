@@ -26,7 +26,7 @@ fn an_error_reaches_the_flows_backend_even_if_the_flow_is_unknown() {
 
 #[test]
 fn an_error_reaches_the_pinned_backend() {
-    each(Case::any, |case, rig| {
+    each(Case::keeps_family, |case, rig| {
         let connection = rig.connect(1);
         rig.set_backends(&[(connection.backend, 0), (20, 1)]);
         let reply = Packet::tcp(case.vip(), case.client(1), ACK).frame();
@@ -47,7 +47,7 @@ fn an_error_reaches_the_pinned_backend() {
 
 #[test]
 fn nat_translates_an_error_and_its_quote_in_both_directions() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         let router = NOWHERE.host(case.inner, GATEWAY);
         let connection = rig.connect(1);
         let datagram = rig.forward(&case.udp(2)).ip;
@@ -73,7 +73,7 @@ fn nat_translates_an_error_and_its_quote_in_both_directions() {
 
 #[test]
 fn an_error_that_fits_no_flow_is_dropped() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         let (router, vip) = (NOWHERE.host(case.inner, GATEWAY), case.vip());
         let about = |from, client| Packet::tcp(from, case.client(client), ACK).frame();
         rig.connect(1);

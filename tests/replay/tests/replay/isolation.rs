@@ -1,7 +1,7 @@
 //! A flood on one listener harms no other, in its label or in another.
 
 use tenbin_forward::DropReason;
-use tenbin_packets::{ACK, SYN};
+use tenbin_packets::{ACK, Ip, SYN};
 
 use crate::{
     case::{Case, DRAINED, ONE_BACKEND, each_quickly},
@@ -17,7 +17,7 @@ fn bystanders(case: Case, rig: &mut Rig) -> [Case; 4] {
         case.on_port(80, "nat"),
         case.on_port(81, "gre"),
         case.in_label(1, "nat"),
-        case.in_label(1, "l2").on_port(81, "l2"),
+        Case { outer: case.inner, ..case.in_label(1, "l2").on_port(81, "l2") },
     ];
     all.iter().for_each(|&other| rig.serve(other, &ONE_BACKEND));
     all
@@ -83,7 +83,8 @@ fn the_open_flows_of_others_all_survive_however_silent() {
         rig.assert_all_alive(&connections);
         for (datagram, before) in datagrams {
             let after = rig.forward(&datagram);
-            assert_eq!((after.next_hop()[5], after.ip), (11, before));
+            let ends = |ip: &Ip| (ip.source(), ip.destination());
+            assert_eq!((after.next_hop()[5], ends(&after.ip)), (11, ends(&before)));
         }
     });
 }
@@ -122,7 +123,7 @@ fn a_flood_spread_over_many_listeners_takes_no_more_from_another_label() {
 
 #[test]
 fn one_labels_answers_spend_nothing_of_anothers_budgets() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         let other = case.in_label(1, "nat");
         let provocations = |case: Case| {
             let refusing = case.on_port(80, "nat");

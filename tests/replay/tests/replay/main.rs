@@ -1,6 +1,7 @@
 //! Packets in, packets out, in every mode and family.
 
 mod answers;
+mod balance;
 mod bursts;
 mod case;
 mod duties;
@@ -21,17 +22,23 @@ mod listeners;
 mod model;
 mod mtu;
 mod nat;
+mod per_packet;
+mod port_ranges;
 mod port_reuse;
+mod preserve;
 mod properties;
 mod proxy_tcp;
 mod proxy_udp;
+mod quic;
 mod reports;
 mod resets;
 mod rig;
 mod routes;
 mod shares;
+mod sources;
 mod split_flows;
 mod swaps;
 mod sync;
+mod translation;
 mod tuple_reuse;
 mod unreachable;

@@ -8,7 +8,7 @@ use tenbin_forward::{EndCause, FlowChange};
 use tenbin_packets::{ACK, Packet, SYN};
 
 use crate::{
-    case::{Case, each_quickly},
+    case::{Case, FOUR_BACKENDS, each_quickly},
     rig::{Connection, Flood, Rig},
 };
 
@@ -18,6 +18,7 @@ const ROUNDS: usize = 100;
 const REAL_CLIENTS: u32 = 10_000;
 /// Connections have first sequence numbers from here up, and floods have 0.
 const FIRST_ISN: u32 = 1 << 24;
+const SOURCE_FLOWS: u32 = 4;
 
 struct World<'a> {
     rig: &'a mut Rig,
@@ -93,6 +94,8 @@ impl World<'_> {
         let options = json!({
             "maxFlows": random.random_bool(0.3).then(|| random.random_range(20..200)),
             "proxyProtocol": (case.is_nat() && random.random()).then_some("v2"),
+            "balance": if random.random() { "maglev" } else { "leastFlows" },
+            "perSource": random.random_bool(0.5).then(|| json!({"maxFlows": SOURCE_FLOWS})),
         });
         self.rig.serve_with(case, &backends, &options);
         let is_kept = |number| backends.iter().any(|&(kept, _)| kept == number);
@@ -143,6 +146,27 @@ impl World<'_> {
         }
     }
 
+    /// Every source may have a flow again, and each backend has as few as the other.
+    fn check_that_nothing_is_still_counted(&mut self) {
+        for case in self.listeners {
+            // The IPv6 clients share a /64.
+            let limit = if case.is_v4() { 1 } else { 100 };
+            let options = json!({"balance": "leastFlows", "perSource": {"maxFlows": limit}});
+            self.rig.serve_with(case, &FOUR_BACKENDS, &options);
+            let mut flows = [0; 4];
+            for client in 0..100 {
+                let connection = self.rig.open(case, client, 0);
+                flows[usize::from(connection.backend - 11)] += 1;
+                assert!(
+                    flows.iter().max() <= flows.iter().min().map(|least| least + 1).as_ref(),
+                    "{flows:?}"
+                );
+            }
+            self.rig.wait(30_000);
+            self.rig.run_for(1100);
+        }
+    }
+
     fn check_counts(&mut self) {
         let rig = &mut *self.rig;
         // A whole round of the sweep, which ends a flow's two entries one at a time.
@@ -161,9 +185,10 @@ impl World<'_> {
 fn counts_agree_proven_flows_stay_and_both_paths_send_the_same() {
     each_quickly(Case::is_nat, |case, rig| {
         let [second, third] = [1, 2].map(|label| case.in_label(label, "nat"));
-        let listeners = [case, case.on_port(80, "gre"), second, second.on_port(80, "l2"), third];
+        let on_link = Case { outer: case.inner, ..second.on_port(80, "l2") };
+        let listeners = [case, case.on_port(80, "gre"), second, on_link, third];
         rig.resize_in_all(630);
-        for seed in 0..SEEDS {
+        for seed in 0..if case.is_plain() { SEEDS } else { 1 } {
             eprintln!("seed {seed}");
             listeners.iter().for_each(|&listener| rig.serve(listener, &[(11, 1), (12, 1)]));
             let (random, proven, open) = (SmallRng::seed_from_u64(seed), vec![], HashSet::new());
@@ -181,6 +206,7 @@ fn counts_agree_proven_flows_stay_and_both_paths_send_the_same() {
             world.rig.run_for(2500);
             world.check_events();
             assert_eq!((world.rig.flows(), world.open.len()), (0, 0));
+            world.check_that_nothing_is_still_counted();
         }
     });
 }

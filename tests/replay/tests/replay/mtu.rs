@@ -22,7 +22,7 @@ pub(crate) fn reported_mtu(error: &Seen, offender: &[u8]) -> usize {
 
 #[test]
 fn a_packet_that_may_not_be_split_is_answered_with_the_mtu_that_fits() {
-    each(Case::any, |case, rig| {
+    each(Case::keeps_family, |case, rig| {
         rig.set_mtu(1400);
         let (connection, room) = (rig.connect(1), 1400 - case.overhead());
         let packet = Packet { class: 0xb9, extras: 1, ..connection.client_packet(ACK) };
@@ -40,7 +40,7 @@ fn a_packet_that_may_not_be_split_is_answered_with_the_mtu_that_fits() {
 
 #[test]
 fn too_big_errors_are_rate_limited() {
-    each(Case::any, |case, rig| {
+    each(Case::keeps_family, |case, rig| {
         let frame = case.udp(1).sized(1501).frame();
         assert_eq!((0..400).filter_map(|_| rig.refuse(&frame, DropReason::TooBig)).count(), 250);
         rig.wait(10);
@@ -50,7 +50,7 @@ fn too_big_errors_are_rate_limited() {
 
 #[test]
 fn no_error_is_sent_about_an_error() {
-    each(Case::any, |case, rig| {
+    each(Case::keeps_family, |case, rig| {
         rig.connect(1);
         let reply = Packet::tcp(case.vip(), case.client(1), ACK).sized(1600).frame();
         let error = too_big(case.client(99).ip(), &reply, 1300, 1600);
@@ -60,7 +60,7 @@ fn no_error_is_sent_about_an_error() {
 
 #[test]
 fn ipv4_without_df_is_fragmented_at_any_size() {
-    each(Case::is_v4, |case, rig| {
+    each(Case::stays_in_v4, |case, rig| {
         rig.set_mtu(1400);
         let room = 1400 - case.overhead();
         for len in (room - 9..room + 18).chain(2 * room - 36..2 * room - 16).chain([9000]) {
@@ -158,7 +158,7 @@ fn a_routers_error_about_a_tunnel_reaches_the_client_and_is_remembered() {
 
 #[test]
 fn the_segment_size_is_clamped_wherever_the_option_sits() {
-    each(Case::any, |case, rig| {
+    each(Case::keeps_family, |case, rig| {
         rig.set_listeners(
             case.listeners(&[(11, 1)], &json!({"maxSegmentSize": 1200})).into_iter().take(1),
         );

@@ -75,7 +75,7 @@ fn half_open_flows_give_up_their_ports_and_established_ones_exhaust_them() {
 
 #[test]
 fn ports_follow_no_pattern_and_use_every_address() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::has_nat_address, |case, rig| {
         rig.label.nat_addresses = (1..=3).flat_map(|number| NAT.hosts(number)).collect();
         rig.set_backends(&[(11, 1)]);
         let sources: Vec<_> =
@@ -83,26 +83,26 @@ fn ports_follow_no_pattern_and_use_every_address() {
         let steps = sources.windows(2).map(|pair| pair[1].port().wrapping_sub(pair[0].port()));
         assert!(steps.collect::<BTreeSet<_>>().len() > 290);
         let addresses: BTreeSet<_> = sources.iter().map(|source| source.ip()).collect();
-        assert_eq!(addresses, (1..=3).map(|number| NAT.host(case.inner, number)).collect());
+        assert_eq!(addresses, (1..=3).map(|number| NAT.host(case.outer, number)).collect());
     });
 }
 
 #[test]
 fn flows_end_with_their_nat_address() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::has_nat_address, |case, rig| {
         rig.connect(1);
         rig.label.nat_addresses = NAT.hosts(2).into();
         rig.publish();
         rig.wait(1000);
         assert_eq!(rig.flows(), 0);
-        assert_eq!(rig.connect(1).reply.1.ip(), NAT.host(case.inner, 2));
+        assert_eq!(rig.connect(1).reply.1.ip(), NAT.host(case.outer, 2));
     });
 }
 
 #[test]
 fn a_removed_nat_address_is_out_of_use_at_once_and_the_others_flows_stay() {
-    each(Case::is_nat, |case, rig| {
-        let [removed, kept] = [1, 2].map(|number| NAT.host(case.inner, number));
+    each(Case::has_nat_address, |case, rig| {
+        let [removed, kept] = [1, 2].map(|number| NAT.host(case.outer, number));
         rig.label.nat_addresses = vec![removed, kept];
         rig.publish();
         let connections: Vec<_> = (0..20).map(|client| rig.connect(client)).collect();
@@ -131,7 +131,7 @@ fn a_removed_nat_address_is_out_of_use_at_once_and_the_others_flows_stay() {
 
 #[test]
 fn only_the_flows_own_backend_can_reply() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::has_nat_address, |case, rig| {
         let request = rig.forward(&case.udp(1)).ip;
         for from in [(case.backend(99), PORT), (request.to, PORT + 1)] {
             rig.refuse(&Packet::udp(from.into(), request.source()).frame(), DropReason::NoFlow);

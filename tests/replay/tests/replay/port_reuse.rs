@@ -35,7 +35,7 @@ fn assert_none_reused(first: &[SocketAddr], second: &[SocketAddr]) {
 
 #[test]
 fn ports_rest_when_their_flows_give_way_at_max_flows() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         rig.serve_with(case, &ONE_BACKEND, &json!({"maxFlows": 3000}));
         let first = churn(case, rig, 0..3000, 1);
         assert_none_reused(&first, &churn(case, rig, 3000..6000, 1));
@@ -44,7 +44,7 @@ fn ports_rest_when_their_flows_give_way_at_max_flows() {
 
 #[test]
 fn ports_rest_when_their_clients_come_back_on_the_same_tuples() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         rig.set_backends(&ONE_BACKEND);
         let first = churn(case, rig, 0..3000, 1);
         assert_none_reused(&first, &churn(case, rig, 0..3000, 1_000_000));
@@ -53,7 +53,7 @@ fn ports_rest_when_their_clients_come_back_on_the_same_tuples() {
 
 #[test]
 fn ports_rest_in_a_full_table_and_across_a_change_to_the_listener() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         rig.resize_in_all(1000);
         rig.set_backends(&ONE_BACKEND);
         let first = churn(case, rig, 0..3000, 1);
@@ -64,7 +64,7 @@ fn ports_rest_in_a_full_table_and_across_a_change_to_the_listener() {
 
 #[test]
 fn ports_rest_for_another_listener_with_the_same_backend() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         let (other, backend) = (case.on_port(80, "nat"), case.backend(11));
         let options = json!({"maxFlows": 100, "backends": [{"address": backend, "port": PORT}]});
         [case, other].into_iter().for_each(|listener| rig.serve_with(listener, &[], &options));
@@ -89,7 +89,7 @@ fn under_endless_churn_a_port_comes_round_only_after_nearly_all_the_others() {
 
 #[test]
 fn bursts_of_refused_syns_bring_no_port_round_sooner() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         let next_ports = |rig: &mut Rig, refused: Range<u32>| {
             rig.serve_with(case, &ONE_BACKEND, &json!({"maxFlows": 20}));
             (0..20).for_each(|client| _ = rig.connect(client));

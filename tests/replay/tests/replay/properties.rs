@@ -78,7 +78,7 @@ proptest! {
         v4 in any::<bool>(),
         packets in vec((any::<bool>(), any::<[u8; 15]>(), any::<u16>(), vec(any::<u8>(), 0..40), 0_u8..4), 50),
     ) {
-        let case = Case::all().find(|case| case.is_nat() && case.is_v4() == v4).unwrap();
+        let case = Case::all().find(|case| case.is_plain_nat() && case.is_v4() == v4).unwrap();
         let mut rig = Rig::new(1, case);
         rig.forget_output();
         for (tcp, bits, port, payload, extras) in packets {

@@ -72,8 +72,8 @@ fn assert_settles(rig: &mut Rig, connection: &Connection) {
     for packet in [
         connection.backend_packet(ACK),
         connection.client_packet(ACK),
-        connection.client_packet(PSH | ACK).sized(1500),
-        later.backend_packet(ACK).sized(1500),
+        connection.client_packet(PSH | ACK).sized(1480),
+        later.backend_packet(ACK).sized(1480),
         later.client_packet(ACK),
     ] {
         assert_unchanged(&rig.forward(&packet), &packet);
@@ -121,7 +121,7 @@ fn the_handshakes_last_ack_becomes_the_header_and_no_later_packet_changes() {
 fn a_last_ack_with_data_or_a_fin_follows_the_header_unchanged() {
     each(Case::is_nat, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
-        let shapes = [(PSH | ACK, 101, 0), (ACK, 1500, 0), (ACK, 1500, 2), (FIN | ACK, 0, 0)];
+        let shapes = [(PSH | ACK, 101, 0), (ACK, 1480, 0), (ACK, 1480, 2), (FIN | ACK, 0, 0)];
         for (client, (flags, len, extras)) in (0..).zip(shapes) {
             let connection = answered(case, rig, client, u32::MAX - client);
             let packet = Packet {
@@ -165,7 +165,7 @@ fn options_padding_and_extension_headers_survive_in_the_handshake() {
 fn a_syns_data_is_cut_so_that_the_client_cannot_write_its_own_header() {
     each(Case::is_nat, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
-        for (client, len) in (0..).zip([61, 200, 1500]) {
+        for (client, len) in (0..).zip([61, 200, 1480]) {
             let syn = rig.forward(&case.tcp(client, SYN).numbers(CLIENT_ISN, 0).sized(len));
             assert_eq!((syn.ip.tcp().1, syn.ip.data()), (before_header(case, CLIENT_ISN), &[][..]));
             let connection = answered(case, rig, client, CLIENT_ISN);
@@ -233,7 +233,8 @@ fn nor_by_a_syn_on_a_connection_that_the_backend_has_given_up() {
         rig.connect(2);
         for client in [1, 2] {
             let again = answered(case, rig, client, CLIENT_ISN);
-            assert_is_header(rig.send(&again.client_packet(ACK).frame()).last().unwrap(), &again);
+            let sent = rig.send(&again.client_packet(ACK).frame());
+            assert_is_header(sent.iter().find(|seen| seen.ip.tcp().0 != RST).unwrap(), &again);
             assert_settles(rig, &again);
         }
 
@@ -438,12 +439,12 @@ fn a_flow_that_waits_for_its_header_to_arrive_is_proven_and_is_reset_at_its_end(
 
 #[test]
 fn an_error_about_the_syn_quotes_the_clients_own_number() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         let router = NOWHERE.host(case.inner, GATEWAY);
         let syn = rig.forward(&case.tcp(1, SYN).numbers(CLIENT_ISN, 0)).frame;
         let connection = rig.connect(2);
-        let data = rig.forward(&connection.after(10, 0).client_packet(ACK).sized(1500)).frame;
+        let data = rig.forward(&connection.after(10, 0).client_packet(ACK).sized(1480)).frame;
         for (client, offender, sequence) in [(1, syn, CLIENT_ISN), (2, data, CLIENT_ISN + 11)] {
             let error = rig.forward_frame(&too_big(router, &offender, 1400, 100)).ip;
             let (mtu, quote) = (error.icmp().1, Ip::parse(error.icmp().2));

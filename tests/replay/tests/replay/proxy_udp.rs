@@ -32,7 +32,7 @@ fn delivered(rig: &mut Rig, frames: &[Vec<u8>]) -> Ip {
 
 #[test]
 fn every_datagram_has_a_header_and_replies_have_none() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         let sized = [61, 200, 1500 - header_len(case)].map(|len| case.udp(1).sized(len));
         let odd = Packet { extras: 2, class: 0xb9, ..case.udp(1) }.sized(101);
@@ -54,7 +54,7 @@ fn every_datagram_has_a_header_and_replies_have_none() {
 
 #[test]
 fn a_header_that_the_client_wrote_is_only_data() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         let anothers = rig.forward(&case.udp(2)).ip.data().into();
         let datagram = Packet { payload: anothers, ..case.udp(1) };
@@ -64,7 +64,7 @@ fn a_header_that_the_client_wrote_is_only_data() {
 
 #[test]
 fn an_absent_checksum_stays_absent_and_a_wrong_one_wrong() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         let mut frame = case.udp(1).sized(100).frame();
         let sound = rig.forward_frame(&frame).ip.udp_checksum();
@@ -80,7 +80,7 @@ fn an_absent_checksum_stays_absent_and_a_wrong_one_wrong() {
 
 #[test]
 fn a_datagram_that_no_longer_fits_is_answered_with_the_mtu_that_leaves_room() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         let room = 1500 - header_len(case);
         for len in [room + 1, 1500, 1501] {
@@ -95,7 +95,7 @@ fn a_datagram_that_no_longer_fits_is_answered_with_the_mtu_that_leaves_room() {
 
 #[test]
 fn one_whose_sender_could_not_do_better_is_split() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         // IPv4 without DF may be split on the way, and IPv6 never shrinks below 1,280 bytes.
         let (mtu, lens) = if case.is_v4() {
@@ -118,7 +118,7 @@ fn one_whose_sender_could_not_do_better_is_split() {
 
 #[test]
 fn a_datagram_in_fragments_gets_one_header_in_any_order() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         for (id, ranges) in (0..).zip([
             [0..1200, 1200..2400, 2400..3600],
@@ -134,7 +134,7 @@ fn a_datagram_in_fragments_gets_one_header_in_any_order() {
 /// A sender's fragments are as large as its MTU allows, so the first has no room for the header.
 #[test]
 fn also_when_its_first_fragment_fills_the_mtu() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         let (datagram, most) = (case.udp(1).sized(4000), if case.is_v4() { 1480 } else { 1448 });
         let pieces = fragments(&datagram.frame(), 1, &[0..most, most..2 * most, 2 * most..4000]);
@@ -144,7 +144,7 @@ fn also_when_its_first_fragment_fills_the_mtu() {
 
 #[test]
 fn a_datagram_that_would_pass_the_largest_size_is_never_delivered_whole() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         let longest = if case.is_v4() { 65_535 } else { 65_535 + 40 };
         let ranges: Vec<_> = (0..55).map(|index| 1200 * index..1200 * (index + 1)).collect();
@@ -160,7 +160,7 @@ fn a_datagram_that_would_pass_the_largest_size_is_never_delivered_whole() {
 
 #[test]
 fn a_routers_error_reaches_the_client_with_its_own_datagram_and_an_mtu_that_leaves_room() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         let (router, frame) = (NOWHERE.host(case.inner, GATEWAY), case.udp(1).sized(1420).frame());
         let sent = rig.forward_frame(&frame).frame;
@@ -179,7 +179,7 @@ fn a_routers_error_reaches_the_client_with_its_own_datagram_and_an_mtu_that_leav
 
 #[test]
 fn an_error_about_a_reply_keeps_its_mtu() {
-    each(Case::is_nat, |case, rig| {
+    each(Case::is_nat_in_one_family, |case, rig| {
         with_header(case, rig, &ONE_BACKEND);
         let request = rig.forward(&case.udp(1)).ip;
         let reply = Packet::udp(request.destination(), request.source()).sized(1450).frame();
@@ -196,7 +196,7 @@ fn an_error_about_a_reply_keeps_its_mtu() {
 
 #[test]
 fn open_flows_follow_the_listeners_setting_at_once() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_nat_in_one_family, |case, rig| {
         let datagram = case.udp(1).sized(100);
         rig.set_backends(&ONE_BACKEND);
         let plain = rig.forward(&datagram).ip;
@@ -210,7 +210,7 @@ fn open_flows_follow_the_listeners_setting_at_once() {
 
 #[test]
 fn a_spare_sends_the_same_bytes() {
-    each_with_spare(Case::is_nat, |case, active, spare| {
+    each_with_spare(Case::is_nat_in_one_family, |case, active, spare| {
         with_header(case, active, &ONE_BACKEND);
         with_header(case, spare, &DRAINED);
         let datagram = case.udp(1).sized(100);

@@ -73,7 +73,7 @@ fn when_the_flow_expires() {
 
 #[test]
 fn when_the_listener_or_the_nat_address_is_removed_or_the_mode_changes() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::has_nat_address, |case, rig| {
         let changes: [&dyn Fn(&mut Rig); 3] = [
             &|rig| rig.set_listeners(case.on_port(80, "nat").listeners(&ONE_BACKEND, &json!({}))),
             &|rig| rig.serve(Case { mode: "gre", ..case }, &ONE_BACKEND),
@@ -93,7 +93,7 @@ fn when_the_listener_or_the_nat_address_is_removed_or_the_mode_changes() {
 /// The sweep comes to a flow's two entries at different times.
 #[test]
 fn both_or_neither_if_the_change_is_undone_while_the_sweep_is_under_way() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::has_nat_address, |case, rig| {
         let serve = |rig: &mut Rig, seconds: u32| {
             rig.serve_with(case, &ONE_BACKEND, &json!({"idleTimeoutSeconds": seconds}));
         };
@@ -188,7 +188,7 @@ fn nobody_is_told_when_a_label_leaves_since_another_chassis_may_carry_it() {
 
 #[test]
 fn resets_keep_to_their_labels_budget_and_all_come_in_the_end() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         let (other, workers) = (case.in_label(1, "nat"), rig.workers());
         rig.resize(40_000);
         rig.set_backends(&ONE_BACKEND);

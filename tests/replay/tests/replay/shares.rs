@@ -106,7 +106,7 @@ fn labels_that_all_want_more_end_up_with_their_shares_however_fast_each_sends() 
 
 #[test]
 fn proven_flows_are_never_evicted_and_leave_the_last_tenth_to_other_labels() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         let [greedy, late] = labels(case, rig);
         let mut connections = connect_all(greedy, rig);
         assert_near(2 * connections.len(), ENTRIES * 9 / 10);
@@ -125,7 +125,7 @@ fn proven_flows_are_never_evicted_and_leave_the_last_tenth_to_other_labels() {
 
 #[test]
 fn handshakes_that_all_begin_before_any_ends_do_not_keep_the_last_tenth() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         let [greedy, late] = labels(case, rig);
         let begun: Vec<_> = (0..1500).map(|client| rig.open(greedy, client, CLIENT_ISN)).collect();
         for connection in &begun {
@@ -139,7 +139,7 @@ fn handshakes_that_all_begin_before_any_ends_do_not_keep_the_last_tenth() {
 
 #[test]
 fn one_listeners_proven_flows_leave_room_for_the_labels_other_listeners() {
-    each_quickly(Case::is_nat, |case, rig| {
+    each_quickly(Case::is_plain_nat, |case, rig| {
         let ([greedy], late) = (labels(case, rig), case.on_port(80, "nat"));
         rig.serve(late, &ONE_BACKEND);
         connect_all(greedy, rig);

@@ -18,7 +18,7 @@ fn each_split(
     begin: fn(Case, &mut Rig, u32) -> Connection,
     test: impl Fn(Case, &mut Rig, &[Connection]),
 ) {
-    for case in Case::all().filter(|case| case.is_nat()) {
+    for case in Case::all().filter(|case| case.is_plain_nat()) {
         let [mut first, mut rig] = [1, 4].map(|workers| Rig::new(workers, case));
         first.serve_with(case, &ONE_BACKEND, options);
         rig.serve_with(case, &DRAINED, options);

@@ -50,7 +50,7 @@ fn order_and_history_make_no_difference() {
 
 #[test]
 fn every_release_sends_these_flows_to_these_backends() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         let chosen = backends_of_new_flows(case, rig, 0..24);
         let chosen: String = chosen.iter().map(|backend| (backend - 10).to_string()).collect();
         let expected = match (case.is_nat(), case.is_v4(), case.backend(11).is_ipv4()) {
@@ -78,7 +78,7 @@ fn two_ports_of_one_address_get_half_each() {
 
 #[test]
 fn a_removed_backends_flows_never_reach_its_successor() {
-    each(Case::any, |case, rig| {
+    each(Case::uses_no_client_address, |case, rig| {
         rig.set_backends(&[(11, 1)]);
         let connection = rig.connect(1);
         rig.forward(&case.udp(1));
@@ -103,7 +103,7 @@ fn a_removed_backends_flows_never_reach_its_successor() {
 
 #[test]
 fn a_reused_tuple_leaves_a_drained_backend_and_a_retransmitted_syn_stays() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         rig.set_backends(&[(11, 1)]);
         let [finished, reset, open] = [1, 2, 3].map(|client| rig.connect(client));
         let syn = |client, sequence| case.tcp(client, SYN).numbers(sequence, 0);
@@ -148,7 +148,7 @@ fn without_backends_new_flows_are_refused() {
 
 #[test]
 fn random_changes_leave_other_listeners_and_surviving_backends_alone() {
-    each(Case::any, |case, rig| {
+    each(Case::is_plain, |case, rig| {
         let mut random = SmallRng::seed_from_u64(8);
         let untouched: Vec<_> = (0..5).map(|client| rig.connect(client)).collect();
         let mut pins = BTreeMap::new();

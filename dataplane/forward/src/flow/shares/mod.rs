@@ -8,6 +8,8 @@ mod account;
 mod eviction;
 mod ranking;
 
+use std::num::NonZeroU32;
+
 use arrayvec::ArrayVec;
 use tenbin_slice::limits;
 
@@ -110,6 +112,10 @@ impl Shares {
     #[inline(always)]
     pub(super) fn label_of(&self, account: u32) -> Option<LabelId> {
         Some(self.accounts.get(account as usize)?.label)
+    }
+
+    pub(super) fn listener_of(&self, account: u32) -> Option<NonZeroU32> {
+        self.accounts.get(account as usize)?.listener
     }
 
     /// `None` while the listener has no entries.

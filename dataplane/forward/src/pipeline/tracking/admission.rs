@@ -1,15 +1,18 @@
 //! Opens a flow for a packet that has none.
 
-use tenbin_slice::Protocol;
+use tenbin_slice::{Balance, Protocol};
 
 use super::{
     Tracker,
+    choice::SourcePort,
     events::{self, FlowCounts},
-    nat_ports::NatPorts,
+    nat_ports::{Addresses, NatPorts},
+    open_flows, preserve,
     room::{self, Newcomer},
 };
 use crate::{
-    DropReason, PacketSink, ProxyHeader,
+    DropReason::{self, FlowTableFull, MaxFlows, NatPortsExhausted},
+    PacketSink, ProxyHeader,
     flow::{Entry, FlowFamily, FlowState, Hash, Key, Mode, Observation},
     pipeline::Context,
     tables::{Listener, Target},
@@ -25,6 +28,7 @@ pub(super) struct FirstPacket<'p, A: FlowFamily> {
     pub(super) hash: Hash,
     pub(super) segment: &'p Segment<A>,
     pub(super) seen: Observation,
+    pub(super) source_port: SourcePort,
 }
 
 /// Fails for a packet that can't begin a flow of this listener's.
@@ -54,77 +58,159 @@ pub(super) fn is_guess(cx: &Context, listener: &Listener, flags: u8) -> bool {
     }
 }
 
-/// With direct return, the entry that it returns may have found no room in the table.
+#[inline(always)]
+pub(super) fn first_state(
+    cx: &Context,
+    listener: &Listener,
+    flags: u8,
+    seen: &Observation,
+) -> FlowState {
+    let has_header = listener.sends_proxy_header && listener.service.protocol == Protocol::Tcp;
+    let proxy_header = if has_header { ProxyHeader::Pending } else { ProxyHeader::None };
+    FlowState {
+        guessed: is_guess(cx, listener, flags),
+        proxy_header,
+        ..FlowState::begin(seen, cx.now)
+    }
+}
+
+/// For a packet that [may open](may_open) one. With direct return, the entry that it returns may have
+/// found no room in the table, and the target is then the hash's.
 #[inline(always)]
 pub(super) fn open<'a, A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<'_, 'a, A, S>,
     nat_ports: &mut NatPorts,
-    listener: &Listener,
-    FirstPacket { key, hash, segment, seen }: &FirstPacket<A>,
+    mut target: Target<'a>,
+    first @ FirstPacket { key, hash, segment, seen, .. }: &FirstPacket<A>,
 ) -> Result<(Entry<A>, Target<'a>), DropReason> {
-    let cx = *tracker.cx();
-    may_open(&cx, listener, segment)?;
-    let target = cx.choose(listener, &segment.tuple)?;
-    let guessed = is_guess(&cx, listener, segment.flags);
-    let state = FlowState { guessed, ..FlowState::begin(seen, cx.now) };
-    let owner = listener.owner(cx.worker).ok_or(DropReason::FlowTableFull)?;
+    let (cx, listener) = (*tracker.cx(), &*target.member.listener);
+    let state = first_state(&cx, listener, segment.flags, seen);
+    let owner = listener.owner::<A>(cx.worker).ok_or(FlowTableFull)?;
     let newcomer = Newcomer { owner, is_open: !state.phase.is_half_open() };
-    let member = target.member.handle;
-    if listener.is_nat() {
-        let forward = Entry::new(*key, Mode::NatForward, member, Endpoint::UNSPECIFIED, state);
-        return Ok((open_in_nat(tracker, nat_ports, forward, *hash, newcomer, target)?, target));
-    }
-
-    let entry = Entry::new(*key, Mode::DirectReturn, member, Endpoint::UNSPECIFIED, state);
+    let mode = if listener.is_nat() { Mode::NatForward } else { Mode::DirectReturn };
+    let mut entry = Entry::new(*key, mode, target.member.handle, Endpoint::<A>::UNSPECIFIED, state);
     if seen.has(FIN | RST) {
         return Ok((entry, target));
     }
-    let has_room =
-        room::under_max_flows(tracker, listener, newcomer) && room::in_table(tracker, newcomer, 1);
-    if has_room && tracker.flows.insert(*hash, &entry, owner).is_some() {
+    open_flows::admit(&cx, listener, &mut entry)?;
+    let has_room = if listener.is_nat() {
+        insert_reverse(tracker, nat_ports, &mut entry, (first.source_port, newcomer), target)
+    } else {
+        room_for(tracker, listener, newcomer, 1)
+    };
+    let slot =
+        has_room.and_then(|()| tracker.flows.insert(*hash, &entry, owner).ok_or(FlowTableFull));
+    let Err(reason) = slot else {
         events::opened(
             tracker.egress,
             &entry,
             listener.label_id,
             FlowCounts::of(target, cx.worker),
         );
-    } else if !key.is_successor() {
-        // The hash alone keeps a direct-return flow in place while the backends stay the same.
+        return Ok((entry, target));
+    };
+    if entry.is_counted {
+        open_flows::release(&cx, owner.listener, &entry);
+    }
+    if listener.is_nat() {
+        return Err(reason);
+    }
+    // The hash alone keeps a direct-return flow in place while the backends stay the same.
+    if listener.balancer.balance == Balance::LeastFlows && listener.balancer.server_ids.is_none() {
+        target = cx.choose(listener, &segment.tuple)?;
+    }
+    if !key.is_successor() {
         tracker.flows.unpinned += 1;
         target.counters.new_flows.add(segment.opens_connection().into());
     }
     Ok((entry, target))
 }
 
-/// Gives the forward entry its NAT address and port.
 #[inline(always)]
-fn open_in_nat<A: FlowFamily, S: PacketSink>(
+fn room_for<A: FlowFamily, S: PacketSink>(
+    tracker: &mut Tracker<A, S>,
+    listener: &Listener,
+    newcomer: Newcomer,
+    entries: u8,
+) -> Result<(), DropReason> {
+    room::under_max_flows(tracker, listener, newcomer).then_some(()).ok_or(MaxFlows)?;
+    room::in_table(tracker, newcomer, entries.into()).then_some(()).ok_or(FlowTableFull)
+}
+
+/// Gives the forward entry its NAT address and port, and leaves room for it.
+#[inline(always)]
+fn insert_reverse<A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<A, S>,
     nat_ports: &mut NatPorts,
-    mut forward: Entry<A>,
-    hash: Hash,
-    newcomer: Newcomer,
-    target: Target,
-) -> Result<Entry<A>, DropReason> {
-    use DropReason::{FlowTableFull, MaxFlows};
-    let (key, listener) = (forward.key, &target.member.listener);
-    if key.is_tcp() && listener.sends_proxy_header {
-        forward.state.proxy_header = ProxyHeader::Pending;
-    }
+    forward: &mut Entry<A>,
+    (mut source_port, newcomer): (SourcePort, Newcomer),
+    target @ Target { member, .. }: Target,
+) -> Result<(), DropReason> {
+    let (client, listener) = (forward.key.tuple(), &*member.listener);
+    let is_foreign = member.address.is_ipv6() != A::IS_V6;
+    let entries = if is_foreign || source_port == SourcePort::Reserved { 1 } else { 2 };
     // It is better refused now than evicted once it is open.
-    if key.is_tcp() && !tracker.flows.admits_proven(newcomer.owner, 2) {
+    if forward.key.is_tcp() && !tracker.flows.admits_proven(newcomer.owner, entries.into()) {
         return Err(FlowTableFull);
     }
-    room::under_max_flows(tracker, listener, newcomer).then_some(()).ok_or(MaxFlows)?;
-    room::in_table(tracker, newcomer, 2).then_some(()).ok_or(FlowTableFull)?;
-    let (reverse_key, reverse_hash) = nat_ports.take(tracker, key.tuple(), newcomer, target)?;
+    room_for(tracker, listener, newcomer, entries)?;
+    if is_foreign {
+        return insert_foreign_reverse(&mut tracker.across(), nat_ports, forward, newcomer, target);
+    }
+    let own = [client.source.address.into()];
+    let mut addresses = Addresses::of::<A>(listener);
+    if listener.preserves_source {
+        if source_port == SourcePort::Unasked {
+            let reverse = preserve::reverse_entry(&client, target, forward.state);
+            source_port = preserve::reserve(tracker, &reverse, target)?;
+        }
+        if source_port == SourcePort::Reserved {
+            forward.mapped = client.source;
+            return Ok(());
+        }
+        addresses = Addresses::new(&own);
+    }
+    with_nat_port(tracker, nat_ports, forward, (addresses, newcomer), target)
+}
 
-    let (member, client) = (forward.member, key.tuple().source);
-    let reverse = Entry::new(reverse_key, Mode::NatReverse, member, client, forward.state);
-    forward.mapped = reverse.nat_endpoint();
-    tracker.flows.insert(reverse_hash, &reverse, newcomer.owner).ok_or(FlowTableFull)?;
-    tracker.flows.insert(hash, &forward, newcomer.owner).ok_or(FlowTableFull)?;
-    let counts = FlowCounts::of(target, tracker.cx().worker);
-    events::opened(tracker.egress, &forward, listener.label_id, counts);
-    Ok(forward)
+/// `tracker` is of the backend's family.
+#[inline(never)]
+fn insert_foreign_reverse<A: FlowFamily, S: PacketSink>(
+    tracker: &mut Tracker<A::Other, S>,
+    nat_ports: &mut NatPorts,
+    forward: &mut Entry<A>,
+    Newcomer { is_open, .. }: Newcomer,
+    target: Target,
+) -> Result<(), DropReason> {
+    let listener = &target.member.listener;
+    let owner = listener.owner::<A::Other>(tracker.cx().worker).ok_or(FlowTableFull)?;
+    let newcomer = Newcomer { owner, is_open };
+    let may_be_proven = !forward.key.is_tcp() || tracker.flows.admits_proven(owner, 1);
+    (may_be_proven && room::in_table(tracker, newcomer, 1)).then_some(()).ok_or(FlowTableFull)?;
+    with_nat_port(
+        tracker,
+        nat_ports,
+        forward,
+        (Addresses::of::<A::Other>(listener), newcomer),
+        target,
+    )
+}
+
+/// Picks a port of one of the `addresses`, which are of the family `B`, and stores its reverse entry.
+#[inline(always)]
+fn with_nat_port<A: FlowFamily, B: FlowFamily, S: PacketSink>(
+    tracker: &mut Tracker<B, S>,
+    nat_ports: &mut NatPorts,
+    forward: &mut Entry<A>,
+    (addresses, newcomer): (Option<Addresses>, Newcomer),
+    target: Target,
+) -> Result<(), DropReason> {
+    let (client, addresses) = (forward.key.tuple(), addresses.ok_or(NatPortsExhausted)?);
+    let addresses = addresses.for_client(&target.member.listener, client.source.address);
+    let replies =
+        super::nat_ports::Replies::new(&client, target.template.nat_translation(), addresses);
+    let (key, hash) = nat_ports.take(tracker, &replies, newcomer, target)?;
+    let reverse = Entry::new(key, Mode::NatReverse, forward.member, client.source, forward.state);
+    forward.map_to(key.tuple().destination.socket());
+    tracker.flows.insert(hash, &reverse, newcomer.owner).map(drop).ok_or(FlowTableFull)
 }

@@ -3,14 +3,14 @@
 use arrayvec::ArrayVec;
 
 use super::{
-    Tracker, events,
+    Found, Tracker, events, open_flows,
     room::{self, Newcomer},
     tracker::Notify,
     transitions::{self, Update},
 };
 use crate::{
     EndCause, FlowChange, FlowRecord, PacketSink,
-    flow::{Entry, FlowFamily, Mode, Side},
+    flow::{Entry, FlowFamily, Key, Mode, Side},
     tables::Target,
 };
 
@@ -27,9 +27,13 @@ pub(in crate::pipeline) fn adopt_all<A: FlowFamily, S: PacketSink>(
         let table = &tracker.flows.table;
         let mut hashes = ArrayVec::<_, { 2 * BATCH }>::new();
         for entry in entries.clone() {
-            let target = tracker.cx().target(entry.member).filter(|_| entry.is_nat());
+            let target = tracker
+                .cx()
+                .target(entry.member)
+                .filter(|_| entry.is_nat() && entry.foreign.is_none());
             let translation = target.and_then(|target| target.template.translation());
-            let opposite = translation.map(|translation| entry.opposite(translation).key);
+            let opposite =
+                translation.map(|translation| entry.opposite(translation, entry.mapped).key);
             hashes.extend([entry.key].iter().chain(&opposite).map(|key| table.hash(key)));
         }
         hashes.iter().for_each(|&hash| table.prefetch_home(hash));
@@ -41,6 +45,7 @@ pub(in crate::pipeline) fn adopt_all<A: FlowFamily, S: PacketSink>(
 /// Takes one entry. A NAT flow's reverse entry comes first, and brings the forward one.
 pub(super) fn adopt<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>, told: &Entry<A>) {
     let Some(target) = tracker.cx().target(told.member) else { return };
+    let told = &Entry { key: key_for(tracker, told, target), ..*told };
     match (told.mode(), keep(tracker, told, target)) {
         (Mode::NatReverse, Some(mut kept)) => {
             // Whether the word is first-hand decides between rivals for the client's tuple too.
@@ -52,6 +57,23 @@ pub(super) fn adopt<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>, t
         }
         _ => {}
     }
+}
+
+/// With `perPacket` or `quic` a client's tuple may have a flow with each backend.
+#[inline(always)]
+fn key_for<A: FlowFamily, S: PacketSink>(
+    tracker: &Tracker<A, S>,
+    told: &Entry<A>,
+    target: Target,
+) -> Key<A> {
+    let listener = &target.member.listener;
+    let is_second = || {
+        tracker.peek(&told.second_key()).is_some()
+            || tracker.peek(&told.key).is_some_and(|first| first.entry.member != told.member)
+    };
+    let names_backend = told.mode() == Mode::NatForward
+        && (listener.is_per_packet() || listener.balancer.server_ids.is_some() && is_second());
+    if names_backend { told.second_key() } else { told.key }
 }
 
 /// Returns the entry as it has been stored, or `None` if the record was of no use.
@@ -85,18 +107,24 @@ fn keep<A: FlowFamily, S: PacketSink>(
         tracker.flows.remove(resting_port);
     }
 
-    let (entry, phase) = (Entry { state: told.state.as_copy(), ..*told }, told.state.phase);
+    let (entry, phase) =
+        (Entry { state: told.state.as_copy(), is_counted: false, ..*told }, told.state.phase);
     let is_open = !phase.is_half_open() && !phase.is_over();
-    let newcomer = Newcomer { owner: listener.owner(tracker.cx().worker)?, is_open };
+    let newcomer = Newcomer { owner: listener.owner::<A>(tracker.cx().worker)?, is_open };
     // The forward entry must not have to evict the reverse one.
     let has_room = room::in_table(tracker, newcomer, 1 + usize::from(is_reverse));
-    if !has_room || tracker.flows.insert(hash, &entry, newcomer.owner).is_none() {
+    let Some(slot) = has_room.then(|| tracker.flows.insert(hash, &entry, newcomer.owner)).flatten()
+    else {
         if !phase.is_over() {
             room::count_lost_copy(tracker, listener.label_id);
         }
         return None;
-    }
+    };
     if entry.side() == Side::Client {
+        open_flows::count_closed(target.counters, false, phase.is_over());
+        if listener.source_limits.is_some() {
+            tracker.set_state(&mut Found { slot, entry, target }, entry.state);
+        }
         let counts = events::FlowCounts::of(target, tracker.cx().worker);
         events::publish(tracker.egress, FlowChange::Adopted, &entry, counts, false);
     }

@@ -83,7 +83,7 @@ pub(super) fn changed<A: FlowFamily, S: PacketSink>(
         entry.is_nat_tcp() && (state.phase.is_established() || old.phase.is_established());
     // It would push a flow out of a peer's table, only to be evicted here in a moment.
     let is_futile = |flows: &Flows<A>| {
-        let owner = target.member.listener.owner(cx.worker);
+        let owner = target.member.listener.owner::<A>(cx.worker);
         !old.is_shared(is_tcp) && owner.is_some_and(|owner| flows.is_overrun(owner, cx.now))
     };
     let is_for_peers = is_wanted

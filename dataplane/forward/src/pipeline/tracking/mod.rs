@@ -6,8 +6,10 @@
 //! | `tracker` | finds, stores and ends entries |
 //! | `transitions` | moves a flow to its next state, and keeps a NAT flow's entries in step |
 //! | `events` | reports what happened, and counts it |
-//! | `admission`, `nat_ports`, `room` | open a flow |
-//! | `plan`, `openings` | open a burst's flows together, where nothing is in the way |
+//! | `open_flows` | counts those that are not closed |
+//! | `choice`, `admission`, `nat_ports`, `preserve`, `room` | open a flow |
+//! | `plan`, `extras`, `openings` | open a burst's flows together, where nothing is in the way |
+//! | `per_packet` | deals a burst's datagrams out |
 //! | `successor` | a second connection on the tuple of an open flow |
 //! | `proxy` | gets the PROXY header through |
 //! | `notices` | tells the ends that their flow is gone |
@@ -16,12 +18,17 @@
 
 mod admission;
 pub(super) mod adoption;
+pub(super) mod choice;
 mod events;
+mod extras;
 mod nat_ports;
 mod notices;
+mod open_flows;
 mod openings;
 mod packets;
+mod per_packet;
 mod plan;
+mod preserve;
 pub(super) mod proxy;
 mod room;
 mod successor;
@@ -31,7 +38,10 @@ pub(super) mod transitions;
 
 use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
 
-pub(super) use self::tracker::{Found, Tracker};
+pub(super) use self::{
+    choice::Chosen,
+    tracker::{Found, Tracker},
+};
 use self::{
     nat_ports::NatPorts,
     openings::Openings,
@@ -41,10 +51,11 @@ use self::{
     sweep::Sweep,
 };
 use super::{
-    Egress, Outcome, deliver::Ingress, families::PerFamily, fast_path::FastPath, indexes::PacketSet,
+    Arrival, Egress, Outcome, deliver::Ingress, families::PerFamily, fast_path::FastPath,
+    indexes::PacketSet,
 };
 use crate::{
-    Buffer, PacketSink, PortId, Tables,
+    Buffer, PacketSink,
     flow::{FlowFamily, Flows, Hash, Key},
     wire::Segment,
 };
@@ -69,57 +80,73 @@ impl<A: PerFamily> FamilyState<A> {
         }
     }
 
+    /// The table has no flow that its listener had come to refuse by this [epoch](crate::Tables::epoch).
     #[inline(always)]
-    pub(super) fn tracker<'t, 'a, S: PacketSink>(
-        &'t mut self,
+    pub(super) fn swept_epoch(&self) -> u64 {
+        self.sweep.swept_epoch()
+    }
+}
+
+/// The same with the other family's flows, where a translated flow has its other entry.
+pub(super) struct Tracking<'t, A: FlowFamily> {
+    pub(super) state: &'t mut FamilyState<A>,
+    pub(super) other: &'t mut Flows<A::Other>,
+}
+
+impl<'t, A: PerFamily> Tracking<'t, A> {
+    #[inline(always)]
+    pub(super) fn tracker<'a, S: PacketSink>(
+        self,
         egress: &'t mut Egress<'a, S>,
     ) -> Tracker<'t, 'a, A, S> {
-        Tracker::new(&mut self.flows, egress)
+        Tracker::new(&mut self.state.flows, self.other, egress)
     }
 
     /// Takes a TCP or UDP packet, with its key.
     #[inline(always)]
     pub(super) fn take<S: PacketSink>(
-        &mut self,
+        self,
         egress: &mut Egress<S>,
         packet: &mut S::Buffer,
         segment: &Segment<A>,
         (key, hash): (Key<A>, Hash),
-        port: PortId,
+        Arrival { port, chosen, .. }: &mut Arrival,
     ) -> Outcome {
-        let Self { flows, nat_ports, header_timers, .. } = self;
-        let ingress = Ingress { port, entropy: hash.entropy() };
-        FlowPath { tracker: Tracker::new(flows, egress), nat_ports, header_timers, ingress }
+        let FamilyState { flows, nat_ports, header_timers, .. } = self.state;
+        let (tracker, ingress) = (
+            Tracker::new(flows, self.other, egress),
+            Ingress { port: *port, entropy: hash.entropy() },
+        );
+        FlowPath { tracker, nat_ports, header_timers, ingress, chosen }
             .take(packet, segment, key, hash)
     }
 
     /// Opens what flows it can for packets that have none, and gives those to the fast path.
     #[inline(never)]
     pub(super) fn open_flows<S: PacketSink>(
-        &mut self,
+        self,
         egress: &mut Egress<S>,
         which: PacketSet,
         fast_path: &mut FastPath<impl Buffer>,
     ) {
-        let Self { flows, nat_ports, plan, .. } = self;
+        let FamilyState { flows, nat_ports, plan, .. } = self.state;
         let (cx, mut runs) = (egress.cx, Runs::new());
         plan.make(&cx, which, fast_path, (&flows.table, nat_ports), &mut runs);
-        let mut openings = Openings { tracker: Tracker::new(flows, egress), plan, fast_path };
+        if plan.in_turn.all() != PacketSet::NONE {
+            plan.in_turn.rewrite(&cx, &mut flows.table, fast_path);
+        }
+        let mut openings =
+            Openings { tracker: Tracker::new(flows, self.other, egress), plan, fast_path };
         runs.iter_mut().for_each(|run| openings.open(run));
         for run in runs.iter().rev() {
             plan.give_back_ports(&cx, run, fast_path.burst, nat_ports);
         }
     }
 
-    pub(super) fn maintain<S: PacketSink>(&mut self, egress: &mut Egress<S>) {
-        let tracker = &mut Tracker::new(&mut self.flows, egress);
-        self.header_timers.fire(tracker);
-        self.sweep.advance(tracker);
-    }
-
-    /// Whether the table may still have flows of a NAT address that has been removed.
-    #[inline(always)]
-    pub(super) fn may_have_removed_nat_addresses(&self, tables: &Tables) -> bool {
-        self.sweep.cleared_nat_epoch() != tables.nat_epoch
+    pub(super) fn maintain<S: PacketSink>(self, egress: &mut Egress<S>) {
+        let FamilyState { flows, header_timers, sweep, .. } = self.state;
+        let tracker = &mut Tracker::new(flows, self.other, egress);
+        header_timers.fire(tracker);
+        sweep.advance(tracker);
     }
 }

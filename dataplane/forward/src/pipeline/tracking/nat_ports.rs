@@ -8,6 +8,7 @@
 use std::{cmp::Reverse, net::IpAddr, num::NonZeroU32};
 
 use rand_chacha::{ChaCha8Rng, rand_core::Rng};
+use tenbin_slice::Protocol;
 
 use super::{
     Tracker,
@@ -16,9 +17,10 @@ use super::{
 use crate::{
     DropReason, Millis, NAT_PORTS, PacketSink, Shortage,
     flow::{Class, FlowFamily, Hash, Hot, Key, Mode, Slot},
+    maglev,
     pipeline::Context,
     tables::{Listener, MemberCounters, Target, Translation},
-    wire::{Endpoint, Tuple},
+    wire::{Endpoint, Family, Tuple},
 };
 
 /// The round may run into a long stretch of open flows, so it is followed only for a few probes.
@@ -33,7 +35,7 @@ const CROWDED_PATIENCE: usize = 8;
 /// How many of a listener's closed entries are looked at for one of this member's.
 const OLDEST_LOOKED_AT: usize = 64;
 
-/// A listener's NAT addresses of one family.
+/// A listener's NAT addresses of one family, or with `preserveSource` the client's own.
 #[derive(Clone, Copy)]
 pub(super) struct Addresses<'a> {
     all: &'a [IpAddr],
@@ -43,27 +45,50 @@ pub(super) struct Addresses<'a> {
 impl<'a> Addresses<'a> {
     #[inline(always)]
     pub(super) fn of<A: FlowFamily>(listener: &'a Listener) -> Option<Self> {
-        let all = listener.nat_addresses_toward(A::UNSPECIFIED.into());
+        Self::new(listener.nat_addresses_toward(A::UNSPECIFIED.into()))
+    }
+
+    #[inline(always)]
+    pub(super) fn new(all: &'a [IpAddr]) -> Option<Self> {
         Some(Self { all, count: NonZeroU32::new(all.len().try_into().ok()?)? })
+    }
+
+    /// Those that a client's flows may have.
+    #[inline(always)]
+    pub(super) fn for_client(self, listener: &Listener, client: impl Family) -> Self {
+        if listener.has_paired_pooling { self.paired_with(client) } else { self }
+    }
+
+    /// The one that every chassis and listener gives this client.
+    #[inline(always)]
+    pub(super) fn paired_with(self, client: impl Family) -> Self {
+        let index = (maglev::source_hash(client.into()) & 0xffff_ffff) as u32 % self.count;
+        let all = self.all.get(index as usize..=index as usize).unwrap_or_default();
+        Self { all, count: NonZeroU32::MIN }
     }
 }
 
-/// All but the port of the tuples that a new flow's replies could have.
+/// All but the destination of the tuples that a new flow's replies could have.
 pub(super) struct Replies<'a, A> {
-    pub(super) client: Tuple<A>,
-    pub(super) translation: Translation<'a>,
-    pub(super) addresses: Addresses<'a>,
+    backend: Endpoint<A>,
+    protocol: Protocol,
+    addresses: Addresses<'a>,
 }
 
 impl<'a, A: FlowFamily> Replies<'a, A> {
+    /// The client may be of either family.
     #[inline(always)]
     pub(super) fn new(
-        client: Tuple<A>,
-        Target { member, template, .. }: Target<'a>,
-    ) -> Option<Self> {
-        let (translation, addresses) =
-            (template.translation()?, Addresses::of::<A>(&member.listener)?);
-        Some(Self { client, translation, addresses })
+        client: &Tuple<impl Family>,
+        translation: Translation,
+        addresses: Addresses<'a>,
+    ) -> Self {
+        let backend = translation.of(client, Mode::NatForward, Endpoint::UNSPECIFIED).destination;
+        Self { backend, protocol: client.protocol, addresses }
+    }
+
+    fn may_have(&self, Tuple { source, destination, .. }: Tuple<A>) -> bool {
+        source == self.backend && self.addresses.all.contains(&destination.address.into())
     }
 }
 
@@ -118,14 +143,13 @@ impl NatPorts {
     pub(super) fn take<A: FlowFamily, S: PacketSink>(
         &mut self,
         tracker: &mut Tracker<A, S>,
-        client: Tuple<A>,
+        replies: &Replies<A>,
         newcomer: Newcomer,
         target @ Target { counters, .. }: Target,
     ) -> Result<(Key<A>, Hash), DropReason> {
         const EXHAUSTED: DropReason = DropReason::NatPortsExhausted;
-        let (cx, replies) = (*tracker.cx(), Replies::new(client, target).ok_or(EXHAUSTED)?);
-        let ran_out = counters.ports_ran_out.get().checked_sub(1).map(u32::try_from);
-        let crowded = matches!(ran_out, Some(Ok(at)) if cx.now.since(Millis(at)) < CROWDED_MILLIS);
+        let (cx, ran_out) = (*tracker.cx(), counters.ports_ran_out.get());
+        let crowded = ran_out != 0 && cx.now.since(Millis(ran_out)) < CROWDED_MILLIS;
         let (probes, patience) =
             if crowded { (CROWDED_PROBES, CROWDED_PATIENCE) } else { (PROBES, PROBES) };
 
@@ -137,7 +161,7 @@ impl NatPorts {
             // A stretch of other workers' ports is no reason to leave the round.
             let in_order = probed < PROBES_IN_ORDER;
             let cursor = if in_order { self.advance(counters) } else { self.random.next_u64() };
-            let Some(key) = self.key_at(cursor, &cx, &replies) else { continue };
+            let Some(key) = self.key_at(cursor, &cx, replies) else { continue };
             probed += 1;
             let hash = tracker.flows.table.hash(&key);
             let Some(slot) = tracker.flows.table.find(&key, hash) else { return Ok((key, hash)) };
@@ -146,9 +170,10 @@ impl NatPorts {
         }
 
         if !crowded {
-            counters.ports_ran_out.set(u64::from(cx.now.0) + 1);
+            counters.ports_ran_out.set(if cx.now.0 == 0 { u32::MAX } else { cx.now.0 });
         }
-        let slot = longest_closed(tracker, newcomer, target).or(victim.map(|victim| victim.slot));
+        let slot =
+            longest_closed(tracker, newcomer, target, replies).or(victim.map(|victim| victim.slot));
         let key = slot.and_then(|slot| tracker.flows.table.entry(slot)).ok_or(EXHAUSTED)?.key;
         slot.and_then(|slot| room::evict(tracker, slot, Shortage::NatPorts)).ok_or(EXHAUSTED)?;
         Ok((key, tracker.flows.table.hash(&key)))
@@ -161,9 +186,12 @@ impl NatPorts {
         let (turn, which) = (position / to.addresses.count, position % to.addresses.count);
         let port = self.permute(order | u64::from(which) << 32, (turn & 0xffff) as u16);
         let address = A::from_ip(*to.addresses.all.get(which as usize)?)?;
-        let tuple = to.translation.of(&to.client, Mode::NatForward, Endpoint { address, port });
-        let is_ours = NAT_PORTS.contains(&port) && cx.other_owner(&tuple.reversed()).is_none();
-        is_ours.then(|| Key::new(&tuple.reversed()))
+        let tuple = Tuple {
+            source: to.backend,
+            destination: Endpoint { address, port },
+            protocol: to.protocol,
+        };
+        (NAT_PORTS.contains(&port) && cx.other_owner(&tuple).is_none()).then(|| Key::new(&tuple))
     }
 
     /// The member's cursor: which order in the high half, and how far in the low.
@@ -242,12 +270,13 @@ fn longest_closed<A: FlowFamily, S: PacketSink>(
     tracker: &Tracker<A, S>,
     Newcomer { owner, .. }: Newcomer,
     Target { member, .. }: Target,
+    replies: &Replies<A>,
 ) -> Option<Slot> {
     let oldest = [Class::RestingPort, Class::Closed].into_iter().filter_map(|class| {
         tracker.flows.oldest_first(owner, class).take(OLDEST_LOOKED_AT).find_map(|slot| {
             let entry = tracker.flows.table.entry(slot)?;
             let is_of_use = (entry.member, entry.mode()) == (member.handle, Mode::NatReverse)
-                && member.listener.has_nat_address(entry.nat_endpoint().address.into());
+                && replies.may_have(entry.key.tuple());
             is_of_use.then_some(Holder {
                 slot,
                 class: Class::Closed,

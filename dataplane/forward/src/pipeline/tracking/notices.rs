@@ -11,7 +11,7 @@ use crate::{
     flow::{Entry, FlowFamily, FlowState, PendingReset},
     pipeline::{Context, Egress, budgets::Output},
     tables::LabelId,
-    wire::{Tuple, compose},
+    wire::Tuple,
 };
 
 /// How long an entry waits for the answer to its probe, at least.
@@ -40,10 +40,14 @@ pub(super) fn flow_ended<A: FlowFamily, S: PacketSink>(
         return Some(Entry { reset: if is_exact { *reset } else { PendingReset::Due }, ..*entry });
     }
     if is_known {
-        send(egress, &tuple, TcpHeader { rst: true, sequence_number: expected, ..<_>::default() });
+        egress.send_tcp(
+            &tuple,
+            TcpHeader { rst: true, sequence_number: expected, ..<_>::default() },
+            &[],
+        );
     }
     needs_probe.then(|| {
-        send(egress, &tuple, keepalive(expected, 0));
+        egress.send_tcp(&tuple, keepalive(expected, 0), &[]);
         let state = FlowState { renew_at: cx.now, ..*state };
         Entry { reset: PendingReset::Probed, state, ..*entry }
     })
@@ -74,7 +78,7 @@ pub(super) fn ask_client<A: FlowFamily, S: PacketSink>(
     let [expected, next] = [state.backend_initial, state.client_initial].map(|n| n.wrapping_add(1));
     is_carried_here(&egress.cx, state, label)
         && egress.state.budgets.spend(label, Output::Notice, egress.cx.now)
-        && send(egress, to_client, keepalive(expected, next)).is_some()
+        && egress.send_tcp(to_client, keepalive(expected, next), &[]).is_some()
 }
 
 /// Spares keep quiet, and so does a chassis that has handed the label on.
@@ -100,12 +104,4 @@ fn keepalive(expected: u32, acknowledgment_number: u32) -> TcpHeader {
         window_size: 1024,
         ..TcpHeader::default()
     }
-}
-
-fn send<A: FlowFamily, S: PacketSink>(
-    egress: &mut Egress<S>,
-    tuple: &Tuple<A>,
-    header: TcpHeader,
-) -> Option<()> {
-    egress.originate(tuple.destination.address, |packet| compose::tcp(packet, tuple, header, &[]))
 }

@@ -8,6 +8,7 @@ use tenbin_slice::Protocol;
 use super::{
     Tracker, admission,
     events::{self, FlowCounts},
+    extras::Sources,
     plan::{Plan, Run},
     room::{self, Newcomer},
 };
@@ -38,7 +39,15 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
             listener.max_flows.is_none_or(|limit| flows_after() <= limit.into())
                 && (!is_nat || !is_tcp || self.tracker.flows.admits_proven(*owner, 2))
         };
-        let owner = listener.owner(self.tracker.cx().worker).filter(is_within_limits);
+        let owner = listener.owner::<A>(self.tracker.cx().worker).filter(is_within_limits);
+        let (cx, has_limits) = (*self.tracker.cx(), listener.source_limits.is_some());
+        if has_limits {
+            untried = self.plan.sources.admit(&cx, run);
+            run.packets
+                .without(untried)
+                .for_each(|index| self.plan.left.insert(self.fast_path.burst.hashes[index]));
+        }
+        let admitted = untried;
         while let Some(owner) = owner {
             let newcomer = Newcomer { owner, is_open: run.flags & SYN == 0 };
             let opened = match (is_nat, is_tcp) {
@@ -49,6 +58,10 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
             };
             let Some(opened) = opened else { break };
             run.packets = run.packets.without(opened);
+            self.plan.sources.release_evicted(&cx);
+            if has_limits {
+                Sources::mark(run, opened, self.fast_path.burst, self.tracker.flows);
+            }
             if let Some(limit) = listener.max_segment_size.filter(|_| run.flags & SYN != 0) {
                 self.clamp_segment_sizes(opened, limit);
             }
@@ -58,6 +71,9 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
                 break;
             }
         }
+        if has_limits {
+            self.plan.sources.refund(&cx, run, admitted.within(run.packets));
+        }
         untried.for_each(|index| self.plan.left.insert(self.fast_path.burst.hashes[index]));
     }
 
@@ -65,7 +81,7 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
     #[inline(always)]
     fn open_batch<const ENTRIES: u32, const IS_TCP: bool>(
         &mut self,
-        &Run { listener, flags, .. }: &Run,
+        run @ &Run { listener, flags, .. }: &Run,
         untried: &mut PacketSet,
         Newcomer { owner, is_open }: Newcomer,
     ) -> Option<PacketSet> {
@@ -99,6 +115,10 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
                         let Some(victim) = batch.evict_oldest() else { break };
                         let counts = templates.counters_of(victim.member).map(counts);
                         events::publish(egress, EVICTED, &victim, counts, false);
+                        if victim.is_counted {
+                            std::hint::cold_path();
+                            plan.sources.note_evicted(&cx, run, &victim);
+                        }
                     }
                     rest.next();
 
@@ -114,9 +134,21 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
                         let reverse =
                             Entry::new(reverse_key, Mode::NatReverse, member, client, state);
                         batch.insert(set, plan.reverse_hashes[index], &reverse);
-                        Entry::new(key, Mode::NatForward, member, reverse.nat_endpoint(), state)
+                        Entry::new(
+                            key,
+                            Mode::NatForward,
+                            member,
+                            reverse_key.tuple().destination,
+                            state,
+                        )
                     } else {
-                        Entry::new(key, Mode::DirectReturn, member, Endpoint::UNSPECIFIED, state)
+                        Entry::new(
+                            key,
+                            Mode::DirectReturn,
+                            member,
+                            Endpoint::<A>::UNSPECIFIED,
+                            state,
+                        )
                     };
                     let hash = &mut burst.hashes[index];
                     if let Some(slot) = batch.insert(set, *hash, &entry).filter(|_| ENTRIES == 2) {

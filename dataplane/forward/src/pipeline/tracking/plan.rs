@@ -5,11 +5,13 @@ use arrayvec::ArrayVec;
 
 use super::{
     admission,
+    extras::{self, Sources},
     nat_ports::{Addresses, NatPorts, Replies},
+    per_packet::InTurn,
 };
 use crate::{
     BURST, Buffer, InstructionSet, Service,
-    flow::{FlowFamily, FlowTable, Hash, Key},
+    flow::{FlowFamily, FlowTable, Hash, Key, Mode},
     pipeline::{
         Context,
         families::PerFamily,
@@ -42,6 +44,8 @@ pub(super) struct Plan<A: FlowFamily> {
     pub(super) reverse_hashes: PerPacket<Hash>,
     skipped_ports: PerPacket<usize>,
     pub(super) left: LeftOut,
+    pub(super) in_turn: InTurn,
+    pub(super) sources: Sources,
 }
 
 /// A filter of the packets that are left to the slow path. Others of their flows must follow them.
@@ -68,6 +72,8 @@ impl<A: PerFamily> Plan<A> {
             reverse_hashes: PerPacket([Hash::BLANK; _]),
             skipped_ports: PerPacket([0; _]),
             left: LeftOut(0),
+            in_turn: InTurn::NONE,
+            sources: Sources::new(),
         })
     }
 
@@ -86,18 +92,44 @@ impl<A: PerFamily> Plan<A> {
             #[inline(always)]
             move |set| {
                 let mut rest = which;
+                self.in_turn = InTurn::NONE;
                 while let Some(first) = rest.peek() {
                     if let Some(run) = self.run_from(cx, (first, &mut rest), packets, burst, set) {
                         let _ = runs.try_push(run);
                     }
                 }
                 let (mut planned, mut in_nat) = (PacketSet::NONE, PacketSet::NONE);
+                let mut counted = PacketSet::NONE;
                 for run in runs.iter_mut() {
                     self.choose_backends(run, templates, burst);
+                    if run.listener.has_extra_steps {
+                        self.sources.prefetch::<A>(cx, run, burst);
+                        counted = counted.with(extras::choose_again::<A>(
+                            cx,
+                            run,
+                            &self.maglev_slots,
+                            (packets, burst),
+                        ));
+                    }
+                }
+                if counted != PacketSet::NONE {
+                    extras::uncount(cx, counted, burst);
                 }
                 for run in runs.iter_mut() {
                     if run.listener.is_nat() {
-                        self.draw_ports(cx, run, (templates, burst), (table, nat_ports), set);
+                        if run.listener.preserves_source {
+                            self.keep_ports(cx, run, (templates, burst), table);
+                        } else if run.listener.has_paired_pooling {
+                            self.draw_paired_ports(cx, run, (templates, burst), (table, nat_ports));
+                        } else {
+                            self.draw_ports::<false>(
+                                cx,
+                                run,
+                                (templates, burst),
+                                (table, nat_ports),
+                                set,
+                            );
+                        }
                         in_nat = in_nat.with(run.packets);
                     }
                     planned = planned.with(run.packets);
@@ -106,7 +138,9 @@ impl<A: PerFamily> Plan<A> {
                     table.prefetch_room(set, self.reverse_hashes[index]);
                 }
                 self.left = LeftOut(0);
-                which.without(planned).for_each(|index| self.left.insert(burst.hashes[index]));
+                which
+                    .without(planned.with(self.in_turn.all()))
+                    .for_each(|index| self.left.insert(burst.hashes[index]));
             },
         );
     }
@@ -120,10 +154,14 @@ impl<A: PerFamily> Plan<A> {
         burst: &Metadata,
         nat_ports: &NatPorts,
     ) {
-        for index in run.packets.rev().filter(|_| run.listener.is_nat()) {
-            if let Some(target) = cx.target(burst.members[index])
-                && let Some(replies) = Replies::new(burst.key::<A>(index).tuple(), target)
-            {
+        let Some(addresses) = Addresses::of::<A>(run.listener) else { return };
+        for index in
+            run.packets.rev().filter(|_| run.listener.is_nat() && !run.listener.preserves_source)
+        {
+            if let Some(target) = cx.target(burst.members[index]) {
+                let client = burst.key::<A>(index).tuple();
+                let addresses = addresses.for_client(run.listener, client.source.address);
+                let replies = Replies::new(&client, target.template.nat_translation(), addresses);
                 let drawn = (&self.reverse_keys[index], self.skipped_ports[index]);
                 nat_ports.give_back(cx, &replies, drawn, target.counters);
             }
@@ -137,7 +175,7 @@ impl<A: PerFamily> Plan<A> {
         cx: &Context<'a>,
         (first, rest): (PacketIndex, &mut PacketSet),
         packets: &[impl Buffer],
-        burst: &Metadata,
+        burst: &mut Metadata,
         set: InstructionSet,
     ) -> Option<Run<'a>> {
         let (segment, service) = (burst.segment::<A>(first), *burst.key::<A>(first));
@@ -152,13 +190,20 @@ impl<A: PerFamily> Plan<A> {
             return None;
         };
 
+        if listener.is_per_packet() {
+            self.in_turn.take_run::<A>(cx, listener, rest, (packets, burst));
+            return None;
+        }
         // Each check that the listener doesn't need is then one branch, and most need none.
-        let has_own_checks = cx.steering.workers() > 1 || listener.restricts_sources();
+        let has_own_checks =
+            cx.steering.workers() > 1 || !listener.filter.is_open() || listener.preserves_source;
         let (lowers_hop_limit, maglev) = (listener.lowers_hop_limit(), listener.maglev());
         let mut run = Run { listener, flags: segment.flags, packets: *rest };
         while let Some(index) = rest.peek() {
             let key = burst.key::<A>(index);
-            if !key.has_service_of(&service, set) || burst.tcp_flags[index] != run.flags {
+            let is_of_listener =
+                key.has_service_of(&service, set) || listener.serves(Service::of(&key.tuple()));
+            if !is_of_listener || burst.tcp_flags[index] != run.flags {
                 break;
             }
             rest.next();
@@ -168,7 +213,8 @@ impl<A: PerFamily> Plan<A> {
             let client = tuple.source.address;
             if !client.is_one_host()
                 || has_own_checks
-                    && (cx.other_owner(&tuple).is_some() || listener.admits(client.into()).is_err())
+                    && (cx.other_owner(&tuple).is_some()
+                        || cx.tables.admits(listener, client.into()).is_err())
                 || lowers_hop_limit && !packets.get(index.get()).is_some_and(has_hops_left)
             {
                 std::hint::cold_path();
@@ -197,8 +243,22 @@ impl<A: PerFamily> Plan<A> {
         }
     }
 
+    #[inline(never)]
+    fn draw_paired_ports(
+        &mut self,
+        cx: &Context,
+        run: &mut Run,
+        members: (Templates, &Metadata),
+        (table, nat_ports): (&FlowTable<A>, &mut NatPorts),
+    ) {
+        table.hasher.instruction_set.run(
+            #[inline(always)]
+            move |set| self.draw_ports::<true>(cx, run, members, (table, nat_ports), set),
+        );
+    }
+
     #[inline(always)]
-    fn draw_ports(
+    fn draw_ports<const IS_PAIRED: bool>(
         &mut self,
         cx: &Context,
         run: &mut Run,
@@ -213,9 +273,17 @@ impl<A: PerFamily> Plan<A> {
         for index in run.packets {
             let mut drawn = None;
             if let Some((template, counters)) = templates.in_slot(burst.members[index]) {
-                let client = Tuple { protocol, ..burst.key(index).tuple() };
-                let translation = template.nat_translation();
-                drawn = nat_ports.next(cx, &Replies { client, translation, addresses }, counters);
+                let client = Tuple { protocol, ..burst.key::<A>(index).tuple() };
+                let addresses = if IS_PAIRED {
+                    addresses.paired_with(client.source.address)
+                } else {
+                    addresses
+                };
+                drawn = nat_ports.next(
+                    cx,
+                    &Replies::new(&client, template.nat_translation(), addresses),
+                    counters,
+                );
             }
             let Some((key, skipped)) = drawn else {
                 std::hint::cold_path();
@@ -226,6 +294,32 @@ impl<A: PerFamily> Plan<A> {
             table.prefetch_home(hash);
             (self.reverse_keys[index], self.reverse_hashes[index]) = (key, hash);
             self.skipped_ports[index] = skipped;
+        }
+    }
+
+    /// With `preserveSource`. Only the flows whose replies come to this worker are opened here.
+    #[inline(never)]
+    fn keep_ports(
+        &mut self,
+        cx: &Context,
+        run: &mut Run,
+        (templates, burst): (Templates, &Metadata),
+        table: &FlowTable<A>,
+    ) {
+        for index in run.packets {
+            let client = burst.key::<A>(index).tuple();
+            let replies = templates.in_slot(burst.members[index]).map(|(template, _)| {
+                template.nat_translation().of(&client, Mode::NatForward, client.source).reversed()
+            });
+            let Some(replies) = replies.filter(|replies| cx.other_owner(replies).is_none()) else {
+                run.packets.remove(index);
+                continue;
+            };
+            self.reverse_keys[index] = Key::new(&replies);
+        }
+        for index in run.packets {
+            self.reverse_hashes[index] = table.hash(&self.reverse_keys[index]);
+            table.prefetch_home(self.reverse_hashes[index]);
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     pipeline::Egress,
     tables::Target,
     wire::{
-        Family, Ip, Segment, compose, ip_of, ip_of_mut, proxy_header, read_u32,
+        Family, Ip, Segment, UDP_LEN, compose, ip_of, ip_of_mut, proxy_header, read_u32,
         rewrite::{self, TcpNumber},
         tcp_flags::{ACK, FIN, RST, SYN},
     },
@@ -169,11 +169,18 @@ fn originate<A: FlowFamily, S: PacketSink>(
     target: Target,
     header: TcpHeader,
 ) -> Option<()> {
-    let client = forward.key.tuple();
-    let tuple = target.template.translation()?.of(&client, forward.mode(), forward.mapped);
-    egress.originate(tuple.destination.address, |packet| {
-        compose::tcp(packet, &tuple, header, &proxy_header::of(&client))
-    })
+    let (client, translation) = (forward.key.tuple(), target.template.translation()?);
+    let payload = &proxy_header::of(&client);
+    match forward.foreign_endpoint() {
+        None => egress.send_tcp(
+            &translation.of(&client, forward.mode(), forward.mapped),
+            header,
+            payload,
+        ),
+        Some(nat) => {
+            egress.send_tcp(&translation.of(&client, forward.mode(), nat), header, payload)
+        }
+    }
 }
 
 /// For the sweep, and a reverse entry whose header is pending.
@@ -181,12 +188,27 @@ pub(super) fn ask_client<A: FlowFamily, S: PacketSink>(
     tracker: &mut Tracker<A, S>,
     mut found: Found<A>,
 ) -> Option<()> {
-    let Found { entry: Entry { key, state, mapped, header_attempts, .. }, target, .. } = found;
-    let to_client = target.template.translation()?.of(&key.tuple(), found.entry.mode(), mapped);
+    let Found { entry: entry @ Entry { key, state, header_attempts, .. }, target, .. } = found;
+    let (tuple, translation) = (key.tuple(), target.template.translation()?);
+    let (label, now) = (target.member.listener.label_id, tracker.cx().now);
+    let ask = |egress: &mut Egress<S>| match entry.foreign_endpoint() {
+        None => notices::ask_client(
+            egress,
+            &translation.of(&tuple, entry.mode(), entry.mapped),
+            &state,
+            label,
+        ),
+        Some(client) => notices::ask_client(
+            egress,
+            &translation.of(&tuple, entry.mode(), client),
+            &state,
+            label,
+        ),
+    };
     if state.phase.is_established()
-        && tracker.cx().now.since(state.started_at) >= ASK_AFTER_MILLIS
+        && now.since(state.started_at) >= ASK_AFTER_MILLIS
         && header_attempts < MOST_ASKS
-        && notices::ask_client(tracker.egress, &to_client, &state, target.member.listener.label_id)
+        && ask(tracker.egress)
     {
         found.entry.header_attempts += 1;
         tracker.save(&found);
@@ -195,12 +217,24 @@ pub(super) fn ask_client<A: FlowFamily, S: PacketSink>(
 }
 
 /// Makes an ICMP error about a packet for the backend fit what the client sent. `quote` starts at
-/// that packet's TCP header.
-pub(in crate::pipeline) fn restore_quote(quote: &mut [u8], state: &FlowState) {
+/// that packet's TCP or UDP header. Returns how many bytes at its end are no longer part of it.
+pub(in crate::pipeline) fn restore_quote<A: FlowFamily>(
+    quote: &mut [u8],
+    entry @ Entry { key, state, .. }: &Entry<A>,
+    target: Target,
+) -> usize {
+    if entry.side() == Side::Client {
+        return 0;
+    }
+    if !key.is_tcp() {
+        let data = quote.get_mut(UDP_LEN..).filter(|_| target.member.listener.sends_proxy_header);
+        return data.map_or(0, proxy_header::remove_from_quote);
+    }
     let sequence = read_u32(quote, TcpNumber::Sequence as usize);
     if state.is_header_pending() && sequence.is_some_and(|number| state.is_within_header(number)) {
         rewrite::set_tcp_number(quote, TcpNumber::Sequence, state.client_initial);
     }
+    0
 }
 
 struct Timer<A: FlowFamily> {

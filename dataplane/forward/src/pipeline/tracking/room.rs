@@ -58,7 +58,7 @@ fn evict_own_flow<A: FlowFamily, S: PacketSink>(
     listener: &Listener,
     is_open: bool,
 ) -> Option<()> {
-    let newcomer = Newcomer { owner: listener.owner(tracker.cx().worker)?, is_open };
+    let newcomer = Newcomer { owner: listener.owner::<A>(tracker.cx().worker)?, is_open };
     loop {
         let victim = tracker.flows.own_victim_for(newcomer.owner);
         let slot = victim.filter(|&slot| newcomer.may_evict(tracker, slot))?;

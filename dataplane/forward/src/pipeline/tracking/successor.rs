@@ -7,6 +7,7 @@
 use super::{
     Found, Tracker,
     admission::{self, FirstPacket},
+    choice::{self, SourcePort},
     events,
     nat_ports::NatPorts,
     tracker::Notify,
@@ -48,9 +49,12 @@ pub(super) fn for_syn<'a, A: FlowFamily, S: PacketSink>(
         Some(successor) => return Ok(successor),
         None => {}
     }
-    let first = FirstPacket { key, hash, segment, seen };
-    let admitted = listener.admits(segment.tuple.source.address.into());
-    let admitted = admitted.and_then(|()| admission::open(tracker, nat_ports, listener, &first));
+    // With `preserveSource` the first flow may have the client's port.
+    let (cx, first) =
+        (*tracker.cx(), FirstPacket { key, hash, segment, seen, source_port: SourcePort::Taken });
+    let admitted = cx.tables.admits(listener, segment.tuple.source.address.into());
+    let target = admitted.and_then(|()| choice::backend_for(&cx, listener, (segment, &[]), None));
+    let admitted = target.and_then(|target| admission::open(tracker, nat_ports, target, &first));
     // A SYN evicts none of its listener's open flows, so the old one is still in its slot.
     let successor = admitted.and_then(|_| tracker.peek(&key).ok_or(DropReason::FlowTableFull));
     old.entry.has_successor = successor.is_ok();
@@ -102,7 +106,7 @@ pub(super) fn for_packet<'a, A: FlowFamily, S: PacketSink>(
 #[cold]
 pub(super) fn promote<A: FlowFamily, S: PacketSink>(tracker: &mut Tracker<A, S>, key: Key<A>) {
     if let Some(Found { slot, entry, target }) = tracker.peek(&key.successor())
-        && let Some(owner) = target.member.listener.owner(tracker.cx().worker)
+        && let Some(owner) = target.member.listener.owner::<A>(tracker.cx().worker)
     {
         tracker.flows.remove(slot);
         let entry = Entry { key, ..entry };

@@ -3,7 +3,9 @@
 use super::{Tracker, proxy, tracker::Notify};
 use crate::{
     Millis, PacketSink,
-    flow::{FlowFamily, Mode, Role, Slot},
+    flow::{FlowFamily, Role, Slot},
+    pipeline::Context,
+    tables::Member,
 };
 
 /// About a thousandth of a worker's time: a million entries are visited every two seconds.
@@ -16,18 +18,17 @@ const PUBLISH_MILLIS: u32 = 100;
 pub(super) struct Sweep {
     bucket: u32,
     moved_at: Millis,
-    /// The tables' NAT epoch, and how many buckets have not been visited since it began.
-    nat_epoch: (u64, u32),
-    cleared_nat_epoch: u64,
+    /// The tables' epoch when the round began, and how many buckets it has yet to visit.
+    round: (u64, u32),
+    swept_epoch: u64,
     /// When the labels' usage was last published, and for which tables.
     published: (Millis, u64),
 }
 
 impl Sweep {
-    /// No flow has a NAT address that had been removed by this epoch.
     #[inline(always)]
-    pub(super) fn cleared_nat_epoch(&self) -> u64 {
-        self.cleared_nat_epoch
+    pub(super) fn swept_epoch(&self) -> u64 {
+        self.swept_epoch
     }
 
     pub(super) fn advance<A: FlowFamily, S: PacketSink>(&mut self, tracker: &mut Tracker<A, S>) {
@@ -39,14 +40,15 @@ impl Sweep {
         if due > 0 {
             self.moved_at = now;
         }
-        if self.nat_epoch.0 != tables.nat_epoch {
-            self.nat_epoch = (tables.nat_epoch, buckets);
+        // A round is never begun again, or changes that keep coming would let none end.
+        if self.round.1 == 0 && self.swept_epoch != tables.epoch {
+            self.round = (tables.epoch, buckets);
         }
 
         for _ in 0..due {
             let table = &tracker.flows.table;
             if table.len() == 0 {
-                self.nat_epoch.1 = 0;
+                self.round.1 = 0;
                 break;
             }
             self.bucket = (self.bucket + 1) % buckets;
@@ -57,10 +59,10 @@ impl Sweep {
                     visit(tracker, slot);
                 }
             }
-            self.nat_epoch.1 = self.nat_epoch.1.saturating_sub(1);
+            self.round.1 = self.round.1.saturating_sub(1);
         }
-        if let (epoch, 0) = self.nat_epoch {
-            self.cleared_nat_epoch = epoch;
+        if let (epoch, 0) = self.round {
+            self.swept_epoch = epoch;
         }
         if now.since(self.published.0) >= PUBLISH_MILLIS || self.published.1 != tables.version() {
             self.published = (now, tables.version());
@@ -76,9 +78,13 @@ impl Sweep {
         slot: Slot,
     ) -> bool {
         tracker.flows.table.hot(slot).is_some_and(|hot| {
-            hot.mode().is_some_and(|mode| mode == Mode::DirectReturn || self.nat_epoch.1 == 0)
-                && tracker.cx().now.is_before(hot.renew_at)
-                && tracker.cx().tables.members.get(hot.member).is_some()
+            let Context { tables, now, .. } = tracker.cx();
+            let is_swept = |member: &Member| {
+                self.swept_epoch == tables.epoch || member.listener.narrowed_in <= self.swept_epoch
+            };
+            hot.mode().is_some()
+                && now.is_before(hot.renew_at)
+                && tables.members.get(hot.member).is_some_and(is_swept)
         })
     }
 }

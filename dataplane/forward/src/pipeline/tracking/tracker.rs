@@ -1,7 +1,7 @@
 //! Finding, storing and ending entries.
 
 use super::{
-    events, notices, successor,
+    events, notices, open_flows, successor,
     transitions::{self, Update},
 };
 use crate::{
@@ -30,14 +30,25 @@ pub(super) enum Notify {
 
 pub(in crate::pipeline) struct Tracker<'t, 'a, A: FlowFamily, S: PacketSink> {
     pub(in crate::pipeline) flows: &'t mut Flows<A>,
+    other: &'t mut Flows<A::Other>,
     pub(in crate::pipeline) egress: &'t mut Egress<'a, S>,
 }
 
 impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
     #[inline(always)]
-    pub(super) fn new(flows: &'t mut Flows<A>, egress: &'t mut Egress<'a, S>) -> Self {
+    pub(super) fn new(
+        flows: &'t mut Flows<A>,
+        other: &'t mut Flows<A::Other>,
+        egress: &'t mut Egress<'a, S>,
+    ) -> Self {
         flows.follow(egress.cx.tables);
-        Self { flows, egress }
+        Self { flows, other, egress }
+    }
+
+    /// For the other family.
+    #[inline(always)]
+    pub(super) fn across(&mut self) -> Tracker<'_, 'a, A::Other, S> {
+        Tracker::new(self.other, self.flows, self.egress)
     }
 
     #[inline(always)]
@@ -88,7 +99,10 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
             Some(Err(cause)) => Some(cause),
             None => None,
         };
-        let to_reset = acknowledged.zip(self.flows.label(slot)).and_then(|(number, label)| {
+        // A source that is denied gets no answer.
+        let owed = acknowledged
+            .filter(|_| cause != Some(EndCause::Denied) || entry.side() == Side::Backend);
+        let to_reset = owed.zip(self.flows.label(slot)).and_then(|(number, label)| {
             notices::after_acknowledgement(self.cx(), &entry, label, number)
         });
         match (cause, &to_reset) {
@@ -141,19 +155,24 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
         if !self.cx().now.is_before(entry.state.expires_at(listener.idle_millis)) {
             return Some(EndCause::Expired);
         }
-        (entry.is_nat() && !listener.has_nat_address(entry.nat_endpoint().address.into()))
-            .then_some(EndCause::NatAddressRemoved)
+        let offset = entry.port_offset(listener.service.port, target.member.port);
+        listener.refuses(entry.client().ip(), offset, entry.nat().map(|nat| nat.ip()))
     }
 
     /// Stores what has been changed in `found`.
     #[inline]
     pub(super) fn save(&mut self, Found { slot, entry, target }: &Found<A>) {
-        self.flows.update(*slot, entry, target.member.listener.owner(self.cx().worker));
+        self.flows.update(*slot, entry, target.member.listener.owner::<A>(self.cx().worker));
     }
 
     #[inline(always)]
     pub(super) fn set_state(&mut self, found: &mut Found<A>, state: FlowState) {
-        found.entry.state = state;
+        let Found { entry, target, .. } = found;
+        let was_over = std::mem::replace(&mut entry.state, state).phase.is_over();
+        if entry.side() == Side::Client {
+            open_flows::count_closed(target.counters, was_over, state.phase.is_over());
+            open_flows::follow(self.cx(), &target.member.listener, entry);
+        }
         self.save(found);
     }
 
@@ -176,6 +195,14 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
         if entry.side() == Side::Client {
             let counts = target.and_then(|target| events::FlowCounts::of(target, self.cx().worker));
             events::publish(self.egress, FlowChange::Ended(cause), entry, counts, false);
+            if let Some(target) = target {
+                open_flows::count_closed(target.counters, entry.state.phase.is_over(), false);
+            }
+            if entry.is_counted
+                && let Some(listener) = self.flows.listener(slot)
+            {
+                open_flows::release(self.cx(), listener, entry);
+            }
         }
         let may_linger = entry.is_nat_tcp() && !entry.state.phase.is_half_open();
         if !(may_linger && self.lingers(slot, *entry, cause, notify)) {
@@ -194,8 +221,9 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
     fn lingers(&mut self, slot: Slot, entry: Entry<A>, cause: EndCause, notify: Notify) -> bool {
         let needs_slot = matches!(cause, EndCause::Evicted(Shortage::Table | Shortage::NatPorts));
         let is_reverse = entry.mode() == Mode::NatReverse;
-        // The client of a replaced flow is on its next connection.
-        let is_told = notify != Notify::Opposite && (is_reverse || cause != EndCause::Replaced);
+        // The client of a replaced flow is on its next connection, and one that is denied gets no answer.
+        let is_client_told = !matches!(cause, EndCause::Replaced | EndCause::Denied);
+        let is_told = notify != Notify::Opposite && (is_reverse || is_client_told);
         let label = self.flows.label(slot).filter(|_| is_told);
         let rests = is_reverse && entry.state.holds_port(self.cx().now);
         let rest = label.and_then(|label| notices::flow_ended(self.egress, &entry, label));

@@ -65,17 +65,35 @@ pub(super) fn tell_opposite<A: FlowFamily, S: PacketSink>(
     update: Update,
 ) {
     let Some(translation) = target.template.translation() else { return };
-    let recipient = from.opposite(translation);
+    match from.foreign_endpoint() {
+        None => tell(tracker, &from.opposite(translation, from.mapped), update),
+        Some(mapped) => {
+            std::hint::cold_path();
+            tell(&mut tracker.across(), &from.opposite(translation, mapped), update);
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn tell<A: FlowFamily, S: PacketSink>(
+    tracker: &mut Tracker<A, S>,
+    recipient: &Entry<A>,
+    update: Update,
+) {
     match tracker.cx().other_owner(&recipient.key.tuple()) {
         // Its own sweep will find the same, and a great many flows may be ending at once.
         Some(worker)
-            if matches!(update, Update::Ended(EndCause::Expired | EndCause::NatAddressRemoved))
-                && tracker.egress.sink.is_backed_up(worker.into()) => {}
+            if matches!(
+                update,
+                Update::Ended(
+                    EndCause::Expired | EndCause::NatAddressRemoved | EndCause::PortRemoved
+                )
+            ) && tracker.egress.sink.is_backed_up(worker.into()) => {}
         Some(worker) => {
-            let message = Message::Update(A::wrap(recipient), update);
+            let message = Message::Update(A::wrap(*recipient), update);
             tracker.egress.sink.hand_off(worker.into(), Handoff(message));
         }
-        None => apply(tracker, &recipient, update),
+        None => apply(tracker, recipient, update),
     }
 }
 
@@ -90,10 +108,12 @@ pub(in crate::pipeline) fn apply<A: FlowFamily, S: PacketSink>(
     }
     let mut found = tracker.peek(&recipient.key);
     // A flow that has lost its backend is not found, and may still have a successor.
-    if found.is_none_or(|Found { entry, .. }| entry.has_successor && !entry.is_same_flow(recipient))
+    let may_have_second = |entry: &Entry<A>| entry.has_successor || !entry.key.is_tcp();
+    if found
+        .is_none_or(|Found { entry, .. }| may_have_second(&entry) && !entry.is_same_flow(recipient))
     {
         std::hint::cold_path();
-        found = tracker.peek(&recipient.key.successor());
+        found = tracker.peek(&recipient.second_key());
     }
     match (found.filter(|found| found.entry.is_same_flow(recipient)), update) {
         (Some(found), Update::ClientSent(packet)) => advance(tracker, found, &packet),

@@ -132,7 +132,8 @@ fn any_series_of_changes_ends_where_whole_plans_do() {
         assert_eq!(part, whole);
     }
 
-    let table = builders[0].installed.values().next().map(|i| Arc::downgrade(&i.listener.table));
+    let table =
+        builders[0].installed.values().next().map(|i| Arc::downgrade(&i.listener.balancer.table));
     builders[0].set_labels(&[]).unwrap();
     assert_eq!((builders[0].maglev_tables.bytes(), table.unwrap().strong_count()), (0, 0));
 }

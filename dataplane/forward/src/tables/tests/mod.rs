@@ -40,7 +40,7 @@ fn a_new_version_shares_what_did_not_change() {
     let new = build(&mut builder, &[&[1, 2], &[3, 4], &[2, 1]]);
     assert!(std::ptr::eq(listener(&old, 1), listener(&new, 1)));
     assert!(!std::ptr::eq(listener(&old, 2), listener(&new, 2)));
-    assert!(Arc::ptr_eq(&listener(&new, 1).table, &listener(&new, 3).table));
+    assert!(Arc::ptr_eq(&listener(&new, 1).balancer.table, &listener(&new, 3).balancer.table));
 }
 
 #[test]

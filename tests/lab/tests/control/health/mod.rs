@@ -213,8 +213,12 @@ fn whichever_backends_fail_flows_go_to_the_living() {
     let remote = site.remote(1);
     let choices = |port| -> BTreeSet<_> {
         let (vip, protocol) = (SocketAddr::new(VIPS.host(V4, VIP), port), Protocol::Tcp);
-        let explain =
-            |from| ExplainQuery { protocol, client: ([203, 0, 113, 99], from).into(), vip };
+        let explain = |from| ExplainQuery {
+            protocol,
+            client: ([203, 0, 113, 99], from).into(),
+            vip,
+            connection_id: None,
+        };
         (1..=30)
             .map(|from| {
                 remote

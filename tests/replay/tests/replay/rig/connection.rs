@@ -104,7 +104,9 @@ impl Rig {
     pub(crate) fn complete_in_place_of(&mut self, lost: &Connection, new: &Connection) {
         if new.case.is_nat() {
             self.forward(&new.syn_ack());
-            let sent = self.send(&new.client_packet(ACK).frame());
+            let mut sent = self.send(&new.client_packet(ACK).frame());
+            // It comes second if the reverse entry is on another worker.
+            sent.sort_by_key(|seen| seen.ip.tcp().0 != RST);
             let [reset, _] = &sent[..] else { panic!("not two packets: {sent:?}") };
             let (flags, sequence, _) = reset.ip.tcp();
             assert_eq!((reset.ip.destination(), reset.ip.source()), lost.reply);

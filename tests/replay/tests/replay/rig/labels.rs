@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use tenbin_forward::{Label, LabelUsage, ShareUsage};
+use tenbin_lab::plan::NAT;
 use tenbin_slice::Slice;
 
 use super::Rig;
@@ -14,7 +15,8 @@ impl Rig {
     }
 
     pub(crate) fn serve_with(&mut self, case: Case, backends: &[(u8, u32)], options: &Value) {
-        let new = || Label::new(Slice::empty(case.label_name()), vec![case.nat_address()]);
+        let new =
+            || Label::new(Slice::empty(case.label_name()), NAT.hosts(1 + 4 * case.label).into());
         let label = match case.label {
             0 => &mut self.label,
             other => self.other_labels.entry(other).or_insert_with(new),

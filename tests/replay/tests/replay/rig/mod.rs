@@ -251,7 +251,11 @@ impl Rig {
     }
 
     fn tables_in_use(&self) -> impl Iterator<Item = TableUsage> {
-        self.chassis.usages().map(|usage| if self.case.is_v4() { usage.ipv4 } else { usage.ipv6 })
+        self.chassis.usages().flat_map(|usage| {
+            let both = [(true, usage.ipv4), (false, usage.ipv6)].into_iter();
+            both.filter(|&(v4, _)| v4 == self.case.is_v4() || self.case.translates())
+                .map(|(_, table)| table)
+        })
     }
 
     /// Over all workers.
@@ -298,7 +302,8 @@ impl Rig {
 }
 
 fn capacity(case: Case, entries: usize) -> Capacity {
-    let (ipv4, ipv6) = if case.is_v4() { (entries, 0) } else { (0, entries) };
+    let [ipv4, ipv6] =
+        [true, false].map(|v4| if v4 == case.is_v4() || case.translates() { entries } else { 0 });
     Capacity { ipv4, ipv6 }
 }
 

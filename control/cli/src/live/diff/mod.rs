@@ -1,5 +1,7 @@
 //! `tenbin diff`.
 
+mod listener;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::Write,
@@ -8,12 +10,14 @@ use std::{
 
 use anyhow::Result;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use tenbin_api::ListenerSettings;
 use tenbin_forward::{Service, share_moved};
-use tenbin_slice::{Forwarding, Listener, Protocol, Slice};
+use tenbin_slice::{Instance, Listener, Slice};
 
 use crate::{
     fleet::Fleet,
+    listener::title,
     offline,
     output::{Output, plain},
 };
@@ -30,7 +34,7 @@ struct Change {
     /// `added`, `removed` or `changed`.
     kind: &'static str,
     instance: String,
-    /// `None` for the instance's addresses.
+    /// `None` for the instance's own fields.
     listener: Option<String>,
     /// From 0 to 1, with every backend up.
     share_moved: Option<f64>,
@@ -54,57 +58,27 @@ fn kind_of<T>(sides: &[Option<T>; 2]) -> &'static str {
     }
 }
 
-fn details(service: Service, [old, new]: [&Listener; 2]) -> Vec<String> {
-    let [was, is] = [old, new].map(|listener| {
-        let backends = listener.backends_for(service.address);
-        backends.map(|b| (listener.endpoint_of(b), b.weight)).collect::<BTreeMap<_, _>>()
-    });
-    let backends = pairs(&was, &is).filter_map(|(backend, weights)| match weights {
-        [None, Some(weight)] => Some(format!("+ backend {backend}, weight {weight}")),
-        [Some(_), None] => Some(format!("- backend {backend}, which loses its flows")),
-        [Some(was), Some(is)] if was != is => {
-            Some(format!("~ backend {backend}: weight {was} -> {is}"))
-        }
-        _ => None,
-    });
-    let [before, after] = [old, new].map(|listener| {
-        let Value::Object(fields) = json!(listener) else { unreachable!("a listener is a struct") };
-        fields.into_iter().filter(|(field, _)| field != "backends").collect::<BTreeMap<_, _>>()
-    });
-    let options =
-        pairs(&before, &after).filter(|(_, [was, is])| was != is).map(|(field, values)| {
-            let [was, is] =
-                values.map(|value| value.map_or("the default".into(), Value::to_string));
-            format!("~ {field}: {was} -> {is}")
-        });
-    let ends_flows = (old.forwarding == Forwarding::Nat) != (new.forwarding == Forwarding::Nat);
-    // A drained backend's TCP connections keep the setting that they opened with.
-    let is_affected = |(backend, &weight)| {
-        was.contains_key(backend) && (weight > 0 || new.protocol == Protocol::Udp)
-    };
-    let needs_backend_change =
-        old.proxy_protocol != new.proxy_protocol && is.iter().any(is_affected);
-    let warnings = [
-        ends_flows.then_some("! all its open flows end"),
-        needs_backend_change
-            .then_some("! backends that stay must change whether they expect a PROXY header"),
-    ];
-    backends.chain(options).chain(warnings.into_iter().flatten().map(String::from)).collect()
-}
-
 fn changes(old: &Slice, new: &Slice) -> Vec<Change> {
     let slices = [old, new].map(|slice| Slice {
         instances: slice.instances.iter().map(|instance| instance.canonical().into()).collect(),
         ..Slice::empty(&slice.label)
     });
     let [was, is] = slices.each_ref().map(|slice| {
-        slice.instances.iter().map(|i| (&i.name, &i.addresses)).collect::<BTreeMap<_, _>>()
+        let fields =
+            slice.instances.iter().map(|i| (&i.name, (&i.addresses, i.withdraw_when_down)));
+        fields.collect::<BTreeMap<_, _>>()
     });
-    let instances = pairs(&was, &is).filter(|(_, [was, is])| was != is).map(|(name, addresses)| {
-        let [was, is] = addresses.map(|all| all.map_or("none".into(), |all| format!("{all:?}")));
-        let details = vec![format!("~ addresses: {was} -> {is}")];
+    let instances = pairs(&was, &is).filter(|(_, [was, is])| was != is).map(|(name, sides)| {
+        let [was, is] = sides.map(|side| side.map_or("none".into(), |(all, _)| format!("{all:?}")));
+        let [did, does] = sides.map(|side| side.is_some_and(|&(_, withdraws)| withdraws));
+        let details = [
+            (was != is).then(|| format!("~ addresses: {was} -> {is}")),
+            (did != does && sides[1].is_some())
+                .then(|| format!("~ withdrawWhenDown: {did} -> {does}")),
+        ];
+        let details = details.into_iter().flatten().collect();
         Change {
-            kind: kind_of(&addresses),
+            kind: kind_of(&sides),
             instance: (*name).clone(),
             listener: None,
             share_moved: None,
@@ -113,31 +87,35 @@ fn changes(old: &Slice, new: &Slice) -> Vec<Change> {
     });
 
     let [before, after] = slices.each_ref().map(|slice| {
-        let listeners = slice.listeners().map(|(i, vip, l)| (Service::new(vip, l), (&i.name, l)));
+        let listeners = slice.listeners().map(|(i, vip, l)| (Service::new(vip, l), (&**i, l)));
         listeners.collect::<BTreeMap<_, _>>()
     });
-    let listeners = pairs(&before, &after).filter(|(_, [was, is])| was != is).filter_map(
-        |(&service, sides)| {
-            let (share_moved, details) = match sides {
-                [Some(&(was, old)), Some(&(is, new))] => {
-                    let mut details = details(service, [old, new]);
-                    details.extend((was != is).then(|| format!("~ instance: {was:?} -> {is:?}")));
-                    // Only the other family's backends differ.
-                    details.first()?;
-                    (Some(share_moved(old, new, service.address)), details)
-                }
-                _ => (None, vec![]),
-            };
-            let instance = sides[1].or(sides[0])?.0.clone();
-            Some(Change {
-                kind: kind_of(&sides),
-                instance,
-                listener: Some(service.to_string()),
-                share_moved,
-                details,
-            })
-        },
-    );
+    let differs = |(_, sides): &(_, [Option<&(&Instance, &Listener)>; 2])| {
+        let [was, is] =
+            sides.map(|side| side.map(|(instance, listener)| (&instance.name, listener)));
+        was != is
+    };
+    let listeners = pairs(&before, &after).filter(differs).filter_map(|(&service, sides)| {
+        let (share_moved, details) = match sides {
+            [Some(&(Instance { name: was, .. }, old)), Some(&(Instance { name: is, .. }, new))] => {
+                let mut details = listener::details(service.address, [old, new]);
+                details.extend((was != is).then(|| format!("~ instance: {was:?} -> {is:?}")));
+                // Only the other family's backends differ.
+                details.first()?;
+                (Some(share_moved(old, new, service.address)), details)
+            }
+            _ => (None, vec![]),
+        };
+        let (instance, listener) = sides[1].or(sides[0])?;
+        let settings = ListenerSettings::of(instance, listener);
+        Some(Change {
+            kind: kind_of(&sides),
+            instance: instance.name.clone(),
+            listener: Some(title(service.protocol, service.endpoint(), &settings)),
+            share_moved,
+            details,
+        })
+    });
     let mut changes: Vec<_> = instances.chain(listeners).collect();
     changes.sort_by(|a, b| a.instance.cmp(&b.instance));
     changes
@@ -206,5 +184,54 @@ mod tests {
             assert_eq!(warns(slice(kept, ""), slice(&backends, on)), expected, "{backends}");
             assert_eq!(warns(slice(kept, on), slice(&backends, "")), expected, "{backends}");
         }
+    }
+
+    #[test]
+    fn each_field_shows_with_what_it_does_to_open_flows() {
+        let slice = |instance: &str, listener: &str, backend: &str| {
+            let text = format!(
+                "{{label: a, instances: [{{name: a, addresses: [192.0.2.1], listeners: [{{protocol: UDP, \
+                 port: 80, backends: [{{address: 198.51.100.1, {backend}}}], {listener}}}], {instance}}}]}}"
+            );
+            Slice::parse(&text).unwrap()
+        };
+        let lines = |old: Slice, new: Slice| {
+            Vec::from_iter(changes(&old, &new).into_iter().flat_map(|change| change.details))
+        };
+        let (ends, quic) = ("! all its open flows end", "quic: {serverIdLength: 1}");
+        let denied = Vec::from_iter((0..100).map(|number| format!("203.0.113.{}", 2 * number)));
+        for (old, new, expected) in [
+            (
+                "endPort: 90",
+                "endPort: 85",
+                &["~ endPort: 90 -> 85", "! flows on the ports that it loses end"][..],
+            ),
+            ("endPort: 90", "endPort: 95", &["~ endPort: 90 -> 95"]),
+            ("", "balance: perPacket", &[r#"~ balance: the default -> "perPacket""#, ends]),
+            ("preserveSource: true", "", &["~ preserveSource: true -> the default", ends]),
+            ("", "perSource: {maxFlows: 5}", &[r#"~ perSource: the default -> {"maxFlows":5}"#]),
+            (
+                "deniedSources: [198.18.0.0/15]",
+                &format!("deniedSources: [{}]", denied.join(",")),
+                &[
+                    "+ deniedSources 203.0.113.0/32, 203.0.113.2/32, 203.0.113.4/32, 203.0.113.6/32 and 96 \
+                     more, whose open flows end",
+                    "- deniedSources 198.18.0.0/15",
+                ],
+            ),
+        ] {
+            assert_eq!(lines(slice("", old, ""), slice("", new, "")), expected);
+        }
+        assert_eq!(
+            lines(
+                slice("", quic, "serverId: 0a"),
+                slice("withdrawWhenDown: true", quic, "serverId: 0b, backup: true")
+            ),
+            [
+                "~ withdrawWhenDown: false -> true",
+                "~ backend 198.51.100.1:80: backup false -> true, serverId 0a -> 0b",
+                "! QUIC connections with an old server ID can't change address",
+            ]
+        );
     }
 }

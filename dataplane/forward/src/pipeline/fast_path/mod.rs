@@ -6,51 +6,34 @@
 //! member's template. Each [`Shape`] of template has a loop of its own, in which every length and
 //! offset is a constant.
 
+mod packet;
+
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use tenbin_slice::Protocol;
-
+use self::packet::{Exit, Packet};
 use super::{
     families::PerFamily,
     indexes::{PacketIndex, PacketSet, PerPacket},
     metadata::Metadata,
+    screening,
 };
 use crate::{
-    Buffer, InstructionSet, PortId,
+    Buffer, InstructionSet, Tables,
     flow::{HotHalves, Mode},
-    tables::{Action, MemberCounters, RewriteTemplate, Routed, Router, Shape, Templates},
-    wire::{
-        ETHERNET_LEN, ip_of, ip_of_mut, read, read_u32,
-        rewrite::{self, TcpNumber},
-        set_ethernet,
-        tcp_flags::ACK,
-        tunnel::{Format, Outer},
-    },
+    tables::{Action, RewriteTemplate, Routed, Shape, Templates},
+    wire::tunnel::{Format, Outer},
 };
 
 pub(super) struct FastPath<'a, B> {
-    pub(super) router: &'a Router,
+    pub(super) tables: &'a Tables,
     pub(super) templates: Templates<'a>,
+    /// No entry is of a flow that was refused by then.
+    pub(super) swept_epoch: u64,
     pub(super) instruction_set: InstructionSet,
     /// Outer IPv4 headers take their IDs from here on.
     pub(super) first_id: u16,
     pub(super) packets: &'a mut [B],
     pub(super) burst: &'a mut Metadata,
-}
-
-/// One packet, for the body of a loop.
-struct Packet<'a, B> {
-    buffer: &'a mut B,
-    index: PacketIndex,
-    burst: &'a Metadata,
-    template: &'a RewriteTemplate,
-    counters: &'a MemberCounters,
-}
-
-/// The port that a rewritten packet leaves by.
-enum Exit {
-    OfShape,
-    Own(PortId),
 }
 
 impl<B: Buffer> FastPath<'_, B> {
@@ -86,11 +69,14 @@ impl<B: Buffer> FastPath<'_, B> {
     fn like<A: PerFamily>(
         &mut self,
         first: PacketIndex,
-        which: PacketSet,
+        mut which: PacketSet,
         mode: Mode,
         entries: &mut HotHalves<A>,
     ) -> PacketSet {
         let shape = self.template(first).shape();
+        if shape.has_checks() {
+            which = which.without(screening::refused(self, (which, shape), mode, entries));
+        }
         macro_rules! wrap {
             ($format:ident, $outer:ty) => {
                 self.wrap::<A, $outer, { Format::$format as u8 }>(which, shape)
@@ -110,6 +96,9 @@ impl<B: Buffer> FastPath<'_, B> {
             (Mode::DirectReturn, Action::Link) => self.relink::<A>(which, shape),
             (Mode::NatForward, Action::Nat) => self.translate_requests(which, shape, entries),
             (Mode::NatReverse, Action::Nat) => self.translate_replies(which, shape, entries),
+            (Mode::NatForward | Mode::NatReverse, Action::Translate) => {
+                self.change_family(which, shape, mode, entries)
+            }
             _ => which,
         };
         // Its member may have been removed.
@@ -139,7 +128,7 @@ impl<B: Buffer> FastPath<'_, B> {
         shape: Shape,
     ) -> PacketSet {
         let (router, first_id, was_ready) =
-            (self.router, u32::from(self.first_id), self.burst.ready);
+            (&*self.tables.router, u32::from(self.first_id), self.burst.ready);
         let headers = move |burst: &Metadata, index: PacketIndex| {
             let outer =
                 Outer { entropy: burst.hashes[index].entropy(), id: first_id + index.number() };
@@ -184,7 +173,7 @@ impl<B: Buffer> FastPath<'_, B> {
         shape: Shape,
         entries: &mut HotHalves<A>,
     ) -> PacketSet {
-        let (router, mut entries) = (self.router, entries.reborrow());
+        let (router, mut entries) = (&*self.tables.router, entries.reborrow());
         if !shape.has_several_hops() {
             return self.each(
                 (which, shape),
@@ -216,7 +205,8 @@ impl<B: Buffer> FastPath<'_, B> {
         shape: Shape,
         entries: &mut HotHalves<A>,
     ) -> PacketSet {
-        let (mut routes, mut entries) = (A::routes(self.router).cursor(), entries.reborrow());
+        let (mut routes, mut entries) =
+            (A::routes(&self.tables.router).cursor(), entries.reborrow());
         self.each(
             (which, shape),
             #[inline(always)]
@@ -234,6 +224,47 @@ impl<B: Buffer> FastPath<'_, B> {
                     },
                 )?;
                 Some(Exit::Own(port))
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn change_family<A: PerFamily>(
+        &mut self,
+        which: PacketSet,
+        shape: Shape,
+        mode: Mode,
+        entries: &mut HotHalves<A>,
+    ) -> PacketSet {
+        which.for_each(|index| entries.prefetch_foreign(self.burst.hashes[index]));
+        let (router, first_id, mut entries) =
+            (&*self.tables.router, self.first_id, entries.reborrow());
+        if mode == Mode::NatForward {
+            return self.each(
+                (which, shape),
+                #[inline(always)]
+                move |packet, set| {
+                    let hop = packet.template.hop::<A::Other>(router, packet.entropy())?;
+                    let way = (hop, packet.template.room.into());
+                    packet.change_family(Mode::NatForward, &mut entries, (set, first_id), |_| {
+                        Some(way)
+                    })
+                },
+            );
+        }
+        let mut routes = A::Other::routes(router).cursor();
+        self.each(
+            (which, shape),
+            #[inline(always)]
+            move |packet, set| {
+                let entropy = packet.entropy();
+                packet.change_family(
+                    Mode::NatReverse,
+                    &mut entries,
+                    (set, first_id),
+                    #[inline(always)]
+                    |client| routes.resolved_hop(client, entropy),
+                )
             },
         )
     }
@@ -279,56 +310,5 @@ impl<B: Buffer> FastPath<'_, B> {
             },
         );
         self.burst.of_other_shapes
-    }
-}
-
-impl<B: Buffer> Packet<'_, B> {
-    #[inline(always)]
-    fn entropy(&self) -> u32 {
-        self.burst.hashes[self.index].entropy()
-    }
-
-    /// The way to its backend.
-    #[inline(always)]
-    fn fits<A: PerFamily>(&self) -> bool {
-        self.burst.len::<A>(self.index) <= self.template.room.into()
-    }
-
-    /// `way_to` gets the entry's mapped address and the packet's length, and gives the Ethernet header.
-    #[inline(always)]
-    fn translate<'e, A: PerFamily>(
-        self,
-        mode: Mode,
-        entries: &mut HotHalves<A>,
-        set: InstructionSet,
-        way_to: impl FnOnce(A, usize) -> Option<&'e [u8; ETHERNET_LEN]>,
-    ) -> Option<()> {
-        let Self { buffer, index, burst, template, counters } = self;
-        let len = burst.len::<A>(index);
-        // Nothing is loaded before it is needed, or the loop would run out of registers.
-        let frame = buffer.reframe(0, ETHERNET_LEN + len)?;
-        rewrite::has_hops_left::<A>(ip_of(frame)).then_some(())?;
-        let (hot, acknowledged) = entries.found(set, burst.key(index), burst.hashes[index])?;
-        set_ethernet(frame, way_to(hot.mapped().address, len)?);
-        let volume = if mode == Mode::NatReverse { &counters.outbound } else { &counters.inbound };
-        volume.count(len);
-
-        let packet = ip_of_mut(frame);
-        let translation = template.nat_translation();
-        let change =
-            rewrite::readdress_as_a_hop(packet, translation.addresses(mode, hot.mapped().address))?;
-        let (is_tcp, transport) = (
-            packet.get(A::PROTOCOL_AT) == Some(&(Protocol::Tcp as u8)),
-            packet.get_mut(A::HEADER_LEN..)?,
-        );
-        let ports = translation.ports(read(transport, 0)?, mode, hot.mapped().port);
-        rewrite::set_ports(transport, is_tcp, ports, change);
-        if is_tcp && burst.tcp_flags[index] & ACK != 0 {
-            hot.note_acknowledged(
-                acknowledged,
-                read_u32(transport, TcpNumber::Acknowledgement as usize).unwrap_or(0),
-            );
-        }
-        Some(())
     }
 }
