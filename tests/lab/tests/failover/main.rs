@@ -20,6 +20,7 @@ macro_rules! with_each_daemon {
 mod crashes;
 mod daemons;
 mod faults;
+mod fields;
 mod flow_log;
 mod layer2;
 mod planned;

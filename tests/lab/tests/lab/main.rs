@@ -14,6 +14,7 @@ mod ports;
 mod proxy_protocol;
 #[cfg(feature = "qemu")]
 mod qemu;
+mod recipes;
 mod reloads;
 mod self_test;
 mod shares;
