@@ -4,6 +4,7 @@ mod bfd;
 mod bulk_copy;
 mod control;
 mod failover;
+mod fields;
 mod kubernetes;
 mod memif;
 mod packets;
@@ -20,6 +21,8 @@ use nix::{
     unistd::Pid,
 };
 use tenbin_lab::Settings;
+
+use self::packets::Cases;
 
 /// Measures Tenbin. See docs/performance.md.
 #[derive(Parser)]
@@ -55,6 +58,8 @@ enum Part {
     Memory,
     /// One label's connections while another is flooded
     Floods,
+    /// Packets a second with each optional field, beside a listener without it
+    Fields,
     /// Packets a second for one worker, beside dpdk-testpmd and VPP
     Packets,
 }
@@ -99,6 +104,7 @@ fn main() -> Result<()> {
     wants(Part::Pipeline).then(|| pipeline::run(cpus)).transpose()?;
     wants(Part::Memory).then(|| packets::memory::run(cpus)).transpose()?;
     wants(Part::Floods).then(|| packets::floods::run(cpus)).transpose()?;
-    // Last, since it pins this thread.
-    wants(Part::Packets).then(|| packets::run(&arguments.packets, cpus)).transpose().map(drop)
+    let run = |cases| packets::run(&arguments.packets, cases, cpus);
+    wants(Part::Fields).then(|| run(Cases::Fields)).transpose()?;
+    wants(Part::Packets).then(|| run(Cases::Plain)).transpose().map(drop)
 }

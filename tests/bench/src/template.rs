@@ -3,7 +3,10 @@
 use tenbin_lab::plan::Family;
 use tenbin_packets::{ETHERNET_LEN, Packet};
 
-use crate::traffic::{Ends, FRAME_LEN, HEAD_LEN, Head, MIXED_LENS, Pattern, TAG_LEN, Traffic};
+use crate::{
+    fields::{Field, quic_header},
+    traffic::{Ends, FRAME_LEN, HEAD_LEN, Head, MIXED_LENS, Pattern, TAG_LEN, Traffic},
+};
 
 /// A packet with zeroes where packets differ, whose checksums need only the rest added.
 pub(crate) struct Template {
@@ -15,14 +18,16 @@ pub(crate) struct Template {
 pub(crate) const IPV4: [usize; 4] = [26, 30, 34, 42];
 /// A small IPv6 packet has no room in its payload, so the number is in its source.
 const IPV6: [usize; 4] = [34, 50, 54, 30];
+/// The number follows the server ID.
+const QUIC: [usize; 4] = [26, 30, 34, 46];
 const IPV4_LEN_AT: usize = 16;
 pub(crate) const IPV4_CHECKSUM_AT: usize = 24;
 
-/// The ends of the answer to a frame. It must be IPv4: a small IPv6 packet has its flow's number in
-/// its source, which `nat` replaces.
+/// The ends of the answer to a frame. It must be IPv4. One that came as IPv6 has lost its flow's
+/// number.
 pub(crate) fn reply_to(frame: &[u8]) -> Ends {
     let [from, to, ports, flow] =
-        IPV4.map(|at| u32::from_be_bytes(*frame[at..].first_chunk().expect("a whole packet")));
+        IPV4.map(|at| frame[at..].first_chunk().map_or(0, |word| u32::from_be_bytes(*word)));
     Ends { flow, from: (to, (ports & 0xffff) as u16), to: (from, (ports >> 16) as u16) }
 }
 
@@ -31,7 +36,10 @@ pub(crate) fn tag(id: u16) -> [u8; TAG_LEN] {
 }
 
 impl Template {
-    pub(crate) fn new(traffic: Traffic) -> Self {
+    pub(crate) fn new(mut traffic: Traffic) -> Self {
+        if traffic.pattern == Pattern::Replies {
+            traffic.family = Family::V4;
+        }
         let blank = traffic.socket((0, 0));
         let mut packet =
             Packet::udp(blank, blank).sized(HEAD_LEN - ETHERNET_LEN - traffic.tag_len());
@@ -43,7 +51,11 @@ impl Template {
 
     /// The number of the flow that a packet is of.
     pub(crate) fn flow_of(&self, ip: &[u8]) -> u32 {
-        let [.., at] = if self.traffic.family == Family::V4 { IPV4 } else { IPV6 };
+        let [.., at] = match self.traffic.family {
+            Family::V4 if self.traffic.has(Field::Quic) => QUIC,
+            Family::V4 => IPV4,
+            Family::V6 => IPV6,
+        };
         u32::from_be_bytes(*ip[at - ETHERNET_LEN..].first_chunk().expect("a whole packet"))
     }
 
@@ -62,7 +74,14 @@ impl Template {
             add_to_checksum(&self.bytes, head, IPV4_CHECKSUM_AT + TAG_LEN, addresses);
             return len;
         }
-        self.fill(ends, IPV4, head);
+        if self.traffic.has(Field::Quic) {
+            let ([.., udp, payload], header) = (IPV4, quic_header(ends.flow));
+            self.fill(ends, QUIC, head);
+            head[payload..][..4].copy_from_slice(&header.to_be_bytes());
+            add_to_checksum(&{ *head }, head, udp + 6, header.into());
+        } else {
+            self.fill(ends, IPV4, head);
+        }
         if self.traffic.pattern != Pattern::MixedSizes {
             add_to_checksum(&self.bytes, head, IPV4_CHECKSUM_AT, addresses);
             return len;
@@ -105,6 +124,8 @@ mod tests {
         let others = [
             Traffic { family: Family::V6, ..gre },
             Traffic { pattern: Pattern::MixedSizes, ..gre },
+            gre.with(Field::Quic),
+            gre.with(Field::EndPort),
         ];
         for traffic in others.into_iter().chain([gre]) {
             let template = Template::new(traffic);

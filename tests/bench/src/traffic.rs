@@ -6,8 +6,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use serde_json::{Value, json};
 use tenbin_lab::{
     listener,
-    plan::{Family, NAT, RACK},
+    plan::{FAMILIES, Family, NAT, RACK},
 };
+
+use crate::fields::{Field, RANGE_LEN};
 
 /// All that is written of a packet, and the whole of a small one.
 pub(crate) const FRAME_LEN: u8 = 64;
@@ -21,6 +23,8 @@ pub(crate) const BACKENDS: std::ops::Range<u8> = 11..111;
 const BACKENDS_EACH: usize = 10;
 /// The documentation ranges are too small, so this is from the benchmarking range (RFC 2544).
 const FIRST_VIP: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// From 32.0.0.0 to 95.255.255.255, where every address is one host's.
+pub(crate) const FIRST_CLIENT: u32 = 32 << 24;
 const IPV6_PREFIX: u128 = 0x2001_0db8 << 96;
 /// 7, 4 and 1 in 12, as in the simple Internet mix, with room for a tunnel.
 pub(crate) const MIXED_LENS: [u16; 12] = [64, 594, 64, 64, 594, 64, 1490, 64, 594, 64, 64, 594];
@@ -36,7 +40,7 @@ pub(crate) enum Mode {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pattern {
     Established,
-    /// From the backends, in `nat` over IPv4.
+    /// From the backends, in `nat`. They must have IPv4.
     Replies,
     NewFlows,
     MixedSizes,
@@ -55,6 +59,7 @@ pub(crate) struct Traffic {
     pub(crate) listeners: u32,
     /// Packets come with the first tag, and leave with the second. Only in IPv4.
     pub(crate) vlans: Option<[u16; 2]>,
+    pub(crate) field: Option<Field>,
 }
 
 /// What differs between packets. Of an IPv6 address these are the last 32 bits.
@@ -92,16 +97,44 @@ pub(crate) fn random_below(bound: u32) -> impl FnMut() -> u32 {
 impl Traffic {
     pub(crate) const fn gre(flows: u32) -> Self {
         let (pattern, family) = (Pattern::Established, Family::V4);
-        Self { mode: Mode::Gre, pattern, family, flows, listeners: 1, vlans: None }
+        Self { mode: Mode::Gre, pattern, family, flows, listeners: 1, vlans: None, field: None }
+    }
+
+    pub(crate) const fn with(self, field: Field) -> Self {
+        Self { field: Some(field), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has(&self, field: Field) -> bool {
+        self.field == Some(field)
+    }
+
+    pub(crate) fn backends_family(&self) -> Family {
+        match self.family {
+            family if !self.has(Field::TranslateFamily) => family,
+            Family::V4 => Family::V6,
+            Family::V6 => Family::V4,
+        }
+    }
+
+    /// For IPv4 and IPv6.
+    pub(crate) fn entries_a_flow(&self) -> [u32; 2] {
+        let is_nat = self.mode == Mode::Nat;
+        let has_first = is_nat || !self.has(Field::PerPacket);
+        FAMILIES.map(|family| {
+            u32::from(has_first && family == self.family)
+                + u32::from(is_nat && family == self.backends_family())
+        })
     }
 
     #[inline(always)]
     pub(crate) fn ends(&self, flow: u32) -> Ends {
         let bits = scramble(u64::from(flow) + 1);
-        // From 32.0.0.0 to 95.255.255.255, where every address is one host's.
-        let client = (32 << 24) + (bits >> 34) as u32;
-        let listener = ((bits >> 16 & 0xffff) as u32 * self.listeners) >> 16;
-        let to = (FIRST_VIP.to_bits() + listener, PORT);
+        let client =
+            (FIRST_CLIENT + (bits >> 34) as u32) & !u32::from(self.has(Field::DeniedSources));
+        let below = |bound: u32| ((bits >> 16 & 0xffff) as u32 * bound) >> 16;
+        let offset = if self.has(Field::EndPort) { below(RANGE_LEN.into()) } else { 0 };
+        let to = (FIRST_VIP.to_bits() + below(self.listeners), PORT + (offset & 0xffff) as u16);
         Ends { flow, from: (client, (bits & 0xffff) as u16), to }
     }
 
@@ -121,12 +154,24 @@ impl Traffic {
     }
 
     pub(crate) fn backends(&self) -> impl Iterator<Item = IpAddr> + Clone {
-        BACKENDS.map(|number| RACK.host(self.family, number))
+        BACKENDS.map(|number| RACK.host(self.backends_family(), number))
     }
 
     pub(crate) fn backends_of(&self, listener: u32) -> impl Iterator<Item = IpAddr> {
         let count = if self.listeners == 1 { BACKENDS.len() } else { BACKENDS_EACH };
         self.backends().cycle().skip(listener as usize % BACKENDS.len()).take(count)
+    }
+
+    /// What its clients send.
+    pub(crate) fn requests(self) -> Self {
+        Self {
+            pattern: if self.pattern == Pattern::Replies {
+                Pattern::Established
+            } else {
+                self.pattern
+            },
+            ..self
+        }
     }
 
     pub(crate) fn label(&self) -> String {
@@ -141,6 +186,7 @@ impl Traffic {
         let mode = if self.mode == Mode::Nat { "nat" } else { "gre" };
         let mut udp = listener("UDP", PORT, mode, self.backends_of(number));
         udp["idleTimeoutSeconds"] = 3600.into();
+        self.field.inspect(|field| field.set_on(&mut udp));
         json!({"name": number.to_string(), "addresses": [self.vip(number)], "listeners": [udp]})
     }
 
@@ -155,18 +201,21 @@ impl Traffic {
     }
 
     /// How many bytes the forwarder adds.
-    pub(crate) fn overhead(&self) -> usize {
+    fn overhead(&self) -> isize {
+        let is_reply = self.pattern == Pattern::Replies;
         match (self.mode, self.family) {
             (Mode::Gre, Family::V4) => 24,
             (Mode::Gre, Family::V6) => 44,
-            _ => 0,
+            _ if !self.has(Field::TranslateFamily) => 0,
+            (_, Family::V6) if !is_reply => -20,
+            _ => 20,
         }
     }
 
     /// Whether a frame of this length can be one of ours that has been forwarded.
     #[inline(always)]
     pub(crate) fn could_return(&self, len: usize) -> bool {
-        let sent = len.wrapping_sub(self.overhead());
+        let sent = len.wrapping_sub_signed(self.overhead());
         sent == HEAD_LEN
             || self.pattern == Pattern::MixedSizes
                 && MIXED_LENS.iter().any(|&l| sent == usize::from(l))

@@ -13,6 +13,7 @@ use tenbin_lab::{
 use super::mixed;
 use crate::{
     Cpus,
+    fields::Field,
     memif::{Link, Listener, MAC, SLOTS},
     traffic::{Mode, Pattern, Traffic},
 };
@@ -20,10 +21,14 @@ use crate::{
 /// Entries in `tenbind`'s flow table.
 pub(super) const DEFAULT_TABLE: u32 = 2_000_000;
 
+const FLOW_LOG: &str = "[flow_log]\nfile = '/dev/null'\n";
+
 /// The default, unless the flows need more.
-fn table_for(traffic: &Traffic) -> u32 {
-    let entries = if traffic.mode == Mode::Nat { traffic.flows / 2 * 5 } else { traffic.flows };
-    entries.max(DEFAULT_TABLE)
+fn tables_for(traffic: &Traffic) -> [u32; 2] {
+    let flows = if traffic.mode == Mode::Nat { traffic.flows / 4 * 5 } else { traffic.flows };
+    traffic
+        .entries_a_flow()
+        .map(|each| if each == 0 { 1000 } else { (each * flows).max(DEFAULT_TABLE) })
 }
 
 fn entries_for(family: Family, entries: u32) -> [u32; 2] {
@@ -77,9 +82,16 @@ impl Forwarder {
     pub(super) fn tenbind(build: Option<&Path>, cpus: Cpus, traffic: &Traffic) -> Result<Self> {
         let (entries, slice) = match traffic.pattern {
             Pattern::Mixed => ([DEFAULT_TABLE; 2], mixed::slice(*traffic)),
-            _ => (entries_for(traffic.family, table_for(traffic)), traffic.slice()),
+            _ => (tables_for(traffic), traffic.slice()),
         };
-        Self::start_tenbind(build, cpus, (entries, traffic.vlans), vec![traffic.label()], &[slice])
+        let log = if traffic.has(Field::FlowLog) { FLOW_LOG } else { "" };
+        Self::start_tenbind(
+            build,
+            cpus,
+            (entries, traffic.vlans),
+            vec![traffic.label() + log],
+            &[slice],
+        )
     }
 
     pub(super) fn tenbind_with(

@@ -60,10 +60,11 @@ impl Contender {
     pub(super) fn new(mut forwarder: Forwarder, traffic: Traffic) -> Self {
         let mixed = (traffic.pattern == Pattern::Mixed).then(|| Mixed::new(traffic));
         // Other forwarders than `tenbind` may connect before they forward.
-        let (link, template) = (&mut forwarder.link, Template::new(traffic));
+        let (link, requests) = (&mut forwarder.link, traffic.requests());
+        let template = Template::new(requests);
         let mut is_up = mixed.is_some();
         wait_until("the forwarder to forward", || {
-            link.receive(|frame| is_up |= traffic.could_return(frame.len()));
+            link.receive(|frame| is_up |= requests.could_return(frame.len()));
             if !is_up {
                 link.send(1, |head| template.write(traffic.ends(0), head));
             }
@@ -96,13 +97,14 @@ impl Contender {
         if let Some(mixed) = &mut self.mixed {
             return mixed.visit_every_flow(&mut self.forwarder.link);
         }
-        let (traffic, template) = (self.traffic, Template::new(self.traffic));
-        let mut replies = vec![];
+        let (traffic, is_answered) =
+            (self.traffic.requests(), self.traffic.pattern == Pattern::Replies);
+        let (template, mut replies) = (Template::new(traffic), vec![]);
         self.forwarder.link.pass_through(
             traffic.flows,
             |flow, head| template.write(traffic.ends(flow), head),
             |frame| {
-                if traffic.could_return(frame.len()) && traffic.pattern == Pattern::Replies {
+                if traffic.could_return(frame.len()) && is_answered {
                     replies.push(template::reply_to(frame));
                 }
                 traffic.could_return(frame.len())

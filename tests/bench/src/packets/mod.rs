@@ -17,17 +17,20 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result, ensure};
 use tenbin_lab::HugePages;
 
+pub(crate) use self::cases::Cases;
 use self::{
-    cases::{Case, HEADLINE, OTHERS, Runner},
+    cases::{Case, Runner},
     forwarder::{Forwarder, Program},
-    generator::Contender,
+    generator::{Contender, Window},
     rounds::Round,
     swaps::Swaps,
 };
 use crate::{
-    Cpus, pin,
+    Cpus,
+    fields::Field,
+    pin,
     report::{percentile, print_table},
-    traffic::{Mode, Pattern},
+    traffic::Pattern,
 };
 
 const WINDOW: Duration = Duration::from_millis(200);
@@ -36,7 +39,7 @@ const YOUTH: Duration = Duration::from_millis(1100);
 const LATENCY_ROUNDS: usize = 5;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "For packets")]
+#[command(next_help_heading = "For packets and fields")]
 pub(crate) struct Arguments {
     /// Only the headline cases, for 20 rounds
     #[arg(long)]
@@ -51,7 +54,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_delimiter = ',', value_name = "FILE")]
     beside: Vec<PathBuf>,
     /// Only the cases with these names
-    #[arg(long, value_delimiter = ',', value_parser = [&HEADLINE[..], &OTHERS].concat().iter().map(|case| case.name).collect::<Vec<_>>())]
+    #[arg(long, value_delimiter = ',', value_parser = Cases::names())]
     only: Vec<String>,
     /// [default: 30]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
@@ -62,8 +65,8 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    fn cases(&self) -> Vec<Case> {
-        let all = HEADLINE.into_iter().chain(OTHERS.into_iter().filter(|_| !self.quick));
+    fn cases(&self, cases: Cases) -> Vec<Case> {
+        let all = cases.list().into_iter().filter(|case| !self.quick || case.is_headline());
         let asked =
             all.filter(|case| self.only.is_empty() || self.only.iter().any(|n| n == case.name));
         let with_builds = |case: Case| {
@@ -85,14 +88,20 @@ impl Arguments {
     }
 }
 
-pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
+pub(crate) fn run(arguments: &Arguments, cases: Cases, cpus: Cpus) -> Result<()> {
+    // On a thread of its own, which it pins.
+    std::thread::scope(|scope| scope.spawn(|| measure(arguments, cases, cpus)).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn measure(arguments: &Arguments, which: Cases, cpus: Cpus) -> Result<()> {
     if let Some(vpp) = &arguments.vpp {
         std::fs::metadata(vpp).with_context(|| format!("VPP_BIN={}", vpp.display()))?;
     }
     for build in &arguments.beside {
         std::fs::metadata(build).with_context(|| format!("--beside {}", build.display()))?;
     }
-    let cases = arguments.cases();
+    let cases = arguments.cases(which);
     let mebibytes = cases.iter().map(|case| if case.runner == Runner::Vpp { 640 } else { 128 });
     let _pages = HugePages::reserve(mebibytes.sum());
     let contenders = cases.iter().map(|case| arguments.start(case, cpus).context(case.name));
@@ -111,6 +120,7 @@ pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
         for contender in &mut contenders {
             round.windows.push(contender.thawed(|contender| match contender.traffic.pattern {
                 Pattern::Swaps => swaps.measure(contender, WINDOW),
+                _ if contender.traffic.has(Field::FlowLog) => Ok(beside_the_log(contender)),
                 _ => Ok(contender.measure(WINDOW)),
             })?);
             round.crossings.push(crossing::nanoseconds(cpus));
@@ -121,7 +131,7 @@ pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
     if cases.iter().any(|case| case.traffic.pattern == Pattern::Swaps) {
         swaps.print();
     }
-    if !arguments.quick && cases.iter().any(Case::is_headline) {
+    if which == Cases::Plain && !arguments.quick && cases.iter().any(Case::is_headline) {
         print_latencies(&cases, &mut contenders);
     }
     if let Some(path) = &arguments.chart {
@@ -134,16 +144,21 @@ pub(crate) fn run(arguments: &Arguments, cpus: Cpus) -> Result<()> {
     Ok(())
 }
 
+/// The log's threads share the generator's core.
+fn beside_the_log(contender: &mut Contender) -> Window {
+    let window = contender.measure(WINDOW);
+    Window { mpps: window.mpps_while_fed, ..window }
+}
+
 /// Fails unless `tenbind` has pinned the flows, since it would be faster without.
 fn check_entries(Contender { forwarder, traffic, mixed, .. }: &mut Contender) -> Result<()> {
     let Program::Tenbin(chassis) = &forwarder.program else { return Ok(()) };
     let entries = chassis.metrics().total("flow_table_entries") as f64 / f64::from(traffic.flows);
     let expected = match mixed {
         Some(mixed) => mixed.entries() as f64 / f64::from(traffic.flows),
-        None if traffic.mode == Mode::Nat => 2.0,
-        None => 1.0,
+        None => traffic.entries_a_flow().iter().sum::<u32>().into(),
     };
-    ensure!(entries > 0.999 * expected, "only {entries} entries a flow");
+    ensure!(entries >= 0.999 * expected, "only {entries} entries a flow");
     Ok(())
 }
 

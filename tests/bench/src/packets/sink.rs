@@ -6,6 +6,7 @@ use tenbin_lab::plan::NAT;
 use tenbin_packets::{ETHERNET_LEN, Ip, PORT_MAC, ROUTER_MAC, Seen};
 
 use crate::{
+    fields::Field,
     template::{Template, tag},
     traffic::{HEAD_LEN, Mode, PORT, Pattern, Traffic},
 };
@@ -38,9 +39,19 @@ impl Sink {
         let tunnel = seen.tunnel.as_ref().map(|tunnel| tunnel.mode);
         assert_eq!(tunnel, (traffic.mode == Mode::Gre).then_some("gre"));
 
+        let (from, to) = (seen.ip.source(), seen.ip.destination());
+        let (nat, is_backend) = (NAT.host(traffic.backends_family(), 1), |address| {
+            traffic.backends().any(|backend| backend == address)
+        });
+        if traffic.has(Field::TranslateFamily) {
+            // A small IPv6 packet has its flow's number in its source, so it doesn't get across.
+            return match traffic.pattern {
+                Pattern::Replies => assert_eq!(from, SocketAddr::new(traffic.vip(0), PORT)),
+                _ => assert!(from.ip() == nat && is_backend(to.ip()), "{from} to {to}"),
+            };
+        }
         let (template, mut sent) = (Template::new(traffic), [0; HEAD_LEN]);
         let ends = traffic.ends(template.flow_of(&seen.ip.bytes));
-        let (from, to) = (seen.ip.source(), seen.ip.destination());
         if traffic.mode != Mode::Nat {
             template.write(ends, &mut sent);
             assert!(
@@ -50,12 +61,15 @@ impl Sink {
         } else if traffic.pattern == Pattern::Replies {
             return assert_eq!([from, to], [ends.to, ends.from].map(|end| traffic.socket(end)));
         } else {
-            assert_eq!((from.ip(), to.port()), (NAT.host(traffic.family, 1), PORT));
+            let source =
+                if traffic.has(Field::PreserveSource) { traffic.address(ends.from.0) } else { nat };
+            assert_eq!((from.ip(), to.port()), (source, ends.to.1));
         }
         if traffic.mode != Mode::SwapMacs {
             let way = [from, SocketAddr::new(seen.addressee(), to.port())];
-            assert!(traffic.backends().any(|backend| backend == way[1].ip()), "not a backend");
-            assert_eq!(*self.pins.entry(ends.flow).or_insert(way), way, "a flow moved");
+            assert!(is_backend(way[1].ip()), "not a backend");
+            let pinned = *self.pins.entry(ends.flow).or_insert(way);
+            assert!(pinned == way || traffic.has(Field::PerPacket), "a flow moved");
         }
     }
 }

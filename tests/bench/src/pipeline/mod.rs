@@ -17,13 +17,15 @@ use tenbin_forward::{
 };
 use tenbin_lab::{
     Folder, output_of,
-    plan::{CHASSIS, FAMILIES, Family, GATEWAY, LAN, NAT},
+    plan::{CHASSIS, Family, GATEWAY, LAN, NAT},
 };
 use tenbin_packets::{PORT_MAC, ROUTER_MAC};
 
 use self::frames::{Frame, Tray};
 use crate::{
-    Cpus, pin,
+    Cpus,
+    fields::Field,
+    pin,
     report::{percentile, print_table},
     template::Template,
     traffic::{Mode, Pattern, Traffic, random_below},
@@ -32,16 +34,30 @@ use crate::{
 const FEW: Traffic = Traffic::gre(1000);
 const MANY: Traffic = Traffic::gre(1_000_000);
 const NEW: Traffic = Traffic { pattern: Pattern::NewFlows, ..MANY };
+const NAT_FEW: Traffic = Traffic { mode: Mode::Nat, ..FEW };
+const NEW_NAT: Traffic = Traffic { mode: Mode::Nat, ..NEW };
+const TRANSLATED: Traffic = NAT_FEW.with(Field::TranslateFamily);
 /// Each with its recorded instructions a packet, which docs/performance.md repeats.
-const CASES: [(&str, Traffic, f64); 8] = [
+const CASES: [(&str, Traffic, f64); 19] = [
     ("gre, 1,000 flows", FEW, 149.0),
     ("gre, 1,000,000", MANY, 149.0),
-    ("nat, 1,000", Traffic { mode: Mode::Nat, ..FEW }, 202.0),
+    ("nat, 1,000", NAT_FEW, 202.0),
     ("nat, 1,000,000", Traffic { mode: Mode::Nat, ..MANY }, 202.0),
     ("IPv6, 1,000", Traffic { family: Family::V6, ..FEW }, 175.0),
     ("IPv6, 1,000,000", Traffic { family: Family::V6, ..MANY }, 175.0),
     ("new flows", NEW, 589.0),
-    ("new flows in nat", Traffic { mode: Mode::Nat, ..NEW }, 1078.0),
+    ("new flows in nat", NEW_NAT, 1078.0),
+    ("endPort", FEW.with(Field::EndPort), 149.0),
+    ("perPacket", FEW.with(Field::PerPacket), 149.0),
+    ("quic", FEW.with(Field::Quic), 149.0),
+    ("preserveSource", NAT_FEW.with(Field::PreserveSource), 202.0),
+    ("translateFamily, from IPv4", TRANSLATED, 202.0),
+    ("translateFamily, from IPv6", Traffic { family: Family::V6, ..TRANSLATED }, 202.0),
+    ("new flows with deniedSources", NEW.with(Field::DeniedSources), 589.0),
+    ("new flows with perSource", NEW.with(Field::PerSource), 589.0),
+    ("new flows with leastFlows", NEW.with(Field::LeastFlows), 589.0),
+    ("new flows with preserveSource", NEW_NAT.with(Field::PreserveSource), 1078.0),
+    ("new flows with translateFamily", NEW_NAT.with(Field::TranslateFamily), 1078.0),
 ];
 const MOST_OVER_RECORDED: f64 = 1.05;
 /// Callgrind is slow, and more flows than this change no count.
@@ -82,8 +98,8 @@ struct Worker {
 
 impl Worker {
     fn new(traffic: Traffic, tables: Arc<Tables>, (index, workers): (usize, u8)) -> Self {
-        let entries = traffic.flows as usize * if traffic.mode == Mode::Nat { 5 } else { 4 } / 2;
-        let [ipv4, ipv6] = FAMILIES.map(|f| if f == traffic.family { entries } else { 0 });
+        let room = traffic.flows as usize * if traffic.mode == Mode::Nat { 5 } else { 8 } / 4;
+        let [ipv4, ipv6] = traffic.entries_a_flow().map(|each| each as usize * room);
         let steering = Steering::new(workers, 128, [1; 32]).into();
         let pipeline = Pipeline::new(index, steering, Capacity { ipv4, ipv6 }, [2; 32]);
 
