@@ -61,9 +61,17 @@ impl<T> FairQueue<T> {
     }
 
     fn push_fairly(&mut self, buckets: Buckets, item: T) -> bool {
-        let free = self.release();
+        // Asking how far the reader is may cost a cache miss, so it is not done for every item.
+        let is_due = self.queued.len().is_multiple_of(RELEASES_PER_PUSH / 2);
+        if is_due || !self.has_room_for(buckets) {
+            self.release();
+        }
+        self.has_room_for(buckets) && self.enqueue(buckets, item)
+    }
+
+    fn has_room_for(&self, buckets: Buckets) -> bool {
         let counts = buckets.iter().filter_map(|&bucket| self.counts.get(usize::from(bucket)));
-        counts.sum::<usize>() < free && self.enqueue(buckets, item)
+        counts.sum::<usize>() + self.queued.len() < self.ring.buffer().capacity()
     }
 
     fn enqueue(&mut self, buckets: Buckets, item: T) -> bool {
@@ -90,7 +98,7 @@ impl<T> FairQueue<T> {
     fn count(&mut self, buckets: Buckets, change: isize) {
         for bucket in buckets {
             if let Some(count) = self.counts.get_mut(usize::from(bucket)) {
-                *count = count.saturating_add_signed(change);
+                *count = count.wrapping_add_signed(change);
             }
         }
     }

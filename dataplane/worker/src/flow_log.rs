@@ -167,8 +167,8 @@ impl FlowLogWriter {
 
     #[inline(never)]
     pub(crate) fn write(&mut self, event: FlowLogEvent, tables: &Tables, stats: &Stats) {
-        let summary = tables.summarize(&event.record);
-        if !summary.is_some_and(|it| self.events.push(it.label, &it.flow.service, event)) {
+        let listener = tables.listener_of(&event.record);
+        if !listener.is_some_and(|(label, service)| self.events.push(label, service, event)) {
             stats.lost_flow_log_events.add(1);
         }
     }

@@ -38,6 +38,12 @@ impl<'f, A: FlowFamily, const ENTRIES: u32> Batch<'f, A, ENTRIES> {
         self.flows.has_room_for(ENTRIES as usize)
     }
 
+    /// It will evict nothing.
+    #[inline(always)]
+    pub(crate) fn forgo_turns(&mut self) {
+        (self.turns, self.turns_left) = (0, 0);
+    }
+
     /// Evicts the listener's oldest flow if that is the one to go, and no host, worker or peer need
     /// be told. It is never one of this batch's. Returns its entry for the client's packets.
     #[inline(always)]
@@ -64,6 +70,15 @@ impl<'f, A: FlowFamily, const ENTRIES: u32> Batch<'f, A, ENTRIES> {
             self.remove_first();
         }
         Some(entry)
+    }
+
+    /// The first entry, if it is routine and has this mode, with any foreign address.
+    #[inline(always)]
+    fn oldest_translated(&self, mode: Mode) -> Option<Entry<A>> {
+        let (table, first) = (&self.flows.table, Slot(self.list.first()?));
+        table.prefetch_foreign(table.cold(first)?.follower);
+        (table.hot(first)?.mode_number() == mode as u8).then_some(())?;
+        table.entry(first)
     }
 
     #[inline(always)]
@@ -108,5 +123,77 @@ impl<'f, A: FlowFamily, const ENTRIES: u32> Batch<'f, A, ENTRIES> {
             shares.note_lost_flow(account, now);
         }
         evicted
+    }
+}
+
+/// The same for flows with one entry in each family's table. Pairs have the clients' family first.
+pub(crate) struct TranslatedBatch<'f, A: FlowFamily> {
+    forward: Batch<'f, A, 1>,
+    reverse: Batch<'f, A::Other, 1>,
+}
+
+impl<'f, A: FlowFamily> TranslatedBatch<'f, A> {
+    #[inline(always)]
+    pub(crate) fn begin(
+        flows: &'f mut Flows<A>,
+        other: &'f mut Flows<A::Other>,
+        [owner, across]: [Owner; 2],
+        class: Class,
+    ) -> Option<Self> {
+        let forward = Batch::begin(flows, owner, class)?;
+        let Some(reverse) = Batch::begin(other, across, class) else {
+            forward.flows.shares.close_if_empty(forward.account);
+            return None;
+        };
+        Some(Self { forward, reverse })
+    }
+
+    /// Whether either key may have an entry.
+    #[inline(always)]
+    pub(crate) fn may_have(&self, set: InstructionSet, [forward, reverse]: [Hash; 2]) -> bool {
+        self.forward.table().tagged(set, forward).is_some()
+            || self.reverse.table().tagged(set, reverse).is_some()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_room(&self) -> bool {
+        self.forward.has_room() && self.reverse.has_room()
+    }
+
+    /// It takes a turn in the first table that is full.
+    #[inline(always)]
+    pub(crate) fn evict_oldest(&mut self) -> Option<Entry<A>> {
+        let forward = self.forward.oldest_translated(Mode::NatForward)?;
+        let reverse = self.reverse.oldest_translated(Mode::NatReverse)?;
+        let are_opposites = forward.member == reverse.member
+            && forward.foreign_endpoint() == Some(reverse.key.tuple().destination)
+            && reverse.foreign_endpoint() == Some(forward.key.tuple().source);
+        (are_opposites && reverse.state.seen_by == SeenBy::Us).then_some(())?;
+        let turns_left = match self.forward.has_room() {
+            false => &mut self.forward.turns_left,
+            true => &mut self.reverse.turns_left,
+        };
+        *turns_left = turns_left.checked_sub(1)?;
+        self.forward.remove_first();
+        self.reverse.remove_first();
+        Some(forward)
+    }
+
+    /// Returns the slot of the forward entry.
+    #[inline(always)]
+    pub(crate) fn insert(
+        &mut self,
+        set: InstructionSet,
+        [hash, reverse_hash]: [Hash; 2],
+        forward: &Entry<A>,
+        reverse: &Entry<A::Other>,
+    ) -> Option<Slot> {
+        self.reverse.insert(set, reverse_hash, reverse)?;
+        self.forward.insert(set, hash, forward)
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(self, now: Millis) -> u32 {
+        self.forward.finish(now) + self.reverse.finish(now)
     }
 }

@@ -15,6 +15,12 @@ impl Links {
     pub(super) fn next(self) -> Option<u32> {
         (self.next != NONE).then_some(self.next)
     }
+
+    /// Of no use for a list's first member.
+    #[inline(always)]
+    pub(super) fn previous(self) -> u32 {
+        self.previous
+    }
 }
 
 /// Where the members of lists are, by number.
@@ -35,6 +41,11 @@ impl List {
     #[inline(always)]
     pub(super) fn first(self) -> Option<u32> {
         (self.first != NONE).then_some(self.first)
+    }
+
+    #[inline(always)]
+    pub(super) fn last(self) -> Option<u32> {
+        self.first().map(|_| self.last)
     }
 
     #[inline(always)]

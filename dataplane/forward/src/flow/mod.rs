@@ -18,7 +18,7 @@ mod state;
 mod store;
 mod table;
 
-pub(crate) use batch::Batch;
+pub(crate) use batch::{Batch, TranslatedBatch};
 pub(crate) use bucket::Slot;
 pub(crate) use entry::{Entry, Mode, PendingReset, Role};
 pub use event::{EndCause, FlowChange, FlowEvent, Shortage};

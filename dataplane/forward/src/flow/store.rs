@@ -163,6 +163,25 @@ impl<A: FlowFamily> Flows<A> {
         std::iter::successors(self.shares.oldest(owner, class), next)
     }
 
+    /// Sets [`Entry::is_counted`] on the flows that a batch has just added, with so many entries
+    /// each. The client's is the last of them.
+    #[inline(never)]
+    pub(crate) fn mark_counted(
+        &mut self,
+        owner: Owner,
+        class: Class,
+        (flows, entries): (u32, u8),
+    ) -> Option<()> {
+        let mut slot = self.shares.newest(owner, class)?;
+        for _ in 0..flows {
+            self.table.cold_mut(slot)?.mark_counted();
+            for _ in 0..entries {
+                slot = Slot(self.table.cold(slot)?.links.previous());
+            }
+        }
+        Some(())
+    }
+
     /// For an entry that is about to be evicted.
     #[inline(always)]
     pub(crate) fn note_eviction(&mut self, slot: Slot, now: Millis) {

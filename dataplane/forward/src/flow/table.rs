@@ -188,17 +188,6 @@ impl<A: FlowFamily> FlowTable<A> {
         Some(())
     }
 
-    /// See [`Entry::is_counted`].
-    #[inline(always)]
-    pub(crate) fn mark_counted(&mut self, key: &Key<A>, hash: Hash) -> Option<()> {
-        let pair = [0, 1].map(|half| Slot(Slot::favourite(hash).0 + half));
-        let has_key = |slot: &Slot| {
-            self.hot(*slot).is_some_and(|hot| hot.key.equals(key, InstructionSet::PORTABLE))
-        };
-        let slot = pair.into_iter().find(has_key).or_else(|| self.find(key, hash))?;
-        self.cold_mut(slot).map(Cold::mark_counted)
-    }
-
     /// The table must be under its capacity.
     #[inline(always)]
     pub(super) fn insert(
@@ -304,6 +293,22 @@ impl<A: FlowFamily> FlowTable<A> {
         match lane {
             Some(lane) => self.prefetch_entry(Slot::new(home(hash), lane)),
             None => self.prefetch_tags(home(hash) + 1),
+        }
+    }
+
+    /// The same for its mapped address, if that is of the other family.
+    #[inline(always)]
+    pub(crate) fn prefetch_foreign_room(&self, set: InstructionSet, hash: Hash) {
+        let bucket = self.buckets.get(home(hash) as usize).filter(|_| !A::IS_V6);
+        if let Some(lane) = bucket.and_then(|it| it.free_lane(set, Slot::favourite(hash).lane())) {
+            self.prefetch_foreign(Slot::new(home(hash), lane));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_foreign(&self, slot: Slot) {
+        if !A::IS_V6 {
+            cpu::prefetch(self.foreign.as_ptr().wrapping_add(slot.index()));
         }
     }
 }

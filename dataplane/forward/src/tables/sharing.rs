@@ -95,6 +95,19 @@ impl Tables {
         }
     }
 
+    /// Only the label and the listener of that summary.
+    #[inline(always)]
+    pub fn listener_of(&self, record: &FlowRecord) -> Option<(&str, &Service)> {
+        let member = match &record.0 {
+            EitherEntry::V4(entry) => entry.member,
+            EitherEntry::V6(entry) => entry.member,
+        };
+        match self.members.get(member) {
+            Some(Member { listener, .. }) => Some((&listener.label, &listener.service)),
+            None => self.departed.get(&member).map(|gone| (&*gone.label, &gone.service)),
+        }
+    }
+
     fn summarize_entry<A: FlowFamily>(&self, entry: &Entry<A>) -> Option<FlowSummary<'_>> {
         let (label, service, backend, idle_millis) = match self.members.get(entry.member) {
             Some(member @ Member { listener, .. }) => {

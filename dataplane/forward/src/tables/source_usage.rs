@@ -24,6 +24,9 @@ const SECOND: u64 = 1000 << 32;
 /// A debt that seems longer was paid long ago. Workers' clocks never differ by so much.
 const LONGEST_DEBT: u64 = 60 * SECOND;
 const FLOWS: u64 = u32::MAX as u64;
+const SLOTS: usize = 4;
+/// Leaves debts exact to a microsecond, and room for any count of flows.
+const USAGE_SHIFT: u32 = 22;
 
 /// One source of one listener.
 #[derive(Clone, Copy)]
@@ -64,7 +67,7 @@ impl Slot {
 
 #[derive(Default)]
 #[repr(align(64))]
-struct Bucket([Slot; 4]);
+struct Bucket([Slot; SLOTS]);
 
 /// A listener's limits, as they are applied.
 #[derive(Clone, Copy)]
@@ -121,8 +124,17 @@ impl SourceUsage {
     }
 
     #[inline(always)]
-    fn slots(&self, key: SourceKey) -> impl Iterator<Item = &Slot> + Clone {
-        self.buckets.get(self.index_of(key)).into_iter().flat_map(|bucket| &bucket.0)
+    fn slots(&self, key: SourceKey) -> &[Slot] {
+        self.buckets.get(self.index_of(key)).map_or(&[], |bucket| &bucket.0)
+    }
+
+    /// Also without a branch for each slot.
+    #[inline(always)]
+    fn slot_of(&self, key: SourceKey) -> Option<&Slot> {
+        let Bucket(slots) = self.buckets.get(self.index_of(key))?;
+        let has_key = |slot: &Slot| u32::from(key.has(slot.flows.load(Relaxed)));
+        let having = slots.iter().rev().fold(0, |bits, slot| bits << 1 | has_key(slot));
+        slots.get(having.trailing_zeros() as usize)
     }
 
     /// Counts a new flow, unless that would pass a limit.
@@ -134,7 +146,7 @@ impl SourceUsage {
         now: Millis,
     ) -> Result<(), DropReason> {
         let (now, flows) = (u64::from(now.0) << 32, u64::from(limits.counts_flows()));
-        let Some(slot) = self.slots(key).find(|slot| key.has(slot.flows.load(Relaxed))) else {
+        let Some(slot) = self.slot_of(key) else {
             self.insert(key, flows, (now, limits.interval));
             return Ok(());
         };
@@ -160,7 +172,7 @@ impl SourceUsage {
         limits: SourceLimits,
         now: Millis,
     ) -> Option<DropReason> {
-        let slot = self.slots(key).find(|slot| key.has(slot.flows.load(Relaxed)))?;
+        let slot = self.slot_of(key)?;
         if limits.interval > 0 && slot.debt(u64::from(now.0) << 32) + limits.interval > SECOND {
             return Some(DropReason::SourceRate);
         }
@@ -171,9 +183,14 @@ impl SourceUsage {
     /// Whatever another worker does to the slot meanwhile is lost with it, and so lowers a count.
     #[inline(always)]
     fn insert(&self, key: SourceKey, flows: u64, (now, debt): (u64, u64)) {
-        let used = |slot: &&Slot| (slot.flows.load(Relaxed) & FLOWS, slot.debt(now));
-        let worth = |(flows, debt): (u64, u64)| flows.saturating_mul(SECOND).saturating_add(debt);
-        if let Some(slot) = self.slots(key).min_by_key(|slot| worth(used(slot))) {
+        // An open flow weighs as much as a second of debt. Which is least can't be predicted, so
+        // the slot's number goes along in the low bits, and there is no branch.
+        let used = |(number, slot): (usize, &Slot)| {
+            let flows = (slot.flows.load(Relaxed) & FLOWS) * (SECOND >> USAGE_SHIFT);
+            (flows + (slot.debt(now) >> USAGE_SHIFT)) * SLOTS as u64 + number as u64
+        };
+        let least = self.slots(key).iter().enumerate().map(used).min().unwrap_or(0);
+        if let Some(slot) = self.slots(key).get(usize::from(least.to_le_bytes()[0]) % SLOTS) {
             slot.flows.store(key.0 & !FLOWS | flows, Relaxed);
             slot.paid_at.store(now.wrapping_add(debt), Relaxed);
         }
@@ -182,7 +199,7 @@ impl SourceUsage {
     /// Undoes [`admit`](Self::admit), for a flow that was not opened after all.
     #[cold]
     pub(crate) fn refund(&self, key: SourceKey, limits: SourceLimits) {
-        if let Some(slot) = self.slots(key).find(|slot| key.has(slot.flows.load(Relaxed))) {
+        if let Some(slot) = self.slot_of(key) {
             slot.paid_at.store(slot.paid_at.load(Relaxed).wrapping_sub(limits.interval), Relaxed);
         }
         if limits.counts_flows() {
@@ -193,14 +210,19 @@ impl SourceUsage {
     /// Counts a flow that is open already, whatever the limit.
     pub(crate) fn add(&self, key: SourceKey, now: Millis) {
         let more = |flows| (flows < FLOWS).then_some(flows + 1);
-        if !self.slots(key).any(|slot| slot.update(key, more).is_ok()) {
+        if self.slot_of(key).is_none_or(|slot| slot.update(key, more).is_err()) {
             self.insert(key, 1, (u64::from(now.0) << 32, 0));
         }
     }
 
     #[inline(always)]
     pub(crate) fn release(&self, key: SourceKey) {
-        self.slots(key).any(|slot| slot.update(key, |flows| flows.checked_sub(1)).is_ok());
+        let fewer = |slot: &Slot| slot.update(key, |flows| flows.checked_sub(1)).is_ok();
+        // Workers that raced may have given the source two slots.
+        if self.slot_of(key).is_some_and(|slot| !fewer(slot)) {
+            std::hint::cold_path();
+            self.slots(key).iter().any(fewer);
+        }
     }
 }
 

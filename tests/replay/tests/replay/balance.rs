@@ -203,7 +203,8 @@ fn backups_get_new_flows_only_while_no_other_backend_can() {
             rig.set_listeners(listeners);
         };
         let refuse = || json!({"whenAllDown": "refuse"});
-        let cases: [(_, _, &[(u8, Health)], &[u8]); _] = [
+        type Healths = [(u8, Health)];
+        let cases: [(_, _, &Healths, &[u8]); _] = [
             (1, json!({}), &[], &[11]),
             (0, Value::Null, &[], &[12, 13]),
             (1, json!({}), &[(11, Down)], &[12, 13]),

@@ -86,8 +86,10 @@ fn kinds_where(is_wanted: impl Fn(Case, &Value) -> bool) -> impl Iterator<Item =
     cases.flat_map(|(index, _)| [2 * index, 2 * index + 1])
 }
 
-fn typical_kinds() -> impl Iterator<Item = u32> {
-    kinds_where(|case, options| case.is_typical() && options.get("maxSegmentSize").is_some())
+fn kinds_of_batches() -> impl Iterator<Item = u32> {
+    kinds_where(|case, options| {
+        (case.is_typical() || case.is_nat()) && options.get("maxSegmentSize").is_some()
+    })
 }
 
 impl Run {
@@ -183,7 +185,7 @@ impl Run {
 
     /// Each kind of batch fills the table in turn, and goes on into it.
     fn flood(mut self) -> Self {
-        for kind in typical_kinds() {
+        for kind in kinds_of_batches() {
             if self.kinds.contains(&kind) {
                 let clients = (3000..5000).map(|number| number * kinds() + kind);
                 let packets = Vec::from_iter(clients.map(|client| self.packet(client, SYN)));
@@ -281,7 +283,7 @@ fn the_fast_path_opens_counts_and_sends_as_the_slow_path_does() {
 /// Listeners of about one size are ranked only roughly, so either way may take from either.
 #[test]
 fn a_batch_evicts_the_flows_of_its_listener_that_the_slow_path_would() {
-    for (kind, workers) in typical_kinds().flat_map(|kind| [(kind, 1), (kind, 3)]) {
+    for (kind, workers) in kinds_of_batches().flat_map(|kind| [(kind, 1), (kind, 3)]) {
         println!("kind {kind}, {workers} workers");
         let run = |way| Run { kinds: vec![kind], ..Run::new(way, workers, TIGHT) };
         let [fast, slow] =

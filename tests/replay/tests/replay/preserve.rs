@@ -1,7 +1,7 @@
 //! `preserveSource`. The tests of `nat`'s flows run with it too.
 
 use serde_json::json;
-use tenbin_forward::{DropReason, HostKind};
+use tenbin_forward::{DropReason, HostKind, Wanted};
 use tenbin_lab::plan::{CHASSIS, LAN};
 use tenbin_packets::{ACK, Ip, Packet, SYN, Seen, fragments, icmp, reassemble};
 
@@ -98,5 +98,22 @@ fn a_backends_other_packets_are_not_forwarded_and_the_chassiss_own_stay_the_kern
         );
         rig.send(&Packet::tcp(backend, case.client(1), ACK).frame());
         assert_eq!(rig.tally().to_host, [HostKind::Local, HostKind::Other]);
+    });
+}
+
+#[test]
+fn a_flood_from_one_socket_over_a_range_evicts_whole_flows() {
+    each_quickly(preserves, |case, rig| {
+        rig.resize(1200);
+        rig.serve_with(case, &ONE_BACKEND, &json!({"endPort": 20_000}));
+        let frames =
+            Vec::from_iter((1000..20_000).map(|port| Case { port, ..case }.udp(1).frame()));
+        frames.chunks(8).for_each(|burst| _ = rig.send_raw(burst));
+        rig.forget_output();
+        for flow in rig.scan(Wanted::All) {
+            let back = rig.forward(&Packet::udp(flow.backend, flow.client)).ip;
+            assert_eq!(back.source(), flow.service.endpoint());
+        }
+        assert_eq!(rig.entries(), 2 * rig.flows());
     });
 }

@@ -204,6 +204,10 @@ impl Shares {
         self.account_of(owner)?.1.oldest(class)
     }
 
+    pub(super) fn newest(&self, owner: Owner, class: Class) -> Option<Slot> {
+        self.list(self.account_of(owner)?.0, class)?.last().map(Slot)
+    }
+
     pub(super) fn note_lost_flow(&mut self, number: u32, now: Millis) {
         if let Some(account) = self.accounts.get_mut(number as usize) {
             account.lost_flow_at = Some(now);

@@ -7,7 +7,7 @@ use tenbin_slice::Balance;
 use super::{admission, choice, plan::Run};
 use crate::{
     BURST, Buffer,
-    flow::{Entry, FlowFamily, Flows},
+    flow::{Entry, FlowFamily},
     pipeline::{
         Context,
         families::PerFamily,
@@ -40,13 +40,12 @@ pub(super) fn choose_again<A: PerFamily>(
         let member = choice::named(listener, &burst.segment::<A>(index), packet).or_else(least);
         let member = member.unwrap_or(burst.members[index]);
         burst.members[index] = member;
-        // A batch has only one family's table.
         let is_foreign = || members.get(member).is_some_and(|of| of.address.is_ipv6() != A::IS_V6);
         if listener.translates_family && is_foreign() {
             run.packets.remove(index);
-        } else if by_load
-            && let Some(counters) = templates.and_then(|all| all.counters_in_slot(member))
-        {
+            run.translated.insert(index);
+        }
+        if by_load && let Some(counters) = templates.and_then(|all| all.counters_in_slot(member)) {
             counters.flows.add(1);
             counted.insert(index);
         }
@@ -101,21 +100,6 @@ impl Sources {
         admitted
     }
 
-    /// Notes in their entries that these flows must be released.
-    #[inline(never)]
-    pub(super) fn mark<A: PerFamily>(
-        run: &Run,
-        opened: PacketSet,
-        burst: &Metadata,
-        flows: &mut Flows<A>,
-    ) {
-        if run.listener.source_limits.is_some_and(SourceLimits::counts_flows) {
-            opened.for_each(|index| {
-                _ = flows.table.mark_counted(burst.key(index), burst.hashes[index])
-            });
-        }
-    }
-
     #[inline(never)]
     pub(super) fn refund(&self, cx: &Context, run: &Run, unopened: PacketSet) {
         if let Some((usage, limits)) = Self::limits(cx, run) {
@@ -123,7 +107,6 @@ impl Sources {
         }
     }
 
-    /// For a flow that is counted.
     #[inline(always)]
     pub(super) fn note_evicted<A: FlowFamily>(
         &mut self,
@@ -131,7 +114,10 @@ impl Sources {
         run: &Run,
         victim: &Entry<A>,
     ) {
-        self.note_client(cx, run, victim.key.tuple().source.address);
+        if victim.is_counted {
+            std::hint::cold_path();
+            self.note_client(cx, run, victim.key.tuple().source.address);
+        }
     }
 
     #[inline(never)]

@@ -8,7 +8,7 @@
 //! | `events` | reports what happened, and counts it |
 //! | `open_flows` | counts those that are not closed |
 //! | `choice`, `admission`, `nat_ports`, `preserve`, `room` | open a flow |
-//! | `plan`, `extras`, `openings` | open a burst's flows together, where nothing is in the way |
+//! | `plan`, `extras`, `reverses`, `openings`, `translated` | open a burst's flows together, where nothing is in the way |
 //! | `per_packet` | deals a burst's datagrams out |
 //! | `successor` | a second connection on the tuple of an open flow |
 //! | `proxy` | gets the PROXY header through |
@@ -30,11 +30,13 @@ mod per_packet;
 mod plan;
 mod preserve;
 pub(super) mod proxy;
+mod reverses;
 mod room;
 mod successor;
 mod sweep;
 mod tracker;
 pub(super) mod transitions;
+mod translated;
 
 use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
 
@@ -137,9 +139,12 @@ impl<'t, A: PerFamily> Tracking<'t, A> {
         }
         let mut openings =
             Openings { tracker: Tracker::new(flows, self.other, egress), plan, fast_path };
-        runs.iter_mut().for_each(|run| openings.open(run));
+        runs.iter_mut().for_each(|run| openings.open::<false>(run));
+        if openings.plan.has_translated {
+            openings.open_translated(&runs, nat_ports);
+        }
         for run in runs.iter().rev() {
-            plan.give_back_ports(&cx, run, fast_path.burst, nat_ports);
+            plan.reverses.give_back_ports::<A>(&cx, run, fast_path.burst, nat_ports);
         }
     }
 

@@ -8,18 +8,18 @@ use tenbin_slice::Protocol;
 use super::{
     Tracker, admission,
     events::{self, FlowCounts},
-    extras::Sources,
     plan::{Plan, Run},
     room::{self, Newcomer},
 };
 use crate::{
     Buffer, EndCause, FlowChange, PacketSink, Shortage,
-    flow::{Batch, Class, Entry, FlowState, Mode, Observation, Owner, Side},
+    flow::{Batch, Entry, FlowState, Mode, Observation, Owner, Side},
     pipeline::{families::PerFamily, fast_path::FastPath, indexes::PacketSet},
+    tables::SourceLimits,
     wire::{Endpoint, Segment, ip_of, ip_of_mut, rewrite, tcp_flags::SYN},
 };
 
-const EVICTED: FlowChange = FlowChange::Ended(EndCause::Evicted(Shortage::Table));
+pub(super) const EVICTED: FlowChange = FlowChange::Ended(EndCause::Evicted(Shortage::Table));
 
 pub(super) struct Openings<'o, 'a, 'f, A: PerFamily, S: PacketSink, B> {
     pub(super) tracker: Tracker<'o, 'a, A, S>,
@@ -30,16 +30,26 @@ pub(super) struct Openings<'o, 'a, 'f, A: PerFamily, S: PacketSink, B> {
 impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
     /// Leaves in the run the packets that have opened no flow.
     #[inline(always)]
-    pub(super) fn open(&mut self, run: &mut Run) {
-        let (listener, mut untried) = (run.listener, run.packets);
+    pub(super) fn open<const IS_TRANSLATED: bool>(&mut self, run: &mut Run) {
+        let (listener, mut untried, worker) = (run.listener, run.packets, self.tracker.cx().worker);
         let (is_nat, is_tcp) = (listener.is_nat(), listener.service.protocol == Protocol::Tcp);
-        let (mode, entries) = if is_nat { (Mode::NatForward, 2) } else { (Mode::DirectReturn, 1) };
-        let is_within_limits = |owner: &Owner| {
+        let mode = if is_nat { Mode::NatForward } else { Mode::DirectReturn };
+        // In each table.
+        let entries: u8 = if is_nat && !IS_TRANSLATED { 2 } else { 1 };
+        let (own, other, _) = self.tracker.parts();
+        let is_within_limits = |[owner, across]: &[Owner; 2]| {
             let flows_after = || listener.flow_count.total() + u64::from(untried.len());
+            let may_be_proven = || {
+                own.admits_proven(*owner, entries.into())
+                    && (!IS_TRANSLATED || other.admits_proven(*across, 1))
+            };
             listener.max_flows.is_none_or(|limit| flows_after() <= limit.into())
-                && (!is_nat || !is_tcp || self.tracker.flows.admits_proven(*owner, 2))
+                && (!is_nat || !is_tcp || may_be_proven())
         };
-        let owner = listener.owner::<A>(self.tracker.cx().worker).filter(is_within_limits);
+        let owners = listener.owner::<A>(worker).and_then(|owner| {
+            Some([owner, if IS_TRANSLATED { listener.owner::<A::Other>(worker)? } else { owner }])
+        });
+        let owners = owners.filter(is_within_limits);
         let (cx, has_limits) = (*self.tracker.cx(), listener.source_limits.is_some());
         if has_limits {
             untried = self.plan.sources.admit(&cx, run);
@@ -48,9 +58,11 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
                 .for_each(|index| self.plan.left.insert(self.fast_path.burst.hashes[index]));
         }
         let admitted = untried;
-        while let Some(owner) = owner {
-            let newcomer = Newcomer { owner, is_open: run.flags & SYN == 0 };
+        while let Some(owners) = owners {
+            let newcomers @ [newcomer, across] =
+                owners.map(|owner| Newcomer { owner, is_open: run.flags & SYN == 0 });
             let opened = match (is_nat, is_tcp) {
+                _ if IS_TRANSLATED => self.open_translated_batch(run, &mut untried, newcomers),
                 (false, false) => self.open_batch::<1, false>(run, &mut untried, newcomer),
                 (false, true) => self.open_batch::<1, true>(run, &mut untried, newcomer),
                 (true, false) => self.open_batch::<2, false>(run, &mut untried, newcomer),
@@ -59,15 +71,19 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
             let Some(opened) = opened else { break };
             run.packets = run.packets.without(opened);
             self.plan.sources.release_evicted(&cx);
-            if has_limits {
-                Sources::mark(run, opened, self.fast_path.burst, self.tracker.flows);
+            if listener.source_limits.is_some_and(SourceLimits::counts_flows) {
+                let newest = (opened.len(), entries);
+                self.tracker.flows.mark_counted(newcomer.owner, newcomer.class(), newest);
             }
             if let Some(limit) = listener.max_segment_size.filter(|_| run.flags & SYN != 0) {
                 self.clamp_segment_sizes(opened, limit);
             }
             // Before anything else can evict them.
             self.fast_path.rewrite(opened, mode, &mut self.tracker.flows.table.hot_halves());
-            if untried == PacketSet::NONE || !room::in_table(&mut self.tracker, newcomer, entries) {
+            if untried == PacketSet::NONE
+                || !room::in_table(&mut self.tracker, newcomer, entries.into())
+                || IS_TRANSLATED && !room::in_table(&mut self.tracker.across(), across, 1)
+            {
                 break;
             }
         }
@@ -83,7 +99,7 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
         &mut self,
         run @ &Run { listener, flags, .. }: &Run,
         untried: &mut PacketSet,
-        Newcomer { owner, is_open }: Newcomer,
+        newcomer @ Newcomer { owner, .. }: Newcomer,
     ) -> Option<PacketSet> {
         let (flows, egress) = (&mut *self.tracker.flows, &mut *self.tracker.egress);
         let (templates, packets) = (self.fast_path.templates, &*self.fast_path.packets);
@@ -95,15 +111,18 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
                 let of_listener = &listener.flow_count.of_worker(cx.worker)?.flows;
                 let counts = |member| FlowCounts { member, listener: of_listener };
                 let guessed = admission::is_guess(&cx, listener, flags);
-                let class = if is_open { Class::Young } else { Class::HalfOpen };
-                let mut batch = Batch::<A, ENTRIES>::begin(flows, owner, class)?;
+                let mut batch = Batch::<A, ENTRIES>::begin(flows, owner, newcomer.class())?;
+                // Here two flows of one client may each have left one entry, and look like one flow.
+                if ENTRIES == 2 && listener.preserves_source && cx.steering.workers() > 1 {
+                    batch.forgo_turns();
+                }
                 let (mut opened, mut rest) = (*untried, *untried);
                 while let Some(index) = rest.peek() {
                     // An earlier packet of this burst may have opened the flow, or taken the port.
                     if plan.left.may_have(burst.hashes[index])
                         || batch.table().tagged(set, burst.hashes[index]).is_some()
                         || ENTRIES == 2
-                            && batch.table().tagged(set, plan.reverse_hashes[index]).is_some()
+                            && batch.table().tagged(set, plan.reverses.hashes[index]).is_some()
                     {
                         std::hint::cold_path();
                         plan.left.insert(burst.hashes[index]);
@@ -115,10 +134,7 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
                         let Some(victim) = batch.evict_oldest() else { break };
                         let counts = templates.counters_of(victim.member).map(counts);
                         events::publish(egress, EVICTED, &victim, counts, false);
-                        if victim.is_counted {
-                            std::hint::cold_path();
-                            plan.sources.note_evicted(&cx, run, &victim);
-                        }
+                        plan.sources.note_evicted(&cx, run, &victim);
                     }
                     rest.next();
 
@@ -130,10 +146,10 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
                     let state = FlowState { guessed, ..FlowState::begin(&seen, cx.now) };
                     let entry = if ENTRIES == 2 {
                         let (reverse_key, client) =
-                            (plan.reverse_keys[index].of_protocol(IS_TCP), key.tuple().source);
+                            (plan.reverses.keys[index].of_protocol(IS_TCP), key.tuple().source);
                         let reverse =
                             Entry::new(reverse_key, Mode::NatReverse, member, client, state);
-                        batch.insert(set, plan.reverse_hashes[index], &reverse);
+                        batch.insert(set, plan.reverses.hashes[index], &reverse);
                         Entry::new(
                             key,
                             Mode::NatForward,

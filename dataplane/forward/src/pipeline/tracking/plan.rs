@@ -6,12 +6,13 @@ use arrayvec::ArrayVec;
 use super::{
     admission,
     extras::{self, Sources},
-    nat_ports::{Addresses, NatPorts, Replies},
+    nat_ports::NatPorts,
     per_packet::InTurn,
+    reverses::Reverses,
 };
 use crate::{
     BURST, Buffer, InstructionSet, Service,
-    flow::{FlowFamily, FlowTable, Hash, Key, Mode},
+    flow::{FlowFamily, FlowTable, Hash},
     pipeline::{
         Context,
         families::PerFamily,
@@ -32,6 +33,8 @@ pub(super) struct Run<'a> {
     pub(super) listener: &'a Listener,
     pub(super) flags: u8,
     pub(super) packets: PacketSet,
+    /// Those that were taken from `packets`, since their backends are of the other family.
+    pub(super) translated: PacketSet,
 }
 
 pub(super) type Runs<'a> = ArrayVec<Run<'a>, BURST>;
@@ -39,10 +42,9 @@ pub(super) type Runs<'a> = ArrayVec<Run<'a>, BURST>;
 /// The backends go into the burst's metadata.
 pub(super) struct Plan<A: FlowFamily> {
     maglev_slots: PerPacket<usize>,
-    /// In `nat`, of the reverse entry with the member's next port, which may be taken.
-    pub(super) reverse_keys: PerPacket<Key<A>>,
-    pub(super) reverse_hashes: PerPacket<Hash>,
-    skipped_ports: PerPacket<usize>,
+    pub(super) reverses: Reverses<A>,
+    pub(super) translated: Reverses<A::Other>,
+    pub(super) has_translated: bool,
     pub(super) left: LeftOut,
     pub(super) in_turn: InTurn,
     pub(super) sources: Sources,
@@ -68,9 +70,9 @@ impl<A: PerFamily> Plan<A> {
     pub(super) fn new() -> Box<Self> {
         Box::new(Self {
             maglev_slots: PerPacket([0; _]),
-            reverse_keys: PerPacket([Key::NONE; _]),
-            reverse_hashes: PerPacket([Hash::BLANK; _]),
-            skipped_ports: PerPacket([0; _]),
+            reverses: Reverses::new(),
+            translated: Reverses::new(),
+            has_translated: false,
             left: LeftOut(0),
             in_turn: InTurn::NONE,
             sources: Sources::new(),
@@ -92,7 +94,7 @@ impl<A: PerFamily> Plan<A> {
             #[inline(always)]
             move |set| {
                 let mut rest = which;
-                self.in_turn = InTurn::NONE;
+                (self.in_turn, self.has_translated) = (InTurn::NONE, false);
                 while let Some(first) = rest.peek() {
                     if let Some(run) = self.run_from(cx, (first, &mut rest), packets, burst, set) {
                         let _ = runs.try_push(run);
@@ -110,6 +112,8 @@ impl<A: PerFamily> Plan<A> {
                             &self.maglev_slots,
                             (packets, burst),
                         ));
+                        planned = planned.with(run.translated);
+                        self.has_translated |= run.translated != PacketSet::NONE;
                     }
                 }
                 if counted != PacketSet::NONE {
@@ -117,25 +121,19 @@ impl<A: PerFamily> Plan<A> {
                 }
                 for run in runs.iter_mut() {
                     if run.listener.is_nat() {
+                        let members = (templates, &*burst);
                         if run.listener.preserves_source {
-                            self.keep_ports(cx, run, (templates, burst), table);
-                        } else if run.listener.has_paired_pooling {
-                            self.draw_paired_ports(cx, run, (templates, burst), (table, nat_ports));
+                            self.reverses.keep_ports(cx, run, members, table);
                         } else {
-                            self.draw_ports::<false>(
-                                cx,
-                                run,
-                                (templates, burst),
-                                (table, nat_ports),
-                                set,
-                            );
+                            let ports = (table, &mut *nat_ports);
+                            self.reverses.draw_ports::<A>(cx, run, members, ports, set);
                         }
                         in_nat = in_nat.with(run.packets);
                     }
                     planned = planned.with(run.packets);
                 }
                 for index in in_nat {
-                    table.prefetch_room(set, self.reverse_hashes[index]);
+                    table.prefetch_room(set, self.reverses.hashes[index]);
                 }
                 self.left = LeftOut(0);
                 which
@@ -143,29 +141,6 @@ impl<A: PerFamily> Plan<A> {
                     .for_each(|index| self.left.insert(burst.hashes[index]));
             },
         );
-    }
-
-    /// For the packets of a run that have not opened flows.
-    #[inline(always)]
-    pub(super) fn give_back_ports(
-        &self,
-        cx: &Context,
-        run: &Run,
-        burst: &Metadata,
-        nat_ports: &NatPorts,
-    ) {
-        let Some(addresses) = Addresses::of::<A>(run.listener) else { return };
-        for index in
-            run.packets.rev().filter(|_| run.listener.is_nat() && !run.listener.preserves_source)
-        {
-            if let Some(target) = cx.target(burst.members[index]) {
-                let client = burst.key::<A>(index).tuple();
-                let addresses = addresses.for_client(run.listener, client.source.address);
-                let replies = Replies::new(&client, target.template.nat_translation(), addresses);
-                let drawn = (&self.reverse_keys[index], self.skipped_ports[index]);
-                nat_ports.give_back(cx, &replies, drawn, target.counters);
-            }
-        }
     }
 
     /// Takes from `rest` the packets that are like its first.
@@ -198,7 +173,8 @@ impl<A: PerFamily> Plan<A> {
         let has_own_checks =
             cx.steering.workers() > 1 || !listener.filter.is_open() || listener.preserves_source;
         let (lowers_hop_limit, maglev) = (listener.lowers_hop_limit(), listener.maglev());
-        let mut run = Run { listener, flags: segment.flags, packets: *rest };
+        let mut run =
+            Run { listener, flags: segment.flags, packets: *rest, translated: PacketSet::NONE };
         while let Some(index) = rest.peek() {
             let key = burst.key::<A>(index);
             let is_of_listener =
@@ -240,86 +216,6 @@ impl<A: PerFamily> Plan<A> {
             });
             templates.prefetch::<A>(member);
             burst.members[index] = member;
-        }
-    }
-
-    #[inline(never)]
-    fn draw_paired_ports(
-        &mut self,
-        cx: &Context,
-        run: &mut Run,
-        members: (Templates, &Metadata),
-        (table, nat_ports): (&FlowTable<A>, &mut NatPorts),
-    ) {
-        table.hasher.instruction_set.run(
-            #[inline(always)]
-            move |set| self.draw_ports::<true>(cx, run, members, (table, nat_ports), set),
-        );
-    }
-
-    #[inline(always)]
-    fn draw_ports<const IS_PAIRED: bool>(
-        &mut self,
-        cx: &Context,
-        run: &mut Run,
-        (templates, burst): (Templates, &Metadata),
-        (table, nat_ports): (&FlowTable<A>, &mut NatPorts),
-        set: InstructionSet,
-    ) {
-        let Some(addresses) = Addresses::of::<A>(run.listener) else {
-            return run.packets = PacketSet::NONE;
-        };
-        let (hasher, protocol) = (table.hasher.using(set), run.listener.service.protocol);
-        for index in run.packets {
-            let mut drawn = None;
-            if let Some((template, counters)) = templates.in_slot(burst.members[index]) {
-                let client = Tuple { protocol, ..burst.key::<A>(index).tuple() };
-                let addresses = if IS_PAIRED {
-                    addresses.paired_with(client.source.address)
-                } else {
-                    addresses
-                };
-                drawn = nat_ports.next(
-                    cx,
-                    &Replies::new(&client, template.nat_translation(), addresses),
-                    counters,
-                );
-            }
-            let Some((key, skipped)) = drawn else {
-                std::hint::cold_path();
-                run.packets.remove(index);
-                continue;
-            };
-            let hash = hasher.hash(&key);
-            table.prefetch_home(hash);
-            (self.reverse_keys[index], self.reverse_hashes[index]) = (key, hash);
-            self.skipped_ports[index] = skipped;
-        }
-    }
-
-    /// With `preserveSource`. Only the flows whose replies come to this worker are opened here.
-    #[inline(never)]
-    fn keep_ports(
-        &mut self,
-        cx: &Context,
-        run: &mut Run,
-        (templates, burst): (Templates, &Metadata),
-        table: &FlowTable<A>,
-    ) {
-        for index in run.packets {
-            let client = burst.key::<A>(index).tuple();
-            let replies = templates.in_slot(burst.members[index]).map(|(template, _)| {
-                template.nat_translation().of(&client, Mode::NatForward, client.source).reversed()
-            });
-            let Some(replies) = replies.filter(|replies| cx.other_owner(replies).is_none()) else {
-                run.packets.remove(index);
-                continue;
-            };
-            self.reverse_keys[index] = Key::new(&replies);
-        }
-        for index in run.packets {
-            self.reverse_hashes[index] = table.hash(&self.reverse_keys[index]);
-            table.prefetch_home(self.reverse_hashes[index]);
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{Tracker, tracker::Notify};
 use crate::{
     EndCause, PacketSink, SeenBy, Shortage,
-    flow::{FlowFamily, Owner, Slot},
+    flow::{Class, FlowFamily, Owner, Slot},
     pipeline::Context,
     tables::{LabelId, Listener},
 };
@@ -16,6 +16,11 @@ pub(super) struct Newcomer<'a> {
 }
 
 impl Newcomer<'_> {
+    #[inline(always)]
+    pub(super) fn class(self) -> Class {
+        if self.is_open { Class::Young } else { Class::HalfOpen }
+    }
+
     #[inline(always)]
     fn may_evict<A: FlowFamily, S: PacketSink>(self, tracker: &Tracker<A, S>, slot: Slot) -> bool {
         self.is_open || !tracker.flows.is_open_flow_of(slot, self.owner)

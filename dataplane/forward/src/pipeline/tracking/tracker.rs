@@ -51,6 +51,12 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
         Tracker::new(self.other, self.flows, self.egress)
     }
 
+    /// Its flows, the other family's, and its egress.
+    #[inline(always)]
+    pub(super) fn parts(&mut self) -> (&mut Flows<A>, &mut Flows<A::Other>, &mut Egress<'a, S>) {
+        (self.flows, self.other, self.egress)
+    }
+
     #[inline(always)]
     pub(in crate::pipeline) fn cx(&self) -> &Context<'a> {
         &self.egress.cx
