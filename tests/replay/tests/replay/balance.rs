@@ -12,7 +12,7 @@ use tenbin_forward::{
     Health::{self, *},
 };
 use tenbin_lab::plan::NAT;
-use tenbin_packets::{ACK, SYN, Seen};
+use tenbin_packets::{ACK, FIN, SYN, Seen};
 use tenbin_slice::Protocol;
 
 use crate::{
@@ -92,6 +92,40 @@ fn with_least_flows_a_direct_flow_that_has_no_entry_goes_by_hash() {
             let first = if flags == SYN { 115 } else { 100 };
             for (client, expected) in (100..).zip(&by_hash).skip(first - 100).take(15) {
                 assert_eq!(case.backend(rig.backend_for(&case.tcp(client, flags))), *expected);
+            }
+        }
+    });
+}
+
+#[test]
+fn least_flows_counts_no_direct_flow_whose_client_has_finished() {
+    each_quickly(Case::is_typical_direct, |case, rig| {
+        rig.set_backends(&ONE_BACKEND);
+        for connection in connect_all(rig, 0..10) {
+            rig.forward(&connection.client_packet(FIN | ACK));
+            rig.forward(&connection.after(1, 5000).client_packet(ACK));
+        }
+        rig.set_listeners(case.listeners(&[(11, 1), (12, 1)], &least_flows()));
+        assert_eq!(spread(&connect_all(rig, 10..20)), [(11, 5), (12, 5)]);
+    });
+}
+
+#[test]
+fn with_least_flows_a_direct_handshake_outlives_its_entry_in_a_flood_of_syns() {
+    each_quickly(Case::is_typical_direct, |case, rig| {
+        for max_flows in [Some(50), None] {
+            rig.resize_in_all(300);
+            rig.set_listeners([]);
+            rig.set_options(&json!({"balance": "leastFlows", "maxFlows": max_flows}));
+            let flood = |rig: &mut Rig, round: u32| {
+                let clients = 1000 * (round + 1)..1000 * (round + 2);
+                rig.send_raw(&Vec::from_iter(clients.map(|client| case.tcp(client, SYN).frame())));
+            };
+            flood(rig, 0);
+            for client in 1..20 {
+                let connection = rig.open(case, client, 1);
+                flood(rig, client);
+                rig.assert_alive(&connection);
             }
         }
     });

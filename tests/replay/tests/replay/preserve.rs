@@ -102,6 +102,21 @@ fn a_backends_other_packets_are_not_forwarded_and_the_chassiss_own_stay_the_kern
 }
 
 #[test]
+fn an_early_reply_waits_for_whichever_of_its_backends_labels_awaits_flows() {
+    each_quickly(preserves, |case, rig| {
+        let other = case.in_label(1, "nat");
+        [case, other].into_iter().for_each(|case| rig.serve(case, &ONE_BACKEND));
+        let reply = Packet::tcp((case.backend(11), case.port).into(), case.client(1), ACK).frame();
+        for label in [case, other].map(Case::label_name) {
+            rig.await_flows(&[label]);
+            assert_eq!(rig.refuse(&reply, DropReason::AwaitingSync), None);
+        }
+        rig.serve(other, &[(12, 1)]);
+        rig.refuse(&reply, DropReason::NoFlow);
+    });
+}
+
+#[test]
 fn a_flood_from_one_socket_over_a_range_evicts_whole_flows() {
     each_quickly(preserves, |case, rig| {
         rig.resize(1200);

@@ -55,6 +55,21 @@ fn a_client_reaches_the_backend_that_it_names_from_any_address_and_whatever_its_
 }
 
 #[test]
+fn a_tuples_second_flow_keeps_its_nat_port_when_its_first_has_ended() {
+    each_quickly(Case::is_typical, |case, rig| {
+        rig.set_options(&quic(1));
+        rig.forward(&short(case, 1, &connection_id(11, 1)));
+        let second = short(case, 1, &connection_id(12, 1));
+        let source = rig.forward(&second).ip.source();
+        for _ in 0..10 {
+            rig.wait(20_000);
+            assert_eq!(rig.forward(&second).ip.source(), source);
+        }
+        assert_eq!(rig.flows(), 1);
+    });
+}
+
+#[test]
 fn an_id_that_names_no_backend_falls_back_to_the_flow_table_and_then_the_hash() {
     each_quickly(Case::is_typical, |case, rig| {
         rig.set_options(&quic(2));

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::{Value, json};
 use tenbin_forward::{DropReason, EndCause, FlowChange};
 use tenbin_lab::plan::CLIENTS;
-use tenbin_packets::{ACK, Packet, RST, SYN};
+use tenbin_packets::{ACK, FIN, Packet, RST, SYN};
 
 use crate::{
     case::{Case, FOUR_BACKENDS, ONE_BACKEND, each, each_quickly, each_with_spare},
@@ -217,4 +217,66 @@ fn a_spare_counts_the_flows_that_it_has_copies_of() {
         spare.close(&connections[0]);
         spare.connect(of_one_host(2));
     });
+}
+
+#[test]
+fn with_direct_return_a_flow_stops_counting_at_the_clients_fin_though_a_download_follows() {
+    each_quickly(Case::is_typical_direct, |case, rig| {
+        rig.set_options(&limited(json!({"maxFlows": 1})));
+        for nth in 0..3 {
+            let connection = rig.connect(of_one_host(nth));
+            rig.forward(&connection.client_packet(FIN | ACK));
+            rig.forward(&connection.after(1, 5000).client_packet(ACK));
+        }
+        rig.connect(of_one_host(3));
+        assert_at_limit(case, rig, of_one_host(4));
+    });
+}
+
+#[test]
+fn a_flood_that_evicts_a_direct_flow_costs_its_source_no_packet_and_none_of_its_rate() {
+    each_quickly(Case::is_typical_direct, |case, rig| {
+        let limits = json!({"maxFlows": 2, "newFlowsPerSecond": 3});
+        // Evicted at the listener's limit, and by the table's.
+        for max_flows in [Some(20), None] {
+            rig.resize_in_all(300);
+            rig.set_listeners([]);
+            rig.set_listeners(
+                case.listeners(&ONE_BACKEND, &json!({"perSource": limits, "maxFlows": max_flows})),
+            );
+            let connection = rig.connect(1);
+            rig.forward(&case.udp(1));
+            for round in 0..8 {
+                let forged = (1000 * round..1000 * (round + 1)).map(|n| stranger(case, n));
+                let ack = |from| Packet::tcp((from, 1).into(), case.vip(), ACK).frame();
+                rig.send_raw(&Vec::from_iter(forged.clone().map(ack)));
+                rig.assert_alive(&connection);
+                rig.send_raw(&Vec::from_iter(forged.map(|from| udp_from(case, from, 1))));
+                rig.forward(&case.udp(1));
+            }
+            rig.connect(of_one_host(1));
+        }
+    });
+}
+
+#[test]
+fn a_direct_connection_that_has_no_entry_goes_on_past_its_sources_limit_and_gets_none() {
+    each_quickly(Case::is_typical_direct, |case, rig| {
+        rig.set_options(&limited(json!({"maxFlows": 2})));
+        (0..10).for_each(|nth| _ = rig.forward(&case.tcp(of_one_host(nth), ACK)));
+        assert_eq!(rig.flows(), 2);
+        assert_at_limit(case, rig, of_one_host(10));
+    });
+}
+
+#[test]
+fn an_ipv4_address_that_is_denied_as_a_dual_stack_server_logs_it_is_denied() {
+    each_quickly(
+        |case| case.is_typical() && case.is_v4(),
+        |case, rig| {
+            rig.set_options(&json!({"deniedSources": [format!("::ffff:{}", case.client(1).ip())]}));
+            rig.refuse(&case.udp(1).frame(), DropReason::Denied);
+            rig.forward(&case.udp(2));
+        },
+    );
 }

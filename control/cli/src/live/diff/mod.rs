@@ -219,6 +219,14 @@ mod tests {
                     "- deniedSources 198.18.0.0/15",
                 ],
             ),
+            (
+                "deniedSources: [203.0.113.6, 198.51.100.0/24]",
+                "deniedSources: [203.0.113.6, 203.0.113.7, 198.51.100.64/26]",
+                &[
+                    "+ deniedSources 203.0.113.7/32, whose open flows end",
+                    "- deniedSources 198.51.100.0/26, 198.51.100.128/25",
+                ],
+            ),
         ] {
             assert_eq!(lines(slice("", old, ""), slice("", new, "")), expected);
         }

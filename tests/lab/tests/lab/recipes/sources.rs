@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream},
+    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     time::Duration,
 };
 
@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use tenbin_api::Health::Up;
 use tenbin_lab::{
     Lab, Options, PATIENCE, SMALL_FILE, documented,
-    plan::{CLIENT, CLIENTS, FAMILIES, Family::V4, VIP, VIPS},
+    plan::{CHASSIS, CLIENT, CLIENTS, FAMILIES, Family::V4, LAN, VIP, VIPS},
     wait_until,
 };
 
@@ -70,4 +70,18 @@ fn backends_with_only_a_route_see_the_client() {
     }
     lab.download(V4, SMALL_FILE);
     lab.upload(V4, SMALL_FILE);
+}
+
+#[test]
+fn a_backend_that_sees_clients_still_reaches_every_address_of_the_chassiss_kernel() {
+    let lab = Lab::new(Options::new(1, &["nat"]));
+    let (chassis, _) = serve(&lab, "legacy");
+    let (backend, own) = (&lab.backends[0].host, CLIENTS.host(V4, 99));
+    chassis.host.sh(&format!("ip link set lo up; ip address add {own}/32 dev lo"));
+    backend.sh(&format!("ip route add {own} via {}", LAN.host(V4, CHASSIS)));
+    let server = chassis.host.enter(|| TcpListener::bind((own, 0))).unwrap();
+    let address = server.local_addr().unwrap();
+    wait_until("the backend to connect", || {
+        backend.enter(|| TcpStream::connect_timeout(&address, Duration::from_secs(1))).is_ok()
+    });
 }
