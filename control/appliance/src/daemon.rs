@@ -128,9 +128,9 @@ async fn start_forwarding(
     };
     let (kernel, taps) = Kernel::start(supervisor, setup).await?;
 
-    let network = kernel.snapshot.borrow().network.clone();
+    let snapshot = kernel.snapshot.borrow().clone();
     let awaits_flows = chassis.sync.is_some() || sync::flows_path(chassis).exists();
-    let mut draft = Draft::new(supervisor, labels, network, awaits_flows)?;
+    let mut draft = Draft::new(supervisor, labels, &snapshot, awaits_flows)?;
     let (workers, ends) = Workers::start(
         chassis,
         (eal, steering.clone(), links),

@@ -48,7 +48,7 @@ impl Tables {
             source == vip
                 || destination == vip
                 || self.directory.role(destination) == Some(Role::Nat)
-                || self.directory.preserving_label(source).is_some()
+                || self.directory.preserving_labels(source).next().is_some()
                 || self.router.is_own(destination)
         })
     }

@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Affinity, Balance, HealthCheck, PerSource, Prefix, Quic, ServerId,
-    fields::{constant, equals, is_default, some_written_out, written_out},
+    fields::{constant, equals, is_default, some_written_out, unmapped, written_out},
 };
 
 pub(crate) const VERSION: u32 = 1;
@@ -107,7 +107,7 @@ pub struct Listener {
     #[serde(default, skip_serializing_if = "is_default")]
     pub proxy_protocol: Option<ProxyProtocol>,
     /// They get no answer, whatever `allowedSources` says, and their open flows end.
-    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "written_out")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unmapped")]
     #[schema(value_type = Vec<String>)]
     pub denied_sources: Vec<Prefix>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Deserializer};
 
+use crate::Prefix;
+
 pub const fn constant<const N: u32>() -> u32 {
     N
 }
@@ -22,6 +24,13 @@ where
 {
     Option::deserialize(deserializer)?
         .ok_or_else(|| serde::de::Error::custom("has no value; write [] for an empty list"))
+}
+
+/// The same, with each IPv4-mapped prefix as the IPv4 one.
+pub(crate) fn unmapped<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<Prefix>, D::Error> {
+    Ok(written_out(deserializer)?.into_iter().map(Prefix::unmapped).collect())
 }
 
 /// A list whose entries were all commented out must not come to mean what leaving it out does,

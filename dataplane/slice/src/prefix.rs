@@ -17,6 +17,35 @@ impl Prefix {
     pub fn overlaps(self, other: Self) -> bool {
         self.0.contains(&other.0) || other.0.contains(&self.0)
     }
+
+    /// `::ffff:192.0.2.1`, as dual-stack servers log a client, becomes `192.0.2.1`.
+    #[must_use]
+    pub fn unmapped(self) -> Self {
+        let (address, len) = (self.0.addr().to_canonical(), self.0.prefix_len());
+        let len = len.checked_sub(96).filter(|_| address.is_ipv4());
+        len.and_then(|len| IpNet::new(address, len).ok()).map_or(self, Self)
+    }
+
+    /// The fewest prefixes that hold the addresses of `these` that `those` lack, in order.
+    pub fn difference(these: &[Self], those: &[Self]) -> Vec<Self> {
+        let [mut rest, those] = [these, those]
+            .map(|all| IpNet::aggregate(&all.iter().map(|prefix| prefix.0).collect()));
+        rest.reverse();
+        let mut left = vec![];
+        while let Some(net) = rest.pop() {
+            let next = those.get(those.partition_point(|other| other.broadcast() < net.addr()));
+            match next.filter(|&&other| Self(other).overlaps(Self(net))) {
+                None => left.push(Self(net)),
+                Some(other) if other.contains(&net) => {}
+                Some(_) => {
+                    let halves =
+                        Vec::from_iter(net.subnets(net.prefix_len() + 1).into_iter().flatten());
+                    rest.extend(halves.into_iter().rev());
+                }
+            }
+        }
+        left
+    }
 }
 
 impl FromStr for Prefix {

@@ -1,6 +1,8 @@
-//! Follows the kernel's routes and neighbours, one event at a time.
+//! Follows the kernel's routes, neighbours and addresses, one event at a time.
 
-use anyhow::Result;
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use prometheus::IntCounter;
 use rtnetlink::{
@@ -17,7 +19,7 @@ use super::{
 };
 use crate::{
     config::PROBE_TABLE,
-    netlink::{Event, Events, Filter, MAIN_TABLE, Nexthops},
+    netlink::{self, Event, Events, Filter, MAIN_TABLE, Nexthops},
 };
 
 /// What has happened since the last [`Mirror::catch_up`].
@@ -33,12 +35,15 @@ pub(super) struct Mirror {
     pub(super) routes: Routes,
     pub(super) probe_routes: Routes,
     pub(super) neighbours: Neighbours,
+    /// Of all interfaces.
+    pub(super) addresses: Arc<BTreeSet<IpAddr>>,
     events: Events,
     nexthops: Nexthops,
     objects: Objects,
     objects_are_stale: bool,
     routes_are_stale: bool,
     neighbours_are_stale: bool,
+    addresses_are_stale: bool,
     news: News,
     full_reads: IntCounter,
 }
@@ -57,12 +62,14 @@ impl Mirror {
             routes: Routes::empty(MAIN_TABLE),
             probe_routes: Routes::empty(PROBE_TABLE),
             neighbours: Neighbours::default(),
+            addresses: Arc::default(),
             events: Events::subscribe(supervisor, groups, filter)?,
             nexthops: Nexthops::subscribe(supervisor)?,
             objects: Objects::new(),
             objects_are_stale: true,
             routes_are_stale: true,
             neighbours_are_stale: true,
+            addresses_are_stale: true,
             news: News::default(),
             full_reads,
         })
@@ -81,8 +88,10 @@ impl Mirror {
         use RouteNetlinkMessage::*;
         let Event::Message { message, replaces } = event else {
             (self.routes_are_stale, self.neighbours_are_stale) = (true, true);
+            self.addresses_are_stale = true;
             return;
         };
+        self.addresses_are_stale |= matches!(message, NewAddress(_) | DelAddress(_));
         let is_tap = |index| taps.port_of(index).is_some();
         match &message {
             NewNeighbour(entry) | DelNeighbour(entry) => {
@@ -150,6 +159,12 @@ impl Mirror {
         self.news.may_need_repair |= self.routes_are_stale || self.neighbours_are_stale;
         if std::mem::take(&mut self.neighbours_are_stale) {
             self.news.neighbours |= self.neighbours.reread(netlink, taps).await?;
+        }
+        if std::mem::take(&mut self.addresses_are_stale) {
+            self.addresses = netlink::local_addresses(netlink)
+                .await
+                .context("read the kernel's addresses")?
+                .into();
         }
         if std::mem::take(&mut self.routes_are_stale) {
             let routes = Routes::read(netlink, MAIN_TABLE, taps, &self.objects).await?;

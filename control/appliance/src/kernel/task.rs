@@ -1,7 +1,7 @@
 //! The kernel part's loop, and what it publishes.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     sync::{Arc, mpsc::SyncSender},
     time::{Duration, Instant},
@@ -33,6 +33,8 @@ const PAUSE: Duration = Duration::from_millis(5);
 pub(crate) struct Snapshot {
     /// A new one only when it has changed.
     pub(crate) network: Arc<Network>,
+    /// Of all interfaces.
+    pub(crate) addresses: Arc<BTreeSet<IpAddr>>,
     /// The taps that an operator has set down, in the order of the ports.
     pub(crate) disabled: Vec<Option<String>>,
     /// For each family: why it can't be forwarded.
@@ -226,6 +228,7 @@ impl Task {
             self.taps.iter().map(|(_, tap)| (!tap.is_enabled).then(|| tap.name().into()));
         self.snapshot.send_replace(Snapshot {
             network: self.network.clone(),
+            addresses: self.mirror.addresses.clone(),
             disabled: disabled.collect(),
             faults: self.reconciler.faults.clone(),
             lacks_gateway: Family::ALL.map(|family| self.resolver.lacks_gateway(family, known)),

@@ -3,7 +3,7 @@
 mod filter;
 mod nexthops;
 
-use std::{net::IpAddr, pin::Pin};
+use std::{collections::BTreeSet, net::IpAddr, pin::Pin};
 
 use anyhow::{Context, Result, bail};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
@@ -19,7 +19,7 @@ use rtnetlink::{
     },
     packet_route::{
         AddressFamily, RouteNetlinkMessage,
-        address::AddressMessage,
+        address::{AddressAttribute, AddressMessage},
         route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol},
     },
     sys::AsyncSocket,
@@ -95,6 +95,22 @@ pub(crate) async fn dump_addresses(
     let mut request = netlink.address().get();
     request.message_mut().header.index = interface_index;
     request.execute().try_collect().await
+}
+
+/// Those of all interfaces.
+pub(crate) async fn local_addresses(
+    netlink: &Handle,
+) -> Result<BTreeSet<IpAddr>, rtnetlink::Error> {
+    // `Address` is the peer's where there is a `Local` too, which IPv6 has only then.
+    let local = |message: &AddressMessage| {
+        let ranked = message.attributes.iter().filter_map(|attribute| match attribute {
+            AddressAttribute::Local(address) => Some((0, *address)),
+            AddressAttribute::Address(address) => Some((1, *address)),
+            _ => None,
+        });
+        ranked.min().map(|(_, address)| address)
+    };
+    Ok(dump_addresses(netlink, 0).await?.iter().filter_map(local).collect())
 }
 
 /// Adds a route beside any others with its prefix and metric, which `rtnetlink` has no call for.

@@ -15,6 +15,7 @@ use tenbin_worker::Control;
 use super::outages::{Evidence, Outages};
 use crate::{
     health::{self, Checks},
+    kernel,
     labels::{self, Proposal},
 };
 
@@ -68,7 +69,7 @@ impl Draft {
     pub(crate) fn new(
         supervisor: &Supervisor,
         labels: &Arc<labels::Snapshot>,
-        network: Arc<Network>,
+        kernel: &kernel::Snapshot,
         awaits_flows: bool,
     ) -> Result<Self> {
         let unheld =
@@ -86,7 +87,7 @@ impl Draft {
         };
         draft.builder.sharing.awaits_flows = awaits_flows;
         draft.builder.hold_elections();
-        draft.set_network(network);
+        draft.follow_kernel(kernel);
         let proposal = Proposal {
             labels: labels.clone(),
             changes: labels.changes_since(&[]),
@@ -145,7 +146,9 @@ impl Draft {
         }
     }
 
-    pub(super) fn set_network(&mut self, network: Arc<Network>) {
+    pub(super) fn follow_kernel(&mut self, kernel: &kernel::Snapshot) {
+        self.is_unpublished |= self.builder.set_kernel_addresses(kernel.addresses.clone());
+        let network = kernel.network.clone();
         if !Arc::ptr_eq(&self.network, &network) {
             self.builder.set_network(Network::clone(&network));
             self.checks.follow_network(&self.builder);

@@ -121,8 +121,7 @@ impl Task {
 
     fn tick(&mut self) {
         self.control.take_requests().into_iter().for_each(|request| self.kernel.serve(request));
-        let network = self.kernel.snapshot.borrow().network.clone();
-        self.draft.set_network(network);
+        self.draft.follow_kernel(&self.kernel.snapshot.borrow().clone());
         self.draft.follow_health();
         self.draft.builder.release_retired();
         self.waiters.retain(|waiter| !waiter.is_closed());

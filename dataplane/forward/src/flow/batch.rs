@@ -119,8 +119,8 @@ impl<'f, A: FlowFamily, const ENTRIES: u32> Batch<'f, A, ENTRIES> {
         let evicted = self.turns - self.turns_left;
         shares.spend_own_turns(evicted);
         *evictions += u64::from(evicted);
-        if evicted > 0 && !self.class.is_transient() {
-            shares.note_lost_flow(account, now);
+        if evicted > 0 {
+            shares.note_eviction(account, self.class, now);
         }
         evicted
     }

@@ -186,13 +186,19 @@ impl<A: FlowFamily> Flows<A> {
     #[inline(always)]
     pub(crate) fn note_eviction(&mut self, slot: Slot, now: Millis) {
         self.evictions += 1;
-        if let Some(cold) = self.table.cold(slot).filter(|cold| !cold.class().is_transient()) {
-            self.shares.note_lost_flow(cold.account(), now);
+        if let Some(cold) = self.table.cold(slot) {
+            self.shares.note_eviction(cold.account(), cold.class(), now);
         }
     }
 
     /// Whether the listener's open flows are being evicted.
     pub(crate) fn is_overrun(&self, owner: Owner, now: Millis) -> bool {
         self.shares.lost_flow_at(owner).is_some_and(|at| now.since(at) < OVERRUN_MILLIS)
+    }
+
+    /// The same for its open or half-open flows.
+    pub(crate) fn is_losing_flows(&self, owner: Owner, now: Millis) -> bool {
+        self.is_overrun(owner, now)
+            || self.shares.lost_handshake_at(owner).is_some_and(|at| now.since(at) < OVERRUN_MILLIS)
     }
 }

@@ -54,8 +54,9 @@ fn reply<A: Family, S: PacketSink>(
 ) -> Result<(), DropReason> {
     let (directory, sender) =
         (&egress.cx.tables.directory, A::read(ip_of(asker.data()), A::SOURCE_AT));
-    let label =
-        directory.label_of(address.into()).or_else(|| directory.preserving_label(sender?.into()));
+    let label = directory
+        .label_of(address.into())
+        .or_else(|| directory.preserving_labels(sender?.into()).next());
     let (label, now) = (label.ok_or(DropReason::NoListener)?, egress.cx.now);
     let spend = |budgets: &mut Budgets| budgets.spend(label, kind, now);
     send_back(egress, asker, port, spend, |reply, _| compose(reply))

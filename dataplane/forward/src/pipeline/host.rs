@@ -33,8 +33,9 @@ pub(super) fn routing_kind<A: Family>(tuple: &Tuple<A>) -> Option<HostKind> {
 }
 
 /// For a packet that is not for our addresses: the label whose backend may be answering a client, with
-/// `preserveSource`.
+/// `preserveSource`. Of several, it is one that awaits flows if any does.
 pub(super) fn reply_label<A: Family>(tables: &Tables, from: A, to: A) -> Option<LabelId> {
-    let label = tables.directory.preserving_label(from.into())?;
-    (to.is_one_host() && !tables.router.is_own(to.into())).then_some(label)
+    let labels = tables.directory.preserving_labels(from.into());
+    let label = labels.max_by_key(|&label| tables.awaits_flows_of(label))?;
+    (to.is_one_host() && !tables.is_kernels(to.into())).then_some(label)
 }

@@ -68,6 +68,7 @@ pub struct Builder {
     steps: Steps,
     directory: Arc<Directory>,
     router: Arc<Router>,
+    kernel_addresses: Arc<BTreeSet<IpAddr>>,
     probe_routes: Arc<ShardedMap<ProbeKey, ProbeRoute>>,
     registry: LabelRegistry,
     epoch: u64,
@@ -97,6 +98,7 @@ impl Builder {
             steps: Steps::default(),
             directory: Arc::default(),
             router: Arc::new(Router::new(Network::default())),
+            kernel_addresses: Arc::default(),
             probe_routes: Arc::default(),
             registry: LabelRegistry::new(workers),
             epoch: 0,
@@ -369,6 +371,12 @@ impl Builder {
         }
     }
 
+    /// Those of all the chassis's interfaces, which `preserveSource` must not take for clients'.
+    /// Returns whether that was a change.
+    pub fn set_kernel_addresses(&mut self, addresses: Arc<BTreeSet<IpAddr>>) -> bool {
+        replace(&mut self.kernel_addresses, addresses)
+    }
+
     /// Sends a probe of a VIP to one backend; `None` forgets the probe.
     pub fn set_probe_route(&mut self, key: ProbeKey, route: Option<ProbeRoute>) {
         Arc::make_mut(&mut self.probe_routes).set(key, route);
@@ -412,6 +420,7 @@ impl Builder {
             departed: self.departures.as_ref().map(|all| all.by_handle.clone()).unwrap_or_default(),
             directory: self.directory.clone(),
             router: self.router.clone(),
+            kernel_addresses: self.kernel_addresses.clone(),
             probe_routes: self.probe_routes.clone(),
             sharing: self.sharing,
             labels: self.registry.publish(&self.labels),

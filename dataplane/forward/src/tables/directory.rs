@@ -40,8 +40,8 @@ pub(crate) struct Directory {
     listeners: ShardedMap<Service, Arc<Listener>>,
     port_ranges: ShardedMap<(IpAddr, Protocol), PortRanges>,
     addresses: ShardedMap<IpAddr, Address>,
-    /// The backends of listeners with `preserveSource`, each with a label and its number of uses.
-    preserving_backends: ShardedMap<IpAddr, (LabelId, u32)>,
+    /// The backends of listeners with `preserveSource`, each with its labels and their numbers of uses.
+    preserving_backends: ShardedMap<IpAddr, Arc<[(LabelId, u32)]>>,
     vip_ranges: Arc<PrefixMap<Role>>,
 }
 
@@ -92,17 +92,18 @@ impl Directory {
             let Some(listener) = listener.as_ref().filter(|of| of.preserves_source) else {
                 continue;
             };
-            for backend in listener.backends().map(|backend| backend.ip()) {
-                let (label, uses) = self
-                    .preserving_backends
-                    .get(&backend)
-                    .copied()
-                    .unwrap_or((listener.label_id, 0));
-                let uses = Some(uses.saturating_add_signed(change)).filter(|&uses| uses > 0);
-                self.preserving_backends.set(backend, uses.map(|uses| (label, uses)));
+            for backend in listener.backends() {
+                self.count_preserving(backend.ip(), listener.label_id, change);
             }
         }
         self.listeners.set(service, listener);
+    }
+
+    fn count_preserving(&mut self, backend: IpAddr, label: LabelId, change: i32) {
+        let mut labels = self.preserving_backends.get(&backend).map_or(vec![], |all| all.to_vec());
+        let uses = labels.extract_if(.., |(of, _)| *of == label).map(|(_, uses)| uses).sum::<u32>();
+        labels.extend(Some((label, uses.saturating_add_signed(change))).filter(|it| it.1 > 0));
+        self.preserving_backends.set(backend, (!labels.is_empty()).then(|| labels.into()));
     }
 
     fn set_port_range(&mut self, Service { address, protocol, port }: Service, last: Option<u16>) {
@@ -129,9 +130,10 @@ impl Directory {
         self.listeners.get(&Service { port: first, ..service }).map(Arc::as_ref)
     }
 
-    /// For a backend whose replies are addressed to clients: the label of a listener that has it.
-    pub(crate) fn preserving_label(&self, backend: IpAddr) -> Option<LabelId> {
-        self.preserving_backends.get(&backend).map(|&(label, _)| label)
+    /// For a backend whose replies are addressed to clients: the labels that have it.
+    pub(crate) fn preserving_labels(&self, backend: IpAddr) -> impl Iterator<Item = LabelId> {
+        let labels = self.preserving_backends.get(&backend).map_or(&[][..], |all| all);
+        labels.iter().map(|&(label, _)| label)
     }
 
     /// `None` for an address whose packets are the kernel's business.

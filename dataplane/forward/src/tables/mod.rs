@@ -30,6 +30,7 @@ mod translation;
 mod versioned;
 
 use std::{
+    collections::BTreeSet,
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
@@ -68,6 +69,7 @@ pub struct Tables {
     departed: HashTrieMapSync<Handle, departed::Departed>,
     pub(crate) directory: Arc<Directory>,
     pub(crate) router: Arc<Router>,
+    kernel_addresses: Arc<BTreeSet<IpAddr>>,
     pub(crate) probe_routes: Arc<ShardedMap<ProbeKey, ProbeRoute>>,
     pub(crate) sharing: Sharing,
     pub(crate) labels: Labels,
@@ -148,7 +150,12 @@ impl Tables {
 
     #[inline(never)]
     fn is_ours(&self, address: IpAddr) -> bool {
-        self.directory.label_of(address).is_some() || self.router.is_own(address)
+        self.directory.label_of(address).is_some() || self.is_kernels(address)
+    }
+
+    /// Whether any interface of the chassis has the address.
+    pub(crate) fn is_kernels(&self, address: IpAddr) -> bool {
+        self.router.is_own(address) || self.kernel_addresses.contains(&address)
     }
 }
 

@@ -83,6 +83,11 @@ impl SourceLimits {
         Self { max_flows: max_flows.and_then(NonZeroU32::new), interval: interval.unwrap_or(0) }
     }
 
+    #[inline(always)]
+    pub(crate) fn without_rate(self) -> Self {
+        Self { interval: 0, ..self }
+    }
+
     /// Whether a flow that is admitted must be [released](SourceUsage::release).
     #[inline(always)]
     pub(crate) fn counts_flows(self) -> bool {

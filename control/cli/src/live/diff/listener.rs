@@ -1,7 +1,7 @@
 //! How two versions of a listener differ on one VIP, a line for each difference.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     net::{IpAddr, SocketAddr},
 };
 
@@ -61,12 +61,10 @@ fn option_lines(both: [&Listener; 2]) -> Vec<String> {
     pairs(&before, &after).filter(|(_, [was, is])| was != is).map(line).collect()
 }
 
-/// The lists may have hundreds of thousands of entries. Both are aggregated.
+/// The lists may have hundreds of thousands of entries.
 fn denial_lines(both: [&Listener; 2]) -> impl Iterator<Item = String> {
-    let [was, is] =
-        both.map(|listener| BTreeSet::from_iter(listener.denied_sources.iter().map(|it| it.0)));
-    let [added, removed] = [is.difference(&was), was.difference(&is)]
-        .map(|nets| Vec::from_iter(nets.copied().map(Prefix)));
+    let [was, is] = both.map(|listener| &listener.denied_sources);
+    let [added, removed] = [Prefix::difference(is, was), Prefix::difference(was, is)];
     let added = (!added.is_empty())
         .then(|| format!("+ deniedSources {}, whose open flows end", first_few(&added, "")));
     let removed =

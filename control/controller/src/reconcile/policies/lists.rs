@@ -28,7 +28,9 @@ fn read<T, U>(
 
 pub(super) fn denied_sources(settings: &ListenerSettings) -> Option<Result<Vec<Prefix>, String>> {
     let texts = settings.denied_sources.as_ref()?;
-    Some(read(("deniedSources", MOST_DENIED_SOURCES), texts, |text| text.parse()))
+    Some(read(("deniedSources", MOST_DENIED_SOURCES), texts, |text| {
+        text.parse().map(Prefix::unmapped)
+    }))
 }
 
 pub(super) fn port_ranges(settings: &ListenerSettings) -> Option<Result<Vec<Range>, String>> {

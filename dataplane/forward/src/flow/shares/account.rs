@@ -119,7 +119,9 @@ pub(super) struct Account {
     /// The sizes by which it was last ranked, and its place, in each of its label's rankings.
     pub(super) ranked_sizes: [u32; 2],
     pub(super) links: [Links; 2],
+    /// When an open flow of its was last evicted, and a half-open one.
     pub(super) lost_flow_at: Option<Millis>,
+    pub(super) lost_handshake_at: Option<Millis>,
 }
 
 impl Account {
@@ -132,6 +134,7 @@ impl Account {
             ranked_sizes: [0; 2],
             links: [Links::NONE; 2],
             lost_flow_at: None,
+            lost_handshake_at: None,
         }
     }
 

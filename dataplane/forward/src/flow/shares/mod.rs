@@ -208,15 +208,23 @@ impl Shares {
         self.list(self.account_of(owner)?.0, class)?.last().map(Slot)
     }
 
-    pub(super) fn note_lost_flow(&mut self, number: u32, now: Millis) {
+    pub(super) fn note_eviction(&mut self, number: u32, class: Class, now: Millis) {
         if let Some(account) = self.accounts.get_mut(number as usize) {
-            account.lost_flow_at = Some(now);
+            if class == Class::HalfOpen {
+                account.lost_handshake_at = Some(now);
+            } else if !class.is_transient() {
+                account.lost_flow_at = Some(now);
+            }
         }
     }
 
     /// When an open flow of the listener's was last evicted.
     pub(super) fn lost_flow_at(&self, owner: Owner) -> Option<Millis> {
         self.account_of(owner)?.1.lost_flow_at
+    }
+
+    pub(super) fn lost_handshake_at(&self, owner: Owner) -> Option<Millis> {
+        self.account_of(owner)?.1.lost_handshake_at
     }
 
     /// Whether the listener may have this many more proven entries. Nothing can evict those, so the

@@ -92,7 +92,15 @@ pub(super) fn open<'a, A: FlowFamily, S: PacketSink>(
     if seen.has(FIN | RST) {
         return Ok((entry, target));
     }
-    open_flows::admit(&cx, listener, &mut entry)?;
+    let limits = open_flows::limits_for(&cx, tracker.flows, listener, segment.flags);
+    if let Some(limits) = limits
+        && let Err(reason) = open_flows::admit(&cx, (owner.listener, limits), &mut entry)
+    {
+        // Without its SYN, which the limit holds back, no connection can begin.
+        let is_under_way = key.is_tcp() && !segment.opens_connection();
+        tracker.flows.unpinned += u64::from(is_under_way);
+        return if is_under_way { Ok((entry, target)) } else { Err(reason) };
+    }
     let has_room = if listener.is_nat() {
         insert_reverse(tracker, nat_ports, &mut entry, (first.source_port, newcomer), target)
     } else {
@@ -109,8 +117,11 @@ pub(super) fn open<'a, A: FlowFamily, S: PacketSink>(
         );
         return Ok((entry, target));
     };
-    if entry.is_counted {
-        open_flows::release(&cx, owner.listener, &entry);
+    if let Some(limits) = limits {
+        // A SYN that goes by hash begins a connection all the same.
+        let is_passed_syn = !listener.is_nat() && segment.opens_connection();
+        let limits = if is_passed_syn { limits.without_rate() } else { limits };
+        open_flows::refund(&cx, (owner.listener, limits), &entry);
     }
     if listener.is_nat() {
         return Err(reason);

@@ -121,7 +121,7 @@ fn keep<A: FlowFamily, S: PacketSink>(
         return None;
     };
     if entry.side() == Side::Client {
-        open_flows::count_closed(target.counters, false, phase.is_over());
+        open_flows::count_closed(target.counters, false, open_flows::is_closed(&entry));
         if listener.source_limits.is_some() {
             tracker.set_state(&mut Found { slot, entry, target }, entry.state);
         }

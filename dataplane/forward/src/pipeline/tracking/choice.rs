@@ -5,7 +5,7 @@ use tenbin_slice::Balance;
 use super::admission;
 use crate::{
     DropReason,
-    flow::FlowFamily,
+    flow::{FlowFamily, Flows, Key},
     pipeline::Context,
     tables::{Handle, Listener, Target},
     wire::{Family, Ip, Segment, Tuple, UDP_LEN, ports_on_wire},
@@ -39,7 +39,7 @@ impl Chosen {
 #[inline(always)]
 pub(super) fn backend_for<'a, A: FlowFamily>(
     cx: &Context<'a>,
-    listener: &Listener,
+    (listener, flows): (&Listener, &Flows<A>),
     (segment, packet): (&Segment<A>, &[u8]),
     chosen: Option<Chosen>,
 ) -> Result<Target<'a>, DropReason> {
@@ -49,7 +49,7 @@ pub(super) fn backend_for<'a, A: FlowFamily>(
     let member = match chosen {
         Some(chosen) => chosen.member,
         None => named(listener, segment, packet)
-            .map_or_else(|| balanced(cx, listener, segment, packet), Ok),
+            .map_or_else(|| balanced(cx, (listener, flows), segment, packet), Ok),
     };
     cx.target(member?).ok_or(DropReason::NoBackend)
 }
@@ -57,14 +57,13 @@ pub(super) fn backend_for<'a, A: FlowFamily>(
 #[inline(never)]
 fn balanced<A: FlowFamily>(
     cx: &Context,
-    listener: &Listener,
+    (listener, flows): (&Listener, &Flows<A>),
     segment: &Segment<A>,
     packet: &[u8],
 ) -> Result<Handle, DropReason> {
     let (maglev, Tuple { source, destination, protocol }) = (listener.maglev(), segment.tuple);
     match listener.balancer.balance {
-        // A flow that began elsewhere is with the hash's backend if with any that can be told.
-        Balance::LeastFlows if !admission::is_guess(cx, listener, segment.flags) => {
+        _ if goes_by_load(cx, flows, listener, segment.flags) => {
             listener.balancer.least_flows(&cx.tables.members, maglev.slot_for(&segment.tuple))
         }
         Balance::PerPacket => match Ip::<A>::parse(packet)?.fragment {
@@ -79,6 +78,35 @@ fn balanced<A: FlowFamily>(
         },
         _ => maglev.backend_at(maglev.slot_for(&segment.tuple)),
     }
+}
+
+/// Without its entry, a direct-return flow can be found only by the hash. So that also chooses for
+/// one that began elsewhere, and for one whose entry may soon be evicted.
+#[inline]
+pub(super) fn goes_by_load<A: FlowFamily>(
+    cx: &Context,
+    flows: &Flows<A>,
+    listener: &Listener,
+    flags: u8,
+) -> bool {
+    let is_losing_flows =
+        || listener.owner::<A>(cx.worker).is_some_and(|owner| flows.is_losing_flows(owner, cx.now));
+    listener.balancer.balance == Balance::LeastFlows
+        && !admission::is_guess(cx, listener, flags)
+        && (listener.is_nat() || !is_losing_flows())
+}
+
+/// With `quic` in `nat`: whether a tuple's flow to this backend has outlived the tuple's first.
+#[inline]
+pub(super) fn has_flow_toward<A: FlowFamily>(
+    flows: &Flows<A>,
+    listener: &Listener,
+    (key, member): (&Key<A>, Handle),
+) -> bool {
+    let key = key.toward(member);
+    listener.balancer.server_ids.is_some()
+        && listener.is_nat()
+        && flows.table.find(&key, flows.table.hash(&key)).is_some()
 }
 
 /// With `perPacket`. Each worker has its own round.

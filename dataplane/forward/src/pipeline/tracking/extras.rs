@@ -2,19 +2,18 @@
 //! others' cost nothing more.
 
 use arrayvec::ArrayVec;
-use tenbin_slice::Balance;
 
-use super::{admission, choice, plan::Run};
+use super::{choice, plan::Run};
 use crate::{
     BURST, Buffer,
-    flow::{Entry, FlowFamily},
+    flow::{Entry, FlowFamily, Flows},
     pipeline::{
         Context,
         families::PerFamily,
         indexes::{PacketSet, PerPacket},
         metadata::Metadata,
     },
-    tables::{SourceKey, SourceLimits, SourceUsage},
+    tables::{SourceKey, SourceLimits},
     wire::ip_of,
 };
 
@@ -24,21 +23,25 @@ use crate::{
 pub(super) fn choose_again<A: PerFamily>(
     cx: &Context,
     run: &mut Run,
-    slots: &PerPacket<usize>,
+    (flows, slots): (&Flows<A>, &PerPacket<usize>),
     (packets, burst): (&[impl Buffer], &mut Metadata),
 ) -> PacketSet {
     let (listener, members, mut counted) = (run.listener, &cx.tables.members, PacketSet::NONE);
     let (balancer, templates) = (&listener.balancer, cx.templates());
-    let by_load =
-        balancer.balance == Balance::LeastFlows && !admission::is_guess(cx, listener, run.flags);
+    let by_load = choice::goes_by_load(cx, flows, listener, run.flags);
     if !by_load && balancer.server_ids.is_none() && !listener.translates_family {
         return counted;
     }
     for index in run.packets {
         let packet = packets.get(index.get()).map_or(&[][..], |packet| ip_of(packet.data()));
         let least = || by_load.then(|| balancer.least_flows(members, slots[index]).ok())?;
-        let member = choice::named(listener, &burst.segment::<A>(index), packet).or_else(least);
-        let member = member.unwrap_or(burst.members[index]);
+        let named = choice::named(listener, &burst.segment::<A>(index), packet);
+        if named.is_some_and(|to| choice::has_flow_toward(flows, listener, (burst.key(index), to)))
+        {
+            run.packets.remove(index);
+            continue;
+        }
+        let member = named.or_else(least).unwrap_or(burst.members[index]);
         burst.members[index] = member;
         let is_foreign = || members.get(member).is_some_and(|of| of.address.is_ipv6() != A::IS_V6);
         if listener.translates_family && is_foreign() {
@@ -73,13 +76,11 @@ impl Sources {
         Self { keys: PerPacket([SourceKey::BLANK; _]), evicted: ArrayVec::new() }
     }
 
-    fn limits<'a>(cx: &Context<'a>, run: &Run) -> Option<(&'a SourceUsage, SourceLimits)> {
-        Some((cx.tables.source_usage.as_deref()?, run.listener.source_limits?))
-    }
-
     #[inline(never)]
     pub(super) fn prefetch<A: PerFamily>(&mut self, cx: &Context, run: &Run, burst: &Metadata) {
-        let Some((usage, _)) = Self::limits(cx, run) else { return };
+        let Some(usage) = run.listener.source_limits.and(cx.tables.source_usage.as_ref()) else {
+            return;
+        };
         for index in run.packets {
             let client = burst.key::<A>(index).tuple().source.address;
             self.keys[index] = usage.key(run.listener.flow_count.serial, client.into());
@@ -88,11 +89,16 @@ impl Sources {
 
     /// Returns the packets that are within their sources' limits.
     #[inline(never)]
-    pub(super) fn admit(&self, cx: &Context, run: &Run) -> PacketSet {
-        let (Some((usage, limits)), mut admitted) = (Self::limits(cx, run), run.packets) else {
-            return run.packets;
+    pub(super) fn admit(
+        &self,
+        cx: &Context,
+        packets: PacketSet,
+        limits: SourceLimits,
+    ) -> PacketSet {
+        let (Some(usage), mut admitted) = (cx.tables.source_usage.as_deref(), packets) else {
+            return packets;
         };
-        for index in run.packets {
+        for index in packets {
             if usage.admit(self.keys[index], limits, cx.now).is_err() {
                 admitted.remove(index);
             }
@@ -101,8 +107,8 @@ impl Sources {
     }
 
     #[inline(never)]
-    pub(super) fn refund(&self, cx: &Context, run: &Run, unopened: PacketSet) {
-        if let Some((usage, limits)) = Self::limits(cx, run) {
+    pub(super) fn refund(&self, cx: &Context, unopened: PacketSet, limits: SourceLimits) {
+        if let Some(usage) = &cx.tables.source_usage {
             unopened.for_each(|index| usage.refund(self.keys[index], limits));
         }
     }

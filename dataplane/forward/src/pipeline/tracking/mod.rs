@@ -133,7 +133,7 @@ impl<'t, A: PerFamily> Tracking<'t, A> {
     ) {
         let FamilyState { flows, nat_ports, plan, .. } = self.state;
         let (cx, mut runs) = (egress.cx, Runs::new());
-        plan.make(&cx, which, fast_path, (&flows.table, nat_ports), &mut runs);
+        plan.make(&cx, which, fast_path, (flows, nat_ports), &mut runs);
         if plan.in_turn.all() != PacketSet::NONE {
             plan.in_turn.rewrite(&cx, &mut flows.table, fast_path);
         }

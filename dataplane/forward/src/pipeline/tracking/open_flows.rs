@@ -3,11 +3,14 @@
 
 use std::num::NonZeroU32;
 
+use tenbin_slice::Protocol;
+
+use super::admission;
 use crate::{
-    DropReason,
-    flow::{Entry, FlowFamily},
+    DropReason, Phase,
+    flow::{Entry, FlowFamily, Flows},
     pipeline::Context,
-    tables::{Listener, MemberCounters, SourceKey, SourceUsage},
+    tables::{Listener, MemberCounters, SourceKey, SourceLimits, SourceUsage},
 };
 
 #[inline(always)]
@@ -20,20 +23,55 @@ fn source_of<'a, A: FlowFamily>(
     Some((usage, usage.key(listener, entry.client().ip())))
 }
 
-/// Counts a new flow against its source's limits, unless that would pass one.
+/// With direct return the backend's FIN is never seen, so the client's must do.
 #[inline(always)]
+pub(super) fn is_closed<A: FlowFamily>(entry: &Entry<A>) -> bool {
+    let phase = entry.state.phase;
+    phase.is_over() || phase == Phase::ClientFinished && !entry.is_nat()
+}
+
+/// For a packet with these flags and no entry. With direct return its flow may be an old one whose
+/// entry others' packets have evicted, and that must cost its source none of its rate.
+#[inline(always)]
+pub(super) fn limits_for<A: FlowFamily>(
+    cx: &Context,
+    flows: &Flows<A>,
+    listener: &Listener,
+    flags: u8,
+) -> Option<SourceLimits> {
+    let limits = listener.source_limits?;
+    let is_overrun =
+        || listener.owner::<A>(cx.worker).is_some_and(|owner| flows.is_overrun(owner, cx.now));
+    let may_be_old = !listener.is_nat()
+        && (admission::is_guess(cx, listener, flags)
+            || listener.service.protocol == Protocol::Udp && is_overrun());
+    Some(if may_be_old { limits.without_rate() } else { limits })
+}
+
+/// Counts a new flow against its source's limits, unless that would pass one.
+#[inline(never)]
 pub(super) fn admit<A: FlowFamily>(
     cx: &Context,
-    listener: &Listener,
+    (listener, limits): (NonZeroU32, SourceLimits),
     entry: &mut Entry<A>,
 ) -> Result<(), DropReason> {
-    if let Some(limits) = listener.source_limits
-        && let Some((usage, key)) = source_of(cx, listener.flow_count.serial, entry)
-    {
+    if let Some((usage, key)) = source_of(cx, listener, entry) {
         usage.admit(key, limits, cx.now)?;
         entry.is_counted = limits.counts_flows();
     }
     Ok(())
+}
+
+/// Undoes [`admit`].
+#[inline(never)]
+pub(super) fn refund<A: FlowFamily>(
+    cx: &Context,
+    (listener, limits): (NonZeroU32, SourceLimits),
+    entry: &Entry<A>,
+) {
+    if let Some((usage, key)) = source_of(cx, listener, entry) {
+        usage.refund(key, limits);
+    }
 }
 
 /// For an entry of a client's, which this listener has or had.
@@ -48,7 +86,7 @@ pub(super) fn release<A: FlowFamily>(cx: &Context, listener: NonZeroU32, entry: 
 #[inline(always)]
 pub(super) fn follow<A: FlowFamily>(cx: &Context, listener: &Listener, entry: &mut Entry<A>) {
     let has_limit = listener.source_limits.is_some_and(|limits| limits.counts_flows());
-    if entry.is_counted != (has_limit && !entry.state.phase.is_over()) {
+    if entry.is_counted != (has_limit && !is_closed(entry)) {
         toggle(cx, listener, entry);
     }
 }
@@ -65,7 +103,7 @@ fn toggle<A: FlowFamily>(cx: &Context, listener: &Listener, entry: &mut Entry<A>
     }
 }
 
-/// When a flow has been closed or reset, or is so no more.
+/// When a flow has come to be [closed](is_closed), or is so no more.
 #[inline(always)]
 pub(super) fn count_closed(
     MemberCounters { closed_flows, .. }: &MemberCounters,

@@ -8,6 +8,7 @@ use tenbin_slice::Protocol;
 use super::{
     Tracker, admission,
     events::{self, FlowCounts},
+    open_flows,
     plan::{Plan, Run},
     room::{self, Newcomer},
 };
@@ -50,9 +51,10 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
             Some([owner, if IS_TRANSLATED { listener.owner::<A::Other>(worker)? } else { owner }])
         });
         let owners = owners.filter(is_within_limits);
-        let (cx, has_limits) = (*self.tracker.cx(), listener.source_limits.is_some());
-        if has_limits {
-            untried = self.plan.sources.admit(&cx, run);
+        let cx = *self.tracker.cx();
+        let limits = open_flows::limits_for(&cx, self.tracker.flows, listener, run.flags);
+        if let Some(limits) = limits {
+            untried = self.plan.sources.admit(&cx, run.packets, limits);
             run.packets
                 .without(untried)
                 .for_each(|index| self.plan.left.insert(self.fast_path.burst.hashes[index]));
@@ -71,7 +73,7 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
             let Some(opened) = opened else { break };
             run.packets = run.packets.without(opened);
             self.plan.sources.release_evicted(&cx);
-            if listener.source_limits.is_some_and(SourceLimits::counts_flows) {
+            if limits.is_some_and(SourceLimits::counts_flows) {
                 let newest = (opened.len(), entries);
                 self.tracker.flows.mark_counted(newcomer.owner, newcomer.class(), newest);
             }
@@ -87,8 +89,8 @@ impl<A: PerFamily, S: PacketSink, B: Buffer> Openings<'_, '_, '_, A, S, B> {
                 break;
             }
         }
-        if has_limits {
-            self.plan.sources.refund(&cx, run, admitted.within(run.packets));
+        if let Some(limits) = limits {
+            self.plan.sources.refund(&cx, admitted.within(run.packets), limits);
         }
         untried.for_each(|index| self.plan.left.insert(self.fast_path.burst.hashes[index]));
     }

@@ -138,14 +138,16 @@ impl<'a, A: FlowFamily, S: PacketSink> FlowPath<'_, 'a, A, S> {
         // A later UDP fragment may be of a flow that its datagram's first is about to open.
         let may_choose =
             if key.is_tcp() { admission::may_open(&cx, listener, segment) } else { Ok(()) };
-        let choose =
-            |()| choice::backend_for(&cx, listener, (segment, ip_of(packet.data())), *self.chosen);
+        let (of, data) = ((listener, &*self.tracker.flows), ip_of(packet.data()));
+        let choose = |()| choice::backend_for(&cx, of, (segment, data), *self.chosen);
         let target = may_choose.and_then(choose).inspect_err(|&reason| {
             answer::refuse(self.tracker.egress, packet, *segment, reason, port)
         })?;
         if is_stateless {
             self.send_directly(packet, segment, target)
-        } else if listener.is_per_packet() {
+        } else if listener.is_per_packet()
+            || choice::has_flow_toward(self.tracker.flows, listener, (&key, target.member.handle))
+        {
             self.take_toward(packet, segment, target)
         } else {
             self.open(packet, segment, (key, hash), target)

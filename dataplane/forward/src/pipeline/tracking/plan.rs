@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     BURST, Buffer, InstructionSet, Service,
-    flow::{FlowFamily, FlowTable, Hash},
+    flow::{FlowFamily, Flows, Hash},
     pipeline::{
         Context,
         families::PerFamily,
@@ -85,7 +85,7 @@ impl<A: PerFamily> Plan<A> {
         cx: &Context<'a>,
         which: PacketSet,
         fast_path: &mut FastPath<impl Buffer>,
-        (table, nat_ports): (&FlowTable<A>, &mut NatPorts),
+        (flows @ Flows { table, .. }, nat_ports): (&Flows<A>, &mut NatPorts),
         runs: &mut Runs<'a>,
     ) {
         let (templates, packets, burst) =
@@ -109,7 +109,7 @@ impl<A: PerFamily> Plan<A> {
                         counted = counted.with(extras::choose_again::<A>(
                             cx,
                             run,
-                            &self.maglev_slots,
+                            (flows, &self.maglev_slots),
                             (packets, burst),
                         ));
                         planned = planned.with(run.translated);

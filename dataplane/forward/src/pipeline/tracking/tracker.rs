@@ -174,9 +174,10 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
     #[inline(always)]
     pub(super) fn set_state(&mut self, found: &mut Found<A>, state: FlowState) {
         let Found { entry, target, .. } = found;
-        let was_over = std::mem::replace(&mut entry.state, state).phase.is_over();
+        let was_closed = open_flows::is_closed(entry);
+        entry.state = state;
         if entry.side() == Side::Client {
-            open_flows::count_closed(target.counters, was_over, state.phase.is_over());
+            open_flows::count_closed(target.counters, was_closed, open_flows::is_closed(entry));
             open_flows::follow(self.cx(), &target.member.listener, entry);
         }
         self.save(found);
@@ -202,7 +203,7 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
             let counts = target.and_then(|target| events::FlowCounts::of(target, self.cx().worker));
             events::publish(self.egress, FlowChange::Ended(cause), entry, counts, false);
             if let Some(target) = target {
-                open_flows::count_closed(target.counters, entry.state.phase.is_over(), false);
+                open_flows::count_closed(target.counters, open_flows::is_closed(entry), false);
             }
             if entry.is_counted
                 && let Some(listener) = self.flows.listener(slot)
