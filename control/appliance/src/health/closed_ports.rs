@@ -5,7 +5,7 @@
 //! than that rate, and one counts as open again only if the host was free to say otherwise.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     collections::hash_map::Entry,
     net::IpAddr,
     rc::Rc,
@@ -14,19 +14,28 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::probe::Probe;
+use super::{probe::Probe, tenant::Tenant};
 
 /// This long after its last error, a host can send another.
 const ICMP_RATELIMIT: Duration = Duration::from_secs(1);
 /// Between datagrams to a host's closed ports. It leaves errors over for ports that close later.
 const SPACING: Duration = Duration::from_millis(1500);
+/// How long a port whose turn has come waits for its host to have an error to spare.
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// So many silences in a row do too, or other checks that use up the errors would keep a port down.
 const DOUBTFUL_SILENCES: u8 = 8;
 
 #[derive(Default)]
 struct Host {
     last_error: Cell<Option<Instant>>,
-    closed_ports: Cell<u32>,
+    /// Of each tenant that has any.
+    closed_ports: RefCell<HashMap<Tenant, u32>>,
+}
+
+impl Host {
+    fn is_limited(&self, at: Instant) -> bool {
+        self.last_error.get().is_some_and(|error| at < error + ICMP_RATELIMIT)
+    }
 }
 
 /// By backend, and whether probes go to it over IPv4.
@@ -39,7 +48,7 @@ fn key(probe: &Probe) -> (IpAddr, bool) {
 
 impl Hosts {
     pub(super) fn port(&mut self, probe: &Probe) -> UdpPort {
-        UdpPort { host: self.0.entry(key(probe)).or_default().clone(), closed: Cell::new(None) }
+        UdpPort::new(self.0.entry(key(probe)).or_default().clone())
     }
 
     /// Call this when a probe's port has been dropped.
@@ -54,6 +63,7 @@ impl Hosts {
 
 #[derive(Clone, Copy)]
 struct Closed {
+    tenant: Tenant,
     next_datagram: Instant,
     silences: u8,
 }
@@ -61,13 +71,21 @@ struct Closed {
 /// What one probe knows of its port.
 pub(super) struct UdpPort {
     host: Rc<Host>,
+    /// As of its latest attempt.
+    pub(super) tenant: Cell<Tenant>,
     closed: Cell<Option<Closed>>,
 }
 
 impl UdpPort {
+    fn new(host: Rc<Host>) -> Self {
+        Self { host, tenant: Cell::new(Tenant::SHARED), closed: Cell::new(None) }
+    }
+
     /// Whether it is closed, and too early to ask again.
     pub(super) fn awaits_its_turn(&self, now: Instant) -> bool {
-        self.closed.get().is_some_and(|closed| now < closed.next_datagram)
+        self.closed.get().is_some_and(|Closed { next_datagram, .. }| {
+            now < next_datagram || now < next_datagram + LONGEST_WAIT && self.host.is_limited(now)
+        })
     }
 
     /// For a check that wants a reply, and so needs no pacing itself.
@@ -82,7 +100,7 @@ impl UdpPort {
 
     /// For a datagram that drew no error. Returns whether the port counts as open.
     pub(super) fn set_silent(&self, sent: Instant) -> bool {
-        let was_limited = self.host.last_error.get().is_some_and(|at| sent < at + ICMP_RATELIMIT);
+        let was_limited = self.host.is_limited(sent);
         match self.closed.get() {
             Some(Closed { silences, .. }) if was_limited && silences + 1 < DOUBTFUL_SILENCES => {
                 self.set_closed(silences + 1, sent)
@@ -93,14 +111,26 @@ impl UdpPort {
     }
 
     pub(super) fn set_open(&self) {
-        self.host.closed_ports.update(|count| count - u32::from(self.closed.take().is_some()));
+        let mut counts = self.host.closed_ports.borrow_mut();
+        if let Some(Closed { tenant, .. }) = self.closed.take()
+            && let Entry::Occupied(mut count) = counts.entry(tenant)
+        {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
     }
 
+    /// Tenants have equal parts of the host's rate, and their ports equal parts of those.
     fn set_closed(&self, silences: u8, now: Instant) {
-        self.host.closed_ports.update(|count| count + u32::from(self.closed.get().is_none()));
+        self.set_open();
+        let (tenant, mut counts) = (self.tenant.get(), self.host.closed_ports.borrow_mut());
+        let own = *counts.entry(tenant).and_modify(|count| *count += 1).or_insert(1);
         // Varied, so that two ports don't stay in step.
-        let pause = (SPACING * self.host.closed_ports.get()).mul_f64(rand::random_range(1.0..1.2));
-        self.closed.set(Some(Closed { next_datagram: now + pause, silences }));
+        let turns = f64::from(own) * counts.len() as f64 * rand::random_range(1.0..1.2);
+        let next_datagram = now + SPACING.mul_f64(turns);
+        self.closed.set(Some(Closed { tenant, next_datagram, silences }));
     }
 }
 
@@ -116,7 +146,7 @@ mod tests {
 
     fn ports<const N: usize>() -> ([UdpPort; N], impl Fn(u64) -> Instant) {
         let (host, start) = (Rc::<Host>::default(), Instant::now());
-        let ports = [(); N].map(|()| UdpPort { host: host.clone(), closed: Cell::new(None) });
+        let ports = [(); N].map(|()| UdpPort::new(host.clone()));
         (ports, move |millis| start + Duration::from_millis(millis))
     }
 
@@ -130,6 +160,24 @@ mod tests {
         drop(first);
         second.set_unreachable(at(4000));
         assert!(!second.awaits_its_turn(at(5900)));
+    }
+
+    #[test]
+    fn a_tenants_many_closed_ports_take_only_its_own_turns() {
+        let ([modest, many @ ..], at) = ports::<31>();
+        modest.tenant.set(Tenant::of("a", "modest/web"));
+        many.iter().chain([&modest]).for_each(|port| port.set_unreachable(at(0)));
+        assert!(!modest.awaits_its_turn(at(3700)) && many[29].awaits_its_turn(at(44_000)));
+    }
+
+    #[test]
+    fn a_port_waits_a_while_for_its_host_to_have_an_error_to_spare() {
+        let ([closed, other], at) = ports();
+        closed.set_unreachable(at(0));
+        other.count_error(at(1900));
+        assert!(closed.awaits_its_turn(at(2000)) && !closed.awaits_its_turn(at(2900)));
+        other.count_error(at(4800));
+        assert!(!closed.awaits_its_turn(at(4900)));
     }
 
     #[test]

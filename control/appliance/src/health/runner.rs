@@ -122,7 +122,10 @@ impl Runner {
 
     fn try_begin(&mut self, state: &mut ProbeState, tenant: Tenant) -> Result<Attempt, Outcome> {
         let (probe, udp_port) = (&state.probe, state.udp_port.as_ref());
-        if udp_port.is_some_and(|port| port.awaits_its_turn(state.began)) {
+        udp_port.inspect(|port| port.tenant.set(tenant));
+        // Until then, each failure that counts towards `fall` must be a real one.
+        let is_down = state.verdict.health == Health::Down;
+        if is_down && udp_port.is_some_and(|port| port.awaits_its_turn(state.began)) {
             return Err(Outcome::Failed(PORT_UNREACHABLE.into()));
         }
         let mut kept = state.kept.take().inspect(|_| self.quota.release_kept());

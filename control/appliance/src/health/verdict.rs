@@ -10,7 +10,7 @@ pub(super) type Reason = Cow<'static, str>;
 pub(super) enum Outcome {
     Passed(Reason),
     Failed(Reason),
-    /// The fault is the chassis's own, so it says nothing about the backend.
+    /// It says nothing about the backend, as when the fault is the chassis's own.
     NotTried(Reason),
 }
 

@@ -6,7 +6,9 @@ use std::{
 };
 
 use num_integer::gcd;
-use tenbin_slice::{Backend, Forwarding, Listener, limits::BACKENDS_PER_LISTENER, why_not_a_host};
+use tenbin_slice::{
+    Backend, Forwarding, Listener, ProbeProtocol, limits::BACKENDS_PER_LISTENER, why_not_a_host,
+};
 
 use super::endpoints::{Endpoints, Members, Readiness, Resolver, Share};
 use crate::{
@@ -151,6 +153,14 @@ impl RouteBackends {
                 Err(fault) => Err(fault.clone()),
             };
             let families = endpoints.and_then(|endpoints| reach.families(endpoints, listener));
+            let is_own = service.0 == selection.namespace && !selection.uses_node_ports;
+            let families = families.and_then(|families| match port_written_to(listener) {
+                Some(port) if !is_own && families.iter().flat_map(|all| all.iter()).any(|it| it.1.port() != port) => {
+                    let why = "a TCP health check may `send` to another port only of pods in its own namespace";
+                    Err(("RefNotPermitted", why.into()))
+                }
+                _ => Ok(families),
+            });
             let families = families.unwrap_or_else(|fault| {
                 demand.fault.get_or_insert(fault);
                 vec![]
@@ -199,6 +209,13 @@ impl RouteBackends {
             }));
         }
     }
+}
+
+/// The port to which its check writes bytes of the tenant's choosing over TCP, if it names one.
+pub(super) fn port_written_to(listener: &Listener) -> Option<u16> {
+    let check = listener.health_check.as_ref()?;
+    let writes = check.protocol_for(listener) == ProbeProtocol::Tcp && !check.send.is_empty();
+    check.port.filter(|_| writes)
 }
 
 fn weigh<'a>(

@@ -232,6 +232,55 @@ fn a_backup_service_takes_no_share_and_stands_in_when_no_other_has_endpoints() {
 }
 
 #[test]
+fn a_backup_that_no_route_has_is_pointed_out() {
+    let mut sim = Sim::routing(&[("n/x", 1), ("n/spare", 1)]);
+    sim.tenant_sets(json!({"backupServices": ["spar"]}));
+    sim.assert_says("Gateway", "n/a", "backupServices names n/spar, which none of its routes has");
+    assert_eq!(sim.condition("Gateway", "n/a", "Programmed"), "True/Programmed");
+}
+
+#[test]
+fn a_local_services_node_port_for_health_does_not_judge_its_backups() {
+    let mut sim = Sim::new(&[&[(1, 100)]]);
+    [("n/s", 0), ("n/spare", 1)].iter().for_each(|it| sim.service(it.0, it.1, 1));
+    let spec = json!({
+        "type": "LoadBalancer", "loadBalancerClass": "tenbin.example/c",
+        "externalTrafficPolicy": "Local", "healthCheckNodePort": 30_999,
+    });
+    sim.spec("Service", "n/s", spec);
+    for (backups, port) in [(json!([]), Some(30_999)), (json!(["spare"]), None)] {
+        let fields = json!({"backends": "nodePorts", "backupServices": backups});
+        sim.policy("n/s", ("Service", "s"), json!({"tenbin": fields}));
+        let listener = sim.valid_instance("service/s").listeners.remove(0);
+        assert_eq!(listener.health_check.and_then(|check| check.port), port);
+    }
+}
+
+#[test]
+fn a_check_writes_to_no_port_that_its_tenant_was_not_offered() {
+    let mut sim = Sim::routing(&[("n/x", 1), ("other/x", 1)]);
+    [("n/x", 0), ("other/x", 1)].iter().for_each(|it| sim.service(it.0, it.1, 1));
+    let from = json!([{"group": GROUP, "kind": "TCPRoute", "namespace": "n"}]);
+    let grant = json!({"from": from, "to": [{"group": "", "kind": "Service"}]});
+    sim.spec("ReferenceGrant", "other/g", grant);
+    let mut probed = |port: u16, send: &str| {
+        sim.tenant_sets(json!({"healthCheck": {"protocol": "TCP", "port": port, "send": send}}));
+        sim.valid_instance("a").listeners[0].backends.len()
+    };
+    assert_eq!([probed(80, "PING"), probed(6379, ""), probed(6379, "PING")], [2, 2, 1]);
+    let refusal = "may `send` to another port only of pods in its own namespace";
+    sim.assert_says("TCPRoute", "n/a", refusal);
+
+    let address = json!([{"type": "InternalIP", "address": "198.18.9.1"}]);
+    let ready = json!([{"type": "Ready", "status": "True"}]);
+    sim.apply("Node", "node", json!({"status": {"addresses": address, "conditions": ready}}));
+    sim.class_sets("default", json!({"backends": "nodePorts"}));
+    assert_eq!(sim.valid_instance("a").listeners[0].backends, []);
+    sim.tenant_sets(json!({"healthCheck": {"port": 30_080}}));
+    assert!(!sim.valid_instance("a").listeners[0].backends.is_empty());
+}
+
+#[test]
 fn a_service_has_its_backups_in_its_own_namespace() {
     let mut sim = Sim::new(&[&[(1, 100)]]);
     [("n/s", 0), ("n/spare", 1), ("t/x", 2)].iter().for_each(|it| sim.service(it.0, it.1, 1));
@@ -317,4 +366,5 @@ fn a_withdrawn_vip_leaves_dns_while_another_is_announced() {
         sim.settle();
         assert_eq!(sim.resolve("a"), expected, "{chassis}");
     }
+    sim.assert_says("Gateway", "n/a", &format!("{} is withdrawn, since none", both[0]));
 }

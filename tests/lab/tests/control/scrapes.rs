@@ -16,7 +16,11 @@ const ODD_NAME: &str = "../../a \"b\\\" /c\n\u{1b}[2J ERROR forged} 1\n# HELP";
 #[test]
 fn series_go_with_their_listeners() {
     let (site, chassis) = start(Options { backends: 1, ..Options::new(2, &["nat"]) });
-    let series = || chassis.metrics().0.lines().filter(|line| !line.starts_with('#')).count();
+    let series = || {
+        let all = chassis.metrics().0;
+        let names = all.lines().filter(|line| !line.starts_with('#'));
+        Vec::from_iter(names.filter_map(|line| line.split(['{', ' ']).next()).map(String::from))
+    };
     let before = series();
     let names: Vec<_> = (1..=1000).map(|port| format!("web/{port}")).collect();
     let checked = names.iter().zip(1..).map(|(name, port)| {
@@ -26,7 +30,7 @@ fn series_go_with_their_listeners() {
     });
     site.remote(1).patch("lab", &json!({"upsert": checked.collect::<Value>()})).unwrap();
     assert_eq!(site.lab.whoami(V4).0, "backend11");
-    assert!(series() > before + 12_000);
+    assert!(series().len() > before.len() + 12_000);
     site.remote(1).patch("lab", &json!({"remove": names})).unwrap();
     assert_eq!((series(), chassis.metrics().total("health_probes")), (before, 0));
 }

@@ -1,6 +1,6 @@
 //! An HTTP/1.1 request, and its answer to the end that RFC 9112, section 6.3, gives it.
 
-use std::io::ErrorKind;
+use std::{io::ErrorKind, time::Instant};
 
 use httparse::Status;
 use tokio::io::{
@@ -38,25 +38,31 @@ pub(super) async fn ask(
     let mut answer = Answer(BufReader::with_capacity(BUFFER_BYTES, stream.take(ANSWER_BYTES)));
     let (status, framing) = answer.head(progress).await?;
     let reason = format!("HTTP {status}");
-    if !check.passes_status(status) {
-        progress.decide(Outcome::Failed(reason.into()));
-        return answer.body(framing, |_| ()).await;
-    }
-    progress.awaits("end of the body");
-    let mut pattern = Pattern::of(check);
-    let mut look_at = |piece: &[u8]| {
-        pattern.feed(piece);
-        // Such a body is whole wherever it ends, and some servers leave closing to the client.
-        if framing == Framing::UntilClosed && pattern.is_found() {
-            progress.decide(Outcome::Passed(reason.clone().into()));
+    if check.passes_status(status) {
+        progress.awaits("end of the body");
+        let mut pattern = Pattern::of(check);
+        let read = match framing {
+            // Such a body is whole wherever it ends, and some servers leave closing to the client.
+            Framing::UntilClosed => answer.find(&mut pattern).await,
+            _ => answer.body(framing, |piece| pattern.feed(piece)).await,
+        };
+        match read {
+            Err(failure) if !answer.is_at_bound() => return Err(failure),
+            _ if pattern.is_found() => progress.decide(Outcome::Passed(reason.into())),
+            _ => {
+                return Err(Failure(
+                    format!("{reason}, but the body lacks what is expected").into(),
+                ));
+            }
         }
-    };
-    look_at(&[]);
-    match answer.body(framing, look_at).await {
-        Err(failure) if !answer.is_at_bound() => return Err(failure),
-        _ if pattern.is_found() => progress.decide(Outcome::Passed(reason.into())),
-        _ => return Err(Failure(format!("{reason}, but the body lacks what is expected").into())),
+        if framing != Framing::UntilClosed {
+            return Ok(());
+        }
+    } else {
+        progress.decide(Outcome::Failed(reason.into()));
     }
+    // The verdict is in, and time must be left to close in order.
+    progress.until(Instant::now() + probe.timeout() / 2, answer.body(framing, |_| ())).await;
     Ok(())
 }
 
@@ -154,6 +160,18 @@ impl<S: AsyncRead + Unpin> Answer<S> {
         is_whole.then_some(()).ok_or("closed before the end of the body".into())
     }
 
+    /// Reads until it is found, or the answer ends.
+    async fn find(&mut self, pattern: &mut Pattern) -> Result<(), Failure> {
+        while !pattern.is_found()
+            && let bytes @ [_, ..] = self.fill().await?
+        {
+            pattern.feed(bytes);
+            let len = bytes.len();
+            self.0.consume(len);
+        }
+        Ok(())
+    }
+
     /// Returns whether they all came.
     async fn bytes(
         &mut self,
@@ -177,7 +195,10 @@ impl<S: AsyncRead + Unpin> Answer<S> {
     async fn chunks(&mut self, take: &mut impl FnMut(&[u8])) -> Result<bool, Failure> {
         while let Some(mut line) = self.line().await? {
             line.extend(b"\r\n");
-            let Ok(Status::Complete((_, len))) = httparse::parse_chunk_size(&line) else {
+            // The library takes a line without digits for the last chunk.
+            let size =
+                httparse::parse_chunk_size(&line).ok().filter(|_| line[0].is_ascii_hexdigit());
+            let Some(Status::Complete((_, len))) = size else {
                 return Err("the body has a malformed chunk".into());
             };
             if len == 0 {
@@ -241,6 +262,7 @@ mod tests {
             (chunked("1;a=b\r\nu\r\n1\r\np\r\n0\r\n\r\n"), "up", "+HTTP 200"),
             (chunked("2\r\nup\r\n"), "", cut),
             (chunked("up\r\n"), "", "-the body has a malformed chunk"),
+            (chunked("\r\n"), "", "-the body has a malformed chunk"),
         ] {
             assert_eq!(judge(&answer, expect), verdict, "{answer:.80}");
         }

@@ -10,6 +10,7 @@ mod stream;
 mod tcp;
 mod tls;
 mod udp;
+mod verifier;
 
 use std::io;
 

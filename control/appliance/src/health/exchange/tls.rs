@@ -3,20 +3,16 @@
 use std::sync::{Arc, LazyLock};
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, NamedGroup, RootCertStore,
-    SignatureScheme,
-    client::{
-        Resumption,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    },
+    CertificateError, ClientConfig, Error, NamedGroup,
+    client::Resumption,
     crypto::{CryptoProvider, aws_lc_rs},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::ServerName,
 };
 use tenbin_slice::{HealthCheck, ProbeProtocol};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::Failure;
+use super::{Failure, verifier::Verifier};
 use crate::health::probe::Probe;
 
 static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
@@ -24,12 +20,6 @@ static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     // A probe has no secret to keep. A server that insists can still ask for the costlier exchange.
     provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
     provider.into()
-});
-
-static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots.into()
 });
 
 pub(super) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
@@ -52,31 +42,13 @@ pub(super) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
 fn config(check: &HealthCheck) -> Result<ClientConfig, Failure> {
     let builder = ClientConfig::builder_with_provider(CRYPTO.clone());
     let builder = builder.with_safe_default_protocol_versions().map_err(|e| describe(&e))?;
-    let builder = match check.verify {
-        true => builder.with_root_certificates(roots(check)?),
-        false => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate)),
-    };
-    let mut config = builder.with_no_client_auth();
+    let verifier = Arc::new(Verifier::new(check, CRYPTO.signature_verification_algorithms)?);
+    let mut config =
+        builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
     let is_grpc = check.protocol == Some(ProbeProtocol::Grpc);
     config.alpn_protocols = vec![if is_grpc { "h2" } else { "http/1.1" }.into()];
     config.resumption = Resumption::disabled();
     Ok(config)
-}
-
-fn roots(check: &HealthCheck) -> Result<Arc<RootCertStore>, Failure> {
-    match &check.ca {
-        Some(pem) => {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(
-                CertificateDer::pem_slice_iter(pem.as_bytes()).flatten(),
-            );
-            Ok(roots.into())
-        }
-        None if SYSTEM_ROOTS.is_empty() => {
-            Err("the check has no `ca`, and the chassis has no CAs of its own".into())
-        }
-        None => Ok(SYSTEM_ROOTS.clone()),
-    }
 }
 
 pub(super) fn describe(error: &Error) -> Failure {
@@ -102,44 +74,5 @@ pub(super) fn describe(error: &Error) -> Failure {
             Failure(format!("the server's TLS is unfit: {why:?}").into())
         }
         _ => "the server broke the rules of TLS".into(),
-    }
-}
-
-/// Without `verify`. A signature by a key that nobody vouches for would prove nothing either.
-#[derive(Debug)]
-struct AnyCertificate;
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        CRYPTO.signature_verification_algorithms.supported_schemes()
     }
 }

@@ -133,7 +133,8 @@ async fn expect_no_error(
         }
         Some(Err(error)) => return Err(error.into()),
         None if port.set_silent(sent) => {}
-        None => return Err(PORT_UNREACHABLE.into()),
+        // The host may have had no error to spare, so this shows nothing.
+        None => return Ok(Outcome::NotTried(PORT_UNREACHABLE.into())),
     }
     Ok(Outcome::Passed("the host answers, and the port is not unreachable".into()))
 }

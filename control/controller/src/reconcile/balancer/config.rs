@@ -10,6 +10,7 @@ use crate::{
     kinds::{Fault, GatewayInstance, InstanceDetails, Source},
     names::Owner,
     reconcile::{
+        backends::Selection,
         class,
         policies::{Enforced, InForce, Options, union},
     },
@@ -40,7 +41,9 @@ impl Config {
     pub(super) fn new(view: &View, owner: &Owner, request: &Request, class: &str) -> Self {
         let policies = InForce::find(view, owner, class);
         let mut options = policies.options(&request.fields);
-        if let Some(port) = request.health_check_node_port.filter(|_| options.uses_node_ports) {
+        // That port speaks for one Service, and would fail the nodes of its backups.
+        let fits = options.uses_node_ports && options.backup_services.is_empty();
+        if let Some(port) = request.health_check_node_port.filter(|_| fits) {
             let check =
                 json!({"protocol": "HTTP", "port": port, "path": "/healthz", "proxyHeader": false});
             let mut fields = request.fields.clone();
@@ -84,6 +87,19 @@ impl Config {
         });
         let why = too_many.or_else(|| self.options.missing_instance_feature(label))?;
         Some(("Invalid", format!("its policy doesn't fit: {why}")))
+    }
+
+    /// A backup whose name is misspelt would take its share of the traffic like any other Service.
+    pub(super) fn unused_backup(&self, owner: &Owner, request: &Request) -> Option<String> {
+        let routings = request.ports.iter().filter_map(|port| port.routing.as_ref().ok()?.as_ref());
+        let routed = routings.filter(|it| it.route.is_some()).flat_map(|it| &it.shares);
+        let routed = Vec::from_iter(routed.map(|share| &share.service));
+        let Options { uses_node_ports, ref backup_services, .. } = self.options;
+        let selection =
+            Selection { namespace: owner.namespace(), uses_node_ports, backup_services };
+        let (namespace, name) =
+            selection.backups().find(|backup| !routed.is_empty() && !routed.contains(&backup))?;
+        Some(format!("backupServices names {namespace}/{name}, which none of its routes has"))
     }
 
     /// When it will change with time alone.

@@ -216,8 +216,11 @@ impl<'a> Inputs<'_, 'a> {
             if let (None, Some(old)) = (&backends, self.old_direct(port)) {
                 (listener.backends, listener.reject_weight) =
                     (old.backends.clone(), old.reject_weight);
-                // They were not checked for a wider range.
+                // They were not checked for a wider range, or for a check that writes elsewhere.
                 listener.end_port = listener.end_port.min(old.end_port);
+                if backends::port_written_to(&listener).is_some() {
+                    listener.health_check.clone_from(&old.health_check);
+                }
             }
             made.is_partial |= backends.is_none();
             planned.push((listener, backends.unwrap_or_default()));

@@ -147,6 +147,7 @@ fn converge<'a>(
     let config = Config::new(view, owner, request, served.class());
     progress.is_changing = config.is_changing;
     progress.note(config.fault.clone());
+    progress.remark = config.unused_backup(owner, request);
 
     let mut moves = vec![];
     let keeps_vips =

@@ -23,6 +23,8 @@ pub(super) struct Progress {
     pub(super) is_changing: bool,
     /// Some of its claims have been lost, so its status is all that lists those VIPs.
     pub(super) lacks_claims: bool,
+    /// What may be a mistake, though it is served as it asks to be.
+    pub(super) remark: Option<String>,
     /// By replica.
     pub(super) rollouts: BTreeMap<u32, Rollout>,
 }
@@ -74,8 +76,11 @@ impl Progress {
             (bound.is_empty() && vips.is_empty()).then(|| ("Pending", "it has no Target".into()));
         let mut programmed = Finding::unless("Programmed", fault);
         if programmed.holds {
-            programmed.message =
-                self.rollouts.into_values().find_map(|it| it.remark).unwrap_or_default();
+            let withdrawn = vips.iter().find(|vip| view.is_withdrawn(vip.address)).map(|vip| {
+                format!("{} is withdrawn, since none of its backends is up", vip.address)
+            });
+            let rollout = self.rollouts.into_values().find_map(|it| it.remark);
+            programmed.message = withdrawn.or(rollout).or(self.remark).unwrap_or_default();
         }
         Some(Outcome {
             refusal: self.refusal,

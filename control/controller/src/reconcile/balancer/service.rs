@@ -126,7 +126,10 @@ pub(super) fn status(view: &View, service: &Service, outcome: Outcome) -> Option
     programmed.kind = SERVICE_PROGRAMMED;
     if programmed.holds {
         let host = Owner::Service(key_of(service)).hostname(view.settings);
-        programmed.message = format!("its name is {}", host.unwrap_or_default());
+        let separator = if programmed.message.is_empty() { "" } else { "; " };
+        programmed
+            .message
+            .insert_str(0, &format!("its name is {}{separator}", host.unwrap_or_default()));
     }
     let old = &service.status;
     let ingress = |vip: &Vip| {

@@ -112,6 +112,7 @@ fn an_answer_is_read_to_its_end_and_the_connection_is_closed_in_order() {
         (Script(&["HTTP/1.0 200 OK\r\n\r\n", "ready"], Then::Close), http(), Up, "HTTP 200"),
         (Script(sick, Then::Close), http(), Down, "HTTP 503"),
         (Script(&[SIZED, "ready"], Then::Hold), http(), Up, "HTTP 200"),
+        (Script(&["HTTP/1.0 200 OK\r\n\r\n", "ready"], Then::Hold), http(), Up, "HTTP 200"),
         (Script(&["220 ready", " and more\r\n"], Then::Close), greeted, Up, "replied"),
     ];
     let lab = lab();

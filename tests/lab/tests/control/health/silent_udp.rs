@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tenbin_api::Health::*;
 use tenbin_lab::{
     Options, Site,
-    plan::{FAMILIES, VIP, VIPS},
+    plan::{FAMILIES, Family::V4, VIP, VIPS},
     slice, wait_until,
 };
 
@@ -99,4 +99,28 @@ fn closed_ports_stay_down_although_their_host_limits_its_icmp_errors() {
     await_verdict(&site, 600, Up, PASSED);
     let _reopened = listen(&site, 601);
     await_verdict(&site, 601, Up, PASSED);
+}
+
+#[test]
+fn a_port_that_is_unreachable_fewer_times_than_its_fall_stays_up() {
+    let (site, _chassis) = start(Options { backends: 1, ..Options::new(1, &["nat"]) });
+    let (host, _syslog) = (&site.lab.backends[0].host, listen(&site, SYSLOG));
+    let mut check = silent(SYSLOG);
+    (check["intervalMillis"], check["timeoutMillis"]) = (200.into(), 200.into());
+    check["fall"] = 3.into();
+    serve(&site, &slice([to_first_backend(&site, ("UDP", 1), "nat", check)]));
+    await_verdict(&site, 1, Up, PASSED);
+
+    // The next datagram is refused, and no other.
+    let once = "numgen inc mod 1000000 0 reject";
+    host.filter("input", &format!("meta nfproto ipv4 udp dport {SYSLOG} {once}"));
+    host.filter(
+        "input",
+        &format!("meta nfproto ipv4 udp dport {SYSLOG} counter comment \"later\""),
+    );
+    wait_until("ten more datagrams", || {
+        assert_eq!(backends(&site, V4, 1)[0].health, Up);
+        counted(host, "later") >= 10
+    });
+    await_verdict(&site, 1, Up, PASSED);
 }

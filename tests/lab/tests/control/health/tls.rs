@@ -43,6 +43,7 @@ fn https_probes_name_the_server_and_verify_it_if_asked() {
     let (site, _chassis) = start(Options { backends: 1, ..Options::new(1, &["nat", "gre"]) });
     let nginx = TlsServer::start(&site.lab);
     let stranger = fs::read_to_string(site.path("ca.pem")).unwrap();
+    let own = fs::read_to_string(site.lab.folder().join("shop.pem")).unwrap();
     let https = |more| with(json!({"protocol": "HTTPS", "port": TlsServer::PORT}), more);
     let verified = |host: &str, ca: &str| https(json!({"host": host, "verify": true, "ca": ca}));
     let unknown = "the certificate is from an unknown CA";
@@ -56,6 +57,8 @@ fn https_probes_name_the_server_and_verify_it_if_asked() {
         (verified("other.example", &nginx.ca), Down, OTHER_NAME),
         (https(json!({"verify": true, "ca": nginx.ca})), Down, OTHER_NAME),
         (verified("shop.example", &stranger), Down, unknown),
+        (verified("shop.example", &own), Up, "HTTP 200"),
+        (verified("other.example", &own), Down, OTHER_NAME),
         (https(json!({"host": "shop.example", "verify": true})), Down, unknown),
         (https(json!({"port": 80})), Down, "the answer is not TLS"),
         (json!({"protocol": "GRPC", "port": 80}), Down, "the answer is not HTTP/2"),
