@@ -53,7 +53,8 @@ pub(super) fn for_syn<'a, A: FlowFamily, S: PacketSink>(
     let (cx, first) =
         (*tracker.cx(), FirstPacket { key, hash, segment, seen, source_port: SourcePort::Taken });
     let admitted = cx.tables.admits(listener, segment.tuple.source.address.into());
-    let target = admitted.and_then(|()| choice::backend_for(&cx, listener, (segment, &[]), None));
+    let target = admitted
+        .and_then(|()| choice::backend_for(&cx, (listener, tracker.flows), (segment, &[]), None));
     let admitted = target.and_then(|target| admission::open(tracker, nat_ports, target, &first));
     // A SYN evicts none of its listener's open flows, so the old one is still in its slot.
     let successor = admitted.and_then(|_| tracker.peek(&key).ok_or(DropReason::FlowTableFull));
