@@ -36,8 +36,11 @@ pub(super) fn describe(overview: &Overview, out: &mut Families) {
     for (index, (stats, busy)) in workers.stats().zip(busy).enumerate() {
         describe_worker(out, &index.to_string(), stats, busy);
     }
-    let labels = overview.readiness.borrow().labels.clone();
-    labels.iter().for_each(|(label, it)| describe_withdrawals(out, label, &it.withdrawn_vips));
+    for label in overview.labels.current().names() {
+        let withdrawn =
+            overview.readiness.borrow().labels.get(&label).map(|it| it.withdrawn_vips.clone());
+        describe_withdrawals(out, &label, &withdrawn.unwrap_or_default());
+    }
 }
 
 fn describe_withdrawals(out: &mut Families, label: &str, withdrawn: &OutagesByVip) {

@@ -248,11 +248,11 @@ fn a_local_services_node_port_for_health_does_not_judge_its_backups() {
         "externalTrafficPolicy": "Local", "healthCheckNodePort": 30_999,
     });
     sim.spec("Service", "n/s", spec);
-    for (backups, port) in [(json!([]), Some(30_999)), (json!(["spare"]), None)] {
+    for (backups, path) in [(json!([]), Some("/healthz")), (json!(["spare"]), None)] {
         let fields = json!({"backends": "nodePorts", "backupServices": backups});
         sim.policy("n/s", ("Service", "s"), json!({"tenbin": fields}));
         let listener = sim.valid_instance("service/s").listeners.remove(0);
-        assert_eq!(listener.health_check.and_then(|check| check.port), port);
+        assert_eq!(listener.health_check.as_ref().and_then(|check| check.path.as_deref()), path);
     }
 }
 

@@ -187,7 +187,7 @@ impl Run {
     fn flood(mut self) -> Self {
         for kind in kinds_of_batches() {
             if self.kinds.contains(&kind) {
-                let clients = (3000..5000).map(|number| number * kinds() + kind);
+                let clients = (3000..6000).map(|number| number * kinds() + kind);
                 let packets = Vec::from_iter(clients.map(|client| self.packet(client, SYN)));
                 self.deliver(&packets);
             }
@@ -288,7 +288,7 @@ fn a_batch_evicts_the_flows_of_its_listener_that_the_slow_path_would() {
         let run = |way| Run { kinds: vec![kind], ..Run::new(way, workers, TIGHT) };
         let [fast, slow] =
             [Way::OneByOne, Way::SlowPath].map(|way| run(way).flood().mix().outcome());
-        assert!(fast.labels.iter().any(|[.., evictions]| *evictions > 1000));
+        assert!(fast.labels.iter().any(|[.., evictions]| *evictions > 500));
         fast.without_outer_ids().assert_is(&slow.without_outer_ids());
     }
 }

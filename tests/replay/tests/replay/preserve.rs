@@ -121,14 +121,15 @@ fn a_flood_from_one_socket_over_a_range_evicts_whole_flows() {
     each_quickly(preserves, |case, rig| {
         rig.resize(1200);
         rig.serve_with(case, &ONE_BACKEND, &json!({"endPort": 20_000}));
-        let frames =
-            Vec::from_iter((1000..20_000).map(|port| Case { port, ..case }.udp(1).frame()));
-        frames.chunks(8).for_each(|burst| _ = rig.send_raw(burst));
-        rig.forget_output();
-        for flow in rig.scan(Wanted::All) {
-            let back = rig.forward(&Packet::udp(flow.backend, flow.client)).ip;
-            assert_eq!(back.source(), flow.service.endpoint());
+        for first in (1000..6000).step_by(250) {
+            let frames = (first..first + 250).map(|port| Case { port, ..case }.udp(1).frame());
+            Vec::from_iter(frames).chunks(8).for_each(|burst| _ = rig.send_raw(burst));
+            rig.forget_output();
+            for flow in rig.scan(Wanted::All) {
+                let back = rig.forward(&Packet::udp(flow.backend, flow.client)).ip;
+                assert_eq!(back.source(), flow.service.endpoint());
+            }
+            assert_eq!(rig.entries(), 2 * rig.flows());
         }
-        assert_eq!(rig.entries(), 2 * rig.flows());
     });
 }

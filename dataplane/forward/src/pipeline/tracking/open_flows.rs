@@ -40,8 +40,10 @@ pub(super) fn limits_for<A: FlowFamily>(
     flags: u8,
 ) -> Option<SourceLimits> {
     let limits = listener.source_limits?;
-    let is_overrun =
-        || listener.owner::<A>(cx.worker).is_some_and(|owner| flows.is_overrun(owner, cx.now));
+    let is_overrun = || {
+        listener.max_flows.is_some_and(|limit| listener.flow_count.total() >= limit.into())
+            || listener.owner::<A>(cx.worker).is_some_and(|owner| flows.is_overrun(owner, cx.now))
+    };
     let may_be_old = !listener.is_nat()
         && (admission::is_guess(cx, listener, flags)
             || listener.service.protocol == Protocol::Udp && is_overrun());
