@@ -120,7 +120,8 @@ const FIELDS: [Case; 24] = [
     tenbin("per_source", MANY.with(Field::PerSource), LIKE_MANY),
     tenbin("per_source_new", NEW.with(Field::PerSource), LIKE_NEW),
     tenbin("least_flows", MANY.with(Field::LeastFlows), LIKE_MANY),
-    tenbin("least_flows_new", NEW.with(Field::LeastFlows), LIKE_NEW),
+    // With direct return, so many evictions would leave the choice to the hash.
+    tenbin("least_flows_new", NEW_NAT.with(Field::LeastFlows), LIKE_NEW_NAT),
     tenbin("per_packet", FEW.with(Field::PerPacket), LIKE_FEW),
     // Ten senders have a thousand flows, with each of the backends.
     tenbin("per_packet_nat", Traffic { flows: 10, ..NAT }.with(Field::PerPacket), &["nat_in_1k"]),

@@ -55,7 +55,7 @@ const CASES: [(&str, Traffic, f64); 19] = [
     ("translateFamily, from IPv6", Traffic { family: Family::V6, ..TRANSLATED }, 202.0),
     ("new flows with deniedSources", NEW.with(Field::DeniedSources), 589.0),
     ("new flows with perSource", NEW.with(Field::PerSource), 589.0),
-    ("new flows with leastFlows", NEW.with(Field::LeastFlows), 589.0),
+    ("new flows with leastFlows", NEW_NAT.with(Field::LeastFlows), 589.0),
     ("new flows with preserveSource", NEW_NAT.with(Field::PreserveSource), 1078.0),
     ("new flows with translateFamily", NEW_NAT.with(Field::TranslateFamily), 1078.0),
 ];
