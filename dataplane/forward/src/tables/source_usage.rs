@@ -190,12 +190,13 @@ impl SourceUsage {
     fn insert(&self, key: SourceKey, flows: u64, (now, debt): (u64, u64)) {
         // An open flow weighs as much as a second of debt. Which is least can't be predicted, so
         // the slot's number goes along in the low bits, and there is no branch.
-        let used = |(number, slot): (usize, &Slot)| {
+        let Some(Bucket(slots)) = self.buckets.get(self.index_of(key)) else { return };
+        let mut least = u64::MAX;
+        for (number, slot) in (0..).zip(slots) {
             let flows = (slot.flows.load(Relaxed) & FLOWS) * (SECOND >> USAGE_SHIFT);
-            (flows + (slot.debt(now) >> USAGE_SHIFT)) * SLOTS as u64 + number as u64
-        };
-        let least = self.slots(key).iter().enumerate().map(used).min().unwrap_or(0);
-        if let Some(slot) = self.slots(key).get(usize::from(least.to_le_bytes()[0]) % SLOTS) {
+            least = least.min((flows + (slot.debt(now) >> USAGE_SHIFT)) * SLOTS as u64 + number);
+        }
+        if let Some(slot) = slots.get(usize::from(least.to_le_bytes()[0]) % SLOTS) {
             slot.flows.store(key.0 & !FLOWS | flows, Relaxed);
             slot.paid_at.store(now.wrapping_add(debt), Relaxed);
         }
