@@ -19,7 +19,8 @@ use crate::{
     rig::{Rig, for_the_slow_path},
 };
 
-const ROOMY: usize = 50_000;
+/// Holds all the floods together.
+const ROOMY: usize = 80_000;
 /// Small enough to fill, and large enough for a listener to evict its own flows in batches.
 const TIGHT: usize = 1200;
 
@@ -187,7 +188,7 @@ impl Run {
     fn flood(mut self) -> Self {
         for kind in kinds_of_batches() {
             if self.kinds.contains(&kind) {
-                let clients = (3000..6000).map(|number| number * kinds() + kind);
+                let clients = (3000..7000).map(|number| number * kinds() + kind);
                 let packets = Vec::from_iter(clients.map(|client| self.packet(client, SYN)));
                 self.deliver(&packets);
             }
@@ -288,7 +289,7 @@ fn a_batch_evicts_the_flows_of_its_listener_that_the_slow_path_would() {
         let run = |way| Run { kinds: vec![kind], ..Run::new(way, workers, TIGHT) };
         let [fast, slow] =
             [Way::OneByOne, Way::SlowPath].map(|way| run(way).flood().mix().outcome());
-        assert!(fast.labels.iter().any(|[.., evictions]| *evictions > 500));
+        assert!(fast.labels.iter().any(|[.., evictions]| *evictions > 1000));
         fast.without_outer_ids().assert_is(&slow.without_outer_ids());
     }
 }
