@@ -4,7 +4,6 @@
 
 use std::fmt;
 
-use ipnet::IpNet;
 use sha2::{Digest as _, Sha256};
 
 use crate::{Instance, Listener, Prefix, Slice, Tunnel};
@@ -85,7 +84,9 @@ fn canonicalize(listener: &mut Listener) {
         backend.port.take_if(|port| *port == listener.port);
     }
     listener.backends.sort_unstable();
-    listener.allowed_sources.iter_mut().chain([&mut listener.denied_sources]).for_each(aggregate);
+    for sources in listener.allowed_sources.iter_mut().chain([&mut listener.denied_sources]) {
+        *sources = Prefix::aggregate(&*sources);
+    }
     listener.end_port.take_if(|last| *last == listener.port);
     let default_timeout = listener.protocol.default_idle_timeout_seconds();
     listener.idle_timeout_seconds.take_if(|seconds| *seconds == default_timeout);
@@ -94,9 +95,4 @@ fn canonicalize(listener: &mut Listener) {
     listener.tunnel.mac.take_if(|mac| *mac == Tunnel::DEFAULT_MAC);
     listener.health_check =
         listener.health_check.as_ref().map(|check| check.canonical(listener).into());
-}
-
-fn aggregate(prefixes: &mut Vec<Prefix>) {
-    let nets = prefixes.iter().map(|prefix| prefix.0).collect();
-    *prefixes = IpNet::aggregate(&nets).into_iter().map(Prefix).collect();
 }

@@ -26,21 +26,25 @@ impl Prefix {
         len.and_then(|len| IpNet::new(address, len).ok()).map_or(self, Self)
     }
 
+    /// The fewest prefixes that hold the same addresses, in order.
+    pub fn aggregate<'a>(prefixes: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
+        let nets = prefixes.into_iter().map(|prefix| prefix.0).collect();
+        IpNet::aggregate(&nets).into_iter().map(Self).collect()
+    }
+
     /// The fewest prefixes that hold the addresses of `these` that `those` lack, in order.
     pub fn difference(these: &[Self], those: &[Self]) -> Vec<Self> {
-        let [mut rest, those] = [these, those]
-            .map(|all| IpNet::aggregate(&all.iter().map(|prefix| prefix.0).collect()));
+        let [mut rest, those] = [these, those].map(Self::aggregate);
         rest.reverse();
         let mut left = vec![];
-        while let Some(net) = rest.pop() {
-            let next = those.get(those.partition_point(|other| other.broadcast() < net.addr()));
-            match next.filter(|&&other| Self(other).overlaps(Self(net))) {
-                None => left.push(Self(net)),
-                Some(other) if other.contains(&net) => {}
+        while let Some(prefix @ Self(net)) = rest.pop() {
+            let next = those.get(those.partition_point(|other| other.0.broadcast() < net.addr()));
+            match next.filter(|other| other.overlaps(prefix)) {
+                None => left.push(prefix),
+                Some(other) if other.0.contains(&net) => {}
                 Some(_) => {
-                    let halves =
-                        Vec::from_iter(net.subnets(net.prefix_len() + 1).into_iter().flatten());
-                    rest.extend(halves.into_iter().rev());
+                    let halves = net.subnets(net.prefix_len() + 1).into_iter().flatten();
+                    rest.extend(Vec::from_iter(halves.map(Self)).into_iter().rev());
                 }
             }
         }

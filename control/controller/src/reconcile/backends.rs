@@ -22,6 +22,8 @@ use crate::{
 /// Over all of an instance's listeners. It keeps the instance within what etcd takes, and one
 /// Gateway from filling a chassis or slowing every pass.
 pub(super) const MOST_BACKENDS: usize = 8192;
+const CHECK_REFUSED: &str =
+    "a TCP health check may `send` to another port only of pods in its own namespace";
 
 /// Where an instance is, which limits what it can reach.
 pub(super) struct Reachability<'a> {
@@ -46,6 +48,14 @@ impl Selection<'_> {
             let (namespace, name) = name.split_once('/').unwrap_or((self.namespace, name));
             (namespace.into(), name.into())
         })
+    }
+
+    /// Of nodes, and of others' pods, only the endpoints' own ports have been offered.
+    fn may_check(&self, listener: &Listener, service: &Key, families: &[Members]) -> bool {
+        let is_own = service.0 == self.namespace && !self.uses_node_ports;
+        let mut endpoints = families.iter().flat_map(|members| members.iter());
+        is_own
+            || port_written_to(listener).is_none_or(|port| endpoints.all(|it| it.1.port() == port))
     }
 }
 
@@ -153,13 +163,11 @@ impl RouteBackends {
                 Err(fault) => Err(fault.clone()),
             };
             let families = endpoints.and_then(|endpoints| reach.families(endpoints, listener));
-            let is_own = service.0 == selection.namespace && !selection.uses_node_ports;
-            let families = families.and_then(|families| match port_written_to(listener) {
-                Some(port) if !is_own && families.iter().flat_map(|all| all.iter()).any(|it| it.1.port() != port) => {
-                    let why = "a TCP health check may `send` to another port only of pods in its own namespace";
-                    Err(("RefNotPermitted", why.into()))
+            let families = families.and_then(|families| {
+                match selection.may_check(listener, service, &families) {
+                    true => Ok(families),
+                    false => Err(("RefNotPermitted", CHECK_REFUSED.into())),
                 }
-                _ => Ok(families),
             });
             let families = families.unwrap_or_else(|fault| {
                 demand.fault.get_or_insert(fault);

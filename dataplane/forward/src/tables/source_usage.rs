@@ -133,7 +133,7 @@ impl SourceUsage {
         self.buckets.get(self.index_of(key)).map_or(&[], |bucket| &bucket.0)
     }
 
-    /// Also without a branch for each slot.
+    /// Which slot has the key can't be predicted, so there is no branch for each.
     #[inline(always)]
     fn slot_of(&self, key: SourceKey) -> Option<&Slot> {
         let Bucket(slots) = self.buckets.get(self.index_of(key))?;

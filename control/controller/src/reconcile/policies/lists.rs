@@ -1,6 +1,5 @@
 //! A policy's lists. The CRD bounds them too, unless it is of an earlier release.
 
-use ipnet::IpNet;
 use tenbin_slice::{Prefix, Protocol};
 
 use crate::kinds::{ListenerSettings, MOST_BACKUP_SERVICES, MOST_DENIED_SOURCES, MOST_PORT_RANGES};
@@ -62,6 +61,5 @@ pub(super) fn backup_services(settings: &ListenerSettings) -> Option<Result<Vec<
 
 /// The fewest prefixes that cover both lists, in order.
 pub(crate) fn union(one: &[Prefix], other: &[Prefix]) -> Vec<Prefix> {
-    let nets = one.iter().chain(other).map(|prefix| prefix.0).collect();
-    IpNet::aggregate(&nets).into_iter().map(Prefix).collect()
+    Prefix::aggregate(one.iter().chain(other))
 }
