@@ -22,7 +22,7 @@ use crate::{
 /// Over all of an instance's listeners. It keeps the instance within what etcd takes, and one
 /// Gateway from filling a chassis or slowing every pass.
 pub(super) const MOST_BACKENDS: usize = 8192;
-const CHECK_REFUSED: &str =
+pub(super) const CHECK_REFUSED: &str =
     "a TCP health check may `send` to another port only of pods in its own namespace";
 
 /// Where an instance is, which limits what it can reach.
@@ -75,6 +75,8 @@ type Weights = BTreeMap<Option<SocketAddr>, u32>;
 pub(super) struct RouteBackends {
     shares: Vec<ServiceShare>,
     fault: Option<Fault>,
+    /// Whether a Service is left out because of the listener's health check.
+    pub(super) has_refused_check: bool,
 }
 
 impl<'a> Reachability<'a> {
@@ -170,6 +172,7 @@ impl RouteBackends {
                 }
             });
             let families = families.unwrap_or_else(|fault| {
+                demand.has_refused_check |= fault.1 == CHECK_REFUSED;
                 demand.fault.get_or_insert(fault);
                 vec![]
             });

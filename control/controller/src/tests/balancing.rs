@@ -276,6 +276,7 @@ fn a_check_writes_to_no_port_that_its_tenant_was_not_offered() {
     sim.apply("Node", "node", json!({"status": {"addresses": address, "conditions": ready}}));
     sim.class_sets("default", json!({"backends": "nodePorts"}));
     assert_eq!(sim.valid_instance("a").listeners[0].backends, []);
+    sim.assert_says("Gateway", "n/a", refusal);
     sim.tenant_sets(json!({"healthCheck": {"port": 30_080}}));
     assert!(!sim.valid_instance("a").listeners[0].backends.is_empty());
 }

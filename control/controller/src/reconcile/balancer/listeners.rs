@@ -230,6 +230,10 @@ impl<'a> Inputs<'_, 'a> {
         if matches!(self.owner, Owner::Service(_)) {
             made.endpoint_fault =
                 planned.iter().find_map(|(listener, backends)| backends.fault(listener, reach));
+        } else if planned.iter().any(|(_, backends)| backends.has_refused_check) {
+            // Its routes can't tell once no backend is left, since the instance then omits the port.
+            let message = format!("its policy doesn't fit: {}", backends::CHECK_REFUSED);
+            made.fault.get_or_insert(("Invalid", message));
         }
         made.fill(planned, reach);
         made
