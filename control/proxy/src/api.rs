@@ -58,17 +58,21 @@ pub(crate) fn routes(api: Api) -> Router {
     all.with_state(api.into())
 }
 
+pub(crate) fn state(proxy: &Proxy) -> proxy::State {
+    match proxy.phase() {
+        Phase::Serving if proxy.has_sites() => proxy::State::Serving,
+        Phase::Serving => proxy::State::Empty,
+        _ => proxy::State::Stopping,
+    }
+}
+
 async fn status(State(api): Shared) -> Json<Status> {
     let (sites, load, orders) = (api.proxy.sites(), api.proxy.load(), api.orders.borrow().clone());
     Json(Status {
         name: api.name.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
         features: Vec::from_iter(proxy::FEATURES.map(Into::into)),
-        state: match api.proxy.phase() {
-            Phase::Serving if api.proxy.has_sites() => proxy::State::Serving,
-            Phase::Serving => proxy::State::Empty,
-            _ => proxy::State::Stopping,
-        },
+        state: state(&api.proxy),
         written: written(&sites),
         file_owned: api.owner.is_some(),
         sites: sites.iter().len(),

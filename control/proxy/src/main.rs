@@ -9,6 +9,7 @@ mod config;
 mod daemon;
 mod faults;
 mod metrics;
+mod page;
 mod session_keys;
 mod setup;
 mod store;

@@ -1,5 +1,5 @@
 //! What the daemons share: a bounded HTTP server, TLS and credentials, problem documents, the
-//! journalled store, and supervised tasks.
+//! journalled store, supervised tasks, and the status page.
 
 pub mod api;
 mod authenticator;
@@ -9,6 +9,7 @@ pub mod files;
 pub mod http;
 pub mod journal;
 pub mod metrics;
+pub mod page;
 mod problem;
 mod settings;
 mod supervisor;

@@ -1,12 +1,23 @@
 //! Headless Chromium in one of the lab's hosts, over WebDriver.
 
-use std::{net::IpAddr, path::Path, process::Command};
+use std::{collections::BTreeMap, net::IpAddr, path::Path, process::Command};
 
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{Host, Process, output_of, wait_for, wait_until};
 
 const PORT: u16 = 9515;
+
+/// A table's row: each cell's text by the heading above it.
+pub type TableRow = BTreeMap<String, String>;
+
+/// A step of the mouse. Places are pixels from the window's top left.
+pub enum Mouse {
+    MoveTo([f64; 2]),
+    Press,
+    Release,
+}
 
 pub struct Browser {
     host: Host,
@@ -82,16 +93,77 @@ impl Browser {
         self.post("/execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
     }
 
+    pub fn back(&self) {
+        self.post("/back", &json!({}));
+    }
+
+    /// Waits until what the expression gives is as wanted. A failure shows what it gave last.
+    #[track_caller]
+    fn value_when<T: DeserializeOwned>(&self, expression: &str, holds: impl Fn(&T) -> bool) -> T {
+        let mut last = scopeguard::guard_on_unwind(Value::Null, |last| eprintln!("last: {last}"));
+        wait_for(expression, || {
+            *last = self.evaluate(expression);
+            T::deserialize(&*last).ok().filter(&holds)
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, expression: &str) {
+        self.value_when(expression, |&holds: &bool| holds);
+    }
+
     /// Waits until the text of what the selector finds is as wanted.
     #[track_caller]
     pub fn texts_when(&self, selector: &str, holds: impl Fn(&[String]) -> bool) -> Vec<String> {
         let texts =
             format!("[...document.querySelectorAll({})].map(e => e.textContent)", json!(selector));
-        wait_for(selector, || {
-            serde_json::from_value::<Vec<String>>(self.evaluate(&texts))
-                .ok()
-                .filter(|all| holds(all))
-        })
+        self.value_when(&texts, |all: &Vec<_>| holds(all))
+    }
+
+    /// The same for a table's rows, but for those that span its columns.
+    #[track_caller]
+    pub fn rows_when(&self, table: &str, holds: impl Fn(&[TableRow]) -> bool) -> Vec<TableRow> {
+        let rows = format!(
+            "(([head, ...rows]) => head && rows.filter(row => row.cells.length > 1).map(row =>
+                Object.fromEntries([...row.cells].map((cell, n) =>
+                    [head.cells[n].textContent, cell.textContent]))
+            ))(document.querySelector({})?.rows ?? [])",
+            json!(table)
+        );
+        self.value_when(&rows, |all: &Vec<_>| holds(all))
+    }
+
+    /// Scrolls to the first place that has this text, and gives the middles of its left and right edges.
+    #[track_caller]
+    pub fn locate(&self, selector: &str, text: &str) -> [[f64; 2]; 2] {
+        let edges = format!(
+            "((root, text) => {{
+                const [nodes, range] = [document.createNodeIterator(root, NodeFilter.SHOW_TEXT), new Range()];
+                for (let node; (node = nodes.nextNode()); ) {{
+                    const at = node.data.indexOf(text);
+                    if (at < 0) continue;
+                    node.parentElement.scrollIntoView({{ block: 'center' }});
+                    range.setStart(node, at);
+                    range.setEnd(node, at + text.length);
+                    const {{ left, right, top, bottom }} = range.getBoundingClientRect();
+                    return [left + 1, right - 1].map(x => [x, (top + bottom) / 2]);
+                }}
+            }})(document.querySelector({}) ?? document.head, {})",
+            json!(selector),
+            json!(text)
+        );
+        self.value_when(&edges, |_| true)
+    }
+
+    /// A button that is pressed stays so until a later call releases it.
+    pub fn mouse(&self, steps: &[Mouse]) {
+        let actions = Value::from_iter(steps.iter().map(|step| match step {
+            Mouse::MoveTo([x, y]) => json!({"type": "pointerMove", "x": x, "y": y}),
+            Mouse::Press => json!({"type": "pointerDown", "button": 0}),
+            Mouse::Release => json!({"type": "pointerUp", "button": 0}),
+        }));
+        let mouse = json!({"type": "pointer", "id": "mouse", "actions": actions});
+        self.post("/actions", &json!({"actions": [mouse]}));
     }
 
     /// As a phone of this width shows it.

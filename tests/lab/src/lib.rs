@@ -42,7 +42,7 @@ use std::{
 
 pub use announcements::RouteMonitor;
 pub use backend::{Backend, documented_setup};
-pub use browser::Browser;
+pub use browser::{Browser, Mouse, TableRow};
 pub use chassis::{Chassis, Settings, for_the_lab, label};
 pub use client::{BIG_FILE, File, SMALL_FILE};
 pub use flow_log::FlowLog;

@@ -70,12 +70,6 @@ impl Snapshot {
         self.verdicts.get(&self.listeners.get(service)?.probe_of(backend)?)
     }
 
-    pub(crate) fn has_a_backend_down(&self, service: &Service) -> bool {
-        let mut probes =
-            self.listeners.get(service).into_iter().flat_map(|listener| &listener.probes);
-        probes.any(|(_, id)| self.verdicts.get(id).is_some_and(|v| v.health == Health::Down))
-    }
-
     pub(crate) fn counts(&self, label: &str) -> [Counts; 2] {
         self.counts.get(label).copied().unwrap_or_default()
     }

@@ -43,7 +43,7 @@ pub(crate) struct Sources {
 
 pub(crate) async fn serve(sources: Sources, address: SocketAddr) -> Result<()> {
     let (supervisor, page) =
-        (sources.supervisor.clone(), page::routes().with_state(sources.overview.clone()));
+        (sources.supervisor.clone(), page::routes(sources.overview.clone()));
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))

@@ -1,117 +1,74 @@
-//! The status page. It changes nothing and loads nothing from elsewhere.
-//!
-//! The chassis does the searching, so that a browser gets a screenful of listeners at any size.
+//! The chassis's status page: what `/status.json` has. `assets` draws it.
 
-mod search;
+mod backends;
+mod health;
+mod limits;
+mod listeners;
+mod totals;
+mod traffic;
 
-use axum::{
-    Json, Router,
-    extract::{Query, State},
-    http::header::{
-        CACHE_CONTROL, CONNECTION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
-    },
-    response::IntoResponse,
-    routing::get,
+use std::time::Instant;
+
+use axum::Router;
+use serde::Serialize;
+use tenbin_api::{Status, Traffic};
+use tenbin_server::page::{self, File, Source, View};
+
+use self::{
+    limits::Limit,
+    listeners::Table,
+    totals::{TotalRates, Totals},
+    traffic::TrafficRates,
 };
-use serde::{Deserialize, Serialize};
-use tenbin_api::{ListenerStatus, Status, Traffic};
-use tenbin_forward::{BackendTraffic, Health, ListenerTraffic};
-use tenbin_server::unblocked;
-use tokio::sync::Semaphore;
+use crate::overview::Overview;
 
-use crate::{
-    overview::{Overview, listener_status},
-    tables,
-};
-
-const ROWS: usize = 100;
-
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
-                      img-src data:; frame-ancestors 'none'";
-
-/// The page has no login, so its callers share one thread's worth of searching.
-static SEARCHES: Semaphore = Semaphore::const_new(1);
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Search {
-    /// Words that a listener must all have, in its names or its own or its backends' addresses.
-    search: String,
-    #[serde(rename = "ailing")]
-    has_backend_down: bool,
-    /// The `id` of the listener whose backends are wanted.
-    open: String,
+struct Chassis {
+    overview: Overview,
+    totals: TotalRates,
+    /// Of listeners and backends.
+    traffic: TrafficRates,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
-    id: String,
-    #[serde(flatten)]
-    status: ListenerStatus,
-    backend_count: usize,
-    /// `None` without a health check.
-    up: Option<usize>,
-}
-
-#[derive(Serialize)]
 struct Snapshot {
     status: Status,
+    is_starting: bool,
+    stuck_worker: Option<usize>,
     traffic: Traffic,
-    matches: usize,
-    rows: Vec<Row>,
+    rates: Totals,
+    nearest_limit: Limit,
+    fullest_flow_table: Option<Limit>,
+    #[serde(flatten)]
+    listeners: Table,
 }
 
-pub(crate) fn routes() -> Router<Overview> {
-    let file = |kind, text: &'static str| {
-        let headers = [
-            (CONTENT_TYPE, kind),
-            (CONTENT_SECURITY_POLICY, POLICY),
-            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (CACHE_CONTROL, "no-cache"),
-        ];
-        get((headers, text))
-    };
-    Router::new()
-        .route("/", file("text/html; charset=utf-8", include_str!("index.html")))
-        .route("/status.css", file("text/css; charset=utf-8", include_str!("status.css")))
-        .route("/status.js", file("text/javascript; charset=utf-8", include_str!("status.js")))
-        .route("/status.json", get(snapshot))
+pub(crate) fn routes(overview: Overview) -> Router {
+    let (totals, traffic) = Default::default();
+    page::routes(Chassis { overview, totals, traffic })
 }
 
-fn row(tables: &tables::Snapshot, listener: &ListenerTraffic, open: &str) -> Row {
-    let (id, is_checked) = (listener.service.to_string(), listener.spec.health_check.is_some());
-    let verdict = |b: &BackendTraffic| tables.health.verdict(&listener.service, b.endpoint);
-    let up = listener.backends.iter().filter_map(verdict).filter(|v| v.health == Health::Up);
-    Row {
-        status: listener_status(listener, (id == open).then_some(tables)),
-        id,
-        backend_count: listener.backends.len(),
-        up: is_checked.then(|| up.count()),
-    }
-}
+impl Source for Chassis {
+    const SCRIPTS: &[File] = &[
+        ("/status.js", include_str!("assets/status.js")),
+        ("/listeners.js", include_str!("assets/listeners.js")),
+        ("/notices.js", include_str!("assets/notices.js")),
+        ("/panels.js", include_str!("assets/panels.js")),
+    ];
 
-async fn snapshot(
-    State(overview): State<Overview>,
-    Query(Search { search, has_backend_down, open }): Query<Search>,
-) -> impl IntoResponse {
-    let turn = SEARCHES.acquire().await;
-    let snapshot = unblocked(move || {
-        // The turn goes along, since a caller who hangs up doesn't stop the search.
-        let (_turn, labels, tables) = (turn, overview.labels.current(), overview.tables.current());
-        let is_wanted =
-            |service: &_| !has_backend_down || tables.health.has_a_backend_down(service);
-        let matches = search::find(&labels.held, &search, is_wanted);
-        let shown =
-            matches.iter().take(ROWS).filter_map(|service| tables.listeners.traffic_of(service));
+    fn snapshot(&mut self, view: &View) -> impl Serialize + use<> {
+        let (overview, now) = (&self.overview, Instant::now());
+        let (tables, traffic) = (overview.tables.current(), overview.traffic_with(vec![]));
+        let listeners = Table::new(&tables, view, self.traffic.at(now));
         Snapshot {
             status: overview.status(),
-            traffic: overview.traffic_with(vec![]),
-            matches: matches.len(),
-            rows: shown.map(|listener| row(&tables, &listener, &open)).collect(),
+            is_starting: tables.settled.is_none(),
+            stuck_worker: overview.vitals.borrow().stuck_worker,
+            rates: self.totals.read(&traffic, now),
+            traffic,
+            nearest_limit: Limit::nearest(&listeners.summary, tables.fullness),
+            fullest_flow_table: Limit::fullest_flow_table(&overview.workers),
+            listeners,
         }
-    })
-    .await;
-    // An anonymous connection has a bounded life, which must not end in the middle of a poll.
-    ([(CACHE_CONTROL, "no-store"), (CONNECTION, "close")], Json(snapshot))
+    }
 }

@@ -1,4 +1,4 @@
-//! The metrics listener: `/metrics` and the health checks. It changes nothing.
+//! The metrics listener: `/metrics`, the health checks and the status page. It changes nothing.
 
 mod certificates;
 mod routes;
@@ -31,7 +31,7 @@ use tenbin_site::HEALTH_PATH;
 use tokio::sync::{Semaphore, watch};
 
 use self::routes::Totals;
-use crate::acme::Progress;
+use crate::{acme::Progress, page};
 
 /// The workers' counts keep old versions of routes alive until they are gathered.
 const GATHERING: Duration = Duration::from_secs(10);
@@ -57,7 +57,10 @@ type Shared = State<Arc<Metrics>>;
 /// On a thread of its own, so that callers who need no login can't hold up a push.
 pub(crate) async fn start(sources: Sources, address: Option<SocketAddr>) -> Result<()> {
     let supervisor = sources.supervisor.clone();
+    let (name, proxy, orders) = (sources.name.clone(), sources.proxy.clone(), sources.orders.clone());
     let metrics = Arc::new(Metrics { sources, totals: Mutex::default() });
+    let counted = metrics.clone();
+    let page = page::routes(name, proxy, orders, move || counted.gather(Totals::by_route));
     let routes = Router::new()
         .route("/metrics", get(scrape))
         .route(HEALTH_PATH, get(health))
@@ -65,7 +68,7 @@ pub(crate) async fn start(sources: Sources, address: Option<SocketAddr>) -> Resu
         .route("/livez", get(liveness));
     let start = async move |supervisor: Supervisor| {
         if let Some(address) = address {
-            let served = http::serve_tcp(address, routes.with_state(metrics.clone()), || None);
+            let served = http::serve_tcp(address, routes.with_state(metrics.clone()).merge(page), || None);
             let served =
                 served.with_context(|| format!("metrics.listen: cannot listen on {address}"));
             supervisor.spawn("the metrics listener", served?);

@@ -103,6 +103,10 @@ impl Totals {
         });
     }
 
+    pub(super) fn by_route(&self) -> Arc<BTreeMap<Arc<Route>, Counts>> {
+        self.0.clone()
+    }
+
     pub(super) fn pieces(&self) -> impl Iterator<Item = String> + use<> {
         let totals = self.0.clone();
         FAMILIES.into_iter().flat_map(move |(name, help, samples)| {

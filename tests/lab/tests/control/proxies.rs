@@ -17,7 +17,7 @@ const MANUAL: &str = include_str!("../../../../docs/proxy-metrics.md");
 const ODD_NAME: &str = "shop \"a\\\"} 1 \u{202e}";
 
 /// On the operator's host, at the address 127.0.0.`number`.
-fn start_proxy(site: &Site, number: u8) -> Process {
+pub(crate) fn start_proxy(site: &Site, number: u8) -> Process {
     let (name, at) = (format!("px{number}"), format!("127.0.0.{number}"));
     site.authority.issue(&site.path(format!("{name}-api")), "tenbin-proxy");
     let config = format!(

@@ -1,0 +1,66 @@
+// What someone on call should know of the chassis before anything else. Each function below gives
+// the notices about one subject.
+
+import { joined, name } from "./dom.js";
+import { counted, exact, percent } from "./format.js";
+import { notice } from "./frame.js";
+import { lacksSpare, LABEL_TONES } from "./panels.js";
+import { NEARLY_FULL } from "./tiles.js";
+import { ALL, link } from "./view.js";
+
+const MOST_NAMES = 3;
+
+// One notice for all the things of which the same is said, so that 256 labels make one line.
+function grouped(things, kind, nameOf, say) {
+  const groups = Map.groupBy(things.filter(say), (thing) => String(say(thing)));
+  return [...groups.values()].map((group) => {
+    const [tone, words] = say(group[0]);
+    const more = group.length > MOST_NAMES && ` and ${exact(group.length - MOST_NAMES)} more`;
+    const names = joined(group.slice(0, MOST_NAMES).map((thing) => name(nameOf(thing))), ", ");
+    return notice(tone, `${kind}${group.length > 1 ? "s" : ""} `, names, more, `: ${words}`);
+  });
+}
+
+const workers = ({ isStarting, stuckWorker }) => [
+  isStarting && notice("wary", "The chassis is starting, and is not ready yet."),
+  stuckWorker !== null && notice("bad", `Worker ${stuckWorker} is stuck.`),
+];
+
+const ports = ({ status }) =>
+  status.ports.flatMap((port) => port.devices.filter((device) => !device.up).map((device) =>
+    notice(port.up ? "wary" : "bad", "Port ", name(port.interface), port.bond && [", member ", name(device.name)], `: ${device.reason}.`)));
+
+function labels({ status }) {
+  const about = (say) => grouped(status.labels, "Label", (label) => label.name, say);
+  return [
+    about((l) => l.state !== "announced" && l.state !== "empty" && [LABEL_TONES[l.state], `${l.state} (${l.reason}).`]),
+    about((l) => lacksSpare(l) && ["wary", `no ready spare (${l.spare.reason}).`]),
+    about((l) => l.withdrawnVipCount > 0 &&
+      ["bad", `${counted(l.withdrawnVipCount, "VIP")} withdrawn, such as ${l.withdrawnVips[0].address} (${l.withdrawnVips[0].reason}).`]),
+  ];
+}
+
+const peers = ({ status }) =>
+  grouped(status.peers, "Peer", (peer) => peer.name ?? peer.url, (peer) => !peer.inSync && ["wary", `not in sync (${peer.reason}).`]);
+
+function listeners({ summary: { conditions } }) {
+  const say = (condition, tone, what) => {
+    const count = conditions[condition];
+    if (!count) return null;
+    const which = counted(count, "listener");
+    return notice(tone, tone === "quiet" ? which : link({ ...ALL, problems: "1" }, which), count === 1 ? " has " : " have ", what);
+  };
+  return [
+    say("allDown", "bad", "every backend down."),
+    say("noBackends", "bad", "no backends."),
+    say("noNewFlows", "bad", "no backend that takes new flows."),
+    say("someDown", "wary", "some backends down."),
+    say("unprobed", "quiet", "backends that are not probed yet."),
+  ];
+}
+
+const limits = ({ nearestLimit, fullestFlowTable }) =>
+  [[nearestLimit, "The chassis"], [fullestFlowTable, "A flow table"]].map(([limit, what]) =>
+    limit?.used >= NEARLY_FULL * limit?.most && notice("wary", `${what} is at ${percent(limit.used / limit.most)} of its limit on ${limit.of}.`));
+
+export const notices = (snapshot) => [workers, ports, labels, peers, listeners, limits].map((subject) => subject(snapshot)).flat(2);
