@@ -42,8 +42,7 @@ pub(crate) struct Sources {
 }
 
 pub(crate) async fn serve(sources: Sources, address: SocketAddr) -> Result<()> {
-    let (supervisor, page) =
-        (sources.supervisor.clone(), page::routes(sources.overview.clone()));
+    let (supervisor, page) = (sources.supervisor.clone(), page::routes(sources.overview.clone()));
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(health))

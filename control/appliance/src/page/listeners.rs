@@ -99,7 +99,8 @@ fn has(listener: &ListenerTraffic, term: &Term) -> bool {
         }
         Term::Text(text) => {
             let header = spec.proxy_protocol.map(|version| format!(" with PROXY {version}"));
-            let (name, mode, header) = (&instance.name, spec.forwarding, header.unwrap_or_default());
+            let (name, mode, header) =
+                (&instance.name, spec.forwarding, header.unwrap_or_default());
             text.is_in(&format!("{label} {name} {} {mode}{header}", service.protocol))
         }
     }

@@ -1,6 +1,9 @@
 //! The rates of the whole chassis.
 
-use std::{collections::BTreeMap, time::{Duration, Instant}};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use serde::Serialize;
 use tenbin_api::Traffic;
@@ -32,7 +35,8 @@ impl TotalRates {
         let mut rate = |counter, count| self.0.read(counter, now, [count])[0];
         let received = rate(Counter::Received, traffic.received);
         let dropped = traffic.dropped.iter();
-        let dropped = dropped.map(|(why, &count)| (why.clone(), rate(Counter::Dropped(why), count)));
+        let dropped =
+            dropped.map(|(why, &count)| (why.clone(), rate(Counter::Dropped(why), count)));
         let dropped = dropped.collect();
         let busy = traffic.busy_seconds.iter().enumerate().map(|(worker, &seconds)| {
             let micros = Duration::from_secs_f64(seconds).as_micros().try_into().ok()?;

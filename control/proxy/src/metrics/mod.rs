@@ -57,7 +57,8 @@ type Shared = State<Arc<Metrics>>;
 /// On a thread of its own, so that callers who need no login can't hold up a push.
 pub(crate) async fn start(sources: Sources, address: Option<SocketAddr>) -> Result<()> {
     let supervisor = sources.supervisor.clone();
-    let (name, proxy, orders) = (sources.name.clone(), sources.proxy.clone(), sources.orders.clone());
+    let (name, proxy, orders) =
+        (sources.name.clone(), sources.proxy.clone(), sources.orders.clone());
     let metrics = Arc::new(Metrics { sources, totals: Mutex::default() });
     let counted = metrics.clone();
     let page = page::routes(name, proxy, orders, move || counted.gather(Totals::by_route));
@@ -68,7 +69,8 @@ pub(crate) async fn start(sources: Sources, address: Option<SocketAddr>) -> Resu
         .route("/livez", get(liveness));
     let start = async move |supervisor: Supervisor| {
         if let Some(address) = address {
-            let served = http::serve_tcp(address, routes.with_state(metrics.clone()).merge(page), || None);
+            let served =
+                http::serve_tcp(address, routes.with_state(metrics.clone()).merge(page), || None);
             let served =
                 served.with_context(|| format!("metrics.listen: cannot listen on {address}"));
             supervisor.spawn("the metrics listener", served?);

@@ -16,9 +16,9 @@ use crate::acme::{Name, Progress};
 const SOON_SECONDS: u64 = 14 * 86_400;
 
 /// The worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-enum Condition {
+pub(super) enum Condition {
     Expired,
     Unusable,
     NotYetValid,
@@ -78,7 +78,8 @@ pub(super) fn all<'a>(
         for listener in &document.listeners {
             let base = || Certificate::unusable(document, listener);
             while let Some((_, validity)) = validities.next_if(|(name, _)| *name == listener.name) {
-                let (condition, not_after) = (Condition::of(validity, now), Some(validity.not_after));
+                let (condition, not_after) =
+                    (Condition::of(validity, now), Some(validity.not_after));
                 all.push(Certificate { name: &validity.name, condition, not_after, ..base() });
             }
             if listener.invalid {
@@ -133,16 +134,14 @@ impl<'a> Certificate<'a> {
 }
 
 impl<'a> Entry<'a> for Certificate<'a> {
+    type Condition = Condition;
+
     fn site(&self) -> &'a str {
         &self.site.name
     }
 
-    fn is_a_problem(&self) -> bool {
-        self.condition != Condition::Valid
-    }
-
-    fn is_broken(&self) -> bool {
-        matches!(self.condition, Condition::Expired | Condition::Unusable | Condition::NotYetValid)
+    fn problem(&self) -> Option<Condition> {
+        (self.condition != Condition::Valid).then_some(self.condition)
     }
 
     fn has(&self, term: &Term) -> bool {

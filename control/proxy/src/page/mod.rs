@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Instant};
 use axum::Router;
 use serde::Serialize;
 use tenbin_api::proxy::{State, Written};
-use tenbin_http::{Capacity, Proxy};
+use tenbin_http::Proxy;
 use tenbin_server::page::{self, File, Search, Source, View};
 use tenbin_site::unix_seconds;
 use tokio::sync::watch;
@@ -48,14 +48,19 @@ struct Snapshot {
     state: State,
     #[serde(flatten)]
     written: Written,
-    /// What it has, and the most that it takes.
-    connections: [u32; 2],
-    requests: [u32; 2],
+    connections: Limit,
+    requests: Limit,
     totals: Totals,
     search: Search,
-    sites: Table<sites::Row>,
-    routes: Table<routes::Row>,
-    certificates: Table<certificates::Row>,
+    sites: Table<sites::Condition, sites::Row>,
+    routes: Table<routes::Condition, routes::Row>,
+    certificates: Table<certificates::Condition, certificates::Row>,
+}
+
+#[derive(Serialize)]
+struct Limit {
+    used: u32,
+    most: u32,
 }
 
 /// `counts` gives all that has been counted since the start.
@@ -73,6 +78,7 @@ impl<F: Fn() -> Arc<CountsByRoute> + Send + 'static> Source for Status<F> {
     const SCRIPTS: &[File] = &[
         ("/status.js", include_str!("assets/status.js")),
         ("/certificates.js", include_str!("assets/certificates.js")),
+        ("/notices.js", include_str!("assets/notices.js")),
         ("/routes.js", include_str!("assets/routes.js")),
         ("/sites.js", include_str!("assets/sites.js")),
         ("/traffic.js", include_str!("assets/traffic.js")),
@@ -89,7 +95,7 @@ impl<F: Fn() -> Arc<CountsByRoute> + Send + 'static> Source for Status<F> {
             routes.extend(own);
         }
         let certificates = certificates::all(&all, &orders, &faults, now);
-        let use_of = |part: fn(Capacity) -> u32| [self.proxy.load(), self.proxy.capacity()].map(part);
+        let (used, most) = (self.proxy.load(), self.proxy.capacity());
         Snapshot {
             name: self.name.clone(),
             version: env!("CARGO_PKG_VERSION"),
@@ -97,8 +103,8 @@ impl<F: Fn() -> Arc<CountsByRoute> + Send + 'static> Source for Status<F> {
             now,
             state: api::state(&self.proxy),
             written: written(&all),
-            connections: use_of(|it| it.connections),
-            requests: use_of(|it| it.requests),
+            connections: Limit { used: used.connections, most: most.connections },
+            requests: Limit { used: used.requests, most: most.requests },
             totals: meter.totals(),
             search: view.search(),
             sites: Table::new(sites, view, |site| site.row(view)),

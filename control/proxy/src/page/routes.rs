@@ -15,9 +15,9 @@ use super::{
 };
 
 /// The worst first.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-enum Condition {
+pub(super) enum Condition {
     /// A rule has nowhere to send its requests, or a share of them.
     NoEndpoints,
     Failing,
@@ -153,16 +153,14 @@ impl<'a> Route<'a> {
 }
 
 impl<'a> Entry<'a> for Route<'a> {
+    type Condition = Condition;
+
     fn site(&self) -> &'a str {
         &self.site.name
     }
 
-    fn is_a_problem(&self) -> bool {
-        self.condition != Condition::Normal
-    }
-
-    fn is_broken(&self) -> bool {
-        matches!(self.condition, Condition::NoEndpoints | Condition::Failing)
+    fn problem(&self) -> Option<Condition> {
+        (self.condition != Condition::Normal).then_some(self.condition)
     }
 
     fn has(&self, term: &Term) -> bool {

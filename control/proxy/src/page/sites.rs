@@ -16,9 +16,9 @@ use super::{
 const LISTENER_ROWS: usize = 25;
 
 /// The worst first.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-enum Condition {
+pub(super) enum Condition {
     Failing,
     Faulty,
     RouteProblems,
@@ -77,7 +77,7 @@ impl<'a> Site<'a> {
     ) -> Self {
         let (unrouted, _) = meter.read(site.name(), "");
         let figures = routes.iter().fold(unrouted, |sum, route| sum + route.figures);
-        let route_problems = routes.iter().filter(|route| route.is_a_problem()).count();
+        let route_problems = routes.iter().filter_map(Route::problem).count();
         let faults = faults.of_site(site.name());
         let condition = match faults {
             _ if figures.is_failing() => Condition::Failing,
@@ -129,16 +129,14 @@ impl<'a> Site<'a> {
 }
 
 impl<'a> Entry<'a> for Site<'a> {
+    type Condition = Condition;
+
     fn site(&self) -> &'a str {
         &self.document.name
     }
 
-    fn is_a_problem(&self) -> bool {
-        self.condition != Condition::Normal
-    }
-
-    fn is_broken(&self) -> bool {
-        self.condition == Condition::Failing
+    fn problem(&self) -> Option<Condition> {
+        (self.condition != Condition::Normal).then_some(self.condition)
     }
 
     fn has(&self, term: &Term) -> bool {

@@ -48,7 +48,8 @@ impl Add for Figures {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        let sum = |of: fn(Self) -> Option<f64>| of(self).into_iter().chain(of(other)).reduce(f64::add);
+        let sum =
+            |of: fn(Self) -> Option<f64>| of(self).into_iter().chain(of(other)).reduce(f64::add);
         Self {
             requests: sum(|it| it.requests),
             errors: sum(|it| it.errors),

@@ -99,7 +99,8 @@ impl Sockets {
 
     /// What has no address of its own is found only by its ports.
     pub fn overlaps(&self, address: Option<IpAddr>, ports: RangeInclusive<u16>) -> bool {
-        let meets = |own: &RangeInclusive<_>| own.start() <= ports.end() && ports.start() <= own.end();
+        let meets =
+            |own: &RangeInclusive<_>| own.start() <= ports.end() && ports.start() <= own.end();
         let holds = |prefix: IpNet| address.is_some_and(|it| prefix.contains(&it.to_canonical()));
         self.ports.as_ref().is_none_or(meets) && self.prefix.is_none_or(holds)
     }
@@ -169,7 +170,10 @@ mod tests {
             ("192.0.2.1 ::ffff:192.0.2.1", "address 192.0.2.1, address 192.0.2.1"),
             ("192.0.2.1: 192.0.2.1/", "address 192.0.2.1, address 192.0.2.1"),
             ("192.0.2.1:20-21", "address 192.0.2.1 with ports 20-21"),
-            ("192.0.2.9/29 192.0.2.0/24:53", "prefix 192.0.2.8/29, prefix 192.0.2.0/24 with port 53"),
+            (
+                "192.0.2.9/29 192.0.2.0/24:53",
+                "prefix 192.0.2.8/29, prefix 192.0.2.0/24 with port 53",
+            ),
             ("192.0.2 192.", "prefix 192.0.2.0/24, prefix 192.0.0.0/8"),
             ("2001:DB8:0::0A [2001:db8::a]", "address 2001:db8::a, address 2001:db8::a"),
             ("2001:db8::a:53", "address 2001:db8::a:53"),

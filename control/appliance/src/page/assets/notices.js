@@ -3,10 +3,9 @@
 
 import { joined, name } from "./dom.js";
 import { counted, exact, percent } from "./format.js";
-import { notice } from "./frame.js";
+import { conditionNotices, notice } from "./frame.js";
 import { lacksSpare, LABEL_TONES } from "./panels.js";
 import { NEARLY_FULL } from "./tiles.js";
-import { ALL, link } from "./view.js";
 
 const MOST_NAMES = 3;
 
@@ -34,7 +33,7 @@ function labels({ status }) {
   const about = (say) => grouped(status.labels, "Label", (label) => label.name, say);
   return [
     about((l) => l.state !== "announced" && l.state !== "empty" && [LABEL_TONES[l.state], `${l.state} (${l.reason}).`]),
-    about((l) => lacksSpare(l) && ["wary", `no ready spare (${l.spare.reason}).`]),
+    about((l) => lacksSpare(l) && ["wary", "no ready spare."]),
     about((l) => l.withdrawnVipCount > 0 &&
       ["bad", `${counted(l.withdrawnVipCount, "VIP")} withdrawn, such as ${l.withdrawnVips[0].address} (${l.withdrawnVips[0].reason}).`]),
   ];
@@ -43,21 +42,13 @@ function labels({ status }) {
 const peers = ({ status }) =>
   grouped(status.peers, "Peer", (peer) => peer.name ?? peer.url, (peer) => !peer.inSync && ["wary", `not in sync (${peer.reason}).`]);
 
-function listeners({ summary: { conditions } }) {
-  const say = (condition, tone, what) => {
-    const count = conditions[condition];
-    if (!count) return null;
-    const which = counted(count, "listener");
-    return notice(tone, tone === "quiet" ? which : link({ ...ALL, problems: "1" }, which), count === 1 ? " has " : " have ", what);
-  };
-  return [
-    say("allDown", "bad", "every backend down."),
-    say("noBackends", "bad", "no backends."),
-    say("noNewFlows", "bad", "no backend that takes new flows."),
-    say("someDown", "wary", "some backends down."),
-    say("unprobed", "quiet", "backends that are not probed yet."),
-  ];
-}
+const listeners = ({ summary }) => conditionNotices(summary.conditions, "listener", {
+  allDown: ["bad", "has every backend down", "have every backend down"],
+  noBackends: ["bad", "has no backends", "have no backends"],
+  noNewFlows: ["bad", "takes no new flows", "take no new flows"],
+  someDown: ["wary", "has some backends down", "have some backends down"],
+  unprobed: ["quiet", "has backends that are not probed yet", "have backends that are not probed yet"],
+});
 
 const limits = ({ nearestLimit, fullestFlowTable }) =>
   [[nearestLimit, "The chassis"], [fullestFlowTable, "A flow table"]].map(([limit, what]) =>

@@ -3,14 +3,14 @@
 import { element, name, span } from "./dom.js";
 import { exact } from "./format.js";
 import { excerpt, pagedTable, state, subtable, toggle } from "./table.js";
-import { failing, FIGURES } from "./traffic.js";
+import { failing, FIGURES, normal } from "./traffic.js";
 import { ALL, link } from "./view.js";
 
 const HEALTH = {
   faulty: () => state("wary", "has a fault"),
   noEndpoints: () => state("bad", "lacks endpoints"),
   failing: (route) => failing(route.figures),
-  normal: () => state("good", "ok"),
+  normal: (route) => normal(route.figures),
 };
 
 export const SITE = {
@@ -36,9 +36,14 @@ function backend({ weight, invalid, endpoints }, _, all) {
   return line(absence || excerpt(endpoints), (all.length > 1 || weight === 0) && span("quiet", ` (weight ${exact(weight)})`));
 }
 
+function action({ lacksEndpoints, filters }) {
+  if (lacksEndpoints) return HEALTH.noEndpoints();
+  return filters.includes("RequestRedirect") ? "redirects" : "forwards";
+}
+
 const RULES = [
   { title: "Rule", kind: "text", cell: (rule) => rule.name },
-  { title: "Health", cell: (rule) => HEALTH[rule.lacksEndpoints ? "noEndpoints" : "normal"]() },
+  { title: "Action", cell: action },
   { title: "Matches", kind: "text", cell: ({ matches }) => (matches.first.length > 0 ? excerpt(matches, line, "") : "every request") },
   { title: "Filters", kind: "titled", cell: (rule) => rule.filters.join(", ") },
   { title: "Backends", kind: "text titled", cell: (rule) => rule.backends.map(backend) },

@@ -3,14 +3,14 @@
 import { element, joined, name, span } from "./dom.js";
 import { counted, exact } from "./format.js";
 import { excerpt, figure, pagedTable, state, subtable, toggle } from "./table.js";
-import { failing, FIGURES } from "./traffic.js";
+import { failing, FIGURES, normal } from "./traffic.js";
 import { ALL, link } from "./view.js";
 
 const HEALTH = {
   failing: (site) => failing(site.figures),
   faulty: (site) => state("wary", counted(site.faultCount, "fault")),
   routeProblems: (site) => state("wary", counted(site.routeProblems, "route problem")),
-  normal: () => state("good", "ok"),
+  normal: (site) => normal(site.figures),
 };
 
 const within = (site, table, words) => link({ ...ALL, table, site: site.id }, words);
@@ -19,7 +19,7 @@ const SITES = [
   { title: "Site", kind: "text", sort: "name", cell: (site) => [toggle(site.id), name(site.id)] },
   { title: "Health", sort: "health", cell: (site) => HEALTH[site.condition](site) },
   { title: "Addresses", kind: "text titled", cell: (site) => (site.addresses ? excerpt(site.addresses) : span("quiet", "any")) },
-  { title: "Ports", kind: "titled", cell: (site) => excerpt(site.ports) },
+  { title: "Ports", kind: "address titled", cell: (site) => excerpt(site.ports) },
   { title: "Routes", kind: "number", sort: "routes", cell: (site) => within(site, "routes", exact(site.routes)) },
   { title: "Connections", kind: "number", sort: "connections", cell: (site) => figure(site.connections) },
   ...FIGURES,

@@ -2,60 +2,48 @@
 
 import { certificates } from "./certificates.js";
 import { element, span } from "./dom.js";
-import { counted, exact, percent, shortDigest } from "./format.js";
-import { notice, start } from "./frame.js";
+import { exact, shortDigest } from "./format.js";
+import { start } from "./frame.js";
+import { notices } from "./notices.js";
 import { routes } from "./routes.js";
 import { sites } from "./sites.js";
 import { panel, state, tallyPanel } from "./table.js";
-import { limitTile, NEARLY_FULL, trendTile } from "./tiles.js";
+import { limitTile, trendTile } from "./tiles.js";
 import { latency, milliseconds } from "./traffic.js";
-import { ALL, FIRST_PAGE, href, link, view } from "./view.js";
+import { FIRST_PAGE, href, view } from "./view.js";
 
 const TABS = [
-  { id: "sites", title: "Sites", one: "site", draw: sites },
-  { id: "routes", title: "Routes", one: "route", draw: routes },
-  { id: "certificates", title: "Certificates", one: "certificate", draw: certificates },
+  { id: "sites", title: "Sites", draw: sites },
+  { id: "routes", title: "Routes", draw: routes },
+  { id: "certificates", title: "Certificates", draw: certificates },
 ];
-const STATES = {
-  serving: ["good"],
-  empty: ["bad", "The proxy has not been given its sites, and fails its health check."],
-  stopping: ["wary", "The proxy is stopping. It fails its health check, and lets requests finish."],
-};
+const TONES = { serving: "good", empty: "bad", stopping: "wary" };
 
-const limits = ({ connections, requests }) =>
-  Object.entries({ Connections: connections, "Requests in progress": requests }).map(([title, [used, most]]) => ({ title, used, most }));
-
-function notices(snapshot) {
-  const [tone, words] = STATES[snapshot.state];
-  const problems = TABS.map(({ id, one }) => {
-    const count = snapshot[id].problems;
-    const which = link({ ...ALL, table: id, problems: "1" }, counted(count, one));
-    return count > 0 && notice(snapshot[id].isAnyBroken ? "bad" : "wary", which, count === 1 ? " has a problem." : " have problems.");
-  });
-  const full = limits(snapshot).map(({ title, used, most }) =>
-    used > 0 && used >= NEARLY_FULL * most && notice("wary", `${title} are at ${percent(used / most)} of the proxy's limit.`));
-  return [words && notice(tone, words), ...problems, ...full];
-}
-
-const tiles = ({ totals: { figures }, ...snapshot }) => [
+const tiles = ({ totals: { figures }, connections, requests }) => [
   trendTile("Requests/s", figures.requests),
   trendTile("5xx/s", figures.errors),
   trendTile("Mean latency", latency(figures), milliseconds),
   trendTile("Bits/s", figures.bits),
-  ...limits(snapshot).map((limit) => limitTile(limit.title, limit)),
+  limitTile("Connections", connections),
+  limitTile("Requests in progress", requests),
 ];
 
-const CONFIGURATION = [
-  { title: "State", cell: (proxy) => state(STATES[proxy.state][0], proxy.state) },
-  { title: "Owner", kind: "text", cell: (proxy) => proxy.owner },
-  { title: "Digest", cell: (proxy) => shortDigest(proxy.digest) },
-  { title: "Generation", kind: "number", cell: (proxy) => proxy.generation },
-];
+const configuration = (proxy) => ({
+  id: "configuration",
+  columns: [{ cell: ([title]) => span("quiet", title) }, { kind: "text", cell: ([, value]) => value }],
+  rows: Object.entries({
+    State: state(TONES[proxy.state], proxy.state),
+    Owner: proxy.owner ?? "none",
+    Generation: proxy.generation,
+    Digest: shortDigest(proxy.digest),
+  }),
+  key: ([title]) => title,
+});
 
 function panels(snapshot) {
   const tallies = (name) => Object.entries(snapshot.totals[name]).map(([reason, tally]) => ({ reason, ...tally }));
   return [
-    panel("Configuration", { id: "configuration", columns: CONFIGURATION, rows: [snapshot], key: () => "" }),
+    panel("Configuration", configuration(snapshot)),
     tallyPanel("The proxy's own errors", { id: "errors", unit: "Requests", tallies: tallies("errors"), ifEmpty: "None" }),
     tallyPanel("Connections refused or cut off", { id: "closed", unit: "Connections", tallies: tallies("closed"), ifEmpty: "None" }),
   ];
@@ -67,7 +55,7 @@ const tabs = (snapshot, current) => TABS.map(({ id, title }) => {
   return element("a", { href: address, "aria-current": id === current.id && "page" }, `${title} `, span("quiet", exact(snapshot[id].matches)));
 });
 
-start("Hostname, URL, site, route, address or port", (snapshot) => {
+start("Name, URL, address or port", (snapshot) => {
   const current = TABS.find(({ id }) => id === view().get("table")) ?? TABS[0];
   return {
     name: snapshot.name,

@@ -13,6 +13,8 @@ export function milliseconds(seconds) {
   return seconds < 0.9995 ? `${amount(1000 * seconds)} ms` : `${amount(seconds)} s`;
 }
 
+// The proxy doesn't probe its endpoints, so only requests show that they work.
+export const normal = ({ requests }) => (requests > 0 ? state("good", "ok") : state("quiet", "no faults"));
 export const failing = ({ errors, requests }) => state("bad", `${percent(errors / requests)} get 5xx`);
 
 export const FIGURES = [

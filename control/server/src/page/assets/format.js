@@ -10,7 +10,7 @@ export const exact = (count) => count.toLocaleString("en");
 export const counted = (count, one, many = `${one}s`) => `${exact(count)} ${count === 1 ? one : many}`;
 export const sum = (values) => (values.includes(null) ? null : values.reduce((total, value) => total + value, 0));
 export const socket = ({ address, port }) => (address.includes(":") ? `[${address}]:${port}` : `${address}:${port}`);
-export const shortDigest = (digest) => digest.slice(0, 19);
+export const shortDigest = (digest) => digest.slice(0, 12);
 
 // With SI's prefixes, as links are rated.
 export function amount(value) {
@@ -25,13 +25,13 @@ export function percent(share) {
   return share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 }
 
-// In its two largest units.
+// In its largest unit, and also the next while that matters.
 export function duration(seconds) {
   const first = UNITS.findIndex(([, size]) => seconds >= size);
   if (first < 0) return "0 s";
   const [[unit, size], [nextUnit, nextSize] = []] = UNITS.slice(first);
-  const rest = Math.floor((seconds % size) / nextSize);
-  return `${exact(Math.floor(seconds / size))} ${unit}${rest > 0 ? ` ${rest} ${nextUnit}` : ""}`;
+  const [whole, rest] = [Math.floor(seconds / size), Math.floor((seconds % size) / nextSize)];
+  return `${exact(whole)} ${unit}${whole < 10 && rest > 0 ? ` ${rest} ${nextUnit}` : ""}`;
 }
 
 export const utc = (seconds) => `${new Date(1000 * seconds).toISOString().slice(0, 19).replace("T", " ")} UTC`;

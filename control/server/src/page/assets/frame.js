@@ -5,7 +5,7 @@ import { counted, duration, exact } from "./format.js";
 import { noteAnswer, noteFailure, showFreshness } from "./freshness.js";
 import { poll } from "./poll.js";
 import { state } from "./table.js";
-import { FIRST_PAGE, go, href, link, view, watchView } from "./view.js";
+import { ALL, FIRST_PAGE, go, href, link, view, watchView } from "./view.js";
 
 const TYPING_MS = 150;
 const TONES = ["bad", "wary", "quiet"];
@@ -14,6 +14,15 @@ const JUST_STARTED_SECONDS = 300;
 
 // `tone` is bad or wary for a problem, and quiet for news.
 export const notice = (tone, ...words) => ({ tone, words });
+
+// One for each condition that any row is in. `phrases` has each one's tone, and its words for one row and for more.
+export const conditionNotices = (counts, noun, phrases, changes = {}) =>
+  Object.entries(phrases).filter(([condition]) => counts[condition] > 0).map(([condition, [tone, one, many]]) => {
+    const which = counted(counts[condition], noun);
+    const subject = tone === "quiet" ? which : link({ ...ALL, ...changes, problems: "1" }, which);
+    return notice(tone, subject, ` ${counts[condition] === 1 ? one : many}.`);
+  });
+
 const isProblem = ({ tone }) => tone !== "quiet";
 
 function drawNotices(notices) {

@@ -34,10 +34,10 @@ export function table({ id, columns, rows, key, details, ifEmpty }) {
     const line = element("tr", { "data-key": key(row), class: (more && "open") || (row.isMatch && "match") }, columns.map(cell(row)));
     return [line, more && wide("details", `${key(row)} details`, more)];
   });
-  const hasHeadings = rows.length > 0;
+  const hasRows = rows.length > 0;
   return element("table", { id, "data-key": id },
-    hasHeadings && element("thead", "", element("tr", "", columns.map(heading))),
-    element("tbody", { "data-key": hasHeadings }, hasHeadings ? lines : wide("quiet", "", ifEmpty)));
+    hasRows && columns[0].title && element("thead", "", element("tr", "", columns.map(heading))),
+    element("tbody", { "data-key": hasRows }, hasRows ? lines : wide("quiet", "", ifEmpty)));
 }
 
 // Opens and closes a row. It is apart from the row's name, so that the name can be selected.

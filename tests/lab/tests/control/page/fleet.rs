@@ -1,0 +1,53 @@
+//! A chassis with a peer and several labels.
+
+use nix::sys::signal::Signal::SIGKILL;
+use serde_json::json;
+use tenbin_lab::{
+    Options, Site, label, listener,
+    plan::{FAMILIES, LAN},
+};
+
+use super::{await_column, await_text, browse, column, follow, instance};
+
+#[test]
+fn it_shows_each_label_a_peer_that_dies_and_a_drain() {
+    let site = Site::new(Options { backends: 0, ..Options::new(1, &[]) });
+    // One name starts with the other, so only a whole match tells them apart.
+    let labels = [("edge", "192.0.2.10", "2001:db8::a"), ("edge2", "192.0.2.42", "2001:db8::2a")];
+    let [chassis, mut peer] = [(1, 2), (2, 1)].map(|(number, peer)| {
+        let held =
+            [0, 1].map(|half| label(labels[usize::from(half)].0, half, 100 * u16::from(peer)));
+        let mut settings = site.settings(number, &held);
+        settings.extra += &format!("[sync]\npeers = ['{}']\nca = '../ca.pem'\n", Site::url(peer));
+        site.start(&settings)
+    });
+    for (name, v4, v6) in labels {
+        let web = listener("TCP", 80, "gre", FAMILIES.map(|family| LAN.host(family, 11)));
+        let slice = json!({"label": name, "instances": [instance("web", &[v4, v6], web)]});
+        for number in [1, 2] {
+            site.remote(number).put(&slice);
+        }
+    }
+
+    let browser = browse(&site, &chassis);
+    let rows = await_column(&browser, "#peers", "State", &["in sync"]);
+    assert_eq!(rows[0]["Peer"], "lb02");
+    let rows = await_column(&browser, "#labels", "State", &["announced"; 2]);
+    assert_eq!(column(&rows, "Preference"), ["200"; 2]);
+    await_column(&browser, "#listeners", "Label", &["edge", "edge2", "edge", "edge2"]);
+    browser.texts_when("#notices :is(.bad, .wary)", <[_]>::is_empty);
+
+    browser.click("#labels a[href$=edge]");
+    let own = ["TCP 192.0.2.10:80", "TCP [2001:db8::a]:80"];
+    await_column(&browser, "#listeners", "Listener", &own);
+    follow(&browser, ".chip a", "Remove");
+    browser.type_into("#search", "2001:db8::20/123");
+    await_column(&browser, "#listeners", "Listener", &["TCP [2001:db8::2a]:80"]);
+
+    peer.stop(SIGKILL);
+    await_text(&browser, "#notices .wary", "Peer lb02: not in sync");
+    await_text(&browser, "#notices .wary", "Labels edge, edge2: no ready spare");
+    site.remote(1).drain(true).unwrap();
+    await_column(&browser, "#labels", "State", &["draining"; 2]);
+    await_text(&browser, "#notices .wary", "Labels edge, edge2: draining");
+}
