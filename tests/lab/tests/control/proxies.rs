@@ -35,6 +35,13 @@ pub(crate) fn start_proxy(site: &Site, number: u8) -> Process {
     process
 }
 
+pub(crate) fn push_to_first(site: &Site, sites: &str) {
+    fs::write(site.path("sites.json"), sites).unwrap();
+    let mut push = site.operator.command(binary("tenbin"));
+    push.current_dir(site.lab.folder()).args(["push", "--socket", "px1/api.sock", "sites.json"]);
+    output_of(&mut push);
+}
+
 /// A site whose route `bad` has a fault, and whose route `dead` has nothing behind it.
 fn write_sites(site: &Site, generation: u64) {
     site.authority.issue(&site.path("shop"), "shop.example");
@@ -129,14 +136,7 @@ fn the_manual_the_dashboard_and_the_alerts_have_what_a_proxy_exports() {
     // One of the alerts' metrics is by a name that wants a certificate.
     let sites = fs::read_to_string(site.path("sites.json")).unwrap();
     let sites = sites.replace(r#""port":443"#, r#""port":443,"acme":true"#);
-    fs::write(site.path("sites.json"), sites).unwrap();
-    let mut push = site.operator.command(binary("tenbin"));
-    output_of(push.current_dir(site.lab.folder()).args([
-        "push",
-        "--socket",
-        "px1/api.sock",
-        "sites.json",
-    ]));
+    push_to_first(&site, &sites);
     let parent = "traceparent: 00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
     site.operator.sh(&format!(
         "curl -sf 127.0.0.1/livez; curl -s -H '{parent}' 127.0.0.1/a?secret; ! curl -s 127.0.0.1:81"

@@ -42,8 +42,8 @@ const PEERS = [
 
 const DEVICES = [
   { title: "Port", cell: (device) => device.interface },
-  { title: "State", kind: "text", cell: (device) => state(device.up ? "good" : "bad", device.reason) },
-  { title: "Device", kind: "text", cell: (device) => device.name },
+  { title: "State", cell: (device) => state(device.up ? "good" : "bad", device.reason) },
+  { title: "Device", cell: (device) => device.name },
   { title: "Restarts", kind: "number", cell: (device) => device.restarts },
 ];
 

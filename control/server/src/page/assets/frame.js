@@ -1,7 +1,7 @@
 // What both pages have around their tables: the header, the notices and the search.
 
 import { byId, element, joined, name, redraw, span } from "./dom.js";
-import { counted, duration, exact } from "./format.js";
+import { counted, duration } from "./format.js";
 import { noteAnswer, noteFailure, showFreshness } from "./freshness.js";
 import { poll } from "./poll.js";
 import { state } from "./table.js";
@@ -9,7 +9,6 @@ import { ALL, FIRST_PAGE, go, href, link, view, watchView } from "./view.js";
 
 const TYPING_MS = 150;
 const TONES = ["bad", "wary", "quiet"];
-const MOST_NOTICES = 8;
 const JUST_STARTED_SECONDS = 300;
 
 // `tone` is bad or wary for a problem, and quiet for news.
@@ -27,8 +26,6 @@ const isProblem = ({ tone }) => tone !== "quiet";
 
 function drawNotices(notices) {
   const sorted = notices.toSorted((a, b) => TONES.indexOf(a.tone) - TONES.indexOf(b.tone));
-  const rest = sorted.splice(MOST_NOTICES);
-  if (rest.length > 0) sorted.push(notice("quiet", `And ${exact(rest.length)} more, in the tables below.`));
   if (notices.length === 0) sorted.push(notice("good", "No problems found."));
   redraw("notices", sorted.map(({ tone, words }) => element("li", tone, state(tone), span("", words))));
 }

@@ -33,7 +33,8 @@ export function showFreshness() {
   setText(byId("live"), last && !isStale ? "Live" : "");
   setText(byId("cause"), isStale ? `${last?.name ?? "Tenbin"} ${failure ?? "does not answer"}.` : "");
   setText(byId("age"), isStale && last ? `This page is ${age}, from ${utc(last.at / 1000)}.` : "");
-  const news = isStale ? `\u26a0 ${age}` : last?.problems > 0 && counted(last.problems, "problem");
-  const title = [news, last?.name, "Tenbin"].filter(Boolean).join(" \u00b7 ");
+  const problems = last?.problems > 0 && !isStale ? counted(last.problems, "problem") : "";
+  setText(byId("count"), problems);
+  const title = [isStale ? `\u26a0 ${age}` : problems, last?.name, "Tenbin"].filter(Boolean).join(" \u00b7 ");
   if (document.title !== title) document.title = title;
 }

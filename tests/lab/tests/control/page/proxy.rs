@@ -1,17 +1,15 @@
 //! A proxy's page.
 
-use std::fs;
-
 use nix::sys::signal::Signal::SIGSTOP;
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use serde_json::{Value, json};
-use tenbin_lab::{Browser, Options, Site, binary, output_of};
+use tenbin_lab::{Browser, Options, Site, output_of};
 
 use super::{
     MARKUP, assert_fits_a_phone, assert_self_contained, await_column, await_text, column, follow,
     is_above_zero,
 };
-use crate::proxies::start_proxy;
+use crate::proxies::{push_to_first, start_proxy};
 
 const PAGE: &str = "http://127.0.0.1:9465/";
 const SECRET: &str = "hunter2";
@@ -75,14 +73,7 @@ fn a_proxy_shows_its_sites_routes_and_certificates() {
     let browser = Browser::start(&site.operator, site.lab.folder());
     browser.open(PAGE);
     await_text(&browser, "#notices .bad", "has not been given its sites");
-    fs::write(site.path("sites.json"), sites().to_string()).unwrap();
-    let mut push = site.operator.command(binary("tenbin"));
-    output_of(push.current_dir(site.lab.folder()).args([
-        "push",
-        "--socket",
-        "px1/api.sock",
-        "sites.json",
-    ]));
+    push_to_first(&site, &sites().to_string());
     await_text(&browser, "#matches", "1\u{2013}100 of 1,001");
 
     it_finds_the_site_and_the_route_that_have_the_traffic_and_the_errors(&browser, &site);

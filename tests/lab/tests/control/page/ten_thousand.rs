@@ -117,6 +117,8 @@ fn a_stopped_chassis_shows_in_view_and_in_the_title(browser: &Browser, chassis: 
     )(document.querySelector('#trouble').getBoundingClientRect())";
     assert_eq!(browser.evaluate(is_in_view), true);
     await_text(browser, "#trouble", "lb01 does not answer. This page is ");
+    // A hidden tab's own timers all but stop.
+    browser.evaluate("[...Array(setTimeout(() => {})).keys()].forEach(id => clearInterval(id))");
     let first = age();
     assert!(first.is_some(), "{}", browser.evaluate("document.title"));
     wait_until("the age to grow", || age() != first);
