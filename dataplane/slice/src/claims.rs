@@ -1,6 +1,6 @@
 //! What only one listener may have: a port on a VIP.
 
-use std::{fmt, net::IpAddr, ops::RangeInclusive};
+use std::{net::IpAddr, ops::RangeInclusive};
 
 use rpds::RedBlackTreeMapSync;
 
@@ -13,15 +13,24 @@ pub(crate) struct Claim {
     ports: RangeInclusive<u16>,
 }
 
-impl fmt::Display for Claim {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Self { vip, protocol, .. }, (first, last)) = (self, self.ports.clone().into_inner());
-        if first == last {
-            write!(f, "{protocol} port {first} on {vip}")
+impl Claim {
+    /// Why `name` can't have this, which overlaps what `holder` has.
+    pub(crate) fn conflict(&self, name: &str, holder: &str, held: &Self) -> String {
+        let Self { vip, protocol, ports } = self;
+        let shared = *ports.start().max(held.ports.start())..=*ports.end().min(held.ports.end());
+        let wanted = describe(&shared);
+        let reason = format!("{name:?} wants {protocol} {wanted} on {vip}, which {holder:?} has");
+        if shared == held.ports {
+            reason
         } else {
-            write!(f, "{protocol} ports {first} to {last} on {vip}")
+            format!("{reason} as part of {}", describe(&held.ports))
         }
     }
+}
+
+fn describe(ports: &RangeInclusive<u16>) -> String {
+    let (first, last) = (ports.start(), ports.end());
+    if first == last { format!("port {first}") } else { format!("ports {first} to {last}") }
 }
 
 impl Instance {
@@ -54,14 +63,13 @@ impl<H> Claims<H> {
         self.0.remove_mut(&(vip, protocol, *ports.start()));
     }
 
-    /// Those who have any of its ports, each with the part that they have.
+    /// Those who have any of its ports, each with the whole of their claim.
     pub(crate) fn rivals(&self, claim: &Claim) -> impl Iterator<Item = (&H, Claim)> + use<'_, H> {
         let (&Claim { vip, protocol, .. }, (first, last)) =
             (claim, claim.ports.clone().into_inner());
         let from_the_top = self.0.range((vip, protocol, 0)..=(vip, protocol, last)).rev();
         from_the_top.map_while(move |(&(.., start), (end, holder))| {
-            let ports = start.max(first)..=last.min(*end);
-            (!ports.is_empty()).then_some((holder, Claim { vip, protocol, ports }))
+            (*end >= first).then_some((holder, Claim { vip, protocol, ports: start..=*end }))
         })
     }
 }

@@ -64,9 +64,9 @@ impl Index {
         }
     }
 
-    /// The names of the instances that listen on any of its ports, and on which.
+    /// The names of the instances that listen on any of its ports, each with its listener's claim.
     pub(crate) fn rivals(&self, claim: &Claim) -> impl Iterator<Item = (&str, Claim)> + use<'_> {
-        self.claims.rivals(claim).map(|(instance, part)| (instance.name.as_str(), part))
+        self.claims.rivals(claim).map(|(instance, held)| (instance.name.as_str(), held))
     }
 
     /// At the end, unless it takes the position of one that was removed.

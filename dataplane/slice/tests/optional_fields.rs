@@ -121,17 +121,18 @@ fn ranges_may_touch_and_not_overlap() {
     for other in [range(1, 99), range(200, 65_535), json!({"protocol": "TCP"})] {
         beside(other).unwrap();
     }
-    for (other, shared) in [
-        (range(1, 100), "port 100"),
-        (json!({"port": 150}), "port 150"),
-        (range(190, 300), "ports 190 to 199"),
-        (range(1, 65_535), "ports 100 to 199"),
+    let range_too = " as part of ports 100 to 199";
+    for (other, shared, rest) in [
+        (range(1, 100), "port 100", range_too),
+        (json!({"port": 150}), "port 150", range_too),
+        (range(190, 300), "ports 190 to 199", range_too),
+        (range(1, 65_535), "ports 100 to 199", ""),
     ] {
         let (error, expected) = (
             beside(other).unwrap_err(),
-            format!(r#""1" wants UDP {shared} on 192.0.2.1, which "0""#),
+            format!(r#""1" wants UDP {shared} on 192.0.2.1, which "0" has{rest}"#),
         );
-        assert!(error.contains(&expected), "{error}");
+        assert!(error.ends_with(&expected), "{error}");
     }
 }
 

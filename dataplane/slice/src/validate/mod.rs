@@ -120,9 +120,9 @@ impl Instance {
         rival: impl Fn(&Claim) -> Option<(&'a str, Claim)>,
     ) -> Result<(), Invalid> {
         for (index, claim) in self.claims() {
-            let earlier = claims.rivals(&claim).next().map(|(&name, part)| (name, part));
-            if let Some((first, part)) = earlier.or_else(|| rival(&claim)) {
-                let reason = format!("{:?} wants {part}, which {first:?} has", self.name);
+            let earlier = claims.rivals(&claim).next().map(|(&name, held)| (name, held));
+            if let Some((holder, held)) = earlier.or_else(|| rival(&claim)) {
+                let reason = claim.conflict(&self.name, holder, &held);
                 return Err(Invalid::new("port", reason).within("listeners", index));
             }
             claims.insert(claim, &self.name);
