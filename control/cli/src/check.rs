@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tenbin_api::ListenerSettings;
 use tenbin_site::{Listener, Protocol, Sites};
-use tenbin_slice::Slice;
+use tenbin_slice::{Slice, Warning};
 
 use crate::{
     listener::{mode, settings, title},
@@ -25,16 +25,21 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, out: &mut Output) -> Result<()> {
-    match Document::read(&arguments.file)? {
-        Document::Slice(slice) => check_slice(&slice, out),
-        Document::Sites(sites) => check_sites(&arguments.file, &sites, out),
+    let (document, warnings) = Document::read_with_warnings(&arguments.file)?;
+    match document {
+        Document::Slice(slice) => check_slice(&slice, &warnings, out),
+        Document::Sites(sites) => check_sites(&arguments.file, &sites, &warnings, out),
     }
 }
 
-fn check_slice(slice: &Slice, out: &mut Output) -> Result<()> {
+fn check_slice(slice: &Slice, warnings: &[Warning], out: &mut Output) -> Result<()> {
     if out.wants_json {
-        let (digest, listeners) = (slice.digest().to_string(), slice.listeners().count());
-        return out.json(&json!({"label": slice.label, "digest": digest, "listeners": listeners}));
+        return out.json(&json!({
+            "label": slice.label,
+            "digest": slice.digest().to_string(),
+            "listeners": slice.listeners().count(),
+            "warnings": warnings,
+        }));
     }
     let rows = slice.listeners().map(|(instance, vip, listener)| {
         let backends = listener.backends_for(vip);
@@ -58,11 +63,16 @@ fn check_slice(slice: &Slice, out: &mut Output) -> Result<()> {
     let header = ["INSTANCE", "LISTENER", "FORWARDING", "BACKENDS", ""];
     writeln!(out, "{}\n", output::table(header, &[3], rows))?;
     writeln!(out, "The slice for label {} is valid.\nDigest: {}", slice.label, slice.digest())?;
-    Ok(())
+    out.warnings(warnings)
 }
 
 /// A fault fails it, though a proxy would serve the rest.
-fn check_sites(path: &Path, document: &Sites, out: &mut Output) -> Result<()> {
+fn check_sites(
+    path: &Path,
+    document: &Sites,
+    warnings: &[Warning],
+    out: &mut Output,
+) -> Result<()> {
     let (prepared, sites) = (offline::prepared(path, document)?, || document.sites.iter());
     let faults: Vec<_> = prepared.faults().collect();
     let listeners = sites().flat_map(|site| site.listeners.iter().map(move |one| (site, one)));
@@ -74,6 +84,7 @@ fn check_sites(path: &Path, document: &Sites, out: &mut Output) -> Result<()> {
             "listeners": listeners.count(),
             "routes": routes.count(),
             "faults": faults,
+            "warnings": warnings,
         }))?;
     } else {
         let rows = listeners.map(|(site, listener)| {
@@ -103,6 +114,7 @@ fn check_sites(path: &Path, document: &Sites, out: &mut Output) -> Result<()> {
             writeln!(out, "The sites are valid.")?;
         }
         writeln!(out, "Digest: {}", prepared.digest)?;
+        out.warnings(warnings)?;
     }
     // Escaped here, since an error is printed line by line.
     let lines = faults.iter().map(|fault| output::plain(&format!("{}: {fault}", path.display())));

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::de::IgnoredAny;
 use tenbin_forward::{Builder, Label};
 use tenbin_site::Sites;
-use tenbin_slice::{ReadError, Slice, Syntax, limits::SLICE_BYTES, read_text};
+use tenbin_slice::{ReadError, Slice, Syntax, Warning, limits::SLICE_BYTES, read_text};
 
 pub(crate) enum Document {
     Slice(Arc<Slice>),
@@ -14,18 +14,32 @@ pub(crate) enum Document {
 }
 
 impl Document {
-    /// A file with the key `sites` has sites. It is read only once, since it may be a pipe.
     pub(crate) fn read(path: &Path) -> Result<Self> {
+        Self::parse(path, &read_text(path, SLICE_BYTES)?)
+    }
+
+    /// The file is read only once, since it may be a pipe.
+    pub(crate) fn read_with_warnings(path: &Path) -> Result<(Self, Vec<Warning>)> {
         let text = read_text(path, SLICE_BYTES)?;
+        let document = Self::parse(path, &text)?;
+        let warnings = match document {
+            Self::Slice(_) => Slice::warnings(&text),
+            Self::Sites(_) => Sites::warnings(&text),
+        };
+        Ok((document, warnings))
+    }
+
+    /// A file with the key `sites` has sites.
+    fn parse(path: &Path, text: &str) -> Result<Self> {
         let has_sites = || {
-            let keys = Syntax::Yaml.parse::<BTreeMap<String, IgnoredAny>>(&text);
+            let keys = Syntax::Yaml.parse::<BTreeMap<String, IgnoredAny>>(text);
             keys.is_ok_and(|keys| keys.contains_key("sites"))
         };
-        match Slice::parse(&text) {
+        match Slice::parse(text) {
             Ok(slice) => Ok(Self::Slice(within_limits(path, Label::new(slice, vec![]))?.slice)),
             // Mostly that is the key that a slice stops at, however broken the rest is.
             Err(error) if error.field == "sites" || has_sites() => {
-                Ok(Self::Sites(Sites::from_text(path, &text)?))
+                Ok(Self::Sites(Sites::from_text(path, text)?))
             }
             Err(error) => Err(ReadError::Invalid { path: path.into(), error }.into()),
         }

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tenbin_slice::{
     Prefix,
-    fields::{constant, equals, is_default, some_written_out, written_out},
+    fields::{constant, equals, is_default, some_written_out, unquoted, written_out},
 };
 
 use crate::{
@@ -25,11 +25,11 @@ pub(crate) const VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Sites {
-    #[serde(default = "constant::<VERSION>")]
+    #[serde(default = "constant::<VERSION>", deserialize_with = "unquoted")]
     pub version: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub owner: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub generation: u64,
     // Required, so that a file cut short doesn't read as one with no sites.
     #[serde(deserialize_with = "written_out")]
@@ -48,7 +48,7 @@ impl Default for Sites {
 pub struct Patch {
     #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub generation: u64,
     /// Sites to add, or to replace by name.
     #[serde(skip_serializing_if = "is_default")]
@@ -92,6 +92,7 @@ pub struct Site {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Listener {
     pub name: String,
+    #[serde(deserialize_with = "unquoted")]
     pub port: u16,
     pub protocol: Protocol,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -100,13 +101,13 @@ pub struct Listener {
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "some_written_out")]
     pub certificates: Option<Vec<Certificate>>,
     /// The proxy orders certificates. Any `certificates` serve the names that have none.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub acme: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub client_certificates: Option<ClientCertificates>,
     /// Stands for one whose certificates could not be resolved. It refuses handshakes, and so keeps
     /// its hosts from a less specific listener.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub invalid: bool,
     #[serde(default, skip_serializing_if = "is_default", deserialize_with = "never_null")]
     pub identity: Option<Box<Identity>>,
@@ -186,10 +187,10 @@ pub struct Backend {
     /// With none, its share of the requests gets 503.
     #[serde(skip_serializing_if = "is_default")]
     pub endpoints: Vec<SocketAddr>,
-    #[serde(skip_serializing_if = "equals::<1>")]
+    #[serde(skip_serializing_if = "equals::<1>", deserialize_with = "unquoted")]
     pub weight: u32,
     /// Stands for a reference that could not be resolved: its share of the requests gets 500.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub invalid: bool,
     /// By default HTTP/2 for gRPC, and HTTP/1.1 for the rest.
     #[serde(skip_serializing_if = "is_default")]

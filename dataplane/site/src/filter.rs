@@ -1,7 +1,7 @@
 //! What a rule does to a request and its response, spelt as in HTTPRoute.
 
 use serde::{Deserialize, Serialize};
-use tenbin_slice::fields::{constant, equals, is_default};
+use tenbin_slice::fields::{constant, equals, is_default, unquoted};
 
 use crate::Backend;
 
@@ -63,7 +63,7 @@ pub struct Mirror {
     /// In place of HTTPRoute's `backendRef`.
     #[serde(alias = "backendRef")]
     pub backend: Backend,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub percent: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub fraction: Option<Fraction>,
@@ -72,8 +72,9 @@ pub struct Mirror {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fraction {
+    #[serde(deserialize_with = "unquoted")]
     pub numerator: u32,
-    #[serde(default = "constant::<100>")]
+    #[serde(default = "constant::<100>", deserialize_with = "unquoted")]
     pub denominator: u32,
 }
 
@@ -94,9 +95,10 @@ pub struct Redirect {
     pub hostname: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub path: Option<PathModifier>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub port: Option<u16>,
     #[serde(default = "constant::<302>", skip_serializing_if = "equals::<302>")]
+    #[serde(deserialize_with = "unquoted")]
     pub status_code: u32,
 }
 
@@ -149,7 +151,7 @@ pub enum PathModifierKind {
 pub struct Cors {
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow_origins: Vec<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub allow_credentials: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow_methods: Vec<String>,
@@ -159,5 +161,6 @@ pub struct Cors {
     pub expose_headers: Vec<String>,
     /// In seconds.
     #[serde(default = "constant::<5>", skip_serializing_if = "equals::<5>")]
+    #[serde(deserialize_with = "unquoted")]
     pub max_age: u32,
 }

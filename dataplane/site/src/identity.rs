@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Deserializer, Serialize};
 use tenbin_slice::{
     Prefix,
-    fields::{is_default, some_written_out},
+    fields::{is_default, some_written_out, unquoted},
 };
 use url::{Host, Url};
 
@@ -48,13 +48,13 @@ pub struct Identity {
     #[serde(skip_serializing_if = "is_default")]
     pub groups_claim: Option<String>,
     /// For an issuer that never sends `email_verified`.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub assume_verified_emails: bool,
     /// That a bearer token may be for, besides the client.
     #[serde(skip_serializing_if = "is_default")]
     pub audiences: Vec<String>,
     /// Stands for a policy that can't be used. It lets nobody in.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub invalid: bool,
 }
 

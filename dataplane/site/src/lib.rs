@@ -1,6 +1,7 @@
 //! A site is everything that a proxy serves for one Gateway: its types, validation and digest.
 
 pub mod acme;
+mod blank_keys;
 mod digest;
 mod document;
 mod duration;
@@ -16,7 +17,7 @@ mod session_keys;
 mod tls;
 mod validate;
 
-pub use tenbin_slice::{Invalid, ReadError};
+pub use tenbin_slice::{Invalid, ReadError, Warning};
 
 pub use self::{
     digest::Digest,

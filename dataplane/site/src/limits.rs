@@ -1,7 +1,7 @@
 //! The most that a document may hold, and what a site may use of a proxy.
 
 use serde::{Deserialize, Serialize};
-use tenbin_slice::fields::is_default;
+use tenbin_slice::fields::{is_default, unquoted};
 
 use crate::Duration;
 
@@ -40,18 +40,18 @@ pub const HEAD_BYTES: u32 = 64 << 10;
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Limits {
     /// Of clients, on each proxy.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub connections: Option<u32>,
     /// In progress at once, on each proxy.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub requests: Option<u32>,
     /// In progress at once on one HTTP/2 connection.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub streams: Option<u32>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub head_bytes: Option<u32>,
     /// Of a request's body.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub body_bytes: Option<u64>,
     /// For a TLS handshake, and for a request's head from its first byte.
     #[serde(skip_serializing_if = "is_default")]

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tenbin_slice::fields::is_default;
+use tenbin_slice::fields::{is_default, unquoted};
 
 use crate::{Key, limits::SESSION_SECONDS};
 
@@ -20,7 +20,7 @@ pub struct SessionKey {
     #[serde(skip_serializing_if = "is_default")]
     pub secret_file: Option<PathBuf>,
     /// Until then it only opens cookies. In seconds since 1970.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub not_before: u64,
 }
 

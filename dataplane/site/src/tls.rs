@@ -3,7 +3,7 @@
 use std::{fmt, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tenbin_slice::fields::is_default;
+use tenbin_slice::fields::{is_default, unquoted};
 
 /// A private key in PEM or another secret, which no log shows.
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -44,7 +44,7 @@ pub struct ClientCertificates {
     #[serde(skip_serializing_if = "is_default")]
     pub ca_file: Option<PathBuf>,
     /// Lets in a client with no certificate or a bad one. Backends are told only of good ones.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub optional: bool,
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::fields::is_default;
+use crate::fields::{is_default, unquoted};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ToSchema, strum::Display,
@@ -36,10 +36,10 @@ pub enum Balance {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PerSource {
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub max_flows: Option<u32>,
     /// A second's worth may come at once.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub new_flows_per_second: Option<u32>,
 }
 
@@ -48,5 +48,6 @@ pub struct PerSource {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Quic {
     /// In bytes.
+    #[serde(deserialize_with = "unquoted")]
     pub server_id_length: u8,
 }

@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Affinity, Balance, HealthCheck, PerSource, Prefix, Quic, ServerId,
-    fields::{constant, equals, is_default, some_written_out, unmapped, written_out},
+    fields::{constant, equals, is_default, some_written_out, unmapped, unquoted, written_out},
 };
 
 pub(crate) const VERSION: u32 = 1;
@@ -25,12 +25,12 @@ const TABLE_SIZE: u32 = 16_381;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Slice {
-    #[serde(default = "constant::<VERSION>")]
+    #[serde(default = "constant::<VERSION>", deserialize_with = "unquoted")]
     pub version: u32,
     pub label: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub owner: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub generation: u64,
     // Required, so that a file cut short after its first line doesn't read as an empty slice.
     #[serde(deserialize_with = "written_out")]
@@ -68,7 +68,7 @@ pub struct Instance {
     #[serde(deserialize_with = "written_out")]
     pub listeners: Vec<Listener>,
     /// Its VIPs are not announced while none of its listeners has a backend that is up.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub withdraw_when_down: bool,
 }
 
@@ -76,15 +76,16 @@ pub struct Instance {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Listener {
     pub protocol: Protocol,
+    #[serde(deserialize_with = "unquoted")]
     pub port: u16,
     /// The last of a range from `port`. Backends get the port that the client used.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub end_port: Option<u16>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub forwarding: Forwarding,
     #[serde(deserialize_with = "written_out")]
     pub backends: Vec<Backend>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub reject_weight: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub affinity: Affinity,
@@ -92,12 +93,13 @@ pub struct Listener {
     #[schema(value_type = Option<Vec<String>>)]
     pub allowed_sources: Option<Vec<Prefix>>,
     #[serde(default = "constant::<TABLE_SIZE>", skip_serializing_if = "equals::<TABLE_SIZE>")]
+    #[serde(deserialize_with = "unquoted")]
     pub table_size: u32,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub idle_timeout_seconds: Option<u32>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub max_flows: Option<u32>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub max_segment_size: Option<u16>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tunnel: Tunnel,
@@ -115,13 +117,13 @@ pub struct Listener {
     #[serde(default, skip_serializing_if = "is_default")]
     pub balance: Balance,
     /// A backend that is new or has recovered reaches its weight over this time.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub slow_start_seconds: Option<u32>,
     /// `nat` only: backends see the client's address, and must send their replies through the chassis.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub preserve_source: bool,
     /// `nat` only: a VIP also uses the backends of the other family.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub translate_family: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub quic: Option<Quic>,
@@ -170,13 +172,14 @@ impl Listener {
 pub struct Backend {
     #[schema(value_type = String)]
     pub address: IpAddr,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub port: Option<u16>,
     /// 0 drains the backend.
     #[serde(default = "constant::<1>", skip_serializing_if = "equals::<1>")]
+    #[serde(deserialize_with = "unquoted")]
     pub weight: u32,
     /// It gets new flows only while no other backend can.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub backup: bool,
     /// With `quic`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -293,9 +296,9 @@ impl<'de> Deserialize<'de> for ProxyProtocol {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tunnel {
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub port: Option<u16>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub vni: Option<u32>,
     /// The address of the backends' VXLAN devices.
     #[serde_as(as = "Option<DisplayFromStr>")]

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use crate::{
     Digest, Instance, Invalid, Slice,
     digest::Hashes,
-    fields::is_default,
+    fields::{is_default, unquoted},
     index::Index,
     limits, require,
     validate::{Size, check_instances, check_owner, check_size},
@@ -23,7 +23,7 @@ use crate::{
 pub struct Patch {
     #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub generation: u64,
     /// Instances to add, or to replace by name.
     #[serde(skip_serializing_if = "is_default")]

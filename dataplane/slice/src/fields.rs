@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer};
 
 use crate::Prefix;
+pub use crate::scalar::{Quotable, unquoted};
 
 pub const fn constant<const N: u32>() -> u32 {
     N

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Invalid, Listener, Protocol,
-    fields::{constant, equals, is_default},
+    fields::{constant, equals, is_default, unquoted},
     require,
 };
 
@@ -31,7 +31,7 @@ pub struct HealthCheck {
     #[serde(default, skip_serializing_if = "is_default")]
     pub protocol: Option<ProbeProtocol>,
     /// By default, the port that the backend serves on.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub port: Option<u16>,
     /// HTTP and HTTPS; `/` by default.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -40,7 +40,7 @@ pub struct HealthCheck {
     #[serde(default, skip_serializing_if = "is_default")]
     pub host: Option<String>,
     /// HTTP and HTTPS: those that pass. 200 to 399 by default.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub statuses: Option<Vec<u16>>,
     /// TCP and UDP: the request.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -52,42 +52,46 @@ pub struct HealthCheck {
     #[serde(default, skip_serializing_if = "is_default")]
     pub encoding: Encoding,
     #[serde(default = "constant::<2000>", skip_serializing_if = "equals::<2000>")]
+    #[serde(deserialize_with = "unquoted")]
     pub interval_millis: u32,
     /// 1000 by default, or the interval if that is shorter.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub timeout_millis: Option<u32>,
     /// Passes in a row that bring a backend up.
     #[serde(default = "constant::<2>", skip_serializing_if = "equals::<2>")]
+    #[serde(deserialize_with = "unquoted")]
     pub rise: u32,
     /// Failures in a row that take it down.
     #[serde(default = "constant::<3>", skip_serializing_if = "equals::<3>")]
+    #[serde(deserialize_with = "unquoted")]
     pub fall: u32,
     /// How far each interval may vary either way.
     #[serde(default = "constant::<10>", skip_serializing_if = "equals::<10>")]
+    #[serde(deserialize_with = "unquoted")]
     pub jitter_percent: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub when_all_down: WhenAllDown,
     /// With the listener's `proxyProtocol`: `false` is for a port that expects no header.
-    #[serde(default = "yes", skip_serializing_if = "is_true")]
+    #[serde(default = "yes", skip_serializing_if = "is_true", deserialize_with = "unquoted")]
     pub proxy_header: bool,
     /// GRPC only: the service to ask about. By default, the server as a whole.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service: String,
     /// GRPC only: whether to use TLS.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub tls: bool,
     /// With TLS: the certificate must be valid for `host`.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub verify: bool,
     /// With `verify`: the certificates to trust, in PEM. The chassis's own by default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ca: Option<String>,
     /// UDP only: with `false`, it is enough that the host is alive and the port not unreachable.
-    #[serde(default = "yes", skip_serializing_if = "is_true")]
+    #[serde(default = "yes", skip_serializing_if = "is_true", deserialize_with = "unquoted")]
     pub expect_reply: bool,
     /// With `expectReply: false`: a TCP port at which the host accepts or refuses connections.
     /// By default, the number of the UDP port.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "unquoted")]
     pub liveness_port: Option<u16>,
 }
 

@@ -1,6 +1,7 @@
 //! A slice is everything that is forwarded under one label: its types, validation and digest.
 
 mod balancing;
+mod blank_keys;
 mod claims;
 mod digest;
 mod document;
@@ -13,10 +14,12 @@ mod index;
 pub mod limits;
 mod prefix;
 mod read;
+mod scalar;
 mod scope;
 mod validate;
 
 pub use balancing::{Affinity, Balance, PerSource, Quic};
+pub use blank_keys::{Warning, blank_keys};
 pub use digest::Digest;
 pub use document::{
     Backend, Forwarding, Instance, Listener, Protocol, ProxyProtocol, Slice, Tunnel,

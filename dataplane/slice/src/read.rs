@@ -68,6 +68,8 @@ fn parse_json<T: DeserializeOwned>(text: &str, track: &mut Track) -> serde_json:
 fn parse_yaml<T: DeserializeOwned>(text: &str, track: &mut Track) -> Result<T, String> {
     let options = serde_saphyr::options! {
         with_snippet: false,
+        // Or `0443` would be a float.
+        leading_zero_numbers_as_strings: true,
         budget: serde_saphyr::budget! {
             max_events: MAX_EVENTS,
             max_nodes: MAX_EVENTS,

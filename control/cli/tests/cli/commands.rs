@@ -26,6 +26,32 @@ fn check_lists_the_listeners_or_names_the_mistake() {
 }
 
 #[test]
+fn check_warns_of_a_key_with_nothing_after_it() {
+    let (desk, text) = (Desk::new(), fs::read_to_string(SLICE).unwrap());
+    desk.write("blank.yaml", text.replace("port: 443", "port: 443\n        healthCheck:"));
+    let (field, reason) = (
+        "instances[0].listeners[0].healthCheck",
+        "has nothing after it, so the listener's backends are not checked",
+    );
+    let checked = desk.tenbin(&["check", "blank.yaml"]);
+    let expected = format!("\nWarning: {field} at line 8 {reason}\n");
+    assert!(checked.status == 0 && checked.stdout.ends_with(&expected), "{}", checked.stdout);
+
+    let [blank, clean] =
+        ["blank.yaml", SLICE].map(|file| desk.tenbin(&["check", "--json", file]).json());
+    assert_eq!(blank["warnings"], json!([{"field": field, "line": 8, "reason": reason}]));
+    assert_eq!((&clean["warnings"], &clean["digest"]), (&json!([]), &blank["digest"]));
+
+    desk.write(
+        "sites.yaml",
+        "sites:\n- {name: a, listeners: [{name: b, port: 80, protocol: HTTP, hostname: }]}",
+    );
+    let checked = desk.tenbin(&["check", "sites.yaml"]);
+    let expected = "Warning: sites[0].listeners[0].hostname at line 2 has nothing after it";
+    assert!(checked.status == 0 && checked.stdout.contains(expected), "{}", checked.stdout);
+}
+
+#[test]
 fn explain_names_the_backend_that_replay_uses() {
     let desk = Desk::new();
     let clients: Vec<_> = (40_000..40_012).map(|port| format!("203.0.113.5:{port}")).collect();
