@@ -1,4 +1,4 @@
-//! An imaginary chassis: one worker and one port, whose clock is the capture's.
+//! An imaginary chassis: one worker and one port.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -25,8 +25,6 @@ const ROUTER: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1));
 /// Fixed, so that the same input gives the same bytes.
 const SEED: [u8; 32] = [0; 32];
 const CAPACITY: Capacity = Capacity { ipv4: 1_000_000, ipv6: 250_000 };
-/// Longer than any timeout, and short enough that the pipeline's clock can't wrap past a flow.
-const LONGEST_GAP: Duration = Duration::from_secs(2 * 86_400);
 
 pub(super) struct Chassis {
     builder: Builder,
@@ -34,8 +32,6 @@ pub(super) struct Chassis {
     tables: Arc<Tables>,
     pipeline: Pipeline<HeapBuffer>,
     recorder: Recorder,
-    /// The latest timestamp, and the pipeline's time then.
-    clock: Option<(Duration, Duration)>,
 }
 
 /// Fills in a family that has no address from the benchmarking ranges, which no capture uses.
@@ -82,15 +78,11 @@ impl Chassis {
         builder.set_labels(&[label])?;
         let pipeline = Pipeline::new(0, Arc::new(Steering::new(1, 1, SEED)), CAPACITY, SEED);
         let (tables, recorder) = (builder.build(), Recorder::default());
-        Ok(Self { builder, network, tables, pipeline, recorder, clock: None })
+        Ok(Self { builder, network, tables, pipeline, recorder })
     }
 
     /// The frames that the port sends when this packet arrives.
-    pub(super) fn receive(&mut self, record: &Record) -> Vec<Vec<u8>> {
-        // Timestamps may step back, as in a merged capture; the clock doesn't.
-        let (latest, elapsed) = self.clock.unwrap_or((record.timestamp, Duration::ZERO));
-        let elapsed = elapsed + record.timestamp.saturating_sub(latest).min(LONGEST_GAP);
-        self.clock = Some((latest.max(record.timestamp), elapsed));
+    pub(super) fn receive(&mut self, record: &Record, elapsed: Duration) -> Vec<Vec<u8>> {
         let (now, recorder) = (elapsed.into(), &mut self.recorder);
         self.pipeline.maintain(&self.tables, now, recorder);
 

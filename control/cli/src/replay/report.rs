@@ -6,7 +6,8 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 use tenbin_forward::DropReason;
 
-use crate::output;
+use super::clock::Glitch;
+use crate::output::{self, Output};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,6 +18,8 @@ pub(super) struct Report {
     pub(super) generated: u64,
     #[serde(serialize_with = "by_name")]
     pub(super) dropped: BTreeMap<DropReason, u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) clock_glitches: Vec<Glitch>,
     /// Each listener's backends, with their new flows, their packets in both directions, and its settings.
     #[serde(skip)]
     pub(super) backends: Vec<[String; 5]>,
@@ -27,7 +30,7 @@ fn by_name<S: Serializer>(dropped: &BTreeMap<DropReason, u64>, to: S) -> Result<
 }
 
 impl Report {
-    pub(super) fn print(&self, out: &mut impl Write) -> Result<()> {
+    pub(super) fn print(&self, out: &mut Output) -> Result<()> {
         if !self.backends.is_empty() {
             let header = ["LISTENER", "BACKEND", "FLOWS", "PACKETS", ""];
             writeln!(out, "{}\n", output::table(header, &[2, 3], self.backends.iter().cloned()))?;
@@ -44,6 +47,7 @@ impl Report {
             rows.push(row(&format!("  {}", reason.name()), count, reason.meaning()));
         }
         rows.push(row("generated", self.generated, "Replies and further fragments"));
-        Ok(writeln!(out, "{}", output::table(["OUTCOME", "PACKETS", ""], &[1], rows))?)
+        writeln!(out, "{}", output::table(["OUTCOME", "PACKETS", ""], &[1], rows))?;
+        out.warnings(&self.clock_glitches)
     }
 }

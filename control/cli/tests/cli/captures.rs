@@ -10,7 +10,7 @@ use crate::{Desk, SLICE};
 
 const SECONDS: u32 = 1_700_000_000;
 
-fn frames() -> Vec<Vec<u8>> {
+pub(crate) fn frames() -> Vec<Vec<u8>> {
     let end = |text: &str| text.parse().unwrap();
     vec![
         Packet::tcp(end("203.0.113.5:40000"), end("192.0.2.10:443"), SYN).frame(),
@@ -21,14 +21,15 @@ fn frames() -> Vec<Vec<u8>> {
 }
 
 #[derive(Clone, Copy)]
-struct Format {
+pub(crate) struct Format {
     big_endian: bool,
     nanoseconds: bool,
     link: u16,
     snap_len: u32,
 }
 
-const PLAIN: Format = Format { big_endian: false, nanoseconds: false, link: 1, snap_len: 65_535 };
+pub(crate) const PLAIN: Format =
+    Format { big_endian: false, nanoseconds: false, link: 1, snap_len: 65_535 };
 
 impl Format {
     fn words(self, words: &[u32]) -> Vec<u8> {
@@ -55,7 +56,7 @@ impl Format {
         )
     }
 
-    fn pcap(self, packets: &[Vec<u8>]) -> Vec<u8> {
+    pub(crate) fn pcap(self, packets: &[Vec<u8>]) -> Vec<u8> {
         let magic = if self.nanoseconds { 0xa1b2_3c4d } else { 0xa1b2_c3d4 };
         let mut file = self.words(&[magic, self.pair(2, 4), 0, 0, self.snap_len, self.link.into()]);
         for (index, packet) in (0..).zip(packets) {
@@ -72,15 +73,22 @@ impl Format {
         [self.words(&[kind, len]), body, self.words(&[len])].concat()
     }
 
+    fn option(self, code: u16, value: &[u8]) -> Vec<u8> {
+        let mut option = self.words(&[self.pair(code, value.len().try_into().unwrap())]);
+        option.extend(value);
+        option.resize(option.len().next_multiple_of(4), 0);
+        option
+    }
+
+    fn section(self, options: &[u8]) -> Vec<u8> {
+        self.block(0x0a0d_0d0a, &[0x1a2b_3c4d, self.pair(1, 0), u32::MAX, u32::MAX], options)
+    }
+
     /// A section whose packets are on its second interface.
-    fn pcapng(self, packets: &[Vec<u8>]) -> Vec<u8> {
-        let resolution = [
-            self.words(&[self.pair(9, 1)]),
-            vec![if self.nanoseconds { 9 } else { 6 }, 0, 0, 0],
-            vec![0; 4],
-        ];
+    pub(crate) fn pcapng(self, packets: &[Vec<u8>]) -> Vec<u8> {
+        let resolution = [self.option(9, &[if self.nanoseconds { 9 } else { 6 }]), vec![0; 4]];
         let mut file = [
-            self.block(0x0a0d_0d0a, &[0x1a2b_3c4d, self.pair(1, 0), u32::MAX, u32::MAX], &[]),
+            self.section(&[]),
             self.block(1, &[self.pair(105, 0), 0], &[]),
             self.block(1, &[self.pair(self.link, 0), self.snap_len], &resolution.concat()),
             self.block(0x8000_0001, &[7], b"a block that nobody knows"),
@@ -141,6 +149,79 @@ fn sections_may_differ_and_time_may_step_back() {
 }
 
 #[test]
+fn text_that_is_not_utf8_is_no_obstacle_in_any_block() {
+    let (desk, latin1, frame) = (Desk::new(), b"caf\xe9", &frames()[0]);
+    let len = frame.len().try_into().unwrap();
+    let mut padded = frame.clone();
+    padded.resize(frame.len().next_multiple_of(4), 0);
+    for format in [PLAIN, Format { big_endian: true, ..PLAIN }] {
+        // A comment and a custom string may be in any block.
+        let texts = |codes: &[u16]| {
+            let own = codes.iter().chain(&[1]).flat_map(|&code| format.option(code, latin1));
+            Vec::from_iter(own.chain(format.option(2988, b"\0\0\0\0\xff")).chain([0; 4]))
+        };
+        let name = [format.option(1, b"\xc0\0\x02\x0acaf\xe9\0"), vec![0; 4], texts(&[2])];
+        let section = [
+            format.section(&texts(&[2, 3, 4])),
+            format.block(1, &[format.pair(1, 0), 0], &texts(&[2, 3, 11, 12, 15])),
+            format.block(4, &[], &name.concat()),
+            format.block(6, &[0, 0, 0, len, len], &[padded.clone(), texts(&[])].concat()),
+            format.block(2, &[0, 0, 0, len, len], &[padded.clone(), texts(&[])].concat()),
+            format.block(5, &[0, 0, 0], &texts(&[])),
+        ];
+        let outcome = desk.replay(&section.concat().repeat(2));
+        assert_eq!((outcome.status, &outcome.json()["forwarded"]), (0, &json!(4)));
+    }
+}
+
+#[test]
+fn every_kind_of_packet_block_has_its_time_by_its_interface() {
+    let (desk, frame) = (Desk::new(), &frames()[0]);
+    let len = frame.len().try_into().unwrap();
+    for format in [PLAIN, Format { big_endian: true, ..PLAIN }] {
+        let interface = |resolution, offset: i64| {
+            let offset =
+                if format.big_endian { offset.to_be_bytes() } else { offset.to_le_bytes() };
+            let options = [format.option(9, &[resolution]), format.option(14, &offset)];
+            format.block(1, &[format.pair(1, 0), 0], &options.concat())
+        };
+        let file = [
+            format.section(&[]),
+            interface(3, 100),
+            // In 1,024ths of a second.
+            interface(0x8a, -1),
+            format.block(6, &[0, 0, 1250, len, len], frame),
+            format.block(2, &[format.pair(1, 7), 0, 102 * 1024 + 512, len, len], frame),
+            format.block(3, &[len], frame),
+            // Later than a pcap can say.
+            format.block(6, &[0, u32::MAX, 0, len, len], frame),
+        ];
+        assert_eq!(desk.replay(&file.concat()).json()["forwarded"], 4);
+        let written = fs::read(desk.path("out.pcap")).unwrap();
+        let records = written[24..].chunks((written.len() - 24) / 4);
+        let times = [[101, 250_000_000], [101, 500_000_000], [101, 500_000_000], [u32::MAX, 0]];
+        assert_eq!(Vec::from_iter(records.map(|r| &r[..8])), times.map(|time| PLAIN.words(&time)));
+    }
+}
+
+#[test]
+fn a_damaged_block_ends_the_replay_after_the_packets_before_it() {
+    let desk = Desk::new();
+    for (block, cause) in [
+        (PLAIN.words(&[6, 8, 8]), "length"),
+        (PLAIN.words(&[6, u32::MAX - 3, 0]), "length"),
+        (PLAIN.words(&[5, 16, 0, 20]), "length"),
+        (PLAIN.block(6, &[1, 0, 0, 99, 99], b"too few"), "shorter than"),
+        (PLAIN.block(6, &[2, 0, 0, 0, 0], &[]), "an interface that the file lacks"),
+        (PLAIN.block(0x0a0d_0d0a, &[0; 4], &[]), "byte order"),
+    ] {
+        let outcome = desk.replay(&[PLAIN.pcapng(&frames()), block].concat());
+        outcome.assert_fails(1, "after 4 whole packet(s): the file is damaged");
+        outcome.assert_fails(1, cause);
+    }
+}
+
+#[test]
 fn a_packet_cut_by_the_snap_length_is_a_counted_drop() {
     let (desk, format) = (Desk::new(), Format { snap_len: 60, ..PLAIN });
     for file in [format.pcap(&frames()), format.pcapng(&frames())] {
@@ -171,7 +252,7 @@ fn a_file_cut_short_gives_its_whole_packets_and_then_an_error() {
 #[test]
 fn what_is_no_capture_or_no_known_link_is_named() {
     let desk = Desk::new();
-    desk.replay(b"\x1f\x8b\x08\x00 gzip").assert_fails(1, "not a pcap or pcapng file");
+    desk.replay(b"PK\x03\x04 a zip archive").assert_fails(1, "not a pcap or pcapng file");
     assert!(!desk.path("out.pcap").exists());
     desk.replay(&Format { link: 105, ..PLAIN }.pcap(&frames()))
         .assert_fails(1, "link type IEEE802_11 (105)");

@@ -1,7 +1,9 @@
 //! The commands as a user runs them.
 
 mod captures;
+mod clocks;
 mod commands;
+mod compression;
 mod sites;
 
 use std::{
