@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf};
 
-use config::{Config, Environment, File, FileFormat};
+use anyhow::anyhow;
+use config::{Config, ConfigError, Environment, File, FileFormat};
 use rustls::pki_types::ServerName;
 use serde::{Deserialize, de::DeserializeOwned};
-use tenbin_slice::{Invalid, check_label_name, require};
+use tenbin_slice::{Invalid, check_label_name, require, with_likely_cause};
 
 /// TOML, with the environment on top.
 pub fn parse_settings<T: DeserializeOwned>(
@@ -14,8 +15,21 @@ pub fn parse_settings<T: DeserializeOwned>(
 ) -> anyhow::Result<T> {
     let file = File::from_str(text, FileFormat::Toml);
     let merged = Config::builder().add_source(file).add_source(overrides).build();
-    // The cause would repeat the message.
-    merged.and_then(Config::try_deserialize).map_err(|error| anyhow::anyhow!("{error}"))
+    // As text, since the cause would repeat the message.
+    let merged = merged.map_err(|error| anyhow!(with_likely_cause(error.to_string(), text)))?;
+    merged.try_deserialize().map_err(|error| anyhow!(with_dots(error).to_string()))
+}
+
+/// `config` leaves out the dot after an index, as in `labels[0]name`.
+fn with_dots(mut error: ConfigError) -> ConfigError {
+    if let ConfigError::Type { key: Some(key), .. }
+    | ConfigError::At { key: Some(key), .. }
+    | ConfigError::NotFound(key) = &mut error
+    {
+        let steps = key.split_inclusive(']').map(|step| step.trim_start_matches('.'));
+        *key = Vec::from_iter(steps).join(".").replace(".[", "[");
+    }
+    error
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -92,5 +106,48 @@ impl ApiSettings {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Document {
+        labels: Vec<Label>,
+    }
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Label {
+        preference: u16,
+        #[serde(default)]
+        peers: Vec<SocketAddr>,
+        spare: Option<bool>,
+    }
+
+    fn parse(label: &str) -> Result<Document, String> {
+        let none = Environment::default().source(Some(Default::default()));
+        parse_settings(&format!("[[labels]]\n{label}"), none).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn numbers_and_booleans_may_be_in_quotes() {
+        let plain = parse("preference = 7\nspare = true").unwrap();
+        assert_eq!(parse("preference = '7'\nspare = 'true'"), Ok(plain));
+    }
+
+    #[test]
+    fn an_error_has_the_path_of_its_key_or_the_cause_that_does_not_show() {
+        for (label, expected) in [
+            ("preference = 'high'", "`labels[0].preference`"),
+            ("preference = '70000'", "`labels[0].preference`"),
+            ("preference = 1\npeers = ['lb02']", "`labels[0].peers[0]`"),
+            ("spare = true", "\"labels[0].preference\""),
+            ("preference =\u{a0}1", "line 2 has U+00A0"),
+        ] {
+            let error = parse(label).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
     }
 }

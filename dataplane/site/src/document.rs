@@ -123,9 +123,12 @@ impl Listener {
 #[serde(rename_all = "UPPERCASE")]
 #[strum(serialize_all = "UPPERCASE")]
 pub enum Protocol {
+    #[serde(alias = "http")]
     Http,
+    #[serde(alias = "https")]
     Https,
     /// A stream of bytes, routed by its server name.
+    #[serde(alias = "tls")]
     Tls,
 }
 
@@ -218,7 +221,9 @@ impl Default for Backend {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum BackendProtocol {
+    #[serde(alias = "http1")]
     Http1,
     /// Without `tls` it is h2c, with prior knowledge.
+    #[serde(alias = "http2")]
     Http2,
 }

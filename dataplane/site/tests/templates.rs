@@ -61,3 +61,15 @@ fn a_key_with_nothing_after_it_gets_a_warning() {
         ]
     );
 }
+
+#[test]
+fn protocols_may_be_in_lower_case_as_in_a_slice() {
+    let lower =
+        ["HTTPS", "HTTP2", "HTTP", "TLS"].iter().fold(EVERY_FIELD.to_owned(), |text, name| {
+            text.replace(
+                &format!("protocol: {name}"),
+                &format!("protocol: {}", name.to_lowercase()),
+            )
+        });
+    assert_eq!(Sites::parse(&lower), Ok(Sites::parse(EVERY_FIELD).unwrap()));
+}

@@ -37,6 +37,24 @@ pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
     }
 }
 
+/// Adds to a parser's error what pasted text often has, and what the error alone would not show.
+pub fn with_likely_cause(error: String, text: &str) -> String {
+    let cause = |(line, number): (&str, usize)| {
+        let content = line.split('#').next()?;
+        // With a space, since a line of PEM may start with slashes.
+        if content.trim_start().starts_with("// ") {
+            return Some(format!("line {number} starts with //, which makes no comment here"));
+        }
+        let odd =
+            content.chars().find(|&c| !c.is_ascii() && c.is_whitespace() || c == '\u{200b}')?;
+        Some(format!("line {number} has U+{:04X}, which only looks like a space", u32::from(odd)))
+    };
+    match text.lines().zip(1..).find_map(cause) {
+        Some(cause) => format!("{}; {cause}", error.trim_end()),
+        None => error,
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     /// Takes JSON too.
@@ -54,6 +72,7 @@ impl Syntax {
             Self::Json => parse_json(text, &mut track).map_err(|error| error.to_string()),
         };
         parsed.map_err(|reason| {
+            let reason = with_likely_cause(reason, text);
             Invalid::new(track.path().to_string().trim_matches(['.', '?']).escape_debug(), reason)
         })
     }

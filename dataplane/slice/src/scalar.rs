@@ -72,9 +72,16 @@ impl<T: TryFrom<u64>> Visitor<'_> for Number<T> {
         self.visit_u64(number)
     }
 
+    fn visit_f64<E: Error>(self, number: f64) -> Result<T, E> {
+        let wrong = || E::invalid_value(Unexpected::Float(number), &self);
+        let number = large_and_whole(number).ok_or_else(wrong)?;
+        self.visit_u64(number)
+    }
+
     fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
         let digits = text.trim();
-        let number = digits.parse().map_err(|_| E::invalid_value(Unexpected::Str(text), &self))?;
+        let number = digits.parse().ok().or_else(|| large_and_whole(digits.parse().ok()?));
+        let number = number.ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))?;
         if digits.len() > 1 && digits.starts_with('0') {
             return Err(E::custom(format_args!("{digits} has a leading zero, and could be octal")));
         }
@@ -84,6 +91,13 @@ impl<T: TryFrom<u64>> Visitor<'_> for Number<T> {
     fn visit_unit<E: Error>(self) -> Result<T, E> {
         Err(E::custom("has no value; write a number"))
     }
+}
+
+/// Helm writes numbers from a million as `1e+06`. A smaller float is refused, since `10.000` may
+/// be meant as ten thousand, and a far larger one has lost digits.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is in range")]
+fn large_and_whole(number: f64) -> Option<u64> {
+    ((1e6..1e15).contains(&number) && number.fract() == 0.).then_some(number as u64)
 }
 
 struct Boolean;

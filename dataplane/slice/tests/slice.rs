@@ -131,6 +131,8 @@ fn a_mistake_in_the_text_names_its_field_and_line() {
         ("gre", "gree", &["forwarding", "gree", "vxlan", "line 8"]),
         ("100.11", "100.311", &["backends[0].address", "line 10"]),
         ("port: 443", "port: 443\n        port: 444", &["port", "line 8"]),
+        ("port: 443", "port:\u{a0}443", &["line 7 has U+00A0, which only looks like a space"]),
+        ("label:", "// web\nlabel:", &["line 1 starts with //"]),
         ("instances:", "instances: []\n---\ninstances:", &["document"]),
     ] {
         let error = Slice::parse(&EXAMPLE.replace(from, to)).unwrap_err().to_string();

@@ -141,3 +141,14 @@ owner:";
         ]
     );
 }
+
+#[test]
+fn a_million_may_have_an_exponent_as_helm_writes_it() {
+    let limit = |text: &str| {
+        let slice =
+            Slice::parse(&EXAMPLE.replace("443", &format!("443\n        maxFlows: {text}")));
+        slice.ok().and_then(|slice| slice.instances[0].listeners[0].max_flows)
+    };
+    assert_eq!(["1e+06", "\"2.5e+06\""].map(limit), [Some(1_000_000), Some(2_500_000)]);
+    assert_eq!(["1.0000005e+06", "1e+10", "1e+30", "'inf'", "'10.000'"].map(limit), [None; 5]);
+}
