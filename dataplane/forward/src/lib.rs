@@ -33,10 +33,11 @@ pub use reason::DropReason;
 pub use sink::{Handoff, HostKind, Origin, PacketSink, Request};
 pub use steering::Steering;
 pub use tables::{
-    BackendTraffic, Builder, Choice, Counter, Described, Duty, Flow, FlowSummary, Health, Label,
-    LabelUsage, ListenerTraffic, Listeners, Mac, NAT_PORTS, Network, NextHop, PROBE_MAC, Plan,
-    Port, PortId, ProbeKey, ProbeRoute, ProbeSources, Reports, Route, Service, ShareUsage, Sharing,
-    Tables, TooLarge, Traffic, UnhealthyBackends, share_moved,
+    BackendDetails, BackendTraffic, Builder, Choice, Counter, Described, Duty, Flow, FlowSummary,
+    Handshakes, Health, Label, LabelUsage, ListenerTraffic, Listeners, Mac, NAT_PORTS, Network,
+    NextHop, PROBE_MAC, Plan, Port, PortId, ProbeKey, ProbeRoute, ProbeSources, Reports, Route,
+    Service, ShareUsage, Sharing, Tables, TooLarge, Traffic, UnhealthyBackends, Unserved,
+    share_moved,
 };
 pub use time::Millis;
 pub use wire::{link, proxy_header, vlan};

@@ -3,7 +3,7 @@
 
 use std::{alloc::Layout, ops::Deref, ptr::NonNull};
 
-use crate::tables::MemberCounters;
+use crate::tables::{HandshakeCounters, MemberCounters};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -57,17 +57,27 @@ impl<T> Pair<T> {
     }
 }
 
+/// # Safety
+///
+/// All zeroes must be a valid value, and it must need no drop.
+pub(crate) unsafe trait Counters: Sync {}
+
+// SAFETY: it has only atomic integers.
+unsafe impl Counters for MemberCounters {}
+// SAFETY: as above.
+unsafe impl Counters for HandshakeCounters {}
+
 /// Counters that take memory only as far as they have been written. So there can be one for every
 /// slot from the start: they never move, and a slot needs no check.
-pub(crate) struct CounterArray<const LEN: usize>(NonNull<[MemberCounters; LEN]>);
+pub(crate) struct CounterArray<T: Counters, const LEN: usize>(NonNull<[T; LEN]>);
 
 // SAFETY: it owns its counters, as a `Box` would, and they are atomics.
-unsafe impl<const LEN: usize> Send for CounterArray<LEN> {}
+unsafe impl<T: Counters, const LEN: usize> Send for CounterArray<T, LEN> {}
 // SAFETY: as above.
-unsafe impl<const LEN: usize> Sync for CounterArray<LEN> {}
+unsafe impl<T: Counters, const LEN: usize> Sync for CounterArray<T, LEN> {}
 
-impl<const LEN: usize> CounterArray<LEN> {
-    const LAYOUT: Layout = Layout::new::<[MemberCounters; LEN]>();
+impl<T: Counters, const LEN: usize> CounterArray<T, LEN> {
+    const LAYOUT: Layout = Layout::new::<[T; LEN]>();
 
     pub(crate) fn new() -> Self {
         let (bytes, access) = (Self::LAYOUT.size(), libc::PROT_READ | libc::PROT_WRITE);
@@ -84,8 +94,8 @@ impl<const LEN: usize> CounterArray<LEN> {
     }
 }
 
-impl<const LEN: usize> Deref for CounterArray<LEN> {
-    type Target = [MemberCounters; LEN];
+impl<T: Counters, const LEN: usize> Deref for CounterArray<T, LEN> {
+    type Target = [T; LEN];
 
     #[inline(always)]
     fn deref(&self) -> &Self::Target {
@@ -95,7 +105,7 @@ impl<const LEN: usize> Deref for CounterArray<LEN> {
     }
 }
 
-impl<const LEN: usize> Drop for CounterArray<LEN> {
+impl<T: Counters, const LEN: usize> Drop for CounterArray<T, LEN> {
     fn drop(&mut self) {
         // SAFETY: this is the mapping's only owner.
         unsafe { libc::munmap(self.0.as_ptr().cast(), Self::LAYOUT.size()) };

@@ -15,11 +15,12 @@ use tenbin_slice::{Changes, Instance, Prefix, Slice, limits};
 use super::{
     Directory, Duty, Handle, Listener, ListenerTraffic, Listeners, Network, Plan, ProbeKey,
     ProbeRoute, ProbeSources, Router, Service, ShardedMap, Sharing, Tables, TooLarge, Traffic,
-    UnhealthyBackends,
+    UnhealthyBackends, Unserved,
     balancer::Balancer,
     cache::{TableCache, TableUse},
     counters::FlowCount,
     departed::Departures,
+    drains::Drains,
     health::{HealthPolicy, Stale},
     installed::{
         Installed, InstalledBackend, InstalledLabel, Source, contenders, server_ids, services,
@@ -32,6 +33,7 @@ use super::{
     slow_start::{SlowStart, Steps},
     source_filter::SourceFilter,
     source_usage::SourceUsage,
+    unserved::UnservedListeners,
 };
 use crate::{watch::Watch, wire::quic::ServerId};
 
@@ -64,7 +66,9 @@ pub struct Builder {
     pub(super) slots: MemberSlots,
     pub(super) maglev_tables: TableCache,
     pub(super) health: HashMap<Service, UnhealthyBackends>,
-    stale: Stale,
+    pub(super) stale: Stale,
+    pub(super) drains: Drains,
+    unserved: UnservedListeners,
     steps: Steps,
     directory: Arc<Directory>,
     router: Arc<Router>,
@@ -95,6 +99,8 @@ impl Builder {
             maglev_tables: TableCache::default(),
             health: HashMap::default(),
             stale: Stale::default(),
+            drains: Drains::default(),
+            unserved: UnservedListeners::default(),
             steps: Steps::default(),
             directory: Arc::default(),
             router: Arc::new(Router::new(Network::default())),
@@ -196,7 +202,7 @@ impl Builder {
     fn uninstall(&mut self, service: Service) {
         let Some(old) = self.installed.get(&service).cloned() else { return };
         self.installed.remove_mut(&service);
-        self.stale.remove(&old.source.label, &service);
+        self.mark_current(&old.source.label, service, None);
         self.steps.set(service, None);
         self.maglev_tables.release(&old.table);
         old.backends.into_values().for_each(|backend| self.retire(service, backend.handle));
@@ -234,7 +240,9 @@ impl Builder {
         };
         let (earlier, already_departing) =
             (previous.as_ref().map(|old| &old.backends), departing.len());
-        let policy = HealthPolicy::new(spec, vip, self.health.get(&service));
+        let policy =
+            HealthPolicy::new(spec, vip, self.health.get(&service), &self.drains.addresses);
+        let unserved = policy.why_unserved(vip);
         let slow_start = SlowStart { listener: spec, earlier, now: self.now };
         let install = |backend| {
             let (endpoint, loses) = (spec.endpoint_of(backend), policy.loses_its_flows(backend));
@@ -250,6 +258,8 @@ impl Builder {
             let installed = InstalledBackend {
                 handle,
                 takes_new_flows: policy.takes_new_flows(backend),
+                is_drained: policy.is_drained(backend),
+                is_healthy: policy.is_healthy(backend),
                 has_lost_its_flows: loses,
                 warmth,
                 steps: slow_start.steps(warmth),
@@ -288,9 +298,16 @@ impl Builder {
         let listener = listener.into();
         let installed = Installed { source, listener, table, backends, departing, departed };
         installed.write_members(&mut self.slots, &self.router);
-        self.stale.remove(&installed.source.label, &service);
+        self.mark_current(&installed.source.label, service, unserved);
         Arc::make_mut(&mut self.directory).set_listener(service, Some(installed.listener.clone()));
         self.installed.insert_mut(service, installed);
+    }
+
+    /// For a listener that has just been installed or removed.
+    fn mark_current(&mut self, label: &Arc<str>, service: Service, unserved: Option<Unserved>) {
+        self.stale.remove(label, &service);
+        self.drains.pending.remove(&service);
+        self.unserved.set(label, service, unserved);
     }
 
     fn new_flow_count(&mut self) -> Arc<FlowCount> {
@@ -433,7 +450,8 @@ impl Builder {
     /// A snapshot, which shares all that it has with the builder.
     pub fn listeners(&mut self) -> Listeners {
         let (installed, counters) = (self.installed.clone(), self.slots.counters().clone());
-        Listeners(self.read.publish(|_| Snapshot { installed, counters }))
+        let unserved = self.unserved.clone();
+        Listeners(self.read.publish(|_| Snapshot { installed, counters, unserved }))
     }
 
     /// Every listener's counters, summed over the workers.

@@ -6,6 +6,8 @@ use std::{
     sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
+use crate::Millis;
+
 /// Has one writer, so it needs no locked instruction.
 #[derive(Debug, Default)]
 pub struct Counter(AtomicU64);
@@ -99,6 +101,46 @@ impl MemberCounters {
         volumes.into_iter().chain([new_flows, flows, port_cursor]).for_each(|c| c.set(0));
         self.ports_ran_out.set(0);
         self.closed_flows.set(0);
+    }
+}
+
+/// One worker's for one backend of one listener. They are apart, since no packet needs them.
+pub(crate) struct HandshakeCounters {
+    pub(crate) unanswered: Counter,
+    pub(crate) abandoned: Counter,
+    pub(crate) last_unanswered: ShortCounter,
+}
+
+impl HandshakeCounters {
+    /// Only while no worker can reach the counters.
+    pub(crate) fn clear(&self) {
+        self.unanswered.set(0);
+        self.abandoned.set(0);
+    }
+}
+
+/// A backend's TCP handshakes in `nat` that never finished, over all workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Handshakes {
+    /// No answer to the SYN came back from the backend.
+    pub unanswered: u64,
+    /// The backend answered, and the client did not.
+    pub abandoned: u64,
+    /// When the latest unanswered one was counted.
+    pub last_unanswered: Option<Millis>,
+}
+
+impl Handshakes {
+    pub(super) fn with(self, worker: &HandshakeCounters) -> Self {
+        let unanswered = worker.unanswered.get();
+        let last = (unanswered > 0).then(|| Millis(worker.last_unanswered.get()));
+        let is_later = |&at: &Millis| self.last_unanswered.is_none_or(|other| other.is_before(at));
+        Self {
+            unanswered: self.unanswered + unanswered,
+            abandoned: self.abandoned + worker.abandoned.get(),
+            last_unanswered: last.filter(is_later).or(self.last_unanswered),
+        }
     }
 }
 

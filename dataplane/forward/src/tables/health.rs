@@ -1,4 +1,4 @@
-//! What the probes' verdicts mean for a listener's flows.
+//! What the probes' verdicts and an operator's drains mean for a listener's flows.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +9,7 @@ use std::{
 
 use tenbin_slice::{Backend, Listener, Protocol, WhenAllDown};
 
-use super::Service;
+use super::{Service, Unserved};
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +57,7 @@ impl Stale {
 pub(super) struct HealthPolicy<'a> {
     listener: &'a Listener,
     unhealthy: Option<&'a UnhealthyBackends>,
+    drained: &'a BTreeSet<IpAddr>,
     /// The health of the backends that get new flows, and whether they are the backups.
     best: (Health, bool),
 }
@@ -66,12 +67,13 @@ impl<'a> HealthPolicy<'a> {
         listener: &'a Listener,
         vip: IpAddr,
         unhealthy: Option<&'a UnhealthyBackends>,
+        drained: &'a BTreeSet<IpAddr>,
     ) -> Self {
         let check = listener.health_check.as_ref();
         let best = (Health::Up, false);
-        let mut policy = Self { listener, unhealthy: check.and(unhealthy), best };
+        let mut policy = Self { listener, unhealthy: check.and(unhealthy), drained, best };
         let uses_all = check.is_some_and(|check| check.when_all_down == WhenAllDown::UseAll);
-        let weighted = listener.backends_for(vip).filter(|backend| backend.weight > 0);
+        let weighted = listener.backends_for(vip).filter(|backend| policy.has_weight(backend));
         let ranks = weighted.map(|backend| (policy.health(backend), backend.backup));
         policy.best =
             ranks.filter(|&(health, _)| uses_all || health == Health::Up).min().unwrap_or(best);
@@ -84,8 +86,32 @@ impl<'a> HealthPolicy<'a> {
         listed.copied().unwrap_or(Health::Up)
     }
 
+    pub(super) fn is_drained(&self, backend: &Backend) -> bool {
+        self.drained.contains(&backend.address)
+    }
+
+    pub(super) fn has_weight(&self, backend: &Backend) -> bool {
+        backend.weight > 0 && !self.is_drained(backend)
+    }
+
+    /// One that has yet to be probed counts.
+    pub(super) fn is_healthy(&self, backend: &Backend) -> bool {
+        self.has_weight(backend) && !self.is_down(backend)
+    }
+
+    pub(super) fn why_unserved(&self, vip: IpAddr) -> Option<Unserved> {
+        let has = |is: &dyn Fn(&Backend) -> bool| self.listener.backends_for(vip).any(is);
+        match () {
+            () if has(&|backend| self.is_healthy(backend)) => None,
+            () if has(&|backend| self.has_weight(backend)) => Some(Unserved::Down),
+            () if has(&|backend| backend.weight > 0) => Some(Unserved::Drained),
+            () if has(&|_| true) => Some(Unserved::NoWeight),
+            () => Some(Unserved::NoBackends),
+        }
+    }
+
     pub(super) fn takes_new_flows(&self, backend: &Backend) -> bool {
-        backend.weight > 0 && (self.health(backend), backend.backup) == self.best
+        self.has_weight(backend) && (self.health(backend), backend.backup) == self.best
     }
 
     pub(super) fn is_down(&self, backend: &Backend) -> bool {

@@ -134,6 +134,8 @@ pub(super) struct Installed {
 pub(super) struct InstalledBackend {
     pub(super) handle: Handle,
     pub(super) takes_new_flows: bool,
+    pub(super) is_drained: bool,
+    pub(super) is_healthy: bool,
     pub(super) has_lost_its_flows: bool,
     pub(super) warmth: Warmth,
     /// Of its weight, in its listener's table.

@@ -10,8 +10,8 @@ use std::{
 };
 
 use super::{
-    Listener, Path, RewriteTemplate, Router, Shape, Traffic, counters::MemberCounters,
-    versioned::VersionedArray,
+    HandshakeCounters, Handshakes, Listener, MemberCounters, Path, RewriteTemplate, Router, Shape,
+    Traffic, versioned::VersionedArray,
 };
 use crate::{
     cpu::{self, CounterArray},
@@ -106,7 +106,16 @@ impl Members {
 
     #[inline(always)]
     pub(crate) fn templates(&self, worker: usize) -> Option<Templates<'_>> {
-        Some(Templates { templates: &self.templates, counters: self.counters.0.get(worker)? })
+        Some(Templates { templates: &self.templates, counters: self.counters.traffic.get(worker)? })
+    }
+
+    /// `None` once the member has been removed.
+    pub(crate) fn handshake_counters(
+        &self,
+        handle: Handle,
+        worker: usize,
+    ) -> Option<&HandshakeCounters> {
+        self.get(handle).and(self.counters.handshakes.get(worker)?.get(handle.slot()))
     }
 
     /// Over all workers.
@@ -185,16 +194,43 @@ impl<'a> Templates<'a> {
 
 /// Every slot's counters, for each worker. Every version shares them.
 #[derive(Clone, Default)]
-pub(super) struct SlotCounters(Arc<[CounterArray<SLOTS>]>);
+pub(super) struct SlotCounters {
+    traffic: Arc<[CounterArray<MemberCounters, SLOTS>]>,
+    handshakes: Arc<[CounterArray<HandshakeCounters, SLOTS>]>,
+}
 
 impl SlotCounters {
+    fn new(workers: usize) -> Self {
+        Self {
+            traffic: (0..workers).map(|_| CounterArray::new()).collect(),
+            handshakes: (0..workers).map(|_| CounterArray::new()).collect(),
+        }
+    }
+
     pub(super) fn traffic(&self, handle: Handle) -> Traffic {
         self.of(handle).fold(Traffic::default(), |total, counters| total + counters.read())
     }
 
+    pub(super) fn closed_flows(&self, handle: Handle) -> u64 {
+        self.of(handle).map(|counters| u64::from(counters.closed_flows.get())).sum()
+    }
+
+    pub(super) fn handshakes(&self, handle: Handle) -> Handshakes {
+        self.handshakes_of(handle).fold(Handshakes::default(), Handshakes::with)
+    }
+
     #[inline(always)]
     fn of(&self, handle: Handle) -> impl Iterator<Item = &MemberCounters> {
-        self.0.iter().filter_map(move |own| own.get(handle.slot()))
+        self.traffic.iter().filter_map(move |own| own.get(handle.slot()))
+    }
+
+    fn handshakes_of(&self, handle: Handle) -> impl Iterator<Item = &HandshakeCounters> {
+        self.handshakes.iter().filter_map(move |own| own.get(handle.slot()))
+    }
+
+    fn clear(&self, handle: Handle) {
+        self.of(handle).for_each(MemberCounters::clear);
+        self.handshakes_of(handle).for_each(HandshakeCounters::clear);
     }
 }
 
@@ -212,7 +248,7 @@ impl MemberSlots {
         Self {
             members: vec![],
             templates: VersionedArray::new(RewriteTemplate::NONE),
-            counters: SlotCounters((0..workers).map(|_| CounterArray::new()).collect()),
+            counters: SlotCounters::new(workers),
             free: VecDeque::new(),
             next_slot: 0,
         }
@@ -242,7 +278,7 @@ impl MemberSlots {
         let handle = Handle(self.next_slot);
         self.next_slot += 1;
         // So that no worker is the first to write their page.
-        self.counters.of(handle).for_each(MemberCounters::clear);
+        self.counters.clear(handle);
         handle
     }
 
@@ -274,7 +310,7 @@ impl MemberSlots {
 
     /// Frees the slot of a removed member, once nothing writes or reads its counters.
     pub(super) fn release(&mut self, handle: Handle) {
-        self.counters().of(handle).for_each(MemberCounters::clear);
+        self.counters.clear(handle);
         self.free.push_back(handle.next_generation());
     }
 }

@@ -6,6 +6,7 @@ mod cache;
 mod counters;
 mod departed;
 mod directory;
+mod drains;
 mod health;
 mod installed;
 mod labels;
@@ -27,6 +28,7 @@ mod source_filter;
 mod source_usage;
 mod template;
 mod translation;
+mod unserved;
 mod versioned;
 
 use std::{
@@ -36,8 +38,8 @@ use std::{
 };
 
 pub use builder::{Builder, Label};
-pub(crate) use counters::MemberCounters;
-pub use counters::{Counter, Traffic};
+pub use counters::{Counter, Handshakes, Traffic};
+pub(crate) use counters::{HandshakeCounters, MemberCounters};
 pub(crate) use directory::{Directory, Role};
 pub use health::{Health, UnhealthyBackends};
 pub use installed::{BackendTraffic, ListenerTraffic};
@@ -45,7 +47,7 @@ pub use labels::{Duty, LabelUsage, ShareUsage};
 pub(crate) use labels::{LabelCounters, LabelId, Labels};
 pub(crate) use listener::{Delivery, Listener};
 pub use listener::{NAT_PORTS, Service};
-pub use listeners::Listeners;
+pub use listeners::{BackendDetails, Listeners};
 pub(crate) use members::{Handle, Member, Members, Target, Templates};
 pub use network::{Mac, Network, NextHop, Port, PortId, Route};
 pub use plan::{Plan, TooLarge};
@@ -59,6 +61,7 @@ pub(crate) use source_usage::{SourceKey, SourceLimits, SourceUsage};
 pub(crate) use template::{Action, RewriteTemplate, Shape};
 use tenbin_slice::{Balance, Protocol};
 pub(crate) use translation::Translation;
+pub use unserved::Unserved;
 
 use crate::{DropReason, Millis, watch::Watch};
 

@@ -179,8 +179,10 @@ impl<'a> Planner<'a> {
         let (vip, unhealthy) = (service.address, self.builder.health.get(&service));
         let earlier = old.map(|old| &old.backends);
         let slow_start = SlowStart { listener: spec, earlier, now: self.builder.now };
-        let recipe =
-            |unhealthy| Recipe::new(vip, &HealthPolicy::new(spec, vip, unhealthy), &slow_start);
+        let drained = &self.builder.drains.addresses;
+        let recipe = |unhealthy| {
+            Recipe::new(vip, &HealthPolicy::new(spec, vip, unhealthy, drained), &slow_start)
+        };
         let used = TableUse::new(recipe(unhealthy), spec, vip);
         self.need(used.recipe.clone());
         // A backend that is new to a checked listener may start as unprobed, or share a probe that

@@ -1,6 +1,9 @@
 //! All that a listener's Maglev table depends on. Listeners with equal recipes share a table.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use foldhash::HashMap;
 use num_integer::gcd;
@@ -76,8 +79,9 @@ impl Recipe {
 /// The share of new flows, from 0 to 1, that would go elsewhere if `old` became `new` with every
 /// backend up. Being refused counts as a place to go.
 pub fn share_moved(old: &Listener, new: &Listener, vip: IpAddr) -> f64 {
+    let none_drained = BTreeSet::new();
     let [before, after] = [old, new].map(|listener| {
-        let policy = HealthPolicy::new(listener, vip, None);
+        let policy = HealthPolicy::new(listener, vip, None, &none_drained);
         let recipe = Recipe::new(vip, &policy, &SlowStart::finished(listener));
         let named = |backend| (name_of(listener, backend), listener.endpoint_of(backend));
         let (table, endpoints) =

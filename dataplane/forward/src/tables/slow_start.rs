@@ -45,7 +45,7 @@ impl<'a> SlowStart<'a> {
             all.get(&self.listener.endpoint_of(backend)).map_or(Warmth::Cold, |old| old.warmth)
         });
         let since = match before {
-            _ if backend.weight == 0 || policy.is_down(backend) => return Warmth::Cold,
+            _ if !policy.is_healthy(backend) => return Warmth::Cold,
             Warmth::Cold if policy.takes_new_flows(backend) => self.now,
             Warmth::Since(since) => since,
             unchanged => return unchanged,

@@ -4,6 +4,7 @@ mod answers;
 mod balance;
 mod bursts;
 mod case;
+mod drains;
 mod duties;
 mod events;
 mod eviction_order;

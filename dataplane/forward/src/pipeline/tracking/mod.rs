@@ -21,6 +21,7 @@ pub(super) mod adoption;
 pub(super) mod choice;
 mod events;
 mod extras;
+mod handshakes;
 mod nat_ports;
 mod notices;
 mod open_flows;

@@ -1,7 +1,7 @@
 //! Finding, storing and ending entries.
 
 use super::{
-    events, notices, open_flows, successor,
+    events, handshakes, notices, open_flows, successor,
     transitions::{self, Update},
 };
 use crate::{
@@ -212,6 +212,9 @@ impl<'t, 'a, A: FlowFamily, S: PacketSink> Tracker<'t, 'a, A, S> {
             }
         }
         let may_linger = entry.is_nat_tcp() && !entry.state.phase.is_half_open();
+        if entry.is_nat_tcp() && !may_linger && entry.side() == Side::Client {
+            handshakes::ended(self.cx(), entry);
+        }
         if !(may_linger && self.lingers(slot, *entry, cause, notify)) {
             self.flows.remove(slot);
         }
