@@ -216,12 +216,62 @@ tests:
       - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="80", backend="b"}', values: 1x9}
       - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="443", backend="a"}', values: 0x9}
       - {series: 'tenbin_backend_up{instance="lb01", instance_name="web", port="443", backend="b"}', values: 0x9}
+      - {series: 'tenbin_listener_healthy_backends{instance="lb01", instance_name="web", port="80"}', values: 1x9}
+      - {series: 'tenbin_listener_healthy_backends{instance="lb01", instance_name="bare", port="80"}', values: 0x9}
     alert_rule_test:
       - alertname: TenbinNoHealthyBackend
         eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: critical, instance: lb01, instance_name: web, port: "443"}
             exp_annotations: {summary: "lb01 finds no healthy backend for web, port 443"}
+          - exp_labels: {severity: critical, instance: lb01, instance_name: bare, port: "80"}
+            exp_annotations: {summary: "lb01 finds no healthy backend for bare, port 80"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_backend_new_flows_total{instance="lb01", instance_name="web", backend="unrouted"}', values: 0+60x20}
+      - {series: 'tenbin_backend_unfinished_handshakes_total{instance="lb01", instance_name="web", backend="unrouted", silent="backend"}', values: 0+60x20}
+      - {series: 'tenbin_backend_new_flows_total{instance="lb01", instance_name="web", backend="flooded"}', values: 0+9000x20}
+      - {series: 'tenbin_backend_unfinished_handshakes_total{instance="lb01", instance_name="web", backend="flooded", silent="backend"}', values: 0+90x20}
+      - {series: 'tenbin_backend_unfinished_handshakes_total{instance="lb01", instance_name="web", backend="flooded", silent="client"}', values: 0+8000x20}
+      - {series: 'tenbin_backend_drained{instance="lb01", address="forgotten"}', values: 1x800}
+      - {series: 'tenbin_backend_drained{instance="lb01", address="patched"}', values: 1x90 stale}
+    alert_rule_test:
+      - alertname: TenbinHandshakesUnanswered
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: lb01, instance_name: web, backend: unrouted}
+            exp_annotations: {summary: unrouted of web leaves most SYNs from lb01 unanswered}
+      - {alertname: TenbinBackendStillDrained, eval_time: 80m}
+      - alertname: TenbinBackendStillDrained
+        eval_time: 13h
+        exp_alerts:
+          - exp_labels: {severity: warning, address: forgotten}
+            exp_annotations: {summary: forgotten has been drained for 12 hours}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenbin_api_certificate_expiry_timestamp_seconds{instance="lb01"}', values: 87000x20}
+      - {series: 'tenbin_api_certificate_lifetime_seconds{instance="lb01"}', values: 31536000x20}
+      - {series: 'tenbin_api_certificate_expiry_timestamp_seconds{instance="short-lived"}', values: 40000x20}
+      - {series: 'tenbin_api_certificate_lifetime_seconds{instance="short-lived"}', values: 86400x20}
+      - {series: 'tenbin_proxy_api_certificate_expiry_timestamp_seconds{instance="px01"}', values: 4200x20}
+      - {series: 'tenbin_proxy_api_certificate_lifetime_seconds{instance="px01"}', values: 86400x20}
+      - {series: 'tenbin_api_credentials_refused{instance="lb01"}', values: 1x20}
+      - {series: 'tenbin_proxy_api_credentials_refused{instance="px01"}', values: 0x8 1x12}
+    alert_rule_test:
+      - alertname: TenbinApiCertificateExpires
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: lb01}
+            exp_annotations: {summary: "The API's certificate on lb01 has 1d 0h 0m 0s left"}
+          - exp_labels: {severity: critical, instance: px01}
+            exp_annotations: {summary: "The API's certificate on px01 has 1h 0m 0s left"}
+      - alertname: TenbinApiCredentialsRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb01}
+            exp_annotations: {summary: "lb01 keeps its old certificate and tokens, since its files can't be used"}
 
   - interval: 1m
     input_series:

@@ -112,11 +112,27 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $value }} chassis answer for the {{ $labels.family }} addresses of {{ $labels.label }}"}
 
+      # The second half is for chassis of the first release.
       - alert: TenbinNoHealthyBackend
-        expr: max without (backend) (tenbin_backend_up) == 0
+        expr: tenbin_listener_healthy_backends == 0 or max without (backend) (tenbin_backend_up) == 0
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} finds no healthy backend for {{ $labels.instance_name }}, port {{ $labels.port }}"}
+
+      # A forged flood leaves the client silent, and so doesn't count.
+      - alert: TenbinHandshakesUnanswered
+        expr: |
+          sum without (silent) (rate(tenbin_backend_unfinished_handshakes_total{silent="backend"}[5m]))
+          > rate(tenbin_backend_new_flows_total[5m]) / 2
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.backend }} of {{ $labels.instance_name }} leaves most SYNs from {{ $labels.instance }} unanswered"}
+
+      - alert: TenbinBackendStillDrained
+        expr: max by (address) (tenbin_backend_drained)
+        for: 12h
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.address }} has been drained for 12 hours"}
 
   - name: tenbin-controller
     rules:
@@ -229,3 +245,20 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "The certificate for {{ $labels.name }} of {{ $labels.site }} can't be renewed"}
+
+      - alert: TenbinApiCertificateExpires
+        expr: |
+          tenbin_api_certificate_expiry_timestamp_seconds - time()
+          < clamp_max(tenbin_api_certificate_lifetime_seconds / 8, 14 * 86400)
+          or tenbin_proxy_api_certificate_expiry_timestamp_seconds - time()
+          < clamp_max(tenbin_proxy_api_certificate_lifetime_seconds / 8, 14 * 86400)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The API's certificate on {{ $labels.instance }} has {{ $value | humanizeDuration }} left"}
+
+      # A renewal writes the certificate and its key one after the other.
+      - alert: TenbinApiCredentialsRefused
+        expr: tenbin_api_credentials_refused == 1 or tenbin_proxy_api_credentials_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} keeps its old certificate and tokens, since its files can't be used"}

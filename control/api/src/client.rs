@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::Path, time::Duration};
 use bytes::Bytes;
 use reqwest::{
     ClientBuilder, Method, RequestBuilder, Response, Url,
-    header::{AUTHORIZATION, ETAG, HeaderMap, HeaderValue, IF_MATCH},
+    header::{AUTHORIZATION, ETAG, FROM, HeaderMap, HeaderValue, IF_MATCH},
     redirect::Policy,
 };
 use rustls::{ClientConfig, RootCertStore};
@@ -14,16 +14,17 @@ use tenbin_slice::{Patch, Slice};
 
 use crate::{
     CaptureQuery, Drain, ExplainQuery, Explanation, FlowQuery, Flows, ListenerQuery,
-    ListenerStatus, Problem, Status, Traffic, Written,
+    ListenerStatus, Problem, Revision, Status, Traffic, Written,
     secrets::{self, Secret, SecretError},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-pub(crate) const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 /// Long enough for the largest push to wait behind another.
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// Shorter than the chassis's, so that no request goes into a connection as it is being closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const DRY_RUN: [(&str, bool); 1] = [("dryRun", true)];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,7 +43,11 @@ impl From<reqwest::Error> for Error {
     /// The layers above the first cause only say that a request failed.
     fn from(error: reqwest::Error) -> Self {
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-        let doing = if error.is_connect() { "cannot connect" } else { "no proper answer" };
+        let doing = match (error.is_connect(), error.is_timeout()) {
+            (true, _) => "cannot connect",
+            (_, true) => "no answer in time",
+            _ => "no proper answer",
+        };
         Self::Transport(format!("{doing}: {}", causes.last().unwrap_or(&error)))
     }
 }
@@ -99,6 +104,8 @@ pub struct Condition {
 pub struct Client {
     http: reqwest::Client,
     base: Url,
+    timeout: Option<Duration>,
+    user: Option<HeaderValue>,
 }
 
 /// A long answer, in pieces.
@@ -155,19 +162,39 @@ impl Client {
         if let Some((name, address)) = base.domain().zip(address) {
             http = http.resolve(name, address);
         }
-        Ok(Self { http: http.build()?, base })
+        Ok(Self { http: http.build()?, base, timeout: None, user: None })
     }
 
     /// Through the Unix socket of a chassis on this machine.
     pub fn local(socket: &Path) -> Result<Self, Error> {
         let http = builder(tls(RootCertStore::empty(), None)?).unix_socket(socket).build()?;
-        Ok(Self { http, base: "http://localhost".parse().expect("a valid URL") })
+        let base = "http://localhost".parse().expect("a valid URL");
+        Ok(Self { http, base, timeout: None, user: None })
+    }
+
+    /// For each answer that is not a stream, in place of 5 s for a status and 120 s for the rest.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Says who is using the credentials, for the log and the history. Nothing verifies it.
+    pub fn with_user(self, user: &str) -> Self {
+        Self { user: HeaderValue::from_bytes(user.as_bytes()).ok(), ..self }
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(TIMEOUT)
+    }
+
+    pub(crate) fn status_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(STATUS_TIMEOUT)
     }
 
     pub(crate) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         url.path_segments_mut().expect("an HTTP URL").pop_if_empty().push("v1").extend(path);
-        self.http.request(method, url)
+        let user = self.user.clone().map(|user| (FROM, user));
+        self.http.request(method, url).headers(user.into_iter().collect())
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(
@@ -175,7 +202,7 @@ impl Client {
         path: &str,
         query: impl Serialize,
     ) -> Result<T, Error> {
-        json(self.request(Method::GET, &[path]).query(&query).timeout(TIMEOUT)).await
+        json(self.request(Method::GET, &[path]).query(&query).timeout(self.timeout())).await
     }
 
     pub async fn status(&self) -> Result<Status, Error> {
@@ -184,7 +211,7 @@ impl Client {
 
     /// The same in a type of the caller's, such as one that also takes a proxy's.
     pub async fn status_as<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        json(self.request(Method::GET, &["status"]).timeout(STATUS_TIMEOUT)).await
+        json(self.request(Method::GET, &["status"]).timeout(self.status_timeout())).await
     }
 
     /// With its digest.
@@ -194,11 +221,37 @@ impl Client {
 
     /// The same in a type of the caller's, such as one that takes the fields of a later release.
     pub async fn slice_as<T: DeserializeOwned>(&self, label: &str) -> Result<(T, String), Error> {
+        self.tagged_slice(label, None).await
+    }
+
+    /// As it was at a revision, with its digest. The chassis must have the feature `history`.
+    pub async fn slice_at(&self, label: &str, revision: u64) -> Result<(Slice, String), Error> {
+        self.tagged_slice(label, Some(revision)).await
+    }
+
+    async fn tagged_slice<T: DeserializeOwned>(
+        &self,
+        label: &str,
+        revision: Option<u64>,
+    ) -> Result<(T, String), Error> {
         let request = self.request(Method::GET, &["labels", label, "slice"]);
-        let response = send(request.timeout(TIMEOUT)).await?;
+        let response =
+            send(request.query(&[("revision", revision)]).timeout(self.timeout())).await?;
         let tag = response.headers().get(ETAG).and_then(|tag| tag.to_str().ok());
         let digest = tag.unwrap_or_default().trim_matches('"').to_owned();
         Ok((response.json().await?, digest))
+    }
+
+    /// Newest first.
+    pub async fn history(&self, label: &str) -> Result<Vec<Revision>, Error> {
+        json(self.request(Method::GET, &["labels", label, "history"]).timeout(self.timeout())).await
+    }
+
+    /// Answers as [`put`](Self::put) would, and changes nothing. The chassis must have the feature
+    /// `dryRun`.
+    pub async fn dry_run(&self, slice: &Slice, condition: &Condition) -> Result<Written, Error> {
+        let request = self.write(Method::PUT, &["labels", &slice.label, "slice"], condition);
+        json(request.query(&DRY_RUN).json(slice)).await
     }
 
     pub async fn put(&self, slice: &Slice, condition: &Condition) -> Result<Written, Error> {
@@ -221,7 +274,7 @@ impl Client {
         path: &[&str],
         condition: &Condition,
     ) -> RequestBuilder {
-        let request = self.request(method, path).timeout(TIMEOUT);
+        let request = self.request(method, path).timeout(self.timeout());
         let request = request.query(&[("takeover", condition.takeover.then_some(true))]);
         match &condition.if_match {
             Some(digest) => request.header(IF_MATCH, format!("\"{digest}\"")),
@@ -231,11 +284,15 @@ impl Client {
 
     /// Returns once the traffic has moved.
     pub async fn drain(&self, drain: &Drain) -> Result<Status, Error> {
-        json(self.request(Method::POST, &["drain"]).json(drain)).await
+        let mut request = self.request(Method::POST, &["drain"]).json(drain);
+        if let Some(timeout) = self.timeout {
+            request = request.timeout(timeout);
+        }
+        json(request).await
     }
 
     pub async fn undrain(&self, drain: &Drain) -> Result<Status, Error> {
-        json(self.request(Method::POST, &["undrain"]).json(drain).timeout(TIMEOUT)).await
+        json(self.request(Method::POST, &["undrain"]).json(drain).timeout(self.timeout())).await
     }
 
     pub async fn backends(&self, query: &ListenerQuery) -> Result<Vec<ListenerStatus>, Error> {

@@ -7,6 +7,14 @@ use tenbin_slice::{Affinity, Balance, HealthCheck, Instance, Listener, ProbeProt
 pub const PROXY_PROTOCOL: &str = "proxyProtocol";
 /// An instance may have `withdrawWhenDown`.
 pub const WITHDRAW_WHEN_DOWN: &str = "withdrawWhenDown";
+/// A write takes `dryRun`.
+pub const DRY_RUN: &str = "dryRun";
+/// A label has a history, and its slice takes `revision`.
+pub const HISTORY: &str = "history";
+/// A drain takes `backends`, and so does a query of listeners take `backend`.
+pub const DRAIN_BACKENDS: &str = "drainBackends";
+
+const OTHERS: [&str; 4] = [WITHDRAW_WHEN_DOWN, DRY_RUN, HISTORY, DRAIN_BACKENDS];
 
 type IsUsed = fn(&Listener) -> bool;
 
@@ -39,9 +47,12 @@ fn checks(listener: &Listener, protocol: ProbeProtocol, has: fn(&HealthCheck) ->
 
 /// All that this release has.
 pub const ALL: &[&str] = &{
-    let (mut all, mut index) = ([WITHDRAW_WHEN_DOWN; OF_LISTENERS.len() + 1], 0);
-    while index < OF_LISTENERS.len() {
-        all[index] = OF_LISTENERS[index].0;
+    let (mut all, mut index) = ([""; OF_LISTENERS.len() + OTHERS.len()], 0);
+    while index < all.len() {
+        all[index] = match index.checked_sub(OF_LISTENERS.len()) {
+            Some(other) => OTHERS[other],
+            None => OF_LISTENERS[index].0,
+        };
         index += 1;
     }
     all

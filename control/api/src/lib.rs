@@ -2,9 +2,11 @@
 //!
 //! A fleet is upgraded one chassis at a time, so answers may have fields that these types lack.
 
+mod backends;
 mod client;
 mod explain;
 pub mod features;
+mod history;
 mod problem;
 pub mod proxy;
 pub mod secrets;
@@ -12,12 +14,15 @@ mod status;
 mod traffic;
 
 pub use self::{
+    backends::{DrainedBackend, UnfinishedHandshakes, UnservedListener},
     client::{Client, Condition, Credentials, Error, Stream},
     explain::{ExplainQuery, Explanation, ListenerSettings},
+    history::{Instances, Revision},
     problem::Problem,
     status::{
-        DeviceStatus, Drain, Family, FamilyStatus, LabelState, LabelStatus, LabelSync, PeerStatus,
-        PortStatus, SliceVersion, SpareStatus, Status, WithdrawnVip, Written,
+        CredentialStatus, DeviceStatus, Drain, Family, FamilyStatus, Holder, LabelState,
+        LabelStatus, LabelSync, PeerStatus, PortStatus, SliceVersion, SpareStatus, Status,
+        WithdrawnVip, Written,
     },
     traffic::{
         BackendStatus, CaptureQuery, Counts, Flow, FlowQuery, Flows, Health, ListenerQuery,

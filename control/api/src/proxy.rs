@@ -9,15 +9,16 @@ pub use tenbin_site::HEALTH_PATH;
 use tenbin_site::{Digest, Patch, Sites};
 
 use crate::{
-    Client, Condition, Error,
-    client::{STATUS_TIMEOUT, json},
+    Client, Condition, CredentialStatus, Error,
+    client::{DRY_RUN, json},
+    features,
 };
 
 /// Where `tenbin-proxy` serves the CLI with the default `state_dir`.
 pub const DEFAULT_SOCKET: &str = "/var/lib/tenbin-proxy/api.sock";
 
-/// Those of this release: sites may have `identity`, and `acme` and `challenges`.
-pub const FEATURES: [&str; 2] = ["identity", "acme"];
+/// Those of this release: sites may have `identity`, and `acme` and `challenges`; a write takes `dryRun`.
+pub const FEATURES: [&str; 3] = ["identity", "acme", features::DRY_RUN];
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,6 +37,9 @@ pub struct Status {
     pub faults: Vec<Fault>,
     pub connections: u32,
     pub requests: u32,
+    /// Absent without `[api]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<CredentialStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, strum::Display)]
@@ -88,12 +92,17 @@ impl ProxyClient {
         json(self.0.write(Method::PUT, &["sites"], condition).json(sites)).await
     }
 
+    /// Answers as [`put`](Self::put) would, and changes nothing.
+    pub async fn dry_run(&self, sites: &Sites, condition: &Condition) -> Result<Written, Error> {
+        json(self.0.write(Method::PUT, &["sites"], condition).query(&DRY_RUN).json(sites)).await
+    }
+
     pub async fn patch(&self, patch: &Patch, condition: &Condition) -> Result<Written, Error> {
         json(self.0.write(Method::PATCH, &["sites"], condition).json(patch)).await
     }
 
     pub async fn explain(&self, question: &Question) -> Result<Explanation, Error> {
         let request = self.0.request(Method::POST, &["explain"]).json(question);
-        json(request.timeout(STATUS_TIMEOUT)).await
+        json(request.timeout(self.0.status_timeout())).await
     }
 }

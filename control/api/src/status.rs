@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use tenbin_slice::{Prefix, fields::is_default};
 use utoipa::ToSchema;
 
+use crate::{DrainedBackend, UnservedListener};
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
@@ -24,6 +26,24 @@ pub struct Status {
     /// How near the chassis is to the nearest of its limits on listeners, backends and tables,
     /// from 0 to 1.
     pub fullness: f64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drained_backends: Vec<DrainedBackend>,
+    /// Absent without `[api]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<CredentialStatus>,
+}
+
+/// The API's own certificate, and the files that it and the tokens come from.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CredentialStatus {
+    /// In milliseconds since 1970.
+    pub certificate_expires_at: u64,
+    /// How long it was issued for.
+    pub certificate_lifetime_seconds: u64,
+    /// Why the files are not what is in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused: Option<String>,
 }
 
 impl Status {
@@ -70,6 +90,14 @@ pub struct LabelStatus {
     pub withdrawn_vips: Vec<WithdrawnVip>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub withdrawn_vip_count: usize,
+    /// The first 20 of its listeners that have no healthy backend, by VIP.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unserved_listeners: Vec<UnservedListener>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unserved_listener_count: usize,
+    /// The peers that hold it too, as this chassis last heard of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_holders: Vec<Holder>,
     /// Whether a peer would take the label over with nothing lost. Absent without peers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spare: Option<SpareStatus>,
@@ -133,6 +161,15 @@ pub struct WithdrawnVip {
     /// One of those that have it.
     pub instance: String,
     pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Holder {
+    pub name: String,
+    pub digest: String,
+    /// Otherwise the digest is the last that it told of.
+    pub in_touch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
@@ -253,6 +290,9 @@ pub struct Written {
     pub digest: String,
     pub owner: Option<String>,
     pub generation: u64,
+    /// About a body in YAML, such as a key with nothing after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
@@ -262,4 +302,8 @@ pub struct Drain {
     pub labels: Vec<String>,
     /// Drains even a label whose spare is not ready.
     pub force: bool,
+    /// In place of labels: hosts to take out of every listener, or to put back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<String>>)]
+    pub backends: Option<Vec<IpAddr>>,
 }

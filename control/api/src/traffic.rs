@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tenbin_slice::{Forwarding, Prefix, Protocol, ProxyProtocol, fields::is_default};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::ListenerSettings;
+use crate::{ListenerSettings, UnfinishedHandshakes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema)]
 pub struct Place {
@@ -39,6 +39,9 @@ pub struct ListenerQuery {
     #[param(value_type = Option<String>)]
     pub vip: Option<IpAddr>,
     pub port: Option<u16>,
+    /// Only listeners with a backend at this address or in this prefix.
+    #[param(value_type = Option<String>)]
+    pub backend: Option<Prefix>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, ToSchema)]
@@ -73,8 +76,14 @@ pub struct BackendStatus {
     pub health: Health,
     /// What the latest probe found.
     pub reason: String,
+    /// An operator has taken its host out of every listener.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drained: bool,
     pub takes_new_flows: bool,
     pub counts: Counts,
+    /// Only for TCP in `nat`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished_handshakes: Option<UnfinishedHandshakes>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ToSchema, strum::Display)]
@@ -97,8 +106,11 @@ pub struct Counts {
     pub packets_out: u64,
     pub bytes_out: u64,
     pub new_flows: u64,
-    /// Now, with the copies of peers' flows.
+    /// Those that are open now, with the copies of peers' flows.
     pub flows: u64,
+    /// Those that have closed, and are still in the flow table.
+    #[serde(default)]
+    pub closed_flows: u64,
 }
 
 /// Counters since the start.

@@ -18,7 +18,7 @@ use crate::{
         version::{latest, merged, supersedes},
     },
     readiness,
-    sync::{FlowSync, client_for},
+    sync::FlowSync,
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -32,7 +32,7 @@ fn version_of(label: &LabelStatus) -> Option<&SliceVersion> {
 
 fn slice_of(label: &LabelStatus) -> Written {
     let LabelStatus { name, digest, owner, generation, .. } = label.clone();
-    Written { label: name, digest, owner, generation }
+    Written { label: name, digest, owner, generation, warnings: vec![] }
 }
 
 /// `Equal` if nothing tells.
@@ -161,7 +161,7 @@ impl CatchUp {
     }
 
     async fn take_slice(&self, ours: &LabelStatus, url: &str, theirs: &LabelStatus) -> Result<()> {
-        let client = client_for(self.labels.current().chassis.clone(), url.into()).await?;
+        let client = self.sync.client_for(url).await?;
         let (slice, _) = client.slice(&ours.name).await?;
         ensure!(
             slice.owner == theirs.owner && slice.generation >= theirs.generation,
@@ -171,8 +171,14 @@ impl CatchUp {
             expected: version_of(ours).cloned(),
             version: version_of(theirs).cloned(),
         };
+        let caller = format!("copied from the peer {url:?}");
         self.labels
-            .write(Write { label: ours.name.clone(), change: Change::Replace(slice), origin })
+            .write(Write {
+                label: ours.name.clone(),
+                change: Change::Replace(slice),
+                origin,
+                caller,
+            })
             .await?;
         Ok(())
     }

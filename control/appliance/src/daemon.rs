@@ -23,7 +23,7 @@ use crate::{
     kernel::{self, Kernel},
     labels::{self, Labels, Store},
     layer2::Layer2,
-    maintenance::{Drains, Maintenance},
+    maintenance::{BackendDrains, Drained, Drains, Maintenance},
     metrics,
     overview::Overview,
     preflight,
@@ -113,6 +113,7 @@ struct Forwarding {
 async fn start_forwarding(
     supervisor: &Supervisor,
     labels: &Arc<labels::Snapshot>,
+    drained: &Drained,
     counters: &Counters,
 ) -> Result<Forwarding> {
     let chassis = &labels.chassis;
@@ -130,7 +131,7 @@ async fn start_forwarding(
 
     let snapshot = kernel.snapshot.borrow().clone();
     let awaits_flows = chassis.sync.is_some() || sync::flows_path(chassis).exists();
-    let mut draft = Draft::new(supervisor, labels, &snapshot, awaits_flows)?;
+    let mut draft = Draft::new(supervisor, labels, &snapshot, awaits_flows, drained.addresses())?;
     let (workers, ends) = Workers::start(
         chassis,
         (eal, steering.clone(), links),
@@ -158,12 +159,13 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
     let loaded = labels::load(chassis, &mut store)?;
     let (chassis, drains) = (loaded.chassis.clone(), Drains::new(&loaded.chassis));
     let (orders, ordered) = watch::channel(Orders { drained: drains.list()?, ..Orders::default() });
+    let drained = Drained::load(&chassis.state_dir);
 
     workers::keep_off_their_cpus(&chassis)?;
     let routes =
         RouteTable::start(supervisor, &chassis.routing, counters.kernel_repairs.clone()).await?;
     let Forwarding { workers, ports, steering, vitals, kernel, draft, ends } =
-        start_forwarding(supervisor, &loaded, &counters).await?;
+        start_forwarding(supervisor, &loaded, &drained, &counters).await?;
     let Ends { control, scanner, bulk_scanner, reports, adoptions, captures, layer2, flow_log } =
         ends;
     let tables = Tables::start(supervisor, draft, control, kernel.clone())?;
@@ -223,7 +225,10 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
         credentials: credentials.clone(),
         results: counters.reloads,
     };
+    let backend_drains = BackendDrains::new(&chassis.state_dir, drained, tables.clone());
     let overview = Overview {
+        drained: backend_drains.subscribe(),
+        credentials: credentials.clone(),
         labels,
         readiness: readiness.clone(),
         kernel: kernel.snapshot,
@@ -240,6 +245,7 @@ async fn start(supervisor: &Supervisor, path: &Path) -> Result<Running> {
         overview: overview.clone(),
         readiness,
         maintenance: maintenance.clone(),
+        backend_drains,
         scanner,
         captures: Arc::new(captures.into()),
         credentials,

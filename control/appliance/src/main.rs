@@ -58,7 +58,7 @@ fn main() -> ExitCode {
     let result = if openapi {
         serde_json::to_writer_pretty(std::io::stdout(), &api::document()).map_err(Into::into)
     } else if check {
-        preflight::report(&config)
+        tenbin_server::run(preflight::report(&config))
     } else if self_test {
         tenbin_server::run(async { self_test::run(&config) })
     } else {

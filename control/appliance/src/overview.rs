@@ -2,10 +2,14 @@
 
 use strum::VariantArray;
 use tenbin_api::{
-    BackendStatus, Counts, Health, LabelStatus, ListenerSettings, ListenerStatus, Status, Traffic,
-    WithdrawnVip, features,
+    BackendStatus, Counts, Family, Health, LabelStatus, ListenerSettings, ListenerStatus, Status,
+    Traffic, UnfinishedHandshakes, UnservedListener, WithdrawnVip, features,
 };
-use tenbin_forward::{DropReason, ListenerTraffic};
+use tenbin_forward::{
+    BackendDetails, DropReason, Handshakes, ListenerTraffic, Millis, Service, Unserved,
+};
+use tenbin_server::Credentials;
+use tenbin_slice::{Forwarding, Protocol};
 use tenbin_worker::View;
 use tokio::sync::watch;
 
@@ -13,6 +17,7 @@ use crate::{
     devices::{Port, Ports},
     kernel,
     labels::Labels,
+    maintenance::Drained,
     readiness,
     sync::FlowSync,
     tables::{self, Outage, Tables},
@@ -21,6 +26,7 @@ use crate::{
 
 /// For each label. The controller asks for the status every second; the metrics have them all.
 const MOST_WITHDRAWN_VIPS: usize = 1000;
+const MOST_UNSERVED_LISTENERS: usize = 20;
 
 #[derive(Clone)]
 pub(crate) struct Overview {
@@ -30,6 +36,8 @@ pub(crate) struct Overview {
     pub(crate) tables: Tables,
     pub(crate) readiness: watch::Receiver<readiness::Snapshot>,
     pub(crate) sync: FlowSync,
+    pub(crate) drained: watch::Receiver<Drained>,
+    pub(crate) credentials: Credentials,
     pub(crate) workers: View,
     pub(crate) ports: Ports,
     pub(crate) clock: Clock,
@@ -44,7 +52,12 @@ impl Overview {
     fn label_statuses(&self) -> Vec<LabelStatus> {
         let (mut labels, all) =
             (self.sync.label_statuses(), self.readiness.borrow().labels.clone());
+        let listeners = &self.tables.current().listeners;
         for label in &mut labels {
+            let unserved = listeners.unserved(&label.name).take(MOST_UNSERVED_LISTENERS);
+            label.unserved_listeners = unserved.map(unserved_listener).collect();
+            label.unserved_listener_count = listeners.unserved_count(&label.name);
+            label.other_holders = self.sync.other_holders(&label.name);
             let Some(readiness) = all.get(&label.name) else { continue };
             let listed = readiness.withdrawn_vips.iter().take(MOST_WITHDRAWN_VIPS);
             let listed = listed.map(|(&address, Outage { instance, cause })| WithdrawnVip {
@@ -68,6 +81,8 @@ impl Overview {
             ports: self.ports.0.iter().map(Port::status).collect(),
             load: self.vitals.borrow().load,
             fullness: self.tables.current().fullness,
+            drained_backends: self.drained.borrow().0.to_vec(),
+            credentials: self.credentials.status(),
         }
     }
 
@@ -85,17 +100,55 @@ impl Overview {
     }
 }
 
-fn counts(traffic: tenbin_forward::Traffic) -> Counts {
-    let tenbin_forward::Traffic { packets_in, bytes_in, packets_out, bytes_out, new_flows, flows } =
-        traffic;
-    Counts { packets_in, bytes_in, packets_out, bytes_out, new_flows, flows }
+fn unserved_listener((service, instance, why): (Service, &str, Unserved)) -> UnservedListener {
+    let reason = match why {
+        Unserved::NoBackends => format!("has no backend for {}", Family::of(service.address)),
+        Unserved::NoWeight => "has only backends of weight 0".into(),
+        Unserved::Drained => "has only drained backends".into(),
+        _ => "has no backend that is up".into(),
+    };
+    let (protocol, vip) = (service.protocol, service.endpoint().into());
+    UnservedListener { instance: instance.into(), protocol, vip, reason }
 }
 
-fn backends_of(listener: &ListenerTraffic, tables: &tables::Snapshot) -> Vec<BackendStatus> {
+/// Only there are both sides of a handshake seen.
+pub(crate) fn sees_handshakes(listener: &ListenerTraffic) -> bool {
+    listener.spec.forwarding == Forwarding::Nat && listener.service.protocol == Protocol::Tcp
+}
+
+fn unfinished(
+    Handshakes { unanswered, abandoned, last_unanswered, .. }: Handshakes,
+    now: Millis,
+) -> UnfinishedHandshakes {
+    // A worker may have counted one since `now` was read.
+    let age = |at: Millis| (now + 1000).since(at).saturating_sub(1000) / 1000;
+    UnfinishedHandshakes {
+        unanswered,
+        abandoned,
+        seconds_since_unanswered: last_unanswered.map(age),
+    }
+}
+
+fn counts(traffic: tenbin_forward::Traffic, closed_flows: u64) -> Counts {
+    let tenbin_forward::Traffic { packets_in, bytes_in, packets_out, bytes_out, new_flows, flows } =
+        traffic;
+    let flows = flows.saturating_sub(closed_flows);
+    Counts { packets_in, bytes_in, packets_out, bytes_out, new_flows, flows, closed_flows }
+}
+
+/// In the slice's order.
+pub(crate) fn backend_statuses(
+    listener: &ListenerTraffic,
+    tables: &tables::Snapshot,
+    now: Millis,
+) -> Vec<BackendStatus> {
     let ListenerTraffic { spec, service, backends, .. } = listener;
+    let details = Vec::from_iter(tables.listeners.details_of(service));
     let status = |written| {
         let endpoint = spec.endpoint_of(written);
-        let backend = &backends[backends.binary_search_by_key(&endpoint, |b| b.endpoint).ok()?];
+        let index = backends.binary_search_by_key(&endpoint, |b| b.endpoint).ok()?;
+        let (backend, BackendDetails { is_drained, closed_flows, handshakes, .. }) =
+            (backends[index], details[index]);
         let verdict = tables.health.verdict(service, endpoint);
         Some(BackendStatus {
             place: endpoint.into(),
@@ -110,17 +163,21 @@ fn backends_of(listener: &ListenerTraffic, tables: &tables::Snapshot) -> Vec<Bac
             },
             reason: verdict.map_or("the listener has no health check", |v| &v.reason).into(),
             takes_new_flows: backend.takes_new_flows,
-            counts: counts(backend.traffic),
+            drained: is_drained,
+            counts: counts(backend.traffic, closed_flows),
+            unfinished_handshakes: sees_handshakes(listener).then(|| unfinished(handshakes, now)),
         })
     };
     spec.backends_for(service.address).filter_map(status).collect()
 }
 
-/// With its backends if the tables are given.
+/// Without its backends.
 pub(crate) fn listener_status(
     listener: &ListenerTraffic,
-    tables: Option<&tables::Snapshot>,
+    tables: &tables::Snapshot,
 ) -> ListenerStatus {
+    let closed_flows =
+        tables.listeners.details_of(&listener.service).map(|it| it.closed_flows).sum();
     ListenerStatus {
         label: listener.label.into(),
         instance: listener.instance.name.clone(),
@@ -129,7 +186,7 @@ pub(crate) fn listener_status(
         forwarding: listener.spec.forwarding,
         proxy_protocol: listener.spec.proxy_protocol,
         settings: ListenerSettings::of(listener.instance, listener.spec),
-        counts: counts(listener.total),
-        backends: tables.map(|tables| backends_of(listener, tables)),
+        counts: counts(listener.total, closed_flows),
+        backends: None,
     }
 }

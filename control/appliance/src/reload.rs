@@ -47,6 +47,7 @@ impl Reloader {
             anyhow::Ok((chassis.read_credentials()?, chassis, ignored))
         });
         let (authenticator, chassis, ignored) = read.await.context(UNCHANGED)?;
+        self.credentials.check(authenticator.as_ref()).context(UNCHANGED)?;
         let flow_log = chassis.flow_log.clone();
         let removed = self.labels.prepare_reload(chassis).await.context(UNCHANGED)?;
         let mut failure = UNCHANGED.to_owned();

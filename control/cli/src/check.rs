@@ -25,7 +25,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, out: &mut Output) -> Result<()> {
-    let (document, warnings) = Document::read_with_warnings(&arguments.file)?;
+    let (document, warnings) = Document::read(&arguments.file)?;
     match document {
         Document::Slice(slice) => check_slice(&slice, &warnings, out),
         Document::Sites(sites) => check_sites(&arguments.file, &sites, &warnings, out),

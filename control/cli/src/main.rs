@@ -1,6 +1,7 @@
 //! The Tenbin command line. It needs neither DPDK nor root.
 
 mod check;
+mod consent;
 mod explain;
 mod fleet;
 mod listener;
@@ -8,6 +9,7 @@ mod live;
 mod offline;
 mod output;
 mod replay;
+mod setting;
 mod targets;
 
 use std::{
@@ -18,7 +20,9 @@ use std::{
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::live::{backends, capture, diff, drain, flows, slices, status, top};
+use crate::live::{
+    backends, capture, diff, drain, flows, get, history, push, rollback, status, top,
+};
 
 /// Runs Tenbin chassis and proxies, checks their files, and shows what they do with traffic.
 ///
@@ -32,19 +36,23 @@ struct Arguments {
     #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]
-    targets: targets::Targets,
+    targets: targets::Arguments,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Show who holds each label, each proxy's state, and what is amiss
-    Status,
+    Status(status::Arguments),
     /// Print a label's slice, or the proxies' sites
-    Get(slices::Get),
+    Get(get::Arguments),
     /// Replace a label's slice on every listed chassis that holds it, or the proxies' sites
-    Push(slices::Push),
-    /// Show what a slice would change, and what share of new flows would move
+    Push(push::Arguments),
+    /// Show what a slice would change, and whether the chassis would take it
     Diff(diff::Arguments),
+    /// List the changes to a label's slice, and who made each
+    History(history::Arguments),
+    /// Push an earlier slice of a label again
+    Rollback(rollback::Arguments),
     /// List backends, with their health and the reason for it
     Backends(backends::Arguments),
     /// List flows
@@ -55,9 +63,9 @@ enum Command {
     Capture(capture::Arguments),
     /// Show the busiest listeners and the drops, live
     Top(top::Arguments),
-    /// Move labels' traffic to other chassis
+    /// Move labels' traffic to other chassis, or take a backend out of every listener
     Drain(drain::Drain),
-    /// Let drained labels take their traffic back
+    /// Let drained labels, or backends, take their traffic back
     Undrain(drain::Undrain),
     /// Validate a slice or sites, and print the listeners and the digest
     Check(check::Arguments),
@@ -68,18 +76,21 @@ enum Command {
 }
 
 async fn run(Arguments { command, json, targets }: Arguments) -> Result<()> {
+    let targets = targets::Targets::new(targets, matches!(command, Command::Status(_)));
     let out = &mut output::Output::new(json);
     match command {
-        Command::Status => status::run(&targets.all()?, out).await,
+        Command::Status(arguments) => status::run(&arguments, &targets.all()?, out).await,
         Command::Get(get) => get.run(&targets, out).await,
         Command::Push(push) => push.run(&targets, out).await,
         Command::Diff(diff) => diff.run(&targets.chassis()?, out).await,
+        Command::History(history) => history.run(&targets.chassis()?, out).await,
+        Command::Rollback(rollback) => rollback.run(&targets.chassis()?, out).await,
         Command::Backends(backends) => backends.run(&targets.chassis()?, out).await,
         Command::Flows(flows) => flows.run(&targets.chassis()?, out).await,
         Command::Explain(explain) => explain.run(&targets, out).await,
         Command::Capture(capture) => capture.run(&targets.chassis()?).await,
         Command::Top(top) => top.run(&targets.chassis()?, out).await,
-        Command::Drain(drain) => drain.run(&targets.chassis()?, out).await,
+        Command::Drain(drain) => drain.run(&targets, out).await,
         Command::Undrain(undrain) => undrain.run(&targets.chassis()?, out).await,
         Command::Check(arguments) => check::run(&arguments, out),
         Command::Replay(arguments) => replay::run(&arguments, out),
@@ -94,9 +105,10 @@ async fn run(Arguments { command, json, targets }: Arguments) -> Result<()> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let Err(error) = run(tenbin_program::parse()).await else { return ExitCode::SUCCESS };
-    // A reader such as `head` that has seen enough is not worth a message.
-    if error.downcast_ref::<io::Error>().is_none_or(|e| e.kind() != io::ErrorKind::BrokenPipe) {
-        format!("{error:#}").lines().for_each(|line| eprintln!("error: {}", output::plain(line)));
+    // A reader such as `head` has seen enough of a stream.
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
     }
+    format!("{error:#}").lines().for_each(|line| eprintln!("error: {}", output::plain(line)));
     ExitCode::FAILURE
 }

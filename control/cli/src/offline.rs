@@ -1,12 +1,14 @@
 //! A slice or sites from a file, as an imaginary chassis or proxy would take them.
 
-use std::{collections::BTreeMap, net::IpAddr, path::Path, sync::Arc};
+use std::{collections::BTreeMap, io, net::IpAddr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use serde::de::IgnoredAny;
 use tenbin_forward::{Builder, Label};
 use tenbin_site::Sites;
-use tenbin_slice::{ReadError, Slice, Syntax, Warning, limits::SLICE_BYTES, read_text};
+use tenbin_slice::{
+    ReadError, Slice, Syntax, Warning, limits::SLICE_BYTES, read_text, read_text_from,
+};
 
 pub(crate) enum Document {
     Slice(Arc<Slice>),
@@ -14,13 +16,12 @@ pub(crate) enum Document {
 }
 
 impl Document {
-    pub(crate) fn read(path: &Path) -> Result<Self> {
-        Self::parse(path, &read_text(path, SLICE_BYTES)?)
-    }
-
-    /// The file is read only once, since it may be a pipe.
-    pub(crate) fn read_with_warnings(path: &Path) -> Result<(Self, Vec<Warning>)> {
-        let text = read_text(path, SLICE_BYTES)?;
+    /// The file is read only once, since it may be a pipe. `-` is standard input.
+    pub(crate) fn read(path: &Path) -> Result<(Self, Vec<Warning>)> {
+        let text = match path == "-" {
+            true => read_text_from(io::stdin(), path, SLICE_BYTES),
+            false => read_text(path, SLICE_BYTES),
+        }?;
         let document = Self::parse(path, &text)?;
         let warnings = match document {
             Self::Slice(_) => Slice::warnings(&text),

@@ -5,17 +5,19 @@ use std::{
     io::{self, StdoutLock, Write},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use comfy_table::{CellAlignment, Table, presets};
 
 pub(crate) struct Output {
     pub(crate) wants_json: bool,
+    /// Its reader, such as `head`, has seen enough. The command still runs to its end.
+    pub(crate) is_closed: bool,
     stdout: StdoutLock<'static>,
 }
 
 impl Output {
     pub(crate) fn new(wants_json: bool) -> Self {
-        Self { wants_json, stdout: io::stdout().lock() }
+        Self { wants_json, is_closed: false, stdout: io::stdout().lock() }
     }
 
     pub(crate) fn json(&mut self, value: &impl serde::Serialize) -> Result<()> {
@@ -38,15 +40,22 @@ impl Output {
         }
         Ok(())
     }
+
+    fn unless_closed<T>(&mut self, result: io::Result<T>, instead: T) -> io::Result<T> {
+        self.is_closed |= result.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::BrokenPipe);
+        if self.is_closed { Ok(instead) } else { result }
+    }
 }
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stdout.write(bytes)
+        let result = self.stdout.write(bytes);
+        self.unless_closed(result, bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.stdout.flush()
+        let result = self.stdout.flush();
+        self.unless_closed(result, ())
     }
 }
 
@@ -59,9 +68,31 @@ pub(crate) fn plain(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
+/// For `--strict`.
+pub(crate) fn fail_on_warnings(is_strict: bool, count: usize) -> Result<()> {
+    ensure!(!is_strict || count == 0, "--strict fails on the {count} warning(s)");
+    Ok(())
+}
+
 /// Enough of a digest to tell two apart.
+pub(crate) const SHORT_DIGEST: usize = 12;
+
 pub(crate) fn short(digest: &str) -> String {
-    digest.chars().take(12).collect()
+    digest.chars().take(SHORT_DIGEST).collect()
+}
+
+/// Whether a user means this digest by `given`.
+pub(crate) fn starts_digest(given: &str, digest: &str) -> bool {
+    given.len() >= SHORT_DIGEST && digest.starts_with(&given.to_lowercase())
+}
+
+/// Enough lines to read, and then one that says how many more of `what` there are.
+pub(crate) fn first_lines(mut all: impl Iterator<Item = String>, what: &str) -> Vec<String> {
+    let mut lines = Vec::from_iter(all.by_ref().take(10));
+    lines.extend(
+        Some(all.count()).filter(|&more| more > 0).map(|more| format!("{more} more {what}")),
+    );
+    lines
 }
 
 /// A list that fits a line, or else `none`.

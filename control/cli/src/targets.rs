@@ -1,24 +1,24 @@
 //! The chassis and proxies that a command is for.
 
 use std::{
-    ffi::OsStr,
+    env,
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::{
-    Arg, Command,
-    builder::{PathBufValueParser, TypedValueParser},
-    parser::ValueSource,
-};
+use clap::builder::{PathBufValueParser, StringValueParser};
 use tenbin_api::{Client, Credentials, DEFAULT_SOCKET, proxy};
 
-use crate::fleet::{Fleet, Kind, Server};
+use crate::{
+    fleet::{Fleet, Kind, Server},
+    setting::{Setting, Strongest, WithSource},
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which chassis or proxies")]
-pub(crate) struct Targets {
+pub(crate) struct Arguments {
     /// A chassis's API; repeat it, or separate several by commas
     #[arg(
         short,
@@ -26,12 +26,12 @@ pub(crate) struct Targets {
         global = true,
         env = "TENBIN_CHASSIS",
         value_name = "URL",
-        value_delimiter = ','
+        value_delimiter = ',', value_parser = WithSource(StringValueParser::new())
     )]
-    chassis: Vec<String>,
+    chassis: Vec<Setting<String>>,
     /// A proxy's API, in the same way
-    #[arg(long, global = true, env = "TENBIN_PROXIES", value_name = "URL", value_delimiter = ',')]
-    proxy: Vec<String>,
+    #[arg(long, global = true, env = "TENBIN_PROXIES", value_name = "URL", value_delimiter = ',', value_parser = WithSource(StringValueParser::new()))]
+    proxy: Vec<Setting<String>>,
     /// The name in the proxies' certificate, if it is not their address
     #[arg(long, global = true, env = "TENBIN_SERVER_NAME", value_name = "NAME")]
     server_name: Option<String>,
@@ -39,14 +39,14 @@ pub(crate) struct Targets {
     #[arg(long, global = true, env = "TENBIN_CA", value_name = "FILE")]
     ca: Option<PathBuf>,
     /// A bearer token
-    #[arg(long, global = true, env = "TENBIN_TOKEN_FILE", value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    #[arg(long, global = true, env = "TENBIN_TOKEN_FILE", value_name = "FILE", value_parser = WithSource(PathBufValueParser::new()))]
+    token_file: Option<Setting<PathBuf>>,
     /// A client certificate
-    #[arg(long, global = true, env = "TENBIN_CERTIFICATE", value_name = "FILE", requires = "key")]
-    certificate: Option<PathBuf>,
+    #[arg(long, global = true, env = "TENBIN_CERTIFICATE", value_name = "FILE", requires = "key", value_parser = WithSource(PathBufValueParser::new()))]
+    certificate: Option<Setting<PathBuf>>,
     /// Its key
-    #[arg(long, global = true, env = "TENBIN_KEY", value_name = "FILE", requires = "certificate")]
-    key: Option<PathBuf>,
+    #[arg(long, global = true, env = "TENBIN_KEY", value_name = "FILE", requires = "certificate", value_parser = WithSource(PathBufValueParser::new()))]
+    key: Option<Setting<PathBuf>>,
     /// Without --chassis or --proxy, the socket of the one on this machine
     #[arg(
         long,
@@ -54,47 +54,81 @@ pub(crate) struct Targets {
         env = "TENBIN_SOCKET",
         value_name = "FILE",
         default_value = DEFAULT_SOCKET,
-        value_parser = SocketParser
+        value_parser = WithSource(PathBufValueParser::new())
     )]
-    socket: Socket,
+    socket: Setting<PathBuf>,
+    /// How long to wait for each answer, such as 30 or 2m; by default 5 s for a status, and 120 s
+    /// for the rest
+    #[arg(long, global = true, env = "TENBIN_TIMEOUT", value_name = "SECONDS", value_parser = timeout)]
+    timeout: Option<Duration>,
 }
 
-/// `None` unless the user named it, since each kind has a default of its own.
-#[derive(Clone)]
-struct Socket(Option<PathBuf>);
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
+    let is_sound = |time: &Duration| !time.is_zero() && time.as_secs() <= 30 * 86_400;
+    time.filter(is_sound).ok_or("expected seconds, or a time such as 90s or 5m, of up to 30 days")
+}
 
-#[derive(Clone)]
-struct SocketParser;
-
-impl TypedValueParser for SocketParser {
-    type Value = Socket;
-
-    fn parse_ref(&self, c: &Command, a: Option<&Arg>, path: &OsStr) -> Result<Socket, clap::Error> {
-        PathBufValueParser::new().parse_ref(c, a, path).map(|path| Socket(Some(path)))
-    }
-
-    fn parse_ref_(
-        &self,
-        command: &Command,
-        argument: Option<&Arg>,
-        path: &OsStr,
-        source: ValueSource,
-    ) -> Result<Socket, clap::Error> {
-        match source {
-            ValueSource::DefaultValue => Ok(Socket(None)),
-            _ => self.parse_ref(command, argument, path),
-        }
-    }
+pub(crate) struct Targets {
+    chassis: Vec<String>,
+    proxy: Vec<String>,
+    /// `None` unless the user named it, since each kind has a default of its own.
+    socket: Option<PathBuf>,
+    server_name: Option<String>,
+    ca: Option<PathBuf>,
+    token_file: Option<PathBuf>,
+    identity: Option<(PathBuf, PathBuf)>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl Targets {
+    /// A flag that says where to go beats every variable that does, and so for who is asking. To a
+    /// command that `takes_both`, chassis and proxies are no rivals.
+    pub(crate) fn new(given: Arguments, takes_both: bool) -> Self {
+        let Arguments {
+            chassis,
+            proxy,
+            server_name,
+            ca,
+            token_file,
+            certificate,
+            key,
+            socket,
+            timeout,
+        } = given;
+        let listed = chassis.iter().chain(&proxy).map(|it| it.source).filter(|_| !takes_both);
+        let places = Strongest::of(listed.chain([socket.source]));
+        let [chassis, proxy] =
+            [chassis, proxy].map(|all| all.into_iter().filter_map(|it| places.value(it)).collect());
+        let identity = certificate.zip(key).map(|(certificate, key)| Setting {
+            source: certificate.source.max(key.source),
+            value: (certificate.value, key.value),
+        });
+        let proofs = Strongest::of(
+            token_file.iter().map(|it| it.source).chain(identity.iter().map(|it| it.source)),
+        );
+        let (token_file, identity) =
+            (token_file.and_then(|it| proofs.value(it)), identity.and_then(|it| proofs.value(it)));
+        Self {
+            chassis,
+            proxy,
+            socket: places.value(socket),
+            server_name,
+            ca,
+            token_file,
+            identity,
+            timeout,
+        }
+    }
+
     pub(crate) fn chassis(&self) -> Result<Fleet> {
         if !self.chassis.is_empty() {
             return self.remote(Kind::Chassis).map(Fleet);
         }
         // `tenbin --proxy URL drain` must not drain the chassis on this machine.
         ensure!(
-            self.proxy.is_empty() || self.socket.0.is_some(),
+            self.proxy.is_empty() || self.socket.is_some(),
             "this is for chassis, not proxies: name one with --chassis or --socket"
         );
         Ok(Fleet(vec![self.local(Kind::Chassis)?]))
@@ -115,7 +149,7 @@ impl Targets {
         if !named.is_empty() {
             return Ok(Fleet(named));
         }
-        if self.socket.0.is_some() {
+        if self.socket.is_some() {
             return self.chassis();
         }
         match [Kind::Chassis, Kind::Proxy].map(|kind| self.local(kind)) {
@@ -126,12 +160,23 @@ impl Targets {
 
     fn local(&self, kind: Kind) -> Result<Server> {
         let default = if kind == Kind::Proxy { proxy::DEFAULT_SOCKET } else { DEFAULT_SOCKET };
-        let socket = self.socket.0.as_deref().unwrap_or(Path::new(default));
+        let socket = self.socket.as_deref().unwrap_or(Path::new(default));
         let address = socket.display().to_string();
         UnixStream::connect(socket).with_context(|| {
             format!("name a {kind} with --{kind} or --socket: cannot connect to {address}")
         })?;
-        Ok(Server { address, listed_as: kind, client: Client::local(socket)? })
+        Ok(self.server(address, kind, Client::local(socket)?))
+    }
+
+    fn server(&self, address: String, listed_as: Kind, client: Client) -> Server {
+        let client = self.timeout.into_iter().fold(client, Client::with_timeout);
+        let user =
+            ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| env::var(name).ok());
+        Server {
+            address,
+            listed_as,
+            client: user.iter().fold(client, |it, user| it.with_user(user)),
+        }
     }
 
     fn remote(&self, kind: Kind) -> Result<Vec<Server>> {
@@ -144,7 +189,7 @@ impl Targets {
         }
         let no_ca = || format!("--{kind} needs --ca, the authority that signed its certificate");
         let ca = self.ca.as_deref().with_context(no_ca)?;
-        let identity = self.certificate.as_deref().zip(self.key.as_deref());
+        let identity = self.identity.as_ref().map(|(certificate, key)| (&**certificate, &**key));
         let credentials = Credentials::read(ca, self.token_file.as_deref(), identity)?;
         let connect = |url: &String| {
             let client = match name {
@@ -155,7 +200,7 @@ impl Targets {
                 }
                 None => Client::new(url, &credentials)?,
             };
-            Ok(Server { address: url.clone(), listed_as: kind, client })
+            Ok(self.server(url.clone(), kind, client))
         };
         urls.iter().map(connect).collect()
     }

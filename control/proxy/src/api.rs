@@ -6,7 +6,7 @@ use std::{
 };
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{Query, Request, State},
     http::StatusCode,
     middleware::from_fn_with_state,
@@ -19,9 +19,11 @@ use tenbin_api::{
     proxy::{self, Digests, Explanation, Question, Status},
 };
 use tenbin_http::{Phase, Proxy};
-use tenbin_server::{Refusal, Role, api::tagged, authorize, body, metrics::Results, unblocked};
+use tenbin_server::{
+    Caller, Credentials, Refusal, Role, api::tagged, authorize, body, metrics::Results, unblocked,
+};
 use tokio::sync::watch;
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::{
     acme::Progress,
@@ -38,6 +40,7 @@ pub(crate) struct Api {
     pub(crate) proxy: Arc<Proxy>,
     pub(crate) store: Arc<Mutex<Store>>,
     pub(crate) pushes: Results,
+    pub(crate) credentials: Credentials,
     pub(crate) orders: watch::Receiver<Progress>,
 }
 
@@ -49,8 +52,11 @@ pub(crate) fn routes(api: Api) -> Router {
         .route("/v1/sites", get(sites))
         .route("/v1/digests", get(digests))
         .route("/v1/explain", post(explain));
-    let put_sites = async |api, query, request| write(api, query, request, Change::Replace).await;
-    let patch_sites = async |api, query, request| write(api, query, request, Change::Patch).await;
+    let put_sites = async |api, caller, query, request| {
+        write(api, caller, query, request, Change::Replace).await
+    };
+    let patch_sites =
+        async |api, caller, query, request| write(api, caller, query, request, Change::Patch).await;
     let writing = Router::new().route("/v1/sites", put(put_sites).patch(patch_sites));
     let only = |roles: &'static [Role]| from_fn_with_state(roles, authorize);
     let all =
@@ -75,6 +81,7 @@ async fn status(State(api): Shared) -> Json<Status> {
         faults: faults::now(&sites, &orders).take(MOST_FAULTS).collect(),
         connections: load.connections,
         requests: load.requests,
+        credentials: api.credentials.status(),
     })
 }
 
@@ -100,16 +107,17 @@ async fn explain(State(api): Shared, request: Request) -> Result<Json<Explanatio
     Ok(Json(explained.map_err(|why| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, why))?))
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct WriteQuery {
-    #[serde(default)]
     takeover: bool,
+    dry_run: bool,
 }
 
 async fn write<T: DeserializeOwned + Send + 'static>(
     State(api): Shared,
-    Query(WriteQuery { takeover }): Query<WriteQuery>,
+    Extension(caller): Extension<Caller>,
+    Query(WriteQuery { takeover, dry_run }): Query<WriteQuery>,
     request: Request,
     change: fn(T) -> Change,
 ) -> Result<Response, Refusal> {
@@ -120,14 +128,20 @@ async fn write<T: DeserializeOwned + Send + 'static>(
         }
         let if_match = body::if_match(request.headers());
         let ((body, room), store) = (body::parse(request).await?, api.store.clone());
-        let push = Push { change: change(body), if_match, takeover };
+        let push = Push { change: change(body), if_match, takeover, dry_run };
         // The body's room is taken for as long as the write is queued, even if its caller hangs up.
         unblocked(move || (Store::lock(&store).push(push), room).0).await
     };
     let result = result.await;
-    api.pushes.count(&result);
-    let written = result.inspect_err(|Problem { status, detail, .. }| {
-        warn!(status, ?detail, "a push was refused");
-    })?;
+    if !dry_run {
+        api.pushes.count(&result);
+        match &result {
+            Ok(written) => info!(%caller, digest = %written.digest, "pushed"),
+            Err(Problem { status, detail, .. }) => {
+                warn!(%caller, status, ?detail, "a push was refused")
+            }
+        }
+    }
+    let written = result?;
     Ok(tagged(written.digest, Json(written)))
 }

@@ -15,6 +15,9 @@ pub(crate) fn report(path: &Path, allows_faults: bool) -> Result<()> {
     let config = Config::read(path)?;
     let (inputs, mut out) = (Inputs::read(&config, &Sites::default())?, stdout());
     inputs.warnings(&config).iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
+    if let Some(Err(error)) = inputs.authenticator.as_ref().map(|it| it.check_certificate()) {
+        writeln!(out, "warning: {error:#}")?;
+    }
     let faults =
         inputs.sites.iter().flat_map(|sites| faults::of_files(sites, config.acme.is_some()));
     let faults: Vec<_> = faults.map(|fault| fault.to_string()).collect();

@@ -106,7 +106,7 @@ impl Daemon {
             lost_lines: Arc::clone(&lost_lines),
             writer: None,
         };
-        let authenticator = setup.apply(&config, &store)?;
+        let authenticator = setup.apply(&config, &store, None)?;
         let orders =
             acme::start(supervisor, &proxy, &config.state_dir, store.acme.subscribe()).await?;
 
@@ -132,6 +132,7 @@ impl Daemon {
             proxy: proxy.clone(),
             store: store.clone(),
             pushes,
+            credentials: credentials.clone(),
             orders: orders.clone(),
         });
         let socket = (&*config.socket_path(), config.socket.is_some());
@@ -156,11 +157,16 @@ impl Daemon {
     async fn reload(&mut self) {
         systemd::reloading();
         let (path, running) = (self.path.clone(), self.config.clone());
-        let (setup, store) = (self.setup.clone(), self.store.clone());
+        let (setup, store, credentials) =
+            (self.setup.clone(), self.store.clone(), self.credentials.clone());
         let applied = unblocked(move || {
             let (config, ignored) = running.reloaded(Config::read(&path)?);
             let mut setup = setup.lock().expect("a panic in a reload ends the process");
-            anyhow::Ok((setup.apply(&config, &Store::lock(&store))?, config, ignored))
+            anyhow::Ok((
+                setup.apply(&config, &Store::lock(&store), Some(&credentials))?,
+                config,
+                ignored,
+            ))
         });
         let result = applied.await.context("the reload changed nothing").map(
             |(authenticator, config, ignored)| {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tenbin_http::{Capacity, Listen, Proxy, Sites};
-use tenbin_server::Authenticator;
+use tenbin_server::{Authenticator, Credentials};
 use tracing::warn;
 
 use crate::{
@@ -66,8 +66,10 @@ impl Setup {
         &mut self,
         config: &Config,
         store: &Store,
+        in_force: Option<&Credentials>,
     ) -> Result<Option<Authenticator>> {
         let inputs = Inputs::read(config, &self.proxy.sites())?;
+        in_force.map_or(Ok(()), |old| old.check(inputs.authenticator.as_ref()))?;
         let capacity = capacity(config, self.threads);
         let listens = self.listens(&config.listen)?;
         let (sender, writer) = access_log::start(&config.access_log, &self.lost_lines)?.unzip();

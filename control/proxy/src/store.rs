@@ -70,6 +70,7 @@ pub(crate) struct Push {
     pub(crate) change: Change,
     pub(crate) if_match: Option<Vec<String>>,
     pub(crate) takeover: bool,
+    pub(crate) dry_run: bool,
 }
 
 pub(crate) struct Store {
@@ -114,7 +115,7 @@ impl Store {
     /// It blocks.
     pub(crate) fn push(
         &mut self,
-        Push { change, if_match, takeover }: Push,
+        Push { change, if_match, takeover, dry_run }: Push,
     ) -> Result<Written, Problem> {
         let (current, whole) = (self.proxy.sites(), OnceCell::new());
         let (stamp, patch) = match &change {
@@ -126,6 +127,9 @@ impl Store {
         }
         check_digest(WHAT, current.digest, if_match.as_deref())?;
         let new = change.make(&current)?;
+        if dry_run {
+            return Ok(written(&new));
+        }
         self.journal.save(NAME, || whole.get_or_init(|| new.document()), patch).map_err(
             |error| {
                 Problem::new(

@@ -12,7 +12,7 @@ use rustls::{
 use sha2::{Digest, Sha256};
 use tenbin_api::secrets::{Secret, crypto};
 
-use crate::{ApiSettings, Role};
+use crate::{ApiSettings, Certificate, Role, caller::quoted};
 
 pub const ALL_ROLES: &[Role] = &[Role::Read, Role::Write, Role::Peer];
 
@@ -33,6 +33,10 @@ impl Access {
         self.labels.as_ref().is_none_or(|labels| labels.contains(label))
     }
 
+    pub fn covers_all(&self) -> bool {
+        self.labels.is_none()
+    }
+
     fn union(self, other: Self) -> Self {
         let labels = self.labels.zip(other.labels).map(|(these, those)| &these | &those);
         Self { roles: [self.roles, other.roles].concat(), labels }
@@ -41,6 +45,7 @@ impl Access {
 
 pub struct Authenticator {
     pub(crate) tls: Arc<ServerConfig>,
+    pub(crate) certificate: Certificate,
     proofs: Vec<(Proof, Access)>,
     settings: ApiSettings,
     /// Every file's text.
@@ -48,8 +53,8 @@ pub struct Authenticator {
 }
 
 enum Proof {
-    /// Comparing hashes tells a guesser nothing by its timing.
-    TokenHash([u8; 32]),
+    /// Comparing hashes tells a guesser nothing by its timing. It comes with the token's name.
+    TokenHash([u8; 32], String),
     Certificate(Arc<dyn ClientCertVerifier>, Option<ServerName<'static>>),
 }
 
@@ -69,6 +74,8 @@ impl Authenticator {
         let mut read = |path: &PathBuf| Secret::read(path).inspect(|file| files.push(file.clone()));
         let (chain, key) =
             (read(&settings.certificate)?.certificates()?, read(&settings.key)?.key()?);
+        let certificate = Certificate::read(&chain)
+            .with_context(|| settings.certificate.display().to_string())?;
 
         let further = settings.credentials.iter().map(|credential| {
             let roles = match credential.role {
@@ -82,8 +89,13 @@ impl Authenticator {
         let main = (&settings.token_file, &settings.client_ca, None, Access::full());
         for (token_file, client_ca, name, access) in further.chain([main]) {
             if let Some(path) = token_file {
-                let hash = |token| (Proof::TokenHash(Sha256::digest(token).into()), access.clone());
-                proofs.extend(read(path)?.tokens()?.into_iter().map(hash));
+                let (file, name) = (read(path)?, path.file_name().unwrap_or_default().display());
+                let tokens = file.tokens()?;
+                proofs.extend(tokens.iter().zip(1..).map(|(token, number)| {
+                    let number = if tokens.len() > 1 { format!(" {number}") } else { "".into() };
+                    let name = format!("token{number} of {}", quoted(&name.to_string()));
+                    (Proof::TokenHash(Sha256::digest(token).into(), name), access.clone())
+                }));
             }
             if let Some(path) = client_ca {
                 let (roots, name) =
@@ -107,22 +119,52 @@ impl Authenticator {
                 settings.certificate.display()
             )
         })?;
-        Ok(Self { tls: tls.into(), proofs, settings: settings.clone(), files })
+        Ok(Self { tls: tls.into(), certificate, proofs, settings: settings.clone(), files })
     }
 
     pub(crate) fn reread(&self) -> Result<Self> {
         Self::read(&self.settings)
     }
 
+    fn about_certificate(&self, verdict: Result<()>) -> Result<()> {
+        verdict.context(self.settings.certificate.display().to_string()).context("api")
+    }
+
+    /// What will keep callers out. It stops no start, since forwarding needs no API.
+    pub fn check_certificate(&self) -> Result<()> {
+        let (own, listen) = (&self.certificate, self.settings.listen.ip());
+        self.about_certificate(own.check_dates().and_then(|()| own.check_address(listen)))
+    }
+
+    /// A certificate that has expired in place must not keep a token from being revoked.
+    pub(crate) fn check_replaces(&self, old: &Self) -> Result<()> {
+        let listen = Some(self.settings.listen.ip());
+        match self.certificate == old.certificate {
+            true => Ok(()),
+            // It lets nobody in, so its names are no guide.
+            false if old.certificate.check_address(old.settings.listen.ip()).is_err() => {
+                self.check_certificate()
+            }
+            false => {
+                self.about_certificate(self.certificate.check_replaces(&old.certificate, listen))
+            }
+        }
+    }
+
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         self.settings == other.settings && self.files == other.files
     }
 
-    /// All that the caller has proven. Each request asks afresh, so a revocation bites at once.
-    pub(crate) fn access(&self, token: Option<&str>, chain: &[CertificateDer]) -> Option<Access> {
+    /// All that the caller has proven, and by what. Each request asks afresh, so a revocation bites
+    /// at once.
+    pub(crate) fn access(
+        &self,
+        token: Option<&str>,
+        chain: &[CertificateDer],
+    ) -> Option<(Access, String)> {
         let hash = token.map(|token| <[u8; 32]>::from(Sha256::digest(token)));
         let holds = |proof: &Proof| match (proof, chain.split_first()) {
-            (Proof::TokenHash(known), _) => hash == Some(*known),
+            (Proof::TokenHash(known, _), _) => hash == Some(*known),
             (Proof::Certificate(authority, name), Some((own, intermediates))) => {
                 let has = |name| {
                     ParsedCertificate::try_from(own).and_then(|c| verify_server_name(&c, name))
@@ -132,7 +174,15 @@ impl Authenticator {
             }
             (Proof::Certificate(..), None) => false,
         };
-        let proven = self.proofs.iter().filter(|(proof, _)| holds(proof));
-        proven.map(|(_, access)| access.clone()).reduce(Access::union)
+        let proven = Vec::from_iter(self.proofs.iter().filter(|(proof, _)| holds(proof)));
+        let names = proven.iter().map(|(proof, _)| match proof {
+            Proof::TokenHash(_, name) => name.clone(),
+            Proof::Certificate(..) => {
+                let holder = Certificate::read(chain).map(|it| it.holder()).unwrap_or_default();
+                format!("certificate {}", quoted(&holder))
+            }
+        });
+        let names = Vec::from_iter(BTreeSet::from_iter(names)).join(" and ");
+        Some((proven.iter().map(|(_, access)| access.clone()).reduce(Access::union)?, names))
     }
 }

@@ -12,7 +12,7 @@ use axum::{
 use futures_util::StreamExt;
 use serde::{Serialize, de::DeserializeOwned};
 use tenbin_api::Problem;
-use tenbin_slice::{Syntax, decode_text, limits};
+use tenbin_slice::{Invalid, Syntax, Warning, decode_text, limits};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::timeout,
@@ -25,6 +25,7 @@ const BODY_TIME: Duration = Duration::from_secs(60);
 const SMALL_BYTES: usize = 256 << 10;
 /// So little JSON is read sooner than another thread wakes.
 const QUICK_BYTES: usize = 16 << 10;
+const MOST_WARNINGS: usize = 20;
 /// Bytes of the large bodies that are being read, or whose change has yet to be made.
 static ROOM: Semaphore = Semaphore::const_new(192 << 20);
 
@@ -45,12 +46,28 @@ pub fn if_match(headers: &HeaderMap) -> Option<Vec<String>> {
 pub async fn parse<T: DeserializeOwned + Send + 'static>(
     request: Request,
 ) -> Result<(T, Option<SemaphorePermit<'static>>), Problem> {
+    parse_with_warnings(request, |_| vec![]).await.map(|((body, _), room)| (body, room))
+}
+
+/// The same with the first few of what `warnings` finds in YAML.
+pub async fn parse_with_warnings<T: DeserializeOwned + Send + 'static>(
+    request: Request,
+    warnings: fn(&str) -> Vec<Warning>,
+) -> Result<((T, Vec<String>), Option<SemaphorePermit<'static>>), Problem> {
     let kind = request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     let syntax =
         if kind.is_some_and(|kind| kind.contains("json")) { Syntax::Json } else { Syntax::Yaml };
     let (bytes, room) = timeout(BODY_TIME, read(request.into_body())).await.map_err(too_slow)??;
     let is_quick = matches!(syntax, Syntax::Json) && bytes.len() <= QUICK_BYTES;
-    let parse = move || syntax.parse(&decode_text(&bytes)?);
+    let parse = move || {
+        let text = decode_text(&bytes)?;
+        let body = syntax.parse(&text)?;
+        let found = if syntax == Syntax::Yaml { warnings(&text) } else { vec![] };
+        Ok::<_, Invalid>((
+            body,
+            found.iter().take(MOST_WARNINGS).map(ToString::to_string).collect(),
+        ))
+    };
     Ok((if is_quick { parse() } else { unblocked(parse).await }?, room))
 }
 

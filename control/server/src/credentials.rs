@@ -1,6 +1,9 @@
 //! The credentials that are in force, and the layers that hold requests to them.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Result;
 use axum::{
@@ -10,15 +13,15 @@ use axum::{
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
 };
-use prometheus::{IntCounter, Registry};
+use prometheus::{IntCounter, PullingGauge, Registry};
 use rustls::ServerConfig;
-use tenbin_api::Problem;
+use tenbin_api::{CredentialStatus, Problem};
 use tokio::sync::watch;
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
 use crate::{
-    Access, Authenticator, Refusal, Role, WarnOnce, every, http::Caller, problem::as_problem,
-    unblocked,
+    Access, Authenticator, Caller, Refusal, Role, WarnOnce, every, http::Remote,
+    problem::as_problem, unblocked,
 };
 
 const REREAD: Duration = Duration::from_secs(1);
@@ -27,6 +30,8 @@ const REREAD: Duration = Duration::from_secs(1);
 pub struct Credentials {
     /// `None` for a daemon that has only its Unix socket.
     current: watch::Sender<Option<Arc<Authenticator>>>,
+    /// Why the files were last refused, until they are taken.
+    refusal: watch::Sender<Option<String>>,
     unauthenticated: IntCounter,
 }
 
@@ -35,14 +40,65 @@ impl Credentials {
         let unauthenticated =
             IntCounter::new("unauthenticated_requests_total", "Requests refused with 401.")?;
         metrics.register(Box::new(unauthenticated.clone()))?;
-        Ok(Self { current: watch::Sender::new(authenticator.map(Arc::new)), unauthenticated })
+        if let Some(Err(error)) = authenticator.as_ref().map(Authenticator::check_certificate) {
+            warn!("{error:#}");
+        }
+        let (current, refusal) =
+            (watch::Sender::new(authenticator.map(Arc::new)), watch::Sender::new(None));
+        let credentials = Self { current, refusal, unauthenticated };
+        if credentials.status().is_some() {
+            credentials.register_gauges(metrics)?;
+        }
+        Ok(credentials)
+    }
+
+    fn register_gauges(&self, metrics: &Registry) -> Result<()> {
+        let register = |name, help, read: fn(CredentialStatus) -> u64| {
+            let this = self.clone();
+            let read = Box::new(move || this.status().map_or(f64::NAN, |it| read(it) as f64));
+            metrics.register(Box::new(PullingGauge::new(name, help, read)?))
+        };
+        register(
+            "api_certificate_expiry_timestamp_seconds",
+            "When the API's certificate expires.",
+            |it| it.certificate_expires_at / 1000,
+        )?;
+        register("api_certificate_lifetime_seconds", "How long it was issued for.", |it| {
+            it.certificate_lifetime_seconds
+        })?;
+        register(
+            "api_credentials_refused",
+            "Whether the API's files are not those in force.",
+            |it| it.refused.is_some().into(),
+        )?;
+        Ok(())
+    }
+
+    pub fn status(&self) -> Option<CredentialStatus> {
+        let current = self.current.borrow().clone()?;
+        let seconds_from = |start| {
+            current.certificate.not_after.duration_since(start).unwrap_or_default().as_secs()
+        };
+        Some(CredentialStatus {
+            certificate_expires_at: 1000 * seconds_from(SystemTime::UNIX_EPOCH),
+            certificate_lifetime_seconds: seconds_from(current.certificate.not_before),
+            refused: self.refusal.borrow().clone(),
+        })
     }
 
     pub fn tls(&self) -> Option<Arc<ServerConfig>> {
         Some(self.current.borrow().as_ref()?.tls.clone())
     }
 
+    /// Refuses a certificate that would lock out the callers of the one in force.
+    pub fn check(&self, new: Option<&Authenticator>) -> Result<()> {
+        let old = self.current.borrow().clone();
+        old.zip(new).map_or(Ok(()), |(old, new)| new.check_replaces(&old))
+    }
+
+    /// For credentials that have passed [`check`](Self::check).
     pub fn replace(&self, new: Authenticator) {
+        self.refusal.send_replace(None);
         if self.current.borrow().as_ref().is_some_and(|old| !old.is_same_as(&new)) {
             self.current.send_replace(Some(new.into()));
             info!("the API has new credentials");
@@ -62,14 +118,19 @@ impl Credentials {
             interval.tick().await;
             let mut current = self.current.subscribe();
             let Some(old) = current.borrow_and_update().clone() else { return Ok(()) };
-            match unblocked(move || old.reread()).await {
+            let reread =
+                move || old.reread().and_then(|new| new.check_replaces(&old).map(|()| new));
+            match unblocked(reread).await {
                 // A reload has come between.
                 _ if current.has_changed()? => {}
                 Ok(new) => {
                     log.clear();
                     self.replace(new);
                 }
-                Err(error) => log.warn(format!("the old credentials stay: {error:#}")),
+                Err(error) => {
+                    log.warn(format!("the old credentials stay: {error:#}"));
+                    self.refusal.send_replace(Some(format!("{error:#}")));
+                }
             }
         }
     }
@@ -82,7 +143,7 @@ impl Credentials {
 
 async fn authenticate(
     State(credentials): State<Credentials>,
-    Extension(caller): Extension<Caller>,
+    Extension(remote): Extension<Remote>,
     mut request: Request,
     next: Next,
 ) -> Response {
@@ -90,19 +151,26 @@ async fn authenticate(
     let token = authorization.and_then(|value| value.to_str().ok()?.split_once(' '));
     let token =
         token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, t)| t.trim());
-    let access = match (caller.address, &*credentials.current.borrow()) {
-        (None, _) => Some(Access::full()),
-        (Some(_), current) => current.as_ref().and_then(|c| c.access(token, &caller.certificates)),
+    let proven = match (remote.address, &*credentials.current.borrow()) {
+        (None, _) => {
+            let user = remote.uid.map_or("a user".into(), |uid| format!("uid {uid}"));
+            Some((Access::full(), format!("{user} on the socket")))
+        }
+        (Some(address), current) => (current.as_ref())
+            .and_then(|current| current.access(token, &remote.certificates))
+            .map(|(access, proof)| (access, format!("{proof} from {}", address.to_canonical()))),
     };
-    let Some(access) = access else {
-        debug!(address = ?caller.address, "an unknown caller was refused");
+    let Some((access, proven)) = proven else {
+        debug!(address = ?remote.address, "an unknown caller was refused");
         credentials.unauthenticated.inc();
         let detail = "the API needs a valid bearer token or client certificate";
         let headers = [(header::WWW_AUTHENTICATE, "Bearer"), (header::CONNECTION, "close")];
         let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
         return (headers, Refusal(Problem::new(StatusCode::UNAUTHORIZED, detail))).into_response();
     };
-    caller.mark_known();
+    remote.mark_known();
+    let caller = Caller::new(proven, request.headers());
+    request.extensions_mut().insert(caller);
     request.extensions_mut().insert(access);
     as_problem(next.run(request).await).await
 }

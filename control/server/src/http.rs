@@ -27,7 +27,7 @@ use rustls::{ServerConfig, pki_types::CertificateDer};
 use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    net::{TcpSocket, TcpStream, UnixSocket},
+    net::{TcpSocket, TcpStream, UnixSocket, UnixStream},
     task::JoinHandle,
     time::timeout,
 };
@@ -48,14 +48,16 @@ const HEAD_BYTES: usize = 64 << 10;
 
 /// Who is at the other end. Every request has one among its extensions.
 #[derive(Clone, Default)]
-pub(crate) struct Caller {
+pub(crate) struct Remote {
     /// `None` on the Unix socket.
     pub(crate) address: Option<IpAddr>,
+    /// On the Unix socket.
+    pub(crate) uid: Option<u32>,
     pub(crate) certificates: Arc<[CertificateDer<'static>]>,
     is_known: Arc<AtomicBool>,
 }
 
-impl Caller {
+impl Remote {
     /// The connection no longer gives way to others.
     pub(crate) fn mark_known(&self) {
         self.is_known.store(true, Relaxed);
@@ -64,11 +66,11 @@ impl Caller {
 
 /// Oldest first.
 #[derive(Default)]
-struct Connections(Vec<(Caller, JoinHandle<()>)>);
+struct Connections(Vec<(Remote, JoinHandle<()>)>);
 
 impl Connections {
     /// When all places are taken, the address with the most anonymous callers loses its oldest.
-    fn admit(&mut self, caller: Caller, connection: impl Future<Output = ()> + Send + 'static) {
+    fn admit(&mut self, caller: Remote, connection: impl Future<Output = ()> + Send + 'static) {
         self.0.retain(|(_, task)| !task.is_finished());
         if self.0.len() >= CONNECTIONS {
             let mut anonymous = HashMap::new();
@@ -95,7 +97,7 @@ impl Connections {
 async fn serve_connection(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
-    caller: Caller,
+    caller: Remote,
 ) {
     let (address, service) = (caller.address, router.layer(Extension(caller)));
     let mut http = http1::Builder::new();
@@ -127,7 +129,7 @@ pub fn streamed(pieces: impl Stream<Item = impl Into<Bytes> + 'static> + Send + 
 /// `open` gives each connection's caller, and the future that serves it.
 async fn accept<L: Listener, F: Future<Output = ()> + Send + 'static>(
     mut listener: L,
-    open: impl Fn(L::Io, L::Addr) -> (Caller, F),
+    open: impl Fn(L::Io, L::Addr) -> (Remote, F),
 ) -> anyhow::Result<()> {
     let mut connections = Connections::default();
     loop {
@@ -150,7 +152,7 @@ pub fn serve_tcp(
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     Ok(accept(socket.listen(BACKLOG)?, move |stream, from: SocketAddr| {
-        let caller = Caller { address: Some(from.ip()), ..Caller::default() };
+        let caller = Remote { address: Some(from.ip()), ..Remote::default() };
         let connection = open(stream, tls(), router.clone(), caller.clone());
         (caller, connection.unwrap_or_else(move |error| debug!(%from, "{error}")))
     }))
@@ -160,7 +162,7 @@ async fn open(
     stream: TcpStream,
     tls: Option<Arc<ServerConfig>>,
     router: Router,
-    caller: Caller,
+    caller: Remote,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_user_timeout(Some(STALL))?;
@@ -168,7 +170,7 @@ async fn open(
         Some(tls) => {
             let stream = timeout(SILENCE, TlsAcceptor::from(tls).accept(stream)).await??;
             let certificates = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
-            serve_connection(stream, router, Caller { certificates, ..caller }).await;
+            serve_connection(stream, router, Remote { certificates, ..caller }).await;
         }
         None => serve_connection(stream, router, caller).await,
     }
@@ -188,8 +190,9 @@ pub fn serve_unix(
     socket.bind(path)?;
     // Before anybody can connect.
     std::fs::set_permissions(path, PermissionsExt::from_mode(0o660))?;
-    Ok(accept(socket.listen(BACKLOG)?, move |stream, _| {
-        let caller = Caller::default();
+    Ok(accept(socket.listen(BACKLOG)?, move |stream: UnixStream, _| {
+        let caller =
+            Remote { uid: stream.peer_cred().ok().map(|it| it.uid()), ..Remote::default() };
         (caller.clone(), serve_connection(stream, router.clone(), caller))
     }))
 }
@@ -212,7 +215,7 @@ mod tests {
         tokio::spawn(serve_connection(
             server,
             Router::new().route("/", get(answer)),
-            Caller::default(),
+            Remote::default(),
         ));
 
         let mut text = String::new();

@@ -4,6 +4,8 @@
 pub mod api;
 mod authenticator;
 pub mod body;
+mod caller;
+mod certificate;
 mod credentials;
 pub mod files;
 pub mod http;
@@ -18,10 +20,12 @@ mod warn_once;
 
 pub use self::{
     authenticator::{ALL_ROLES, Access, Authenticator},
+    caller::Caller,
+    certificate::Certificate,
     credentials::{Credentials, authorize},
     problem::Refusal,
     settings::{ApiSettings, Credential, MetricsSettings, Role, parse_settings},
     supervisor::{Failures, Supervisor, Watchdog, detached, run, unblocked},
-    time::{every, poll_for, unix_millis},
+    time::{every, poll_for, rfc3339_now, unix_millis},
     warn_once::WarnOnce,
 };

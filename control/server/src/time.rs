@@ -28,3 +28,8 @@ pub async fn poll_for<T>(
 pub fn unix_millis() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().try_into().unwrap_or(0)
 }
+
+/// In UTC, to the millisecond.
+pub fn rfc3339_now() -> String {
+    humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
+}

@@ -29,6 +29,6 @@ pub use error::{Invalid, ReadError};
 pub use health_check::{Encoding, HealthCheck, ProbeProtocol, WhenAllDown};
 pub use hex_id::{ConnectionId, HexId, ServerId};
 pub use prefix::Prefix;
-pub use read::{Syntax, decode_text, read_text, with_likely_cause};
+pub use read::{Syntax, decode_text, read_text, read_text_from, with_likely_cause};
 pub use scope::Scope;
 pub use validate::{check_label_name, why_not_a_host};

@@ -12,11 +12,16 @@ const MAX_EVENTS: usize = 16_000_000;
 
 /// Reads a text file of at most `limit` bytes, honouring a byte-order mark.
 pub fn read_text(path: &Path, limit: u64) -> Result<String, ReadError> {
+    let file = File::open(path).map_err(|error| ReadError::Io { path: path.into(), error })?;
+    read_text_from(file, path, limit)
+}
+
+/// The same for one that is open. `path` names it in errors.
+pub fn read_text_from(file: impl Read, path: &Path, limit: u64) -> Result<String, ReadError> {
     let invalid =
         |reason| ReadError::Invalid { path: path.into(), error: Invalid::new("", reason) };
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+    (file.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|error| ReadError::Io { path: path.into(), error })?;
     if bytes.len() as u64 > limit {
         return Err(invalid(format!("the file is past the limit of {} MiB", limit >> 20)));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use axum::{
+    Extension,
     extract::{Query, State},
     http::{StatusCode, header},
     response::IntoResponse,
@@ -22,11 +23,12 @@ use pcap_file::{
 };
 use tenbin_api::{CaptureQuery, Problem};
 use tenbin_forward::watch::Watch;
-use tenbin_server::{Refusal, every, http::streamed};
+use tenbin_server::{Caller, Refusal, every, http::streamed};
 use tenbin_slice::{Invalid, Prefix};
 use tenbin_worker::{Captured, Captures, Stage};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
+use tracing::info;
 
 use super::state::Shared;
 use crate::overview::Overview;
@@ -64,6 +66,7 @@ fn bounded<T: PartialOrd + std::fmt::Display>(
 )]
 pub(super) async fn capture(
     State(api): Shared,
+    Extension(caller): Extension<Caller>,
     Query(query): Query<CaptureQuery>,
 ) -> Result<impl IntoResponse, Refusal> {
     let packets = bounded("packets", query.packets, PACKETS)?;
@@ -77,6 +80,7 @@ pub(super) async fn capture(
     let mut captures =
         captures.map_err(|_| Problem::new(StatusCode::CONFLICT, "another capture is running"))?;
 
+    info!(%vip, packets, seconds = duration.as_secs(), %caller, "capturing");
     let snap_len = query.snap_length.filter(|&len| len > 0).unwrap_or(u16::MAX);
     let (sender, mut pieces) = mpsc::channel(4);
     tokio::spawn(async move {

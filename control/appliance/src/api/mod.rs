@@ -3,6 +3,7 @@
 mod capture;
 mod control;
 mod observe;
+mod slices;
 mod state;
 
 use std::sync::Arc;
@@ -24,19 +25,20 @@ type Routes = OpenApiRouter<Arc<Api>>;
 /// Each group, with the roles that may call it.
 fn routes() -> [(&'static [Role], Routes); 4] {
     let reading = Routes::new()
+        .routes(routes!(slices::history))
         .routes(routes!(observe::backends))
         .routes(routes!(observe::traffic))
         .routes(routes!(observe::flows))
         .routes(routes!(observe::explain));
     let writing = Routes::new()
-        .routes(routes!(control::put_slice, control::patch_slice))
+        .routes(routes!(slices::put_slice, slices::patch_slice))
         .routes(routes!(control::drain))
         .routes(routes!(control::undrain))
         // Packets hold users' data.
         .routes(routes!(capture::capture));
     let common = Routes::new()
         .routes(routes!(control::status))
-        .routes(routes!(control::get_slice))
+        .routes(routes!(slices::get_slice))
         .route("/v1/openapi.json", get(async || Json(document())));
     [
         (ALL_ROLES, common),

@@ -15,7 +15,7 @@ use tenbin_server::{Refusal, body::large_json, unblocked};
 use tenbin_slice::Invalid;
 
 use super::state::Shared;
-use crate::overview::{Overview, listener_status};
+use crate::overview::{Overview, backend_statuses, listener_status};
 
 const FLOWS: usize = 1000;
 const MOST_FLOWS: usize = 100_000;
@@ -34,13 +34,16 @@ async fn listeners(
     with_backends: bool,
 ) -> Result<Vec<ListenerStatus>, Problem> {
     check_label(overview, query.label.as_deref())?;
-    let tables = overview.tables.current();
+    let (tables, clock) = (overview.tables.current(), overview.clock);
     let list = move || {
         let wanted = tables.listeners.traffic().filter(|listener| {
             allows(query.label.as_deref(), listener.label)
                 && allows(query.instance.as_ref(), &listener.instance.name)
                 && allows(query.vip, listener.service.address)
                 && query.port.is_none_or(|port| listener.spec.ports().contains(&port))
+                && query.backend.is_none_or(|prefix| {
+                    listener.backends.iter().any(|it| prefix.0.contains(&it.endpoint.ip()))
+                })
         });
         let mut wanted: Vec<_> = wanted.collect();
         wanted.sort_unstable_by_key(|listener| {
@@ -48,7 +51,10 @@ async fn listeners(
         });
         wanted
             .iter()
-            .map(|listener| listener_status(listener, with_backends.then_some(&*tables)))
+            .map(|listener| ListenerStatus {
+                backends: with_backends.then(|| backend_statuses(listener, &tables, clock.now())),
+                ..listener_status(listener, &tables)
+            })
             .collect()
     };
     Ok(unblocked(list).await)

@@ -7,7 +7,12 @@ use tenbin_server::{Credentials, metrics::Results};
 use tenbin_worker::Captures;
 use tokio::sync::{Mutex, watch};
 
-use crate::{maintenance::Maintenance, overview::Overview, readiness, workers::Scanner};
+use crate::{
+    maintenance::{BackendDrains, Maintenance},
+    overview::Overview,
+    readiness,
+    workers::Scanner,
+};
 
 pub(super) type Shared = State<Arc<Api>>;
 
@@ -15,6 +20,7 @@ pub(crate) struct Api {
     pub(crate) overview: Overview,
     pub(crate) readiness: watch::Receiver<readiness::Snapshot>,
     pub(crate) maintenance: Maintenance,
+    pub(crate) backend_drains: BackendDrains,
     pub(crate) scanner: Scanner,
     pub(crate) captures: Arc<Mutex<Captures>>,
     pub(crate) credentials: Credentials,

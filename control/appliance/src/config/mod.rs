@@ -6,7 +6,7 @@ mod ports;
 mod validate;
 
 use std::{
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
 };
 
@@ -180,6 +180,12 @@ impl Chassis {
         let files =
             |chassis: &Self| chassis.sync.clone().map(|sync| FlowSync { peers: vec![], ..sync });
         std::ptr::eq(self, other) || files(self) == files(other)
+    }
+
+    /// Each with its key.
+    pub(crate) fn listens(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
+        let api = self.api.as_ref().map(|api| ("api.listen", api.listen));
+        api.into_iter().chain(self.metrics.as_ref().map(|it| ("metrics.listen", it.listen)))
     }
 
     pub(crate) fn port_addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     ops::RangeInclusive,
 };
 
@@ -41,6 +41,13 @@ fn check_host(field: &str, address: IpAddr) -> Result<(), Invalid> {
         .map_or(Ok(()), |kind| Err(Invalid::new(field, format!("{address} is {kind}"))))
 }
 
+/// On Linux `[::]` takes IPv4 too.
+fn share_a_port(a: SocketAddr, b: SocketAddr) -> bool {
+    let covers =
+        |a: IpAddr, b: IpAddr| a == b || a.is_unspecified() && (a.is_ipv6() || b.is_ipv4());
+    a.port() == b.port() && a.port() != 0 && (covers(a.ip(), b.ip()) || covers(b.ip(), a.ip()))
+}
+
 impl Chassis {
     pub(super) fn validate(&self) -> Result<(), Invalid> {
         require!(!self.name.is_empty(), "name", "is empty");
@@ -73,6 +80,13 @@ impl Chassis {
             "sync",
             "needs [api], which peers read from"
         );
+        if let [(_, api), (field, metrics)] = Vec::from_iter(self.listens())[..] {
+            require!(
+                !share_a_port(api, metrics),
+                field,
+                "{metrics} needs the port that api.listen has"
+            );
+        }
         self.routing.validate()?;
         self.flow_log.as_ref().map_or(Ok(()), FlowLog::validate)?;
 
@@ -117,8 +131,11 @@ impl Chassis {
             check_host(field, address)?;
             require!(taken.insert(address), field, "{address} is a port's, or is listed twice");
             let is_gateway = self.interfaces().any(|it| it.gateways.contains(&address));
-            let why = "is a gateway, and answer_neighbours would take its address";
-            require!(!(is_gateway && label.answer_neighbours), field, "{address} {why}");
+            require!(
+                !is_gateway,
+                field,
+                "{address} is a gateway, whose address would be announced"
+            );
             let is_vip = |other: &Label| Prefix::any_contains(&other.vip_ranges, address);
             require!(
                 !self.labels.iter().any(is_vip),

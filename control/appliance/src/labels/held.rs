@@ -154,6 +154,7 @@ impl Held {
             digest: edition.digest().to_string(),
             owner: edition.owner().clone(),
             generation: edition.generation(),
+            warnings: vec![],
         }
     }
 

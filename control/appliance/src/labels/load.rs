@@ -4,14 +4,17 @@ use std::{collections::HashSet, net::IpAddr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use tenbin_forward::Builder;
-use tenbin_slice::{Invalid, Prefix, Scope, Slice};
-use tracing::error;
+use tenbin_slice::{Edition, Invalid, Prefix, ReadError, Scope, Slice, limits, read_text};
+use tracing::{error, warn};
 
 use super::{
     held::{Held, NEVER_PUSHED},
     store::Store,
 };
 use crate::config::{self, Chassis};
+
+/// For each file.
+const MOST_WARNINGS: usize = 20;
 
 /// Checks against what the chassis allows one label.
 pub(super) fn in_scope(
@@ -22,11 +25,9 @@ pub(super) fn in_scope(
     let port_addresses: Vec<_> = chassis.port_addresses().collect();
     let nat_addresses: HashSet<_> = chassis.labels.iter().flat_map(|l| &l.nat_addresses).collect();
     let vip_ranges: Vec<_> = chassis.labels.iter().flat_map(|l| &l.vip_ranges).copied().collect();
-    let listens =
-        [chassis.api.as_ref().map(|a| a.listen), chassis.metrics.as_ref().map(|m| m.listen)];
+    let listens = Vec::from_iter(chassis.listens().map(|(_, listen)| listen.ip()));
     let reserved = &|address: IpAddr| {
-        let is_own = port_addresses.contains(&address)
-            || listens.iter().flatten().any(|listen| listen.ip() == address);
+        let is_own = port_addresses.contains(&address) || listens.contains(&address);
         (is_own.then_some("this chassis's own address"))
             .or(nat_addresses.contains(&address).then_some("a NAT address"))
             .or(Prefix::any_contains(&vip_ranges, address).then_some("in a label's vip_ranges"))
@@ -46,19 +47,31 @@ fn blank(settings: &config::Label) -> Held {
 }
 
 fn from_file(chassis: &Chassis, old: Held, path: &Path) -> Result<Held> {
-    let slice = Slice::read(path)?;
+    let text = read_text(path, limits::SLICE_BYTES)?;
+    let (slice, warnings) = Slice::parse_with_warnings(&text)
+        .map_err(|error| ReadError::Invalid { path: path.into(), error })?;
+    warnings.iter().take(MOST_WARNINGS).for_each(|warning| warn!("{}: {warning}", path.display()));
     let edition = in_scope(chassis, &old.settings, |scope| scope.check(&slice))
         .and_then(|()| old.edition.replaced(slice))
         .context(path.display().to_string())?;
     Ok(Held { version: None, ..old.with_edition(edition).0 })
 }
 
-/// Checks the slices that files own, without the state folder.
-pub(crate) fn check_files(chassis: &Chassis) -> Result<()> {
-    let owned = chassis.labels.iter().filter_map(|label| Some((label, label.slice.as_ref()?)));
-    let labels =
-        owned.map(|(label, path)| Ok(from_file(chassis, blank(label), path)?.for_tables()));
-    Ok(Builder::check(&labels.collect::<Result<Vec<_>>>()?)?)
+/// What a start would make of the labels, with nothing changed. Returns those that would lose their
+/// stored slice, each with why.
+pub(crate) fn check(chassis: &Chassis) -> Result<Vec<(String, anyhow::Error)>> {
+    let (mut labels, mut emptied) = (vec![], vec![]);
+    for settings in &chassis.labels {
+        let blank = blank(settings);
+        match &settings.slice {
+            Some(path) => labels.push(from_file(chassis, blank, path)?.for_tables()),
+            None => match fitting(chassis, &blank, Store::peek(&chassis.state_dir, blank.name())) {
+                Ok(held) => labels.push(held.unwrap_or(blank).for_tables()),
+                Err(why) => emptied.push((settings.name.clone(), why)),
+            },
+        }
+    }
+    Ok(Builder::check(&labels).map(|()| emptied)?)
 }
 
 /// Every label of the chassis file, or an error that names the file and the field. Those that are
@@ -100,18 +113,23 @@ pub(super) fn load(
     Ok(labels)
 }
 
+fn fitting(
+    chassis: &Chassis,
+    blank: &Held,
+    stored: Result<Option<Edition>>,
+) -> Result<Option<Held>> {
+    let Some(edition) = stored? else { return Ok(None) };
+    in_scope(chassis, &blank.settings, |scope| scope.check(edition.slice()))
+        .context("its stored slice does not fit the chassis file")?;
+    Ok(Some(blank.with_edition(edition).0))
+}
+
 /// One label's trouble must not keep the others from starting.
 fn stored(chassis: &Chassis, blank: Held, store: &mut Store) -> Held {
-    let fitting = store.load(blank.name()).transpose().map(|edition| {
-        let edition = edition?;
-        in_scope(chassis, &blank.settings, |scope| scope.check(edition.slice()))
-            .context("its stored slice does not fit the chassis file")?;
-        anyhow::Ok(blank.with_edition(edition).0)
-    });
-    match fitting {
-        None => blank,
-        Some(Ok(held)) => Held { version: Some(store.version_of(&held)), ..held },
-        Some(Err(error)) => {
+    match fitting(chassis, &blank, store.load(blank.name())) {
+        Ok(None) => blank,
+        Ok(Some(held)) => Held { version: Some(store.version_of(&held)), ..held },
+        Err(error) => {
             error!(label = blank.name(), "the label starts empty: {error:#}");
             store.forget(blank.name());
             Held { lacking: Some(format!("{error:#}")), ..blank }

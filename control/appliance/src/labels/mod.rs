@@ -2,6 +2,7 @@
 //! change at a time.
 
 mod held;
+mod history;
 mod load;
 mod store;
 pub(crate) mod version;
@@ -18,7 +19,8 @@ use tokio::sync::{oneshot, watch};
 use self::writer::Writer;
 pub(crate) use self::{
     held::{Held, Snapshot, backends_by_vip},
-    load::check_files,
+    history::History,
+    load::check,
     store::{FOLDER, Store},
     write::{Change, Origin, Write},
     writer::{Installer, Proposal},
@@ -31,7 +33,8 @@ type Job = Box<dyn FnOnce(&mut Writer) + Send>;
 pub(crate) fn load(chassis: Chassis, store: &mut Store) -> Result<Arc<Snapshot>> {
     let held = load::load(&chassis, &[], store)?;
     let labels = Snapshot { revision: 1, chassis: chassis.into(), held };
-    writer::log_loaded(&labels);
+    writer::note_loaded(&labels, store);
+    store.sync();
     Ok(labels.into())
 }
 
@@ -82,6 +85,11 @@ impl Labels {
     /// Also returns the revision that has the change.
     pub(crate) async fn write(&self, write: Write) -> Result<(Written, u64), Problem> {
         self.call(move |writer| writer.write(&write)).await
+    }
+
+    /// Answers as [`write`](Self::write) would, short of the disk.
+    pub(crate) async fn dry_run(&self, write: Write) -> Result<Written, Problem> {
+        self.call(move |writer| writer.dry_run(&write)).await
     }
 
     pub(crate) async fn merge_version(&self, slice: Written, theirs: SliceVersion) {

@@ -1,9 +1,10 @@
-//! The labels' slices and their versions, in the state folder.
+//! The labels' slices, their versions and their histories, in the state folder.
 //!
 //! | Path | Holds |
 //! |---|---|
 //! | `labels/LABEL.slice` | The label's journal |
 //! | `labels/LABEL.version` | `tenbin version 1`, then a line of JSON: a version, and which slice it is of |
+//! | `labels/LABEL.history` | Its [history](super::history), which goes on from `LABEL.history-old` |
 //!
 //! The version has a file of its own so that the release before can still open the folder.
 
@@ -22,7 +23,7 @@ use tenbin_server::{
 };
 use tenbin_slice::{Edition, Patch, Slice};
 
-use super::{held::Held, version::after_unknown_write};
+use super::{held::Held, history::Recorder, version::after_unknown_write};
 
 pub(crate) const FOLDER: &str = "labels";
 const VERSION_HEADER: &str = "tenbin version 1\n";
@@ -55,6 +56,7 @@ struct Versioned {
 pub(crate) struct Store {
     folder: PathBuf,
     slices: journal::Store<Slices>,
+    pub(super) history: Recorder,
     unsynced: Option<File>,
     log: WarnOnce,
     _lock: File,
@@ -66,7 +68,13 @@ impl Store {
             .with_context(|| format!("state_dir: {}", state.display()))?;
         let folder = state.join(FOLDER);
         let slices = journal::Store::new(folder.clone());
-        Ok(Self { folder, slices, unsynced: None, log: WarnOnce::default(), _lock })
+        let history = Recorder::new(folder.clone());
+        Ok(Self { folder, slices, history, unsynced: None, log: WarnOnce::default(), _lock })
+    }
+
+    /// Without the folder's lock.
+    pub(super) fn peek(state: &Path, label: &str) -> Result<Option<Edition>> {
+        journal::Store::<Slices>::new(state.join(FOLDER)).peek(label)
     }
 
     pub(super) fn load(&mut self, label: &str) -> Result<Option<Edition>> {
@@ -110,7 +118,7 @@ impl Store {
             file.write(true).create(true).truncate(false).open(self.version_path(held.name()));
         // Padded, so that the file's size seldom changes.
         let text = format!("{VERSION_HEADER}{json:<494}\n");
-        self.sync();
+        self.sync_version();
         match file.and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file)) {
             Ok(file) => self.unsynced = Some(file),
             Err(error) => self.log.warn(format!("cannot store a slice's version: {error}")),
@@ -118,6 +126,11 @@ impl Store {
     }
 
     pub(super) fn sync(&mut self) {
+        self.sync_version();
+        self.history.sync();
+    }
+
+    fn sync_version(&mut self) {
         match self.unsynced.take().map(|file| file.sync_data()) {
             Some(Err(error)) => self.log.warn(format!("cannot store a slice's version: {error}")),
             Some(Ok(())) => self.log.clear(),

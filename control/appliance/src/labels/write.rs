@@ -2,12 +2,15 @@
 
 use axum::http::StatusCode;
 use tenbin_api::{LabelStatus, Problem, SliceVersion};
-use tenbin_server::api::{check_digest, check_stamp};
-use tenbin_server::unix_millis;
-use tenbin_slice::{Edition, Invalid, Patch, Scope, Slice};
+use tenbin_forward::TooLarge;
+use tenbin_server::{
+    api::{check_digest, check_stamp},
+    unix_millis,
+};
+use tenbin_slice::{Changes, Edition, Invalid, Patch, Scope, Slice};
 
 use super::{
-    held::{Held, NEVER_PUSHED},
+    held::{Held, NEVER_PUSHED, Snapshot},
     load::in_scope,
     version::{after_write, merged},
 };
@@ -40,6 +43,8 @@ pub(crate) struct Write {
     pub(crate) label: String,
     pub(crate) change: Change,
     pub(crate) origin: Origin,
+    /// For the log and the history.
+    pub(crate) caller: String,
 }
 
 impl Change {
@@ -57,7 +62,7 @@ impl Change {
         })
     }
 
-    pub(super) fn make(&self, chassis: &Chassis, held: &Held) -> Result<Edition, Invalid> {
+    fn make(&self, chassis: &Chassis, held: &Held) -> Result<Edition, Invalid> {
         let edition = match self {
             Self::Replace(slice) => {
                 slice.validate().and_then(|()| held.edition.replaced(slice.clone()))
@@ -67,13 +72,24 @@ impl Change {
         self.check_scope(chassis, held).map(|()| edition)
     }
 
+    pub(super) fn too_large(&self, error: TooLarge) -> Invalid {
+        Invalid::new(if self.as_patch().is_some() { "upsert" } else { "instances" }, error)
+    }
+
     pub(super) fn as_patch(&self) -> Option<&Patch> {
         if let Self::Patch(patch) = self { Some(patch) } else { None }
     }
 }
 
 impl Write {
-    pub(super) fn check_authority(&self, held: &Held) -> Result<(), Problem> {
+    /// Its label as it would leave it, but for the version.
+    pub(super) fn applied_to(&self, labels: &Snapshot) -> Result<(Held, Changes), Problem> {
+        let old = labels.require(&self.label)?;
+        self.check_authority(old)?;
+        Ok(old.with_edition(self.change.make(&labels.chassis, old)?))
+    }
+
+    fn check_authority(&self, held: &Held) -> Result<(), Problem> {
         let conflict = |detail| Err(Problem::new(StatusCode::CONFLICT, detail));
         let (label, current) = (&self.label, &held.edition);
         if let Some(path) = &held.settings.slice {
@@ -164,7 +180,8 @@ mod tests {
                 Origin::Push { if_match, takeover, is_vouched: false, peers: vec![peer.clone()] };
             let change = Change::Patch(Patch { generation, ..Patch::default() });
             let mut new = old.clone();
-            Write { label: "a".into(), change, origin }.stamp(&old, &mut new, &chassis, "us");
+            Write { label: "a".into(), change, origin, caller: "".into() }
+                .stamp(&old, &mut new, &chassis, "us");
             let ours = new.version.unwrap();
             assert_eq!((supersedes(&ours, &theirs), ours.blind), expected, "{ours:?}");
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use tenbin_api::{Problem, SliceVersion, Written};
 use tenbin_forward::{Builder, Plan, TooLarge};
-use tenbin_slice::{Changes, Invalid};
+use tenbin_slice::Changes;
 use tokio::sync::watch;
 use tracing::info;
 
@@ -30,6 +30,8 @@ pub(crate) struct Proposal {
 /// What the labels ask of whoever makes tables of them. A plan is installed or abandoned before
 /// the next is made.
 pub(crate) trait Installer: Send {
+    /// Whether there would be a plan. It leaves nothing to abandon.
+    fn check(&self, proposal: &Arc<Proposal>) -> Result<(), TooLarge>;
     /// Blocks until the plan has its Maglev tables.
     fn plan(&self, proposal: &Arc<Proposal>) -> Result<Plan, TooLarge>;
     fn abandon(&self, proposal: &Proposal);
@@ -76,11 +78,34 @@ impl Writer {
         revision
     }
 
+    /// For a write that makes `new` of its label, if that also fits a pending reload.
+    fn propose(
+        &self,
+        write: &Write,
+        new: &Arc<Held>,
+        changes: Changes,
+    ) -> Result<Arc<Proposal>, Problem> {
+        if let Some(pending) = self.pending_with(new) {
+            write.change.check_scope(&pending.chassis, pending.require(&write.label)?)?;
+            Builder::check(&pending.for_tables()).map_err(|error| write.change.too_large(error))?;
+        }
+        let (labels, changes) =
+            (self.current().with(new).into(), vec![(write.label.clone(), changes)]);
+        Ok(Proposal { labels, changes, is_reload: false }.into())
+    }
+
+    pub(super) fn dry_run(&self, write: &Write) -> Result<Written, Problem> {
+        let (new, changes) = write.applied_to(&self.current())?;
+        let new = Arc::new(new);
+        let proposal = self.propose(write, &new, changes)?;
+        self.installer.check(&proposal).map_err(|error| write.change.too_large(error))?;
+        Ok(new.summary())
+    }
+
     pub(super) fn write(&mut self, write: &Write) -> Result<(Written, u64), Problem> {
         let current = self.current();
         let (old, chassis) = (current.require(&write.label)?, &current.chassis);
-        write.check_authority(old)?;
-        let (mut new, changes) = old.with_edition(write.change.make(chassis, old)?);
+        let (mut new, changes) = write.applied_to(&current)?;
         write.stamp(old, &mut new, chassis, &self.name);
         if old
             .version
@@ -98,20 +123,14 @@ impl Writer {
             ));
         }
 
-        let patch = write.change.as_patch();
-        let too_large =
-            |error| Invalid::new(if patch.is_some() { "upsert" } else { "instances" }, error);
-        if let Some(pending) = self.pending_with(&new) {
-            write.change.check_scope(&pending.chassis, pending.require(&write.label)?)?;
-            Builder::check(&pending.for_tables()).map_err(too_large)?;
-        }
-        let (new, changes) = (Arc::new(new), vec![(write.label.clone(), changes)]);
-        let proposal =
-            Arc::new(Proposal { labels: current.with(&new).into(), changes, is_reload: false });
-        let plan = self.installer.plan(&proposal).map_err(too_large)?;
+        let (new, patch) = (Arc::new(new), write.change.as_patch());
+        let proposal = self.propose(write, &new, changes)?;
+        let plan = self.installer.plan(&proposal).map_err(|error| write.change.too_large(error))?;
+        self.store.history.record([old, &new], &proposal.changes[0].1, &write.caller);
         // A label with no slice is not what its file holds, whatever a refused reload has read.
         self.store.save(&new, patch.filter(|_| old.lacking.is_none())).map_err(|error| {
             self.installer.abandon(&proposal);
+            self.store.history.retract();
             let status = match error.kind() {
                 ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
                     StatusCode::INSUFFICIENT_STORAGE
@@ -124,13 +143,13 @@ impl Writer {
             )
         })?;
         let (revision, written) = (self.commit(&new, proposal, Some(plan)), new.summary());
-        let Written { label, digest, owner, generation } = &written;
+        let Written { label, digest, owner, generation, .. } = &written;
         let what = if matches!(write.origin, Origin::Push { .. }) {
             "pushed"
         } else {
             "copied from a peer"
         };
-        info!(label, digest, ?owner, generation, "{what}");
+        info!(label, digest, ?owner, generation, caller = %write.caller, "{what}");
         Ok((written, revision))
     }
 
@@ -172,14 +191,17 @@ impl Writer {
         for held in labels.held.iter().filter(|held| held.settings.slice.is_some()) {
             self.store.forget(held.name());
         }
-        log_loaded(&labels);
+        note_loaded(&labels, &mut self.store);
         Ok(self.publish(proposal, Some(plan)))
     }
 }
 
-pub(super) fn log_loaded(labels: &Snapshot) {
+/// In the log and the histories.
+pub(super) fn note_loaded(labels: &Snapshot, store: &mut Store) {
     for held in labels.held.iter().filter(|held| held.lacking.is_none()) {
         let (slice, digest) = (held.edition.slice(), held.edition.digest());
         info!(label = slice.label, instances = slice.instances.len(), %digest, "loaded");
+        let file = held.settings.slice.as_ref().map(|path| format!("the file {path:?}"));
+        store.history.follow(held, file.as_deref().unwrap_or("found in the state folder"));
     }
 }

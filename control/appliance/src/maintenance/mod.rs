@@ -1,5 +1,6 @@
 //! Planned work: drains, the removal of labels, and stopping. Each moves the traffic first.
 
+mod backends;
 mod check;
 mod drains;
 
@@ -10,14 +11,17 @@ use std::{
 
 use axum::http::StatusCode;
 use tenbin_api::{Drain, Problem};
-use tenbin_server::{detached, every, unblocked};
+use tenbin_server::{Caller, detached, every, unblocked};
 use tokio::{
     sync::{Mutex, watch},
     time::timeout,
 };
 use tracing::{info, warn};
 
-pub(crate) use self::drains::Drains;
+pub(crate) use self::{
+    backends::{BackendDrains, Drained},
+    drains::Drains,
+};
 use crate::{
     announce::Orders,
     labels::Labels,
@@ -45,9 +49,14 @@ pub(crate) struct Maintenance {
 
 impl Maintenance {
     /// Returns once the traffic has moved.
-    pub(crate) async fn set_drained(&self, drain: Drain, drained: bool) -> Result<(), Problem> {
+    pub(crate) async fn set_drained(
+        &self,
+        drain: Drain,
+        drained: bool,
+        caller: Caller,
+    ) -> Result<(), Problem> {
         // A caller who hangs up must not leave the disk and the routes apart.
-        let labels = detached(self.clone().mark_drained(drain, drained)).await?;
+        let labels = detached(self.clone().mark_drained(drain, drained, caller)).await?;
         self.await_routes(&labels, |label| label.is_drained == drained).await;
         if drained {
             self.linger(&labels).await;
@@ -57,8 +66,9 @@ impl Maintenance {
 
     async fn mark_drained(
         self,
-        Drain { labels, force }: Drain,
+        Drain { labels, force, .. }: Drain,
         drained: bool,
+        caller: Caller,
     ) -> Result<Vec<String>, Problem> {
         let (drains, held) = (self.drains.clone().lock_owned().await, self.labels.current());
         let labels = if labels.is_empty() { held.names().collect() } else { labels };
@@ -88,7 +98,7 @@ impl Maintenance {
             )
         })?;
         self.await_readiness(&labels, |label| label.is_drained == drained).await;
-        info!(?labels, "{}", if drained { "draining" } else { "undraining" });
+        info!(?labels, force, %caller, "{}", if drained { "draining" } else { "undraining" });
         Ok(labels)
     }
 

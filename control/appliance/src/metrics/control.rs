@@ -19,6 +19,21 @@ pub(super) fn describe(overview: &Overview, out: &mut Families) {
     ] {
         out.add(name, help, &[], value);
     }
+    let drained = overview.drained.borrow().0.clone();
+    out.add(
+        "drained_backends",
+        "Hosts that are taken out of every listener.",
+        &[],
+        drained.len() as u64,
+    );
+    for backend in drained.iter() {
+        out.add(
+            "backend_drained",
+            "1 for each of them.",
+            &[("address", &backend.address.to_string())],
+            1,
+        );
+    }
     let chassis = overview.labels.current().chassis.clone();
     overview
         .sync

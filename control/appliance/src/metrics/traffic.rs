@@ -9,7 +9,7 @@ use std::fmt::Write;
 use tenbin_forward::{Health, ListenerTraffic, Service, Traffic};
 use tenbin_server::metrics::escaped;
 
-use crate::{health, tables};
+use crate::{overview::sees_handshakes, tables};
 
 const PIECE_BYTES: usize = 64 << 10;
 
@@ -32,6 +32,8 @@ enum Family {
     Listener(Measure),
     Backend(Measure),
     BackendUp,
+    HealthyBackends,
+    Handshakes,
 }
 
 /// A scrape's place.
@@ -45,7 +47,8 @@ pub(super) struct Cursor {
 impl Default for Cursor {
     fn default() -> Self {
         let families = [MEASURES.map(Family::Listener), MEASURES.map(Family::Backend)].concat();
-        let families = families.into_iter().chain([Family::BackendUp]).rev().collect();
+        let others = [Family::BackendUp, Family::HealthyBackends, Family::Handshakes];
+        let families = families.into_iter().chain(others).rev().collect();
         Self { families, after: None, has_heading: false }
     }
 }
@@ -60,13 +63,21 @@ impl Cursor {
             Family::BackendUp => {
                 ("tenbin_backend_up".into(), "Whether the backend passes its health check.")
             }
+            Family::HealthyBackends => (
+                "tenbin_listener_healthy_backends".into(),
+                "Backends that have a weight, and are neither down nor drained.",
+            ),
+            Family::Handshakes => (
+                "tenbin_backend_unfinished_handshakes_total".into(),
+                "TCP handshakes in nat that never finished, by the side that stayed silent.",
+            ),
         };
         let (mut text, mut effort) = (String::new(), 0);
         let mut listeners = tables.listeners.traffic_after(self.after);
         // Listeners with no series of this family take time too.
         while text.len().max(effort) < PIECE_BYTES {
             self.after = listeners.next().map(|listener| {
-                write_series(&mut text, (&name, family), &listener, &tables.health);
+                write_series(&mut text, (&name, family), &listener, tables);
                 effort += 32 * (1 + listener.backends.len());
                 listener.service
             });
@@ -90,11 +101,14 @@ fn write_series(
     text: &mut String,
     (name, family): (&str, Family),
     listener: &ListenerTraffic,
-    health: &health::Snapshot,
+    tables: &tables::Snapshot,
 ) {
-    if matches!(family, Family::BackendUp) && listener.spec.health_check.is_none() {
-        return;
+    match family {
+        Family::BackendUp if listener.spec.health_check.is_none() => return,
+        Family::Handshakes if !sees_handshakes(listener) => return,
+        _ => {}
     }
+    let details = || tables.listeners.details_of(&listener.service);
     let (label, Service { address, protocol, port }) = (listener.label, listener.service);
     let instance = escaped(&listener.instance.name);
     // Prometheus keeps `instance` for the scraped target.
@@ -121,9 +135,16 @@ fn write_series(
             backends.for_each(|(label, backend)| write(&label, read(&backend.traffic)))
         }
         Family::BackendUp => backends.for_each(|(label, backend)| {
-            if let Some(verdict) = health.verdict(&listener.service, backend.endpoint) {
+            if let Some(verdict) = tables.health.verdict(&listener.service, backend.endpoint) {
                 write(&label, ((verdict.health == Health::Up).into(), None));
             }
+        }),
+        Family::HealthyBackends => {
+            write("", (details().filter(|it| it.is_healthy).count() as u64, None))
+        }
+        Family::Handshakes => backends.zip(details()).for_each(|((label, _), details)| {
+            write(&format!("{label},silent=\"backend\""), (details.handshakes.unanswered, None));
+            write(&format!("{label},silent=\"client\""), (details.handshakes.abandoned, None));
         }),
     }
 }

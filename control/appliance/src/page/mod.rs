@@ -84,7 +84,11 @@ fn row(tables: &tables::Snapshot, listener: &ListenerTraffic, open: &str) -> Row
     let verdict = |b: &BackendTraffic| tables.health.verdict(&listener.service, b.endpoint);
     let up = listener.backends.iter().filter_map(verdict).filter(|v| v.health == Health::Up);
     Row {
-        status: listener_status(listener, (id == open).then_some(tables)),
+        status: ListenerStatus {
+            backends: (id == open)
+                .then(|| crate::overview::backend_statuses(listener, tables, Default::default())),
+            ..listener_status(listener, tables)
+        },
         id,
         backend_count: listener.backends.len(),
         up: is_checked.then(|| up.count()),

@@ -1,24 +1,28 @@
-//! Checks the machine before DPDK does, since DPDK's own errors don't say what to do. It only
-//! reads `/sys` and `/proc`, so it is safe beside a running chassis.
+//! Checks the machine before DPDK does, since DPDK's own errors don't say what to do. It changes
+//! nothing, so it is safe beside a running chassis.
 
 mod cards;
 mod cpus;
 mod flow_log;
+mod interfaces;
+mod listens;
 pub(crate) mod machine;
 mod memory;
 mod nic;
 mod no_iommu;
+mod state;
 #[cfg(test)]
 mod tests;
 
 use std::{fmt, os::unix::net::UnixStream, path::Path};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use tenbin_api::Client;
 use tenbin_slice::Prefix;
 use tracing::{error, warn};
 
 use self::machine::Machine;
-use crate::{config::Chassis, labels};
+use crate::config::Chassis;
 
 const CAP_NET_ADMIN: u32 = 12;
 
@@ -94,17 +98,28 @@ pub(crate) fn before_start(chassis: &Chassis) -> Result<()> {
     verdict(&findings)
 }
 
-/// `tenbind --check`: the chassis file, every file that it names, and the machine.
-pub(crate) fn report(path: &Path) -> Result<()> {
+fn check_files(chassis: &Chassis) -> impl Iterator<Item = Finding> {
+    let (doubt, unreadable) = match chassis.read_credentials() {
+        Ok(api) => (api.and_then(|api| api.check_certificate().err()), None),
+        Err(error) => (None, Some(error)),
+    };
+    let faults = unreadable.into_iter().chain(chassis.check_flow_log_file().err());
+    let faults = faults.map(|error| Finding::Fault(format!("{error:#}")));
+    faults.chain(doubt.map(|error| Finding::Advice(format!("{error:#}"))))
+}
+
+/// `tenbind --check`: the chassis file, every file that it names, the state folder and the machine.
+/// What a start reports well enough by itself is checked only here.
+pub(crate) async fn report(path: &Path) -> Result<()> {
     let chassis = Chassis::read(path)?;
-    let files = [
-        chassis.read_credentials().err(),
-        labels::check_files(&chassis).err(),
-        chassis.check_flow_log_file().err(),
-    ];
-    let mut found: Vec<_> =
-        files.iter().flatten().map(|error| Finding::Fault(format!("{error:#}"))).collect();
-    found.extend(findings(&Machine::this(), &chassis, is_running(&chassis)));
+    let (is_running, status) =
+        (is_running(&chassis), Client::local(&chassis.socket_path())?.status().await.ok());
+    let mut found = Vec::from_iter(check_files(&chassis));
+    found.extend(state::check(&chassis, status.as_ref()));
+    found.extend(findings(&Machine::this(), &chassis, is_running));
+    found.extend(interfaces::check_devices(&chassis));
+    found.extend(interfaces::check_taps(&chassis).await.context("cannot list the interfaces")?);
+    found.extend(listens::check(&chassis, is_running));
     found.extend(no_iommu::check_unit(&Machine::this(), &chassis));
     found.extend(flow_log::check_unit(&Machine::this(), &chassis));
     found.iter().for_each(|finding| println!("{finding}"));

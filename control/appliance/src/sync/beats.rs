@@ -73,6 +73,9 @@ impl Beats {
             families: readiness.map_or(vec![], |readiness| readiness.families.clone()),
             withdrawn_vips: vec![],
             withdrawn_vip_count: 0,
+            unserved_listeners: vec![],
+            unserved_listener_count: 0,
+            other_holders: vec![],
             spare: None,
             sync: Some(LabelSync {
                 version: held.version.clone(),

@@ -7,9 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use tenbin_api::Client;
 use tenbin_forward::Millis;
-use tenbin_server::{Supervisor, WarnOnce, unblocked};
+use tenbin_server::{Supervisor, WarnOnce};
 use tenbin_sync::{LATEST_VERSION, Message, Reader};
 use tokio::{
     sync::watch,
@@ -20,13 +19,14 @@ use tracing::info;
 
 use super::{
     adopter::Adopter,
+    connector::Connector,
     gaps::Gaps,
     losses::Backoff,
     moves::Moves,
     peers::{Link, Live, Peer, Peers},
     skew::Skew,
 };
-use crate::{config::Chassis, labels, tables::Tables, workers::Clock};
+use crate::{labels, tables::Tables, workers::Clock};
 
 /// Twenty beats.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -43,18 +43,10 @@ pub(super) struct Inbound {
     pub(super) clock: Clock,
     pub(super) labels: watch::Receiver<Arc<labels::Snapshot>>,
     pub(super) tables: Tables,
+    pub(super) connector: Connector,
     pub(super) adopter: Arc<Adopter>,
     pub(super) moves: Arc<Moves>,
     pub(super) peers: watch::Sender<Peers>,
-}
-
-/// The files are read on another thread.
-pub(crate) async fn client_for(chassis: Arc<Chassis>, url: String) -> Result<Client> {
-    unblocked(move || {
-        let settings = chassis.sync.as_ref().context("flow sync is off")?;
-        Ok(Client::new(&url, &settings.credentials()?)?)
-    })
-    .await
 }
 
 impl Inbound {
@@ -135,8 +127,10 @@ impl Inbound {
 
     async fn read_stream(&self, url: &str, backoff: Backoff, log: &mut WarnOnce) -> Result<Ending> {
         let chassis = self.labels.borrow().chassis.clone();
-        let (client, followed) =
-            (client_for(chassis.clone(), url.into()).await?, Arc::new(self.labels_to_follow()));
+        let (client, followed) = (
+            self.connector.client_for(chassis.clone(), url.into()).await?,
+            Arc::new(self.labels_to_follow()),
+        );
         let names = Vec::from_iter(followed.iter().cloned());
         let mut stream = timeout(SILENCE, client.sync(LATEST_VERSION, &names))
             .await

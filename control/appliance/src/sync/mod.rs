@@ -4,7 +4,7 @@
 //! | Module | Does |
 //! |---|---|
 //! | `outbound`, `frames`, `subscribers`, `beats` | Our flows and our labels' states, to whoever asks |
-//! | `inbound`, `gaps`, `losses`, `adopter`, `skew` | The peers' flows, to our workers |
+//! | `inbound`, `connector`, `gaps`, `losses`, `adopter`, `skew` | The peers' flows, to our workers |
 //! | `peers`, `holders`, `spare`, `duties` | What the peers say, and what that means for a label |
 //! | `moves` | The hand-over before routes change |
 //! | `sharing` | What the workers must do for all this |
@@ -12,6 +12,7 @@
 
 mod adopter;
 mod beats;
+mod connector;
 mod duties;
 mod frames;
 mod gaps;
@@ -36,7 +37,7 @@ use anyhow::Result;
 use axum::http::StatusCode;
 use bytes::Bytes;
 use futures_util::Stream;
-use tenbin_api::{LabelStatus, PeerStatus, Problem};
+use tenbin_api::{Client, Holder, LabelStatus, PeerStatus, Problem};
 use tenbin_forward::Steering;
 use tenbin_server::{Access, Supervisor};
 use tenbin_slice::Invalid;
@@ -46,12 +47,11 @@ use tokio::sync::{Notify, watch};
 use tracing::{info, warn};
 
 use self::{
-    adopter::Adopter, beats::Beats, inbound::Inbound, outbound::Outbound, peers::Peers,
-    sharing::Policy, subscribers::Subscribers,
+    adopter::Adopter, beats::Beats, connector::Connector, inbound::Inbound, outbound::Outbound,
+    peers::Peers, sharing::Policy, subscribers::Subscribers,
 };
 pub(crate) use self::{
     holders::Holders,
-    inbound::client_for,
     moves::{Ask, Moves},
     peers::PeerCounters,
     restart::flows_path,
@@ -85,6 +85,7 @@ pub(crate) struct Setup {
 pub(crate) struct FlowSync {
     beats: Arc<Beats>,
     outbound: Arc<Outbound>,
+    connector: Connector,
 }
 
 impl FlowSync {
@@ -126,8 +127,10 @@ impl FlowSync {
             moves: moves.clone(),
             subscribers,
         });
+        let connector = Connector::default();
         Inbound {
             incarnation,
+            connector: connector.clone(),
             clock,
             labels,
             tables,
@@ -156,7 +159,12 @@ impl FlowSync {
             policy.is_restoring.store(false, Relaxed);
             Ok(())
         });
-        Self { beats, outbound }
+        Self { beats, outbound, connector }
+    }
+
+    pub(crate) async fn client_for(&self, url: &str) -> Result<Client> {
+        let chassis = self.beats.labels.borrow().chassis.clone();
+        self.connector.client_for(chassis, url.into()).await
     }
 
     pub(crate) fn is_restoring(&self) -> bool {
@@ -212,6 +220,11 @@ impl FlowSync {
         current
             .filter_map(|(peer, live)| Some((peer.url.clone(), live.label(label)?.clone())))
             .collect()
+    }
+
+    /// With those that have been lost since this chassis started.
+    pub(crate) fn other_holders(&self, label: &str) -> Vec<Holder> {
+        self.beats.peers.borrow().others().filter_map(|peer| peer.as_holder(label)).collect()
     }
 
     /// As beats have them, without their spares.

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tenbin_api::{LabelState, LabelStatus, PeerStatus};
+use tenbin_api::{Holder, LabelState, LabelStatus, PeerStatus};
 use tenbin_sync::Beat;
 
 pub(super) const BEAT: Duration = Duration::from_millis(100);
@@ -51,6 +51,8 @@ pub(super) struct Peer {
     pub(super) url: String,
     pub(super) name: Option<String>,
     pub(super) link: Link,
+    /// What it was like when its last stream ended.
+    pub(super) lost: Option<Arc<Live>>,
     pub(super) counters: PeerCounters,
 }
 
@@ -115,11 +117,19 @@ impl Live {
 
 impl Peer {
     pub(super) fn new(url: String) -> Self {
-        Self { url, name: None, link: Link::Untried, counters: PeerCounters::default() }
+        Self { url, name: None, link: Link::Untried, lost: None, counters: PeerCounters::default() }
     }
 
     pub(super) fn live(&self) -> Option<&Live> {
         if let Link::Up(live) = &self.link { Some(live) } else { None }
+    }
+
+    /// Also of a label that it has no slice of.
+    pub(super) fn as_holder(&self, label: &str) -> Option<Holder> {
+        let Beat { chassis, labels, .. } = &self.live().or(self.lost.as_deref())?.beat;
+        let theirs = &labels[labels.binary_search_by(|it| it.name.as_str().cmp(label)).ok()?];
+        let in_touch = self.live().is_some_and(Live::is_current);
+        Some(Holder { name: chassis.clone(), digest: theirs.digest.clone(), in_touch })
     }
 
     pub(super) fn status(&self) -> Option<PeerStatus> {
@@ -166,10 +176,10 @@ impl Peers {
     }
 
     pub(super) fn end_stream(&mut self, url: &str, link: Link) {
-        if let Some(Link::Up(live)) =
-            self.get_mut(url).map(|peer| std::mem::replace(&mut peer.link, link))
-        {
+        let Some(peer) = self.list.iter_mut().find(|peer| peer.url == url) else { return };
+        if let Link::Up(live) = std::mem::replace(&mut peer.link, link) {
             self.losses.extend(live.shared_labels().map(|label| (label.clone(), Instant::now())));
+            peer.lost = Some(live);
         }
     }
 

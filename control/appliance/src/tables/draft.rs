@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use tenbin_forward::{Builder, Duty, Listeners, Network, Plan, Service, TooLarge};
+use tenbin_forward::{Builder, Duty, Health, Listeners, Network, Plan, Service, TooLarge};
 use tenbin_server::Supervisor;
 use tenbin_slice::Changes;
 use tenbin_worker::Control;
@@ -38,6 +39,8 @@ pub(crate) struct Settled {
     pub(crate) probed: BTreeSet<String>,
     /// By label.
     pub(crate) outages: BTreeMap<String, Outages>,
+    /// How many changes to the drained backends have reached all their listeners.
+    pub(crate) drains: u64,
 }
 
 pub(crate) struct Snapshot {
@@ -60,6 +63,8 @@ pub(crate) struct Draft {
     pub(super) network: Arc<Network>,
     sharing: Arc<Sharing>,
     outages: BTreeMap<String, Outages>,
+    /// How many changes there have been to the drained backends, and how many are in the builder whole.
+    drains: (u64, u64),
     fullness: f64,
     started: Instant,
     pub(super) is_unpublished: bool,
@@ -71,6 +76,7 @@ impl Draft {
         labels: &Arc<labels::Snapshot>,
         kernel: &kernel::Snapshot,
         awaits_flows: bool,
+        drained_backends: Arc<BTreeSet<IpAddr>>,
     ) -> Result<Self> {
         let unheld =
             labels::Snapshot { revision: 0, chassis: labels.chassis.clone(), held: vec![] };
@@ -81,12 +87,14 @@ impl Draft {
             network: Arc::default(),
             sharing: Arc::default(),
             outages: BTreeMap::new(),
+            drains: (0, 0),
             fullness: 0.0,
             started: Instant::now(),
             is_unpublished: true,
         };
         draft.builder.sharing.awaits_flows = awaits_flows;
         draft.builder.hold_elections();
+        draft.builder.set_drained_backends(drained_backends);
         draft.follow_kernel(kernel);
         let proposal = Proposal {
             labels: labels.clone(),
@@ -131,7 +139,12 @@ impl Draft {
             return;
         }
         let (checks, mut old) = (self.checks.snapshot(), std::mem::take(&mut self.outages));
-        let health = |service: &Service, backend| Some(checks.verdict(service, backend)?.health);
+        let drained = self.builder.drained_backends();
+        let health = |service: &Service, backend: SocketAddr| match drained.contains(&backend.ip())
+        {
+            true => Some(Health::Down),
+            false => Some(checks.verdict(service, backend)?.health),
+        };
         for held in &self.labels.held {
             let (name, mut outages) =
                 old.remove_entry(held.name()).unwrap_or((held.name().into(), Outages::default()));
@@ -164,6 +177,17 @@ impl Draft {
         while start.elapsed() < HEALTH_BUDGET && self.builder.follow_health(1) {
             self.is_unpublished = true;
         }
+        if !self.builder.lags_behind_drains() {
+            self.drains.1 = self.drains.0;
+        }
+    }
+
+    /// The listeners follow as they do for health. Returns the change's number.
+    pub(super) fn drain_backends(&mut self, addresses: Arc<BTreeSet<IpAddr>>) -> u64 {
+        let concerned = self.builder.set_drained_backends(addresses);
+        self.checks.reviewed.extend(concerned.iter().map(|service| service.address));
+        self.drains.0 += 1;
+        self.drains.0
     }
 
     pub(super) fn share(&mut self, sharing: Sharing) {
@@ -189,6 +213,7 @@ impl Draft {
             labels: self.labels.clone(),
             probed: self.labels.names().filter(is_probed).collect(),
             outages: self.outages.clone(),
+            drains: self.drains.1,
         }
     }
 

@@ -5,6 +5,7 @@ mod outages;
 mod task;
 
 use std::{
+    collections::BTreeSet,
     net::IpAddr,
     sync::{Arc, mpsc},
     time::Duration,
@@ -67,8 +68,22 @@ impl Tables {
         let _ = self.requests.send(request);
     }
 
+    fn ask_for_plan(&self, proposal: &Arc<Proposal>) -> Result<Plan, TooLarge> {
+        let (reply, answer) = mpsc::sync_channel(1);
+        self.send(Request::Plan(proposal.clone(), reply));
+        answer.recv().expect("the tables' thread outlasts the labels'")
+    }
+
     pub(crate) fn share(&self, sharing: Sharing) {
         self.send(Request::Share(sharing));
+    }
+
+    /// Replaces the set. Returns what [`Settled::drains`](draft::Settled::drains) will be once every
+    /// worker has it.
+    pub(crate) async fn drain_backends(&self, addresses: Arc<BTreeSet<IpAddr>>) -> u64 {
+        let (reply, number) = oneshot::channel();
+        self.send(Request::Drain(addresses, reply));
+        number.await.unwrap_or(u64::MAX)
     }
 
     pub(crate) fn set_watch(&self, watch: Option<Watch>) {
@@ -97,10 +112,12 @@ fn added_backends(proposal: &Proposal) -> Vec<IpAddr> {
 
 /// On the labels' thread, which so does the slow part.
 impl Installer for Tables {
+    fn check(&self, proposal: &Arc<Proposal>) -> Result<(), TooLarge> {
+        self.ask_for_plan(proposal).map(drop)
+    }
+
     fn plan(&self, proposal: &Arc<Proposal>) -> Result<Plan, TooLarge> {
-        let (reply, answer) = mpsc::sync_channel(1);
-        self.send(Request::Plan(proposal.clone(), reply));
-        let mut plan = answer.recv().expect("the tables' thread outlasts the labels'")?;
+        let mut plan = self.ask_for_plan(proposal)?;
         let patience = if proposal.is_reload { RESOLVE_PATIENCE } else { Duration::ZERO };
         self.kernel.add_backends(added_backends(proposal), patience);
         plan.fill_tables();

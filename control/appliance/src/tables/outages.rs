@@ -25,7 +25,7 @@ impl Cause {
     pub(crate) fn reason(self) -> &'static str {
         match self {
             Self::NoBackends => "no backend that can serve it has any weight",
-            Self::Down => "every backend is down",
+            Self::Down => "every backend is down or drained",
             Self::Unprobed => "awaiting the first health probes",
             Self::PreferredHolder => "the holder that gets its nat replies finds no backend up",
         }

@@ -1,6 +1,8 @@
 //! The thread that owns the builder and publishes each version of the tables.
 
 use std::{
+    collections::BTreeSet,
+    net::IpAddr,
     sync::{
         Arc,
         mpsc::{Receiver, RecvTimeoutError, SyncSender},
@@ -29,6 +31,7 @@ pub(super) enum Request {
     Plan(Arc<Proposal>, SyncSender<Result<Plan, TooLarge>>),
     Install(Arc<Proposal>, Option<Box<Plan>>),
     Share(Sharing),
+    Drain(Arc<BTreeSet<IpAddr>>, oneshot::Sender<u64>),
     Watch(Option<Watch>),
     Settle(oneshot::Sender<()>),
 }
@@ -111,6 +114,9 @@ impl Task {
                 self.draft.install(&proposal, plan.map(|plan| *plan))
             }
             Request::Share(sharing) => self.draft.share(sharing),
+            Request::Drain(addresses, reply) => {
+                _ = reply.send(self.draft.drain_backends(addresses))
+            }
             Request::Watch(watch) => {
                 (self.draft.builder.watch, self.draft.is_unpublished) = (watch, true)
             }

@@ -5,9 +5,10 @@ pub(crate) mod capture;
 pub(crate) mod diff;
 pub(crate) mod drain;
 pub(crate) mod flows;
-mod pool;
-mod sites;
-pub(crate) mod slices;
+pub(crate) mod get;
+pub(crate) mod history;
+pub(crate) mod push;
+pub(crate) mod rollback;
 pub(crate) mod status;
 pub(crate) mod top;
 
@@ -33,6 +34,6 @@ struct ListenerFilter {
 
 impl From<ListenerFilter> for ListenerQuery {
     fn from(ListenerFilter { label, instance, vip, port }: ListenerFilter) -> Self {
-        Self { label, instance, vip, port }
+        Self { label, instance, vip, port, backend: None }
     }
 }

@@ -181,6 +181,9 @@ impl Arguments {
                 screen.show(out)?
             }
             before = now;
+            if out.is_closed {
+                break;
+            }
         }
         before.finish()
     }

@@ -33,12 +33,13 @@ fn header<F: Format>(len: u64) -> String {
     format!("tenbin {} {VERSION} {len:020}\n", F::KIND)
 }
 
-fn line(value: &impl Serialize) -> Vec<u8> {
+/// As JSON, after its checksum.
+pub fn line(value: &impl Serialize) -> Vec<u8> {
     let json = serde_json::to_vec(value).expect("documents and patches are plain data");
     [hex::encode(Sha256::digest(&json)).as_bytes(), b" ", &json, b"\n"].concat()
 }
 
-fn parse_line<T: DeserializeOwned>(line: &[u8]) -> Result<T> {
+pub fn parse_line<T: DeserializeOwned>(line: &[u8]) -> Result<T> {
     let line = line.strip_suffix(b"\n").context("it is cut short")?;
     let (sum, json) = line.split_at_checked(65).context("it has no checksum")?;
     ensure!(*sum == *(hex::encode(Sha256::digest(json)) + " ").as_bytes(), "its checksum is wrong");

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Serialize, de::DeserializeOwned};
 
 use self::file::Journal;
+pub use self::file::{line, parse_line};
 use crate::{files, unix_millis};
 
 pub trait Format {
@@ -41,14 +42,26 @@ impl<F: Format> Store<F> {
         self.folder.join(format!("{name}.{}", F::KIND))
     }
 
+    fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let path = self.path(name);
+        match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            bytes => bytes.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    /// What [`load`](Self::load) would find. It changes nothing, so another process may be writing.
+    pub fn peek(&self, name: &str) -> Result<Option<F::Document>> {
+        let replayed = self.read(name)?.map(|bytes| file::replay::<F>(&bytes, name)).transpose();
+        let replayed =
+            replayed.with_context(|| format!("{} is damaged", self.path(name).display()))?;
+        Ok(replayed.map(|(document, _)| document))
+    }
+
     /// Sets a damaged file aside, and says where.
     pub fn load(&mut self, name: &str) -> Result<Option<F::Document>> {
         self.forget(name);
-        let path = self.path(name);
-        let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
-        };
+        let (path, Some(bytes)) = (self.path(name), self.read(name)?) else { return Ok(None) };
         match file::replay::<F>(&bytes, name) {
             Ok((document, journal)) => {
                 self.journals.insert(name.into(), journal);

@@ -174,6 +174,9 @@ impl From<Label> for LabelStatus {
             families: label.families.into_iter().filter_map(Family::into_status).collect(),
             withdrawn_vips: vec![],
             withdrawn_vip_count: 0,
+            unserved_listeners: vec![],
+            unserved_listener_count: 0,
+            other_holders: vec![],
             spare: None,
             sync: label.sync.map(Into::into),
         }

@@ -6,6 +6,7 @@ mod cli;
 mod durability;
 mod health;
 mod on_call;
+mod operations;
 mod page;
 mod proxies;
 mod pushes;

@@ -38,6 +38,7 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
     let mut dead = instance("dead", VIP, 81, 11);
     dead["listeners"][0]["healthCheck"] = json!({"port": 9});
     serve(&site, &json!({"label": "lab", "instances": [instance("web", VIP, 80, 11), dead]}));
+    output_of(site.tenbin(&[1]).args(["drain", "--backend", "198.51.100.99"]));
     let absent_peer = format!("[sync]\npeers = ['{}:1']\nca = '../ca.pem'\n[api]", Site::url(1));
     assert!(chassis.edit("[api]", &absent_peer));
 

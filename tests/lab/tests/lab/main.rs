@@ -1,6 +1,7 @@
 //! Real clients and servers through a real `tenbind`.
 
 mod bonds;
+mod check;
 mod drivers;
 mod floods;
 mod flow_log;

@@ -73,6 +73,8 @@ fn every_command_and_flag_is_kept() {
 fn every_key_of_the_chassis_file_is_kept() {
     let (folder, host) = (Folder::default(), Host::default());
     let path = |name| folder.path().join(name);
+    // The file's `api.listen`, without which it could not start here.
+    host.sh("ip address add 192.0.2.101/32 dev lo");
     Authority::new(&path("ca.pem")).issue(&path("api"), "lb01.example");
     fs::write(path("token"), "a-token\n").unwrap();
     fs::copy(fixture("slice.yaml"), path("slice.yaml")).unwrap();

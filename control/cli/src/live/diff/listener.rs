@@ -8,8 +8,20 @@ use std::{
 use serde_json::{Value, json};
 use tenbin_slice::{Backend, Balance, Forwarding, Listener, Prefix, Protocol};
 
-use super::pairs;
+use super::changes::pairs;
 use crate::output::first_few;
+
+const OFF_UNLESS_SET: [&str; 9] = [
+    "allowedSources",
+    "endPort",
+    "healthCheck",
+    "maxFlows",
+    "maxSegmentSize",
+    "perSource",
+    "proxyProtocol",
+    "quic",
+    "slowStartSeconds",
+];
 
 pub(super) fn details(vip: IpAddr, both: [&Listener; 2]) -> Vec<String> {
     let backends = both.map(|listener| {
@@ -54,8 +66,9 @@ fn option_lines(both: [&Listener; 2]) -> Vec<String> {
         let Value::Object(fields) = json!(options) else { unreachable!("a listener is a struct") };
         BTreeMap::from_iter(fields)
     });
-    let line = |(field, values): (_, [Option<&Value>; 2])| {
-        let [was, is] = values.map(|value| value.map_or("the default".into(), Value::to_string));
+    let line = |(field, values): (&String, [Option<&Value>; 2])| {
+        let unset = if OFF_UNLESS_SET.contains(&field.as_str()) { "none" } else { "the default" };
+        let [was, is] = values.map(|value| value.map_or(unset.into(), Value::to_string));
         format!("~ {field}: {was} -> {is}")
     };
     pairs(&before, &after).filter(|(_, [was, is])| was != is).map(line).collect()
@@ -88,7 +101,13 @@ fn warnings(
     };
     let by_load =
         |it: &Listener| it.balance == Balance::LeastFlows && it.forwarding != Forwarding::Nat;
+    let has_weight = |all: &BTreeMap<_, Backend>| all.values().any(|backend| backend.weight > 0);
     let warnings = [
+        (has_weight(was) && !has_weight(is), "no backend is left to take its new flows"),
+        (
+            old.health_check.is_some() && new.health_check.is_none(),
+            "its backends are no longer checked",
+        ),
         (ends_flows, "all its open flows end"),
         (
             !ends_flows && new.ports().end() < old.ports().end(),

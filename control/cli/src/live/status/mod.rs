@@ -1,19 +1,23 @@
 //! `tenbin status`.
 
+mod finding;
+mod labels;
+pub(super) mod pool;
+mod servers;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::Write,
 };
 
 use anyhow::{Result, bail};
-use serde::Serialize;
 use serde_json::json;
-use tenbin_api::{Family, LabelState, LabelStatus, Status};
+use tenbin_api::{LabelState, LabelStatus, Status};
 
-use super::pool;
+use self::finding::{Finding, Kind};
 use crate::{
     fleet::Fleet,
-    output::{Output, short, table},
+    output::{Output, fail_on_warnings, short, table},
 };
 
 /// For each holder of a label. `--json` has all that the chassis lists.
@@ -21,12 +25,14 @@ const MOST_WITHDRAWN_VIPS: usize = 20;
 
 type Holders<'a> = Vec<(&'a str, &'a LabelStatus)>;
 
-#[derive(Serialize)]
-struct Finding<'a> {
-    /// `None` for one about ports or proxies.
-    label: Option<&'a str>,
-    kind: &'static str,
-    message: String,
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Exit with 1 if there is a warning
+    #[arg(long)]
+    strict: bool,
+    /// Leave out warnings of these kinds
+    #[arg(long, value_name = "KIND", value_delimiter = ',', hide_possible_values = true)]
+    ignore: Vec<Kind>,
 }
 
 /// Each label's holders, the most preferred first.
@@ -44,97 +50,25 @@ fn by_label<'a>(statuses: &[&'a Status]) -> BTreeMap<&'a str, Holders<'a>> {
     labels
 }
 
-fn differ<T: Ord>(holders: &Holders, value: impl Fn(&LabelStatus) -> T) -> bool {
-    holders.iter().map(|(_, label)| value(label)).collect::<BTreeSet<_>>().len() > 1
-}
-
 /// Those that answer ARP or NDP for it.
 fn answerers(label: &LabelStatus) -> BTreeSet<&str> {
     label.families.iter().filter_map(|family| family.answered_by.as_deref()).collect()
 }
 
-fn port_findings<'a>(status: &'a Status) -> impl Iterator<Item = Finding<'a>> {
-    let devices =
-        status.ports.iter().flat_map(|port| port.devices.iter().map(move |it| (port, it)));
-    devices.filter(|(_, device)| !device.up).map(|(port, device)| Finding {
-        label: None,
-        kind: if port.bond { "bondMemberDown" } else { "portDown" },
-        message: format!(
-            "{} of {} on {}: {}",
-            device.name, port.interface, status.name, device.reason
-        ),
-    })
-}
-
-/// Only a whole fleet's answers can tell how many holders a label has.
-fn findings<'a>(label: &'a str, holders: &Holders, is_fleet: bool) -> Vec<Finding<'a>> {
-    let set = |all: &mut dyn Iterator<Item = String>| all.collect::<BTreeSet<_>>();
-    let ready: Vec<_> = holders.iter().filter(|(_, l)| l.state == LabelState::Announced).collect();
-    let is_in_use = holders.iter().any(|(_, label)| label.state != LabelState::Empty);
-    let tie = holders.windows(2).find(|pair| {
-        pair[0].1.preference == pair[1].1.preference
-            && pair.iter().any(|(_, l)| !l.nat_addresses.is_empty() && answerers(l).is_empty())
-    });
-    let answering = |family| {
-        let answers = |(name, l): &&(&str, &LabelStatus)| {
-            l.family(family).is_some_and(|it| it.answered_by.as_deref() == Some(name))
-        };
-        Vec::from_iter(holders.iter().filter(answers).map(|&(name, _)| name))
-    };
-    let rivals = Family::ALL.map(answering).into_iter().find(|names| names.len() > 1);
-    let rivals = rivals.map(|names| {
-        format!("{} all answer for it, and don't hear each other", names.join(" and "))
-    });
-    let spare = match ready[..] {
-        [] => "no chassis is ready for it".into(),
-        [(only, _), ..] => format!("it has no spare: only {only} is ready"),
-    };
-    let tie = tie.map(|pair| {
-        let (first, second, preference) = (pair[0].0, pair[1].0, pair[0].1.preference);
-        format!("{first} and {second} share preference {preference}, which nat can't take")
-    });
-    let found = [
-        (
-            "digestsDiffer",
-            differ(holders, |l| l.digest.clone()).then(|| "its holders' digests differ".into()),
-        ),
-        (
-            "natAddressesDiffer",
-            differ(holders, |l| set(&mut l.nat_addresses.iter().map(ToString::to_string)))
-                .then(|| "its holders' NAT addresses differ, so nat flows can't fail over".into()),
-        ),
-        (
-            "vipRangesDiffer",
-            differ(holders, |l| set(&mut l.vip_ranges.iter().map(ToString::to_string)))
-                .then(|| "its holders' VIP ranges differ".into()),
-        ),
-        ("noSpare", (is_fleet && is_in_use && ready.len() < 2).then_some(spare)),
-        ("natTie", tie),
-        ("severalAnswer", rivals),
-    ];
-    // A holder with no ready peer at all is covered by `noSpare`.
-    let unready = ready.iter().filter(|_| !is_fleet || ready.len() > 1).map(|(chassis, label)| {
-        let spare = label.spare.as_ref().filter(|spare| !spare.ready);
-        (
-            "spareNotReady",
-            spare.map(|spare| format!("the spare of {chassis} is not ready: {}", spare.reason)),
-        )
-    });
-    found
-        .into_iter()
-        .chain(unready)
-        .filter_map(|(kind, message)| Some(Finding { label: Some(label), kind, message: message? }))
-        .collect()
-}
-
-pub(crate) async fn run(fleet: &Fleet, out: &mut Output) -> Result<()> {
+pub(crate) async fn run(arguments: &Arguments, fleet: &Fleet, out: &mut Output) -> Result<()> {
     let (chassis, proxies) = fleet.statuses().await;
     let (statuses, pool) = (chassis.values(), proxies.values());
     let labels = by_label(&statuses);
+    let credentials = (statuses.iter().map(|it| (&it.name, &it.credentials)))
+        .chain(pool.iter().map(|it| (&it.name, &it.credentials)));
+    let of_servers = (statuses.iter().flat_map(|status| servers::ports(status)))
+        .chain(servers::drained_backends(&statuses))
+        .chain(credentials.flat_map(|(name, it)| servers::credentials(name, it.as_ref())))
+        .chain(pool::findings(&pool));
     let findings: Vec<_> = (labels.iter())
-        .flat_map(|(label, all)| findings(label, all, chassis.count() > 1))
-        .chain(statuses.iter().flat_map(|status| port_findings(status)))
-        .chain(pool::findings(&pool).map(|(kind, message)| Finding { label: None, kind, message }))
+        .flat_map(|(label, all)| labels::findings(label, all, chassis.count() > 1))
+        .chain(of_servers.map(Finding::from))
+        .filter(|finding| !arguments.ignore.contains(&finding.kind))
         .collect();
     if out.wants_json {
         let (chassis, proxies) = (chassis.to_json("status"), proxies.to_json("status"));
@@ -149,13 +83,13 @@ pub(crate) async fn run(fleet: &Fleet, out: &mut Output) -> Result<()> {
         if !pool.is_empty() {
             writeln!(out, "{}{}", if statuses.is_empty() { "" } else { "\n" }, pool::table(&pool))?;
         }
-        out.warnings(findings.iter().map(|Finding { label, message, .. }| {
-            label.map_or(message.clone(), |label| format!("{label}: {message}"))
-        }))?;
+        out.warnings(&findings)?;
     }
     match (chassis.finish(), proxies.finish()) {
         (Err(chassis), Err(proxies)) => bail!("{chassis}\n{proxies}"),
-        (chassis, proxies) => chassis.and(proxies),
+        (chassis, proxies) => {
+            chassis.and(proxies).and(fail_on_warnings(arguments.strict, findings.len()))
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tenbin_api::proxy::{Fault, State, Status};
 
+use super::finding::Kind;
 use crate::output::{self, short};
 
 pub(super) fn table(statuses: &[&Status]) -> String {
@@ -30,15 +31,15 @@ pub(super) fn table(statuses: &[&Status]) -> String {
 }
 
 /// Each with its kind.
-pub(super) fn findings(statuses: &[&Status]) -> impl Iterator<Item = (&'static str, String)> {
+pub(super) fn findings(statuses: &[&Status]) -> impl Iterator<Item = (Kind, String)> {
     let differ = statuses.windows(2).any(|pair| pair[0].written.digest != pair[1].written.digest);
-    let differ = differ.then(|| ("proxyDigestsDiffer", "the proxies' digests differ".into()));
+    let differ = differ.then(|| (Kind::ProxyDigestsDiffer, "the proxies' digests differ".into()));
     let faults = faults(statuses.iter().map(|status| (&*status.name, status.faults.iter())));
-    differ.into_iter().chain(faults.into_iter().map(|message| ("siteFault", message)))
+    differ.into_iter().chain(faults.into_iter().map(|message| (Kind::SiteFault, message)))
 }
 
 /// Each fault once, with the proxies that have it.
-pub(super) fn faults<'a>(
+pub(in crate::live) fn faults<'a>(
     by_proxy: impl Iterator<Item = (&'a str, impl Iterator<Item = &'a Fault>)>,
 ) -> Vec<String> {
     let mut proxies = BTreeMap::<_, Vec<_>>::new();

@@ -1,0 +1,117 @@
+//! `tenbin rollback`.
+
+use std::str::FromStr;
+
+use anyhow::{Result, bail, ensure};
+use tenbin_api::{Condition, Revision};
+
+use super::{
+    history,
+    push::{self, Options, Push},
+};
+use crate::{
+    fleet::{Answer, Answers, Fleet},
+    output::{Output, SHORT_DIGEST, plain, short, starts_digest},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    label: String,
+    /// A revision or a digest from `history`; by default, the slice before the last change
+    #[arg(long, value_name = "REVISION")]
+    to: Option<Wanted>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Clone)]
+enum Wanted {
+    Revision(u64),
+    Digest(String),
+}
+
+impl FromStr for Wanted {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.len() >= SHORT_DIGEST && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(Self::Digest(text.into()));
+        }
+        text.parse()
+            .map(Self::Revision)
+            .map_err(|_| "expected a revision or a digest, as `history` prints them")
+    }
+}
+
+type History<'a> = Answer<'a, Vec<Revision>>;
+
+impl Arguments {
+    fn find<'a>(&self, history: &'a [Revision]) -> Option<&'a Revision> {
+        history.iter().find(|it| match &self.to {
+            Some(Wanted::Revision(number)) => it.revision == *number,
+            Some(Wanted::Digest(start)) => starts_digest(start, &it.digest),
+            None => it.digest != history[0].digest,
+        })
+    }
+
+    /// Each chassis counts its own revisions, so they may disagree on what is meant.
+    fn choose<'a>(
+        &self,
+        histories: &'a Answers<Vec<Revision>>,
+    ) -> Result<(&'a History<'a>, &'a Revision)> {
+        let found = Vec::from_iter(
+            histories.good.iter().filter_map(|it| Some((it, self.find(&it.value)?))),
+        );
+        let what = match &self.to {
+            Some(Wanted::Revision(number)) => format!("revision {number}"),
+            Some(Wanted::Digest(start)) => format!("digest {start}"),
+            None => "the slice before".into(),
+        };
+        let Some(&first) = found.first() else {
+            histories.finish()?;
+            bail!("no listed chassis has {what} in its history of {}", self.label)
+        };
+        let each = found
+            .iter()
+            .map(|(it, revision)| format!("{} on {}", short(&revision.digest), plain(&it.name)));
+        ensure!(
+            found.iter().all(|(_, revision)| revision.digest == first.1.digest),
+            "{what} is {}; give --to one of those digests",
+            Vec::from_iter(each).join(", ")
+        );
+        Ok(first)
+    }
+
+    pub(crate) async fn run(self, fleet: &Fleet, out: &mut Output) -> Result<()> {
+        let histories = history::of_holders(fleet, &self.label).await?;
+        let (source, wanted) = self.choose(&histories)?;
+        let mut slice = source.server.client.slice_at(&self.label, wanted.revision).await?.0;
+        if !out.wants_json {
+            let (name, Revision { revision, time, .. }) = (plain(&source.name), wanted);
+            eprintln!("Going back to revision {revision} of {name}, from {}", plain(time));
+        }
+
+        let latest = Vec::from_iter(histories.good.iter().filter_map(|it| it.value.first()));
+        let takeover = self.options.takeover;
+        // Its owner's next push must not be refused, nor this one.
+        if !takeover {
+            slice.generation =
+                latest.iter().map(|it| it.generation).fold(slice.generation, u64::max);
+        }
+        // So as not to undo a change that has come since.
+        let seen = self.to.is_none().then(|| source.value[0].digest.clone());
+        let if_match = seen.filter(|digest| {
+            latest.len() == histories.count() && latest.iter().all(|it| it.digest == *digest)
+        });
+        let owner = slice
+            .owner
+            .iter()
+            .map(|it| format!("{it:?} owns the label, and may push its own slice again"));
+        let push = Push {
+            condition: Condition { if_match, takeover },
+            warnings: owner.collect(),
+            options: self.options,
+        };
+        push::slice::push(fleet, &slice, push, out).await
+    }
+}
