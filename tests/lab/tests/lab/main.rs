@@ -6,6 +6,7 @@ mod drivers;
 mod floods;
 mod flow_log;
 mod forwarding;
+mod from_keepalived;
 mod kernel_path;
 mod metrics;
 mod modes;
@@ -20,6 +21,7 @@ mod reloads;
 mod self_test;
 mod shares;
 mod startup;
+mod tutorial;
 
 use std::{
     io::{Read, Write},
