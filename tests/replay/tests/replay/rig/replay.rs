@@ -27,7 +27,7 @@ impl Rig {
         replay
             .args(flags("source", addresses))
             .args(flags("nat-address", &self.label.nat_addresses));
-        let report: Value = serde_json::from_str(&output_of(
+        let mut report: Value = serde_json::from_str(&output_of(
             replay.arg("--slice").args([slice, input]).arg(&output),
         ))
         .unwrap();
@@ -39,6 +39,9 @@ impl Rig {
             "received": self.chassis.received(), "forwarded": forwarded, "toHost": to_host.len(),
             "generated": generated, "dropped": dropped,
         });
+        // The rig's clock is steady, but replay can't know that of a gap before the last packet.
+        let glitches = report.as_object_mut().unwrap().remove("clockGlitches").unwrap_or(json!([]));
+        assert!(glitches.as_array().unwrap().iter().all(|it| it["kind"] == "gapAtEnd"));
         assert_eq!(report, expected);
         // Its neighbours' MAC addresses end in the same byte as ours. It takes packets one by one,
         // which gives outer headers other IDs than a burst does.
