@@ -56,7 +56,8 @@ fn every_command_and_flag_is_in_the_manual() {
         let is_named =
             ["`", "tenbin "].iter().any(|before| cli.contains(&format!("{before}{command}")));
         assert!(is_named, "{command}");
-        helps.push((help("tenbin", &[command, "-h"]), cli.clone()));
+        let own_page = if command == "replay" { read("docs/replay.md") } else { String::new() };
+        helps.push((help("tenbin", &[command, "-h"]), cli.clone() + &own_page));
     }
     assert!(helps.len() > 10);
     let missing = helps.iter().flat_map(|(help, page)| {

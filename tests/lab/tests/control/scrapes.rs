@@ -70,7 +70,10 @@ fn prometheus_returns_the_packets_that_were_sent_under_any_name() {
     let files =
         output_of(Command::new("find").current_dir(chassis.state_folder()).args(["-type", "f"]));
     let files: BTreeSet<_> = files.lines().collect();
-    assert_eq!(files, ["./labels/lab.slice", "./labels/lab.version"].into());
+    assert_eq!(
+        files,
+        ["./labels/lab.history", "./labels/lab.slice", "./labels/lab.version"].into()
+    );
 }
 
 #[test]
@@ -86,6 +89,7 @@ fn promtool_accepts_every_metric_and_the_manual_lists_exactly_those() {
     web["addresses"] = json!(VIPS.hosts(VIP));
     web["withdrawWhenDown"] = true.into();
     site.remote(1).patch("lab", &json!({"upsert": [web]})).unwrap();
+    output_of(site.tenbin(&[1]).args(["drain", "--backend", "198.51.100.99"]));
     chassis.metrics_when("a withdrawn VIP", |all| all.total("label_withdrawn_vips") > 0);
     let manual = include_str!("../../../../docs/metrics.md");
     // The tests of bonds have theirs.

@@ -3,6 +3,7 @@
 mod backends;
 mod certificates;
 mod history;
+mod procedures;
 mod pushes;
 mod races;
 mod settings;
