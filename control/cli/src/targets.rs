@@ -18,6 +18,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which chassis or proxies")]
+#[group(skip)]
 pub(crate) struct Arguments {
     /// A chassis's API; repeat it, or separate several by commas
     #[arg(
