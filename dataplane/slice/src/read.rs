@@ -12,11 +12,16 @@ const MAX_EVENTS: usize = 16_000_000;
 
 /// Reads a text file of at most `limit` bytes, honouring a byte-order mark.
 pub fn read_text(path: &Path, limit: u64) -> Result<String, ReadError> {
+    let file = File::open(path).map_err(|error| ReadError::Io { path: path.into(), error })?;
+    read_text_from(file, path, limit)
+}
+
+/// The same for one that is open. `path` names it in errors.
+pub fn read_text_from(file: impl Read, path: &Path, limit: u64) -> Result<String, ReadError> {
     let invalid =
         |reason| ReadError::Invalid { path: path.into(), error: Invalid::new("", reason) };
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+    (file.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|error| ReadError::Io { path: path.into(), error })?;
     if bytes.len() as u64 > limit {
         return Err(invalid(format!("the file is past the limit of {} MiB", limit >> 20)));
@@ -37,6 +42,24 @@ pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
     }
 }
 
+/// Adds to a parser's error what pasted text often has, and what the error alone would not show.
+pub fn with_likely_cause(error: String, text: &str) -> String {
+    let cause = |(line, number): (&str, usize)| {
+        let content = line.split('#').next()?;
+        // With a space, since a line of PEM may start with slashes.
+        if content.trim_start().starts_with("// ") {
+            return Some(format!("line {number} starts with //, which makes no comment here"));
+        }
+        let odd =
+            content.chars().find(|&c| !c.is_ascii() && c.is_whitespace() || c == '\u{200b}')?;
+        Some(format!("line {number} has U+{:04X}, which only looks like a space", u32::from(odd)))
+    };
+    match text.lines().zip(1..).find_map(cause) {
+        Some(cause) => format!("{}; {cause}", error.trim_end()),
+        None => error,
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     /// Takes JSON too.
@@ -54,6 +77,7 @@ impl Syntax {
             Self::Json => parse_json(text, &mut track).map_err(|error| error.to_string()),
         };
         parsed.map_err(|reason| {
+            let reason = with_likely_cause(reason, text);
             Invalid::new(track.path().to_string().trim_matches(['.', '?']).escape_debug(), reason)
         })
     }
@@ -68,6 +92,8 @@ fn parse_json<T: DeserializeOwned>(text: &str, track: &mut Track) -> serde_json:
 fn parse_yaml<T: DeserializeOwned>(text: &str, track: &mut Track) -> Result<T, String> {
     let options = serde_saphyr::options! {
         with_snippet: false,
+        // Or `0443` would be a float.
+        leading_zero_numbers_as_strings: true,
         budget: serde_saphyr::budget! {
             max_events: MAX_EVENTS,
             max_nodes: MAX_EVENTS,

@@ -1,6 +1,6 @@
 //! What an open listener shows: its health check, and one page of its backends.
 
-use std::{collections::HashMap, net::SocketAddr};
+use std::net::SocketAddr;
 
 use serde::Serialize;
 use tenbin_api::{BackendStatus, Health};
@@ -9,7 +9,6 @@ use tenbin_server::page::{Page, SortKey, View};
 use tenbin_slice::{ProbeProtocol, WhenAllDown};
 
 use super::traffic::{Figures, Meter};
-use crate::{overview::listener_status, tables};
 
 const ROWS: usize = 25;
 
@@ -45,16 +44,14 @@ struct Row {
 impl Details {
     pub(super) fn new(
         listener: &ListenerTraffic,
-        tables: &tables::Snapshot,
+        backends: Vec<BackendStatus>,
         view: &View,
         meter: &mut Meter,
     ) -> Self {
-        let (search, ListenerTraffic { service, spec, backends, .. }) = (view.search(), listener);
-        let traffic: HashMap<_, _> = backends.iter().map(|it| (it.endpoint, it.traffic)).collect();
-        let statuses = listener_status(listener, Some(tables)).backends.into_iter().flatten();
-        let mut rows = Vec::from_iter(statuses.map(|status| {
+        let (search, ListenerTraffic { service, spec, .. }) = (view.search(), listener);
+        let mut rows = Vec::from_iter(backends.into_iter().map(|status| {
             let endpoint = endpoint(&status);
-            let figures = meter.read((service, endpoint), traffic[&endpoint]);
+            let figures = meter.read((service, endpoint), status.counts);
             Row { status, figures, is_match: search.names(endpoint) }
         }));
         rows.sort_by_key(|row| endpoint(&row.status));

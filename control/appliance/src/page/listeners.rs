@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use tenbin_api::ListenerStatus;
-use tenbin_forward::ListenerTraffic;
+use tenbin_forward::{ListenerTraffic, Millis};
 use tenbin_server::page::{Page, ROWS, Search, SortKey, Term, View};
 
 use super::{
@@ -12,7 +12,10 @@ use super::{
     health::{Condition, ListenerHealth},
     traffic::{Figures, Meter},
 };
-use crate::{overview::listener_status, tables};
+use crate::{
+    overview::{backend_statuses, listener_counts, listener_status},
+    tables,
+};
 
 #[derive(Serialize)]
 pub(super) struct Table {
@@ -51,14 +54,20 @@ struct Found<'a> {
 }
 
 impl Table {
-    pub(super) fn new(tables: &tables::Snapshot, view: &View, mut meter: Meter) -> Self {
+    pub(super) fn new(
+        tables: &tables::Snapshot,
+        now: Millis,
+        view: &View,
+        mut meter: Meter,
+    ) -> Self {
         let (search, only_problems) = (view.search(), view.only_problems());
         let (mut summary, mut found) = (Summary::default(), vec![]);
         for listener in tables.listeners.traffic() {
             let health = ListenerHealth::of(&listener, &tables.health);
+            let counts = listener_counts(&listener, tables);
             // Also of those that are not shown, so that the next search has their rates at once.
-            let figures = meter.read(listener.service, listener.total);
-            summary.add(&health, listener.total.flows);
+            let figures = meter.read(listener.service, counts);
+            summary.add(&health, counts.flows);
             if (!only_problems || health.condition.is_a_problem())
                 && view.allows("label", listener.label)
                 && search.all(|term| has(&listener, term))
@@ -70,11 +79,12 @@ impl Table {
         let page = Page::of(found, view.get("page"), ROWS);
         let page = page.map(|Found { listener, health, figures }| {
             let id = listener.service.to_string();
-            let is_open = id == view.get("open");
-            let details = is_open.then(|| Details::new(&listener, tables, view, &mut meter));
+            let backends =
+                (id == view.get("open")).then(|| backend_statuses(&listener, tables, now));
             // A caller who asks for no page of the backends gets them all, as in the first release.
-            let is_unpaged = is_open && view.get("subpage").is_empty();
-            let status = listener_status(&listener, is_unpaged.then_some(tables));
+            let unpaged = backends.as_ref().filter(|_| view.get("subpage").is_empty()).cloned();
+            let status = ListenerStatus { backends: unpaged, ..listener_status(&listener, tables) };
+            let details = backends.map(|all| Details::new(&listener, all, view, &mut meter));
             Row { id, status, health, figures, details }
         });
         Self { summary, search, page }

@@ -59,7 +59,7 @@ impl Source for Chassis {
     fn snapshot(&mut self, view: &View) -> impl Serialize + use<> {
         let (overview, now) = (&self.overview, Instant::now());
         let (tables, traffic) = (overview.tables.current(), overview.traffic_with(vec![]));
-        let listeners = Table::new(&tables, view, self.traffic.at(now));
+        let listeners = Table::new(&tables, overview.clock.now(), view, self.traffic.at(now));
         Snapshot {
             status: overview.status(),
             is_starting: tables.settled.is_none(),

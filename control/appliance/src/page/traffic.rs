@@ -3,7 +3,7 @@
 use std::{hash::Hash, time::Instant};
 
 use serde::Serialize;
-use tenbin_forward::Traffic;
+use tenbin_api::Counts;
 use tenbin_server::page::{Rates, SortKey};
 
 /// Each but `flows` is a second's, both ways together, or `None` until it is known.
@@ -43,7 +43,7 @@ impl TrafficRates {
 }
 
 impl Meter<'_> {
-    pub(super) fn read(&mut self, key: impl Hash, of: Traffic) -> Figures {
+    pub(super) fn read(&mut self, key: impl Hash, of: Counts) -> Figures {
         let counts = [of.packets_in + of.packets_out, of.bytes_in + of.bytes_out, of.new_flows];
         let [packets, bytes, new_flows] = self.0.read(key, self.1, counts);
         Figures { packets, bits: bytes.map(|bytes| 8.0 * bytes), new_flows, flows: of.flows }

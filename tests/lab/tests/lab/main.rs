@@ -1,10 +1,12 @@
 //! Real clients and servers through a real `tenbind`.
 
 mod bonds;
+mod check;
 mod drivers;
 mod floods;
 mod flow_log;
 mod forwarding;
+mod from_keepalived;
 mod kernel_path;
 mod metrics;
 mod modes;
@@ -19,6 +21,7 @@ mod reloads;
 mod self_test;
 mod shares;
 mod startup;
+mod tutorial;
 
 use std::{
     io::{Read, Write},
