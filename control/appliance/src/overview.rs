@@ -116,7 +116,7 @@ pub(crate) fn sees_handshakes(listener: &ListenerTraffic) -> bool {
     listener.spec.forwarding == Forwarding::Nat && listener.service.protocol == Protocol::Tcp
 }
 
-fn unfinished(
+pub(crate) fn unfinished(
     Handshakes { unanswered, abandoned, last_unanswered, .. }: Handshakes,
     now: Millis,
 ) -> UnfinishedHandshakes {

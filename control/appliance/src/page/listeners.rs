@@ -63,7 +63,7 @@ impl Table {
         let (search, only_problems) = (view.search(), view.only_problems());
         let (mut summary, mut found) = (Summary::default(), vec![]);
         for listener in tables.listeners.traffic() {
-            let health = ListenerHealth::of(&listener, &tables.health);
+            let health = ListenerHealth::of(&listener, tables, now);
             let counts = listener_counts(&listener, tables);
             // Also of those that are not shown, so that the next search has their rates at once.
             let figures = meter.read(listener.service, counts);

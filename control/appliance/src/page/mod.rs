@@ -48,6 +48,13 @@ pub(crate) fn routes(overview: Overview) -> Router {
     page::routes(Chassis { overview, totals, traffic })
 }
 
+/// The page has no login, so it says nothing of who uses the API, or of the files that let them in.
+fn without_callers(mut status: Status) -> Status {
+    status.drained_backends.iter_mut().for_each(|backend| backend.caller.clear());
+    status.credentials.iter_mut().flat_map(|it| &mut it.refused).for_each(String::clear);
+    status
+}
+
 impl Source for Chassis {
     const SCRIPTS: &[File] = &[
         ("/status.js", include_str!("assets/status.js")),
@@ -61,7 +68,7 @@ impl Source for Chassis {
         let (tables, traffic) = (overview.tables.current(), overview.traffic_with(vec![]));
         let listeners = Table::new(&tables, overview.clock.now(), view, self.traffic.at(now));
         Snapshot {
-            status: overview.status(),
+            status: without_callers(overview.status()),
             is_starting: tables.settled.is_none(),
             stuck_worker: overview.vitals.borrow().stuck_worker,
             rates: self.totals.read(&traffic, now),

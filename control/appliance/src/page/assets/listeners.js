@@ -1,10 +1,10 @@
 // The table of listeners, and the backends of the one that is open.
 
 import { element, joined, span } from "./dom.js";
-import { exact, socket } from "./format.js";
+import { counted, duration, exact, socket } from "./format.js";
 import { figure, pagedTable, state, subtable, toggle } from "./table.js";
 
-const TONES = { allDown: "bad", noBackends: "bad", noNewFlows: "bad", someDown: "wary", unprobed: "quiet" };
+const TONES = { allDown: "bad", noBackends: "bad", noNewFlows: "bad", unanswered: "wary", someDown: "wary", unprobed: "quiet" };
 const BACKEND_STATES = { up: ["good", "up"], down: ["bad", "down"], unprobed: ["quiet", "not probed yet"], unchecked: ["quiet", "unchecked"] };
 
 function healthWords({ condition, backendCount, up, down, unprobed }) {
@@ -17,11 +17,12 @@ function healthWords({ condition, backendCount, up, down, unprobed }) {
 }
 
 function health(listener) {
-  const { condition, up, takesNewFlows } = listener;
+  const { condition, up, drained, takesNewFlows } = listener;
   const refuses = !takesNewFlows && condition !== "noBackends";
   const consequence = refuses ? ", no new flows" : condition === "allDown" && ", still used";
+  const notes = [drained > 0 && `, ${exact(drained)} drained`, condition === "unanswered" && ", SYNs unanswered"];
   const tone = TONES[condition] ?? (up === null ? "quiet" : "good");
-  return state(refuses && tone === "quiet" ? "wary" : tone, healthWords(listener), consequence);
+  return state(refuses && tone === "quiet" ? "wary" : tone, healthWords(listener), notes, consequence);
 }
 
 const figures = (isSorted) =>
@@ -42,14 +43,22 @@ const LISTENERS = [
 // Whether it gets new flows, and any reason for that besides its health.
 const role = (backend) => joined([
   backend.takesNewFlows ? "yes" : "no",
+  backend.drained && "drained",
   backend.backup && "backup",
   backend.slowStartPercent !== undefined && `slow start at ${backend.slowStartPercent}%`,
 ], ", ");
 
+function unanswered({ unfinishedHandshakes: handshakes }) {
+  return handshakes?.unanswered > 0 &&
+    `${counted(handshakes.unanswered, "SYN")} unanswered, the last ${duration(handshakes.secondsSinceUnanswered)} ago`;
+}
+
+const remarks = (backend) => joined([backend.health !== "unchecked" && backend.reason, unanswered(backend)], "; ");
+
 const BACKENDS = [
   { title: "Backend", kind: "address", cell: socket },
   { title: "Health", cell: (backend) => state(...BACKEND_STATES[backend.health]) },
-  { title: "Last probe", kind: "text", cell: (backend) => backend.health !== "unchecked" && backend.reason },
+  { title: "Last probe", kind: "text", cell: remarks },
   { title: "Weight", kind: "titled", cell: (backend) => exact(backend.weight) },
   { title: "Takes new flows", kind: "titled", cell: role },
   ...figures(false),

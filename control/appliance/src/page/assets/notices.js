@@ -2,12 +2,14 @@
 // the notices about one subject.
 
 import { joined, name } from "./dom.js";
-import { counted, exact, percent } from "./format.js";
+import { counted, duration, exact, percent } from "./format.js";
 import { conditionNotices, notice } from "./frame.js";
 import { lacksSpare, LABEL_TONES } from "./panels.js";
 import { NEARLY_FULL } from "./tiles.js";
+import { ALL, link } from "./view.js";
 
 const MOST_NAMES = 3;
+const EXPIRY_NOTICE_SECONDS = 14 * 86400;
 
 // One notice for all the things of which the same is said, so that 256 labels make one line.
 function grouped(things, kind, nameOf, say) {
@@ -46,12 +48,30 @@ const listeners = ({ summary }) => conditionNotices(summary.conditions, "listene
   allDown: ["bad", "has every backend down", "have every backend down"],
   noBackends: ["bad", "has no backends", "have no backends"],
   noNewFlows: ["bad", "takes no new flows", "take no new flows"],
+  unanswered: ["wary", "has a backend that leaves SYNs unanswered", "have a backend that leaves SYNs unanswered"],
   someDown: ["wary", "has some backends down", "have some backends down"],
   unprobed: ["quiet", "has backends that are not probed yet", "have backends that are not probed yet"],
 });
+
+// So that a server that was taken out isn't forgotten.
+function drains({ status: { drainedBackends: all = [] } }) {
+  const one = ({ address, since }) => [link({ ...ALL, search: address }, address), ` since ${since.slice(0, 16).replace("T", " ")} UTC`];
+  const more = all.length > MOST_NAMES && ` and ${exact(all.length - MOST_NAMES)} more`;
+  return all.length > 0 && notice("wary", "Drained from every listener: ", joined(all.slice(0, MOST_NAMES).map(one), ", "), more, ".");
+}
+
+function credentials({ status: { credentials: api } }) {
+  if (!api) return [];
+  const left = (api.certificateExpiresAt - Date.now()) / 1000;
+  return [
+    left < 0 ? notice("bad", "The API's certificate has expired.") :
+      left < Math.min(EXPIRY_NOTICE_SECONDS, api.certificateLifetimeSeconds / 8) && notice("wary", `The API's certificate expires in ${duration(left)}.`),
+    "refused" in api && notice("wary", "The API keeps its old certificate and tokens. tenbin status says why."),
+  ];
+}
 
 const limits = ({ nearestLimit, fullestFlowTable }) =>
   [[nearestLimit, "The chassis"], [fullestFlowTable, "A flow table"]].map(([limit, what]) =>
     limit?.used >= NEARLY_FULL * limit?.most && notice("wary", `${what} is at ${percent(limit.used / limit.most)} of its limit on ${limit.of}.`));
 
-export const notices = (snapshot) => [workers, ports, labels, peers, listeners, limits].map((subject) => subject(snapshot)).flat(2);
+export const notices = (snapshot) => [workers, ports, labels, peers, listeners, drains, credentials, limits].map((subject) => subject(snapshot)).flat(2);

@@ -152,6 +152,14 @@ fn a_backend_with_no_route_to_the_nat_address_is_up_and_its_handshakes_are_count
     wait_until("the handshakes to be given up", || shown().contains("3 SYN(s) unanswered"));
     assert_says(&shown(), &[" up ", "no route to the label's NAT addresses"]);
     assert_eq!(shown().matches("unanswered").count(), 1);
+    let browser = tenbin_lab::Browser::start(&chassis.host, site.lab.folder());
+    browser.open("http://127.0.0.1:9464/#problems=1&open=TCP+192.0.2.10:80");
+    browser.rows_when("#listeners", |rows| {
+        rows.first().is_some_and(|it| it["Backends"] == "1 of 1 up, SYNs unanswered")
+    });
+    browser.rows_when("#backends", |rows| {
+        rows.iter().any(|it| it["Last probe"].contains("3 SYNs unanswered, the last"))
+    });
     let unfinished = chassis.metrics().values("backend_unfinished_handshakes_total", &[]);
     assert_eq!(unfinished, [3, 0, 0, 0]);
     let alert = prometheus.series("ALERTS{alertname='TenbinHandshakesUnanswered'}", |_| true);

@@ -1,16 +1,18 @@
 //! A chassis with a peer and several labels.
 
+use std::time::{Duration, SystemTime};
+
 use nix::sys::signal::Signal::SIGKILL;
 use serde_json::json;
 use tenbin_lab::{
-    Options, Site, label, listener,
+    Options, Site, label, listener, output_of,
     plan::{FAMILIES, LAN},
 };
 
 use super::{await_column, await_text, browse, column, follow, instance};
 
 #[test]
-fn it_shows_each_label_a_peer_that_dies_and_a_drain() {
+fn it_shows_each_label_drains_the_certificate_and_a_peer_that_dies() {
     let site = Site::new(Options { backends: 0, ..Options::new(1, &[]) });
     // One name starts with the other, so only a whole match tells them apart.
     let labels = [("edge", "192.0.2.10", "2001:db8::a"), ("edge2", "192.0.2.42", "2001:db8::2a")];
@@ -43,6 +45,22 @@ fn it_shows_each_label_a_peer_that_dies_and_a_drain() {
     follow(&browser, ".chip a", "Remove");
     browser.type_into("#search", "2001:db8::20/123");
     await_column(&browser, "#listeners", "Listener", &["TCP [2001:db8::2a]:80"]);
+
+    output_of(site.tenbin(&[1, 2]).args(["drain", "--backend", "198.51.100.11"]));
+    await_text(&browser, "#notices .wary", "Drained from every listener: 198.51.100.11 since 20");
+    follow(&browser, "#notices a", "198.51.100.11");
+    await_column(&browser, "#listeners", "Backends", &["2 unchecked, 1 drained"; 4]);
+    follow(&browser, "#listeners a[href*=open]", "");
+    await_column(&browser, "#backends", "Takes new flows", &["no, drained", "yes"]);
+
+    let (stem, now, day) =
+        (site.folder_of(1).join("api"), SystemTime::now(), Duration::from_secs(86_400));
+    site.authority.issue_for(&stem, Site::address(1), now - 80 * day..now + 2 * day);
+    await_text(&browser, "#notices .wary", "The API's certificate expires in 1 d");
+    site.authority.issue(&stem, "elsewhere.example");
+    await_text(&browser, "#notices .wary", "The API keeps its old certificate");
+    let exposed = chassis.get("/status.json").unwrap();
+    assert!(!exposed.contains("token") && !exposed.contains("api.pem"), "{exposed}");
 
     peer.stop(SIGKILL);
     await_text(&browser, "#notices .wary", "Peer lb02: not in sync");
