@@ -49,6 +49,10 @@ pub struct UnfinishedHandshakes {
 impl UnfinishedHandshakes {
     /// Whether one has gone unanswered in the last two minutes.
     pub fn is_recent(&self) -> bool {
-        self.seconds_since_unanswered.is_some_and(|seconds| seconds < 120)
+        is_recent(self.seconds_since_unanswered)
     }
+}
+
+pub(crate) fn is_recent(seconds_ago: Option<u32>) -> bool {
+    seconds_ago.is_some_and(|seconds| seconds < 120)
 }

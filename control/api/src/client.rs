@@ -106,6 +106,7 @@ pub struct Client {
     base: Url,
     timeout: Option<Duration>,
     user: Option<HeaderValue>,
+    if_pushes: Option<u64>,
 }
 
 /// A long answer, in pieces.
@@ -162,14 +163,14 @@ impl Client {
         if let Some((name, address)) = base.domain().zip(address) {
             http = http.resolve(name, address);
         }
-        Ok(Self { http: http.build()?, base, timeout: None, user: None })
+        Ok(Self { http: http.build()?, base, timeout: None, user: None, if_pushes: None })
     }
 
     /// Through the Unix socket of a chassis on this machine.
     pub fn local(socket: &Path) -> Result<Self, Error> {
         let http = builder(tls(RootCertStore::empty(), None)?).unix_socket(socket).build()?;
         let base = "http://localhost".parse().expect("a valid URL");
-        Ok(Self { http, base, timeout: None, user: None })
+        Ok(Self { http, base, timeout: None, user: None, if_pushes: None })
     }
 
     /// For each answer that is not a stream, in place of 5 s for a status and 120 s for the rest.
@@ -179,7 +180,15 @@ impl Client {
 
     /// Says who is using the credentials, for the log and the history. Nothing verifies it.
     pub fn with_user(self, user: &str) -> Self {
-        Self { user: HeaderValue::from_bytes(user.as_bytes()).ok(), ..self }
+        Self {
+            user: HeaderValue::from_bytes(user.replace(char::is_control, " ").as_bytes()).ok(),
+            ..self
+        }
+    }
+
+    /// Its writes go ahead only while the status would have this number of `pushes`.
+    pub fn if_pushes(self, if_pushes: Option<u64>) -> Self {
+        Self { if_pushes, ..self }
     }
 
     fn timeout(&self) -> Duration {
@@ -276,6 +285,7 @@ impl Client {
     ) -> RequestBuilder {
         let request = self.request(method, path).timeout(self.timeout());
         let request = request.query(&[("takeover", condition.takeover.then_some(true))]);
+        let request = request.query(&[("ifPushes", self.if_pushes)]);
         match &condition.if_match {
             Some(digest) => request.header(IF_MATCH, format!("\"{digest}\"")),
             None => request,

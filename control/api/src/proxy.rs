@@ -37,6 +37,9 @@ pub struct Status {
     pub faults: Vec<Fault>,
     pub connections: u32,
     pub requests: u32,
+    /// For a write's `ifPushes`. It counts from the start, and also those that changed nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pushes: Option<u64>,
     /// Absent without `[api]`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credentials: Option<CredentialStatus>,

@@ -1,12 +1,15 @@
 //! A chassis, its labels and its peers.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use serde::{Deserialize, Serialize};
 use tenbin_slice::{Prefix, fields::is_default};
 use utoipa::ToSchema;
 
-use crate::{DrainedBackend, UnservedListener};
+use crate::{DrainedBackend, UnservedListener, backends::is_recent};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -28,6 +31,10 @@ pub struct Status {
     pub fullness: f64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drained_backends: Vec<DrainedBackend>,
+    /// Of its API and its metrics.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub listens: Vec<SocketAddr>,
     /// Absent without `[api]`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credentials: Option<CredentialStatus>,
@@ -79,6 +86,9 @@ pub struct LabelStatus {
     /// When a push last vouched for this slice, here or on a peer, in milliseconds since 1970. A
     /// restart forgets it.
     pub pushed_at: Option<u64>,
+    /// For a write's `ifPushes`. It counts from the start, and also those that changed nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pushes: Option<u64>,
     /// `announced` only if it is so in every family.
     pub state: LabelState,
     pub reason: String,
@@ -95,6 +105,9 @@ pub struct LabelStatus {
     pub unserved_listeners: Vec<UnservedListener>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub unserved_listener_count: usize,
+    /// Since a `nat` backend last left a handshake unanswered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds_since_unanswered: Option<u32>,
     /// The peers that hold it too, as this chassis last heard of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_holders: Vec<Holder>,
@@ -109,6 +122,11 @@ pub struct LabelStatus {
 impl LabelStatus {
     pub fn family(&self, family: Family) -> Option<&FamilyStatus> {
         self.families.iter().find(|status| status.family == family)
+    }
+
+    /// Whether a handshake has gone unanswered in the last two minutes.
+    pub fn is_unanswered(&self) -> bool {
+        is_recent(self.seconds_since_unanswered)
     }
 
     /// The label's own state stands in for a family that is not listed.

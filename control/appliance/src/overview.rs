@@ -1,5 +1,7 @@
 //! Every part's snapshot, as the API, the metrics and the status page read them. None of it waits.
 
+use std::collections::HashMap;
+
 use strum::VariantArray;
 use tenbin_api::{
     BackendStatus, Counts, Family, Health, LabelStatus, ListenerSettings, ListenerStatus, Status,
@@ -53,7 +55,13 @@ impl Overview {
         let (mut labels, all) =
             (self.sync.label_statuses(), self.readiness.borrow().labels.clone());
         let listeners = &self.tables.current().listeners;
+        let (tables, now) = (self.workers.tables(), self.clock.now());
+        let handshakes =
+            HashMap::<_, _>::from_iter(tables.label_usage().map(|it| (it.label, it.handshakes)));
         for label in &mut labels {
+            label.seconds_since_unanswered = handshakes
+                .get(&*label.name)
+                .and_then(|&all| unfinished(all, now).seconds_since_unanswered);
             let unserved = listeners.unserved(&label.name).take(MOST_UNSERVED_LISTENERS);
             label.unserved_listeners = unserved.map(unserved_listener).collect();
             label.unserved_listener_count = listeners.unserved_count(&label.name);
@@ -82,6 +90,7 @@ impl Overview {
             load: self.vitals.borrow().load,
             fullness: self.tables.current().fullness,
             drained_backends: self.drained.borrow().0.to_vec(),
+            listens: self.labels.current().chassis.listens().map(|(_, at)| at).collect(),
             credentials: self.credentials.status(),
         }
     }

@@ -18,12 +18,11 @@ impl Consent {
         !self.yes && io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
-    /// `harm` is a sentence.
     pub(crate) fn ask(self, harm: &str) -> Result<()> {
         if !self.can_be_asked() {
             return Ok(());
         }
-        eprint!("{} Go on? [y/N] ", plain(harm));
+        eprint!("Warning: {}. Go on? [y/N] ", plain(harm));
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
         ensure!(["y", "yes"].contains(&&*answer.trim().to_lowercase()), "nothing was changed");
         Ok(())

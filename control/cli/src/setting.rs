@@ -1,9 +1,10 @@
-//! A value that knows whether a flag gave it, so that a flag can beat another setting's variable.
+//! The values of flags and variables.
 
-use std::ffi::OsStr;
+use std::{ffi::OsStr, time::Duration};
 
 use clap::{Arg, Command, Error, builder::TypedValueParser, parser::ValueSource};
 
+/// It knows whether a flag gave it, so that a flag can beat another setting's variable.
 #[derive(Clone)]
 pub(crate) struct Setting<T> {
     pub(crate) value: T,
@@ -49,4 +50,11 @@ impl Strongest {
     pub(crate) fn value<T>(self, setting: Setting<T>) -> Option<T> {
         (setting.source >= self.0).then_some(setting.value)
     }
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
+    let is_sound = |time: &Duration| !time.is_zero() && time.as_secs() <= 30 * 86_400;
+    time.filter(is_sound).ok_or("expected seconds, or a time such as 90s or 5m, of up to 30 days")
 }

@@ -8,12 +8,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::{PathBufValueParser, StringValueParser};
+use clap::{
+    builder::{PathBufValueParser, StringValueParser},
+    parser::ValueSource,
+};
 use tenbin_api::{Client, Credentials, DEFAULT_SOCKET, proxy};
 
 use crate::{
     fleet::{Fleet, Kind, Server},
-    setting::{Setting, Strongest, WithSource},
+    setting::{Setting, Strongest, WithSource, duration},
 };
 
 #[derive(clap::Args)]
@@ -60,15 +63,8 @@ pub(crate) struct Arguments {
     socket: Setting<PathBuf>,
     /// How long to wait for each answer, such as 30 or 2m; by default 5 s for a status, and 120 s
     /// for the rest
-    #[arg(long, global = true, env = "TENBIN_TIMEOUT", value_name = "SECONDS", value_parser = timeout)]
-    timeout: Option<Duration>,
-}
-
-fn timeout(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
-    let is_sound = |time: &Duration| !time.is_zero() && time.as_secs() <= 30 * 86_400;
-    time.filter(is_sound).ok_or("expected seconds, or a time such as 90s or 5m, of up to 30 days")
+    #[arg(long, global = true, env = "TENBIN_TIMEOUT", value_name = "SECONDS", value_parser = WithSource(duration))]
+    timeout: Option<Setting<Duration>>,
 }
 
 pub(crate) struct Targets {
@@ -80,7 +76,9 @@ pub(crate) struct Targets {
     ca: Option<PathBuf>,
     token_file: Option<PathBuf>,
     identity: Option<(PathBuf, PathBuf)>,
-    pub(crate) timeout: Option<Duration>,
+    timeout: Option<Duration>,
+    /// From the flag alone: a variable that is set for answers is far too short for flows.
+    pub(crate) wait_limit: Option<Duration>,
 }
 
 impl Targets {
@@ -119,7 +117,10 @@ impl Targets {
             ca,
             token_file,
             identity,
-            timeout,
+            wait_limit: timeout
+                .clone()
+                .and_then(|it| Strongest::of([ValueSource::CommandLine]).value(it)),
+            timeout: timeout.map(|it| it.value),
         }
     }
 

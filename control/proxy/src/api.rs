@@ -40,6 +40,7 @@ pub(crate) struct Api {
     pub(crate) proxy: Arc<Proxy>,
     pub(crate) store: Arc<Mutex<Store>>,
     pub(crate) pushes: Results,
+    pub(crate) pushes_taken: watch::Receiver<u64>,
     pub(crate) credentials: Credentials,
     pub(crate) orders: watch::Receiver<Progress>,
 }
@@ -73,6 +74,8 @@ pub(crate) fn state(proxy: &Proxy) -> proxy::State {
 }
 
 async fn status(State(api): Shared) -> Json<Status> {
+    // First, so that it is never newer than the sites.
+    let pushes = Some(*api.pushes_taken.borrow());
     let (sites, load, orders) = (api.proxy.sites(), api.proxy.load(), api.orders.borrow().clone());
     Json(Status {
         name: api.name.clone(),
@@ -85,6 +88,7 @@ async fn status(State(api): Shared) -> Json<Status> {
         faults: faults::now(&sites, &orders).take(MOST_FAULTS).collect(),
         connections: load.connections,
         requests: load.requests,
+        pushes,
         credentials: api.credentials.status(),
     })
 }
@@ -116,12 +120,13 @@ async fn explain(State(api): Shared, request: Request) -> Result<Json<Explanatio
 struct WriteQuery {
     takeover: bool,
     dry_run: bool,
+    if_pushes: Option<u64>,
 }
 
 async fn write<T: DeserializeOwned + Send + 'static>(
     State(api): Shared,
     Extension(caller): Extension<Caller>,
-    Query(WriteQuery { takeover, dry_run }): Query<WriteQuery>,
+    Query(WriteQuery { takeover, dry_run, if_pushes }): Query<WriteQuery>,
     request: Request,
     change: fn(T) -> Change,
 ) -> Result<Response, Refusal> {
@@ -132,7 +137,7 @@ async fn write<T: DeserializeOwned + Send + 'static>(
         }
         let if_match = body::if_match(request.headers());
         let ((body, room), store) = (body::parse(request).await?, api.store.clone());
-        let push = Push { change: change(body), if_match, takeover, dry_run };
+        let push = Push { change: change(body), if_match, if_pushes, takeover, dry_run };
         // The body's room is taken for as long as the write is queued, even if its caller hangs up.
         unblocked(move || (Store::lock(&store).push(push), room).0).await
     };

@@ -132,6 +132,7 @@ impl Daemon {
             proxy: proxy.clone(),
             store: store.clone(),
             pushes,
+            pushes_taken: Store::lock(&store).pushes.subscribe(),
             credentials: credentials.clone(),
             orders: orders.clone(),
         });

@@ -13,7 +13,7 @@ use axum::http::StatusCode;
 use tenbin_api::{Problem, proxy::Written};
 use tenbin_http::{Proxy, Sites};
 use tenbin_server::{
-    api::{check_digest, check_stamp},
+    api::{check_digest, check_pushes, check_stamp},
     files,
     journal::{self, Format},
 };
@@ -69,6 +69,7 @@ impl Change {
 pub(crate) struct Push {
     pub(crate) change: Change,
     pub(crate) if_match: Option<Vec<String>>,
+    pub(crate) if_pushes: Option<u64>,
     pub(crate) takeover: bool,
     pub(crate) dry_run: bool,
 }
@@ -78,6 +79,8 @@ pub(crate) struct Store {
     journal: journal::Store<Stored>,
     /// The ACME client looks at the sites whenever this is touched.
     pub(crate) acme: watch::Sender<Option<acme::Source>>,
+    /// How many have been taken.
+    pub(crate) pushes: watch::Sender<u64>,
     _lock: File,
 }
 
@@ -92,6 +95,7 @@ impl Store {
         Ok(Self {
             proxy,
             acme: watch::Sender::default(),
+            pushes: watch::Sender::default(),
             journal: journal::Store::new(state_dir.join(FOLDER)),
             _lock,
         })
@@ -115,7 +119,7 @@ impl Store {
     /// It blocks.
     pub(crate) fn push(
         &mut self,
-        Push { change, if_match, takeover, dry_run }: Push,
+        Push { change, if_match, if_pushes, takeover, dry_run }: Push,
     ) -> Result<Written, Problem> {
         let (current, whole) = (self.proxy.sites(), OnceCell::new());
         let (stamp, patch) = match &change {
@@ -126,6 +130,7 @@ impl Store {
             check_stamp(WHAT, (&current.owner, current.generation), stamp)?;
         }
         check_digest(WHAT, current.digest, if_match.as_deref())?;
+        check_pushes(WHAT, *self.pushes.borrow(), if_pushes)?;
         let new = change.make(&current)?;
         if dry_run {
             return Ok(written(&new));
@@ -140,6 +145,7 @@ impl Store {
         )?;
         let written = written(&new);
         self.publish(new);
+        self.pushes.send_modify(|count| *count += 1);
         Ok(written)
     }
 

@@ -68,7 +68,21 @@ pub fn check_digest(
     if_match: Option<&[String]>,
 ) -> Result<(), Problem> {
     if if_match.is_some_and(|digests| !digests.contains(&digest.to_string())) {
-        let detail = format_args!("the digest of {what} is now {digest}");
+        let detail =
+            format_args!("the digest of {what} is now {digest}, which is not the one given");
+        return Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail));
+    }
+    Ok(())
+}
+
+/// Unlike a digest, the count also shows a push that changed nothing.
+pub fn check_pushes(
+    what: impl Display,
+    pushes: u64,
+    if_pushes: Option<u64>,
+) -> Result<(), Problem> {
+    if if_pushes.is_some_and(|expected| expected != pushes) {
+        let detail = format_args!("{what} has now had {pushes} pushes");
         return Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail));
     }
     Ok(())

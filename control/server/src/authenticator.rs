@@ -12,7 +12,7 @@ use rustls::{
 use sha2::{Digest, Sha256};
 use tenbin_api::secrets::{Secret, crypto};
 
-use crate::{ApiSettings, Certificate, Role, caller::quoted};
+use crate::{ApiSettings, Certificate, Role, Usage, caller::quoted};
 
 pub const ALL_ROLES: &[Role] = &[Role::Read, Role::Write, Role::Peer];
 
@@ -133,12 +133,14 @@ impl Authenticator {
     /// What will keep callers out. It stops no start, since forwarding needs no API.
     pub fn check_certificate(&self) -> Result<()> {
         let (own, listen) = (&self.certificate, self.settings.listen.ip());
-        self.about_certificate(own.check_dates().and_then(|()| own.check_address(listen)))
+        let verdicts =
+            [own.check_dates(), own.check_address(listen), own.check_usage(Usage::Server(listen))];
+        self.about_certificate(verdicts.into_iter().collect())
     }
 
     /// A certificate that has expired in place must not keep a token from being revoked.
     pub(crate) fn check_replaces(&self, old: &Self) -> Result<()> {
-        let listen = Some(self.settings.listen.ip());
+        let usage = Usage::Server(self.settings.listen.ip());
         match self.certificate == old.certificate {
             true => Ok(()),
             // It lets nobody in, so its names are no guide.
@@ -146,7 +148,7 @@ impl Authenticator {
                 self.check_certificate()
             }
             false => {
-                self.about_certificate(self.certificate.check_replaces(&old.certificate, listen))
+                self.about_certificate(self.certificate.check_replaces(&old.certificate, usage))
             }
         }
     }

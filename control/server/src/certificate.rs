@@ -19,6 +19,16 @@ pub struct Certificate {
     subject: String,
     /// Its DNS names and addresses.
     names: BTreeSet<String>,
+    is_authority: bool,
+    /// By its extended key usage: for a server, and for a client.
+    usages: [bool; 2],
+}
+
+#[derive(Clone, Copy)]
+pub enum Usage {
+    /// On this address.
+    Server(IpAddr),
+    Client,
 }
 
 fn name(name: &GeneralName) -> Option<String> {
@@ -49,7 +59,10 @@ impl Certificate {
             });
         let names = own.subject_alternative_name().ok().flatten();
         let names = names.iter().flat_map(|it| &it.value.general_names).filter_map(name).collect();
-        Ok(Self { not_before, not_after, subject: own.subject().to_string(), names })
+        let usages = own.extended_key_usage().ok().flatten();
+        let usages = usages.map_or([true; 2], |it| [it.value.server_auth, it.value.client_auth]);
+        let (subject, is_authority) = (own.subject().to_string(), own.is_ca());
+        Ok(Self { not_before, not_after, subject, names, is_authority, usages })
     }
 
     /// Its subject and its first name.
@@ -65,18 +78,34 @@ impl Certificate {
         Ok(())
     }
 
+    /// As `tenbin`, the controller and peers judge it.
+    pub(crate) fn check_usage(&self, usage: Usage) -> Result<()> {
+        let [for_servers, for_clients] = self.usages;
+        ensure!(!self.is_authority, "it is an authority's: it needs basicConstraints=CA:FALSE");
+        match usage {
+            Usage::Server(_) => ensure!(for_servers, "its extendedKeyUsage lacks serverAuth"),
+            Usage::Client => ensure!(for_clients, "its extendedKeyUsage lacks clientAuth"),
+        }
+        Ok(())
+    }
+
     fn listed(&self) -> String {
         let names = Vec::from_iter(self.names.iter().take(8).map(|name| format!("{name:?}")));
         if names.is_empty() { "no name".into() } else { names.join(", ") }
     }
 
     /// Callers may use any name of the `old` one's, so it must keep one. It must also keep each
-    /// address that leads to a server on `listen`.
-    pub fn check_replaces(&self, old: &Self, listen: Option<IpAddr>) -> Result<()> {
+    /// address that leads to a server that has it.
+    pub fn check_replaces(&self, old: &Self, usage: Usage) -> Result<()> {
         self.check_dates()?;
-        let leads_here = |address| match listen {
-            Some(any) if any.is_unspecified() => UdpSocket::bind((address, 0)).is_ok(),
-            listen => listen == Some(address),
+        // Other clients are less strict, and may be all that there are.
+        if old.check_usage(usage).is_ok() {
+            self.check_usage(usage)?;
+        }
+        let leads_here = |address: IpAddr| match usage {
+            Usage::Server(any) if any.is_unspecified() => UdpSocket::bind((address, 0)).is_ok(),
+            Usage::Server(listen) => listen == address,
+            Usage::Client => false,
         };
         let is_lost =
             |name: &String| !self.names.contains(name) && name.parse().is_ok_and(leads_here);
@@ -126,7 +155,8 @@ mod tests {
             ("127.0.0.1 a.example", "a.example", "0.0.0.0", false),
             ("2001:db8::1", "2001:db8:0::1", "2001:db8::1", true),
         ] {
-            let verdict = naming(new).check_replaces(&naming(old), listen.parse().ok());
+            let verdict =
+                naming(new).check_replaces(&naming(old), Usage::Server(listen.parse().unwrap()));
             assert_eq!(verdict.is_ok(), is_taken, "{old} to {new}: {verdict:?}");
         }
     }

@@ -22,7 +22,7 @@ mod warn_once;
 pub use self::{
     authenticator::{ALL_ROLES, Access, Authenticator},
     caller::Caller,
-    certificate::Certificate,
+    certificate::{Certificate, Usage},
     credentials::{Credentials, authorize},
     problem::Refusal,
     settings::{ApiSettings, Credential, MetricsSettings, Role, parse_settings},

@@ -96,6 +96,8 @@ pub(super) struct WriteQuery {
     /// Answers as the write would, and changes nothing.
     #[serde(default)]
     dry_run: bool,
+    /// Only while the label's status has this number of `pushes`.
+    if_pushes: Option<u64>,
 }
 
 /// Replaces a label's slice
@@ -146,7 +148,7 @@ async fn write<T: DeserializeOwned + Send + 'static>(
     State(api): Shared,
     Extension(caller): Extension<Caller>,
     Path(label): Path<String>,
-    Query(WriteQuery { takeover, dry_run }): Query<WriteQuery>,
+    Query(WriteQuery { takeover, dry_run, if_pushes }): Query<WriteQuery>,
     request: Request,
     change: fn(T) -> Change,
 ) -> Result<Response, Refusal> {
@@ -158,7 +160,7 @@ async fn write<T: DeserializeOwned + Send + 'static>(
             api.readiness.borrow().labels.get(&label).is_some_and(|label| label.is_vouched);
         let peers =
             api.overview.sync.elsewhere(&label).into_iter().map(|(_, theirs)| theirs).collect();
-        let origin = Origin::Push { if_match, takeover, is_vouched, peers };
+        let origin = Origin::Push { if_match, if_pushes, takeover, is_vouched, peers };
         let (api, write) = (
             api.clone(),
             Write {

@@ -42,7 +42,7 @@ fn check_host(field: &str, address: IpAddr) -> Result<(), Invalid> {
 }
 
 /// On Linux `[::]` takes IPv4 too.
-fn share_a_port(a: SocketAddr, b: SocketAddr) -> bool {
+pub(crate) fn share_a_port(a: SocketAddr, b: SocketAddr) -> bool {
     let covers =
         |a: IpAddr, b: IpAddr| a == b || a.is_unspecified() && (a.is_ipv6() || b.is_ipv4());
     a.port() == b.port() && a.port() != 0 && (covers(a.ip(), b.ip()) || covers(b.ip(), a.ip()))

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use tenbin_api::{LabelStatus, Problem, SliceVersion};
 use tenbin_forward::TooLarge;
 use tenbin_server::{
-    api::{check_digest, check_stamp},
+    api::{check_digest, check_pushes, check_stamp},
     unix_millis,
 };
 use tenbin_slice::{Changes, Edition, Invalid, Patch, Scope, Slice};
@@ -25,6 +25,7 @@ pub(crate) enum Origin {
     Push {
         /// The slice must have one of these digests.
         if_match: Option<Vec<String>>,
+        if_pushes: Option<u64>,
         takeover: bool,
         /// Whether the slice is known to be current already.
         is_vouched: bool,
@@ -95,8 +96,8 @@ impl Write {
         if let Some(path) = &held.settings.slice {
             return conflict(format!("the file {} owns label {label:?}", path.display()));
         }
-        let (if_match, takeover) = match &self.origin {
-            Origin::Push { if_match, takeover, .. } => (if_match, *takeover),
+        let (if_match, if_pushes, takeover) = match &self.origin {
+            Origin::Push { if_match, if_pushes, takeover, .. } => (if_match, *if_pushes, *takeover),
             Origin::Peer { expected, .. } if *expected == held.version => return Ok(()),
             Origin::Peer { .. } => {
                 return conflict(format!("label {label:?} has just been written"));
@@ -110,7 +111,8 @@ impl Write {
                 self.change.owner_and_generation(),
             )?;
         }
-        check_digest(what, current.digest(), if_match.as_deref())
+        check_digest(what, current.digest(), if_match.as_deref())?;
+        check_pushes(what, held.pushes.0, if_pushes)
     }
 
     /// Gives `new` its version, and counts a push that vouches for it.
@@ -120,7 +122,7 @@ impl Write {
             // Not merged with ours, which must not seem to be a later write than the peer's.
             Origin::Peer { version: Some(theirs), .. } => theirs.clone(),
             Origin::Peer { version: None, .. } => after_write(&ours, writer, false),
-            Origin::Push { if_match, takeover, is_vouched, peers } => {
+            Origin::Push { if_match, takeover, is_vouched, peers, .. } => {
                 // A blind patch says nothing about the rest of the slice, unless nobody can have more.
                 let is_whole = matches!(self.change, Change::Replace(_)) || if_match.is_some();
                 let is_first =
@@ -176,8 +178,13 @@ mod tests {
             (6, None, false, (false, true)),
         ] {
             let if_match = if_match.map(|digest| vec![digest.into()]);
-            let origin =
-                Origin::Push { if_match, takeover, is_vouched: false, peers: vec![peer.clone()] };
+            let origin = Origin::Push {
+                if_match,
+                if_pushes: None,
+                takeover,
+                is_vouched: false,
+                peers: vec![peer.clone()],
+            };
             let change = Change::Patch(Patch { generation, ..Patch::default() });
             let mut new = old.clone();
             Write { label: "a".into(), change, origin, caller: "".into() }

@@ -50,6 +50,7 @@ pub(crate) fn routes(overview: Overview) -> Router {
 
 /// The page has no login, so it says nothing of who uses the API, or of the files that let them in.
 fn without_callers(mut status: Status) -> Status {
+    status.listens.clear();
     status.drained_backends.iter_mut().for_each(|backend| backend.caller.clear());
     status.credentials.iter_mut().flat_map(|it| &mut it.refused).for_each(String::clear);
     status

@@ -51,7 +51,10 @@ pub(super) fn check_devices(chassis: &Chassis) -> Vec<Finding> {
 }
 
 fn check_queues(device: &Device, argument: &str, workers: usize) -> Option<Finding> {
-    let queues = device.values_of(argument).last().map_or(1, |count| count.parse().unwrap_or(0));
+    let queues = device.values_of(argument).last().map_or(Ok(1), str::parse);
+    let Ok(queues @ 1..) = queues else {
+        return Some(Fault(format!("{}: {argument} must be a number from 1", device.name)));
+    };
     (queues < workers).then(|| {
         Fault(format!(
             "{}: {workers} workers need {workers} queues, and the device has {queues}; list fewer \

@@ -9,7 +9,7 @@ use std::{
 use socket2::{Domain, Socket, Type};
 
 use super::Finding::{self, Fault};
-use crate::config::Chassis;
+use crate::config::{Chassis, share_a_port};
 
 /// It never listens, so it takes no caller from a chassis that starts meanwhile.
 fn try_bind(address: SocketAddr) -> io::Result<()> {
@@ -18,9 +18,12 @@ fn try_bind(address: SocketAddr) -> io::Result<()> {
     socket.bind(&address.into())
 }
 
-pub(super) fn check(chassis: &Chassis, is_running: bool) -> Vec<Finding> {
+/// `running` has the addresses of the chassis that runs now, or none if it doesn't say.
+pub(super) fn check(chassis: &Chassis, running: Option<&[SocketAddr]>) -> Vec<Finding> {
     let refusals = chassis.listens().filter_map(|(field, address)| {
         let (error, ip) = (try_bind(address).err()?, address.ip());
+        let is_among =
+            |own: &[_]| own.is_empty() || own.iter().any(|&own| share_a_port(own, address));
         let why = match error.kind() {
             // A tap gets it at the start.
             ErrorKind::AddrNotAvailable if chassis.port_addresses().any(|own| own == ip) => {
@@ -29,7 +32,7 @@ pub(super) fn check(chassis: &Chassis, is_running: bool) -> Vec<Finding> {
             ErrorKind::AddrNotAvailable => {
                 format!("no interface has {ip}; `ip address` lists those that this machine has")
             }
-            ErrorKind::AddrInUse if is_running => return None,
+            ErrorKind::AddrInUse if running.is_some_and(is_among) => return None,
             ErrorKind::AddrInUse => {
                 format!("another program does; `ss -ltnp sport = {}` names it", address.port())
             }

@@ -119,7 +119,8 @@ pub(crate) async fn report(path: &Path) -> Result<()> {
     found.extend(findings(&Machine::this(), &chassis, is_running));
     found.extend(interfaces::check_devices(&chassis));
     found.extend(interfaces::check_taps(&chassis).await.context("cannot list the interfaces")?);
-    found.extend(listens::check(&chassis, is_running));
+    let in_use = status.map(|status| status.listens).unwrap_or_default();
+    found.extend(listens::check(&chassis, is_running.then_some(&in_use)));
     found.extend(no_iommu::check_unit(&Machine::this(), &chassis));
     found.extend(flow_log::check_unit(&Machine::this(), &chassis));
     found.iter().for_each(|finding| println!("{finding}"));

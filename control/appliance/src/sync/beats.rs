@@ -75,6 +75,8 @@ impl Beats {
             withdrawn_vip_count: 0,
             unserved_listeners: vec![],
             unserved_listener_count: 0,
+            seconds_since_unanswered: None,
+            pushes: Some(held.pushes.0),
             other_holders: vec![],
             spare: None,
             sync: Some(LabelSync {

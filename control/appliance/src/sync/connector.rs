@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use tenbin_api::{Client, secrets::Secret};
-use tenbin_server::{Certificate, WarnOnce, unblocked};
+use tenbin_server::{Certificate, Usage, WarnOnce, unblocked};
 
 use crate::config::Chassis;
 
@@ -45,7 +45,7 @@ impl Connector {
         let usable =
             |old: &&Identity| old.path == new.path && old.certificate.check_dates().is_ok();
         if let Some(old) = last.as_ref().filter(usable)
-            && let Err(why) = new.certificate.check_replaces(&old.certificate, None)
+            && let Err(why) = new.certificate.check_replaces(&old.certificate, Usage::Client)
         {
             log.warn(format!("flow sync keeps its old certificate: {}: {why}", new.path.display()));
             return old.files.clone();

@@ -1,6 +1,6 @@
 //! What several chassis or proxies said, and which of them failed.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -21,11 +21,13 @@ pub(crate) struct Answers<'a, T> {
     pub(crate) good: Vec<Answer<'a, T>>,
     /// Each address with its error.
     failed: Vec<(&'a str, Error)>,
+    /// Whether any answered, and had nothing to do with the question.
+    pub(super) has_bystander: bool,
 }
 
 impl<'a, T> Answers<'a, T> {
     pub(super) fn new(kind: Kind) -> Self {
-        Self { kind, good: vec![], failed: vec![] }
+        Self { kind, good: vec![], failed: vec![], has_bystander: false }
     }
 
     pub(super) fn add(&mut self, server: &'a Server, name: &str, value: T) {
@@ -41,7 +43,7 @@ impl<'a, T> Answers<'a, T> {
         self,
         question: impl AsyncFn(&Client, T) -> Result<U, Error>,
     ) -> Answers<'a, U> {
-        let mut next = Answers { kind: self.kind, good: vec![], failed: self.failed };
+        let mut next = Answers { failed: self.failed, ..Answers::new(self.kind) };
         let asked = self.good.into_iter().map(async |Answer { server, name, value }| {
             (server, name, question(&server.client, value).await)
         });
@@ -58,13 +60,21 @@ impl<'a, T> Answers<'a, T> {
         let good = self.good.into_iter().filter_map(|Answer { server, name, value }| {
             Some(Answer { server, name, value: change(value)? })
         });
-        Answers { kind: self.kind, good: good.collect(), failed: self.failed }
+        Answers { good: good.collect(), failed: self.failed, ..Answers::new(self.kind) }
     }
 
-    /// If any answered with a refusal, every error.
-    pub(crate) fn refusals(&self) -> Vec<String> {
-        let is_refused = self.failed.iter().any(|(_, error)| error.status().is_some());
-        if is_refused { self.errors() } else { vec![] }
+    pub(crate) fn has_refusal(&self) -> bool {
+        self.failed.iter().any(|(_, error)| error.status().is_some())
+    }
+
+    pub(crate) fn fail_the_rest(&mut self, why: &str) {
+        let rest = self.good.drain(..).map(|it| (&*it.server.address, Error::Settings(why.into())));
+        self.failed.extend(rest);
+    }
+
+    /// With this after the errors of those that failed.
+    pub(crate) fn error(&self, what: String) -> anyhow::Error {
+        anyhow!([self.errors(), vec![what]].concat().join("\n"))
     }
 
     fn errors(&self) -> Vec<String> {
@@ -80,11 +90,14 @@ impl<'a, T> Answers<'a, T> {
         self.good.iter().map(|answer| &answer.value).collect()
     }
 
-    /// Fails at once if there is nothing to show: with the errors, or else with `nothing`.
+    /// Fails at once if there is nothing to show: with the errors, and with `nothing` if any
+    /// answered that the question was not for it.
     pub(crate) fn or_else(self, nothing: impl FnOnce() -> String) -> Result<Self> {
         if self.good.is_empty() {
-            self.finish()?;
-            bail!(nothing());
+            if !self.has_bystander {
+                self.finish()?;
+            }
+            return Err(self.error(nothing()));
         }
         Ok(self)
     }

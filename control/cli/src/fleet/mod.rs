@@ -53,7 +53,8 @@ impl Fleet {
         let mut answers = Answers::new(kind);
         for (server, answer) in self.0.iter().zip(join_all(asked).await) {
             match answer {
-                Ok((name, value)) => value.into_iter().for_each(|v| answers.add(server, &name, v)),
+                Ok((name, Some(value))) => answers.add(server, &name, value),
+                Ok((_, None)) => answers.has_bystander = true,
                 Err(error) => answers.add_failure(server, error),
             }
         }

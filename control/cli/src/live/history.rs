@@ -51,7 +51,7 @@ fn summary(revision: &Revision, earlier: &[Revision]) -> String {
     let lists = [("added", added), ("changed", changed), ("removed", removed)].map(list);
     let remark = match earlier.iter().position(|it| it.digest == *digest) {
         Some(0) => Some("the same instances".into()),
-        Some(index) => Some(format!("back to {}", earlier[index].revision)),
+        Some(index) => Some(format!("the same digest as {}", earlier[index].revision)),
         None => None,
     };
     Vec::from_iter(lists.into_iter().chain([remark]).flatten()).join("; ")

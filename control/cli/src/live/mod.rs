@@ -6,6 +6,7 @@ pub(crate) mod diff;
 pub(crate) mod drain;
 pub(crate) mod flows;
 pub(crate) mod get;
+mod harm;
 pub(crate) mod history;
 pub(crate) mod push;
 pub(crate) mod rollback;

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use tenbin_api::{Condition, Revision};
 
 use super::{
@@ -59,25 +59,36 @@ impl Arguments {
         &self,
         histories: &'a Answers<Vec<Revision>>,
     ) -> Result<(&'a History<'a>, &'a Revision)> {
-        let found = Vec::from_iter(
+        let mut found = Vec::from_iter(
             histories.good.iter().filter_map(|it| Some((it, self.find(&it.value)?))),
         );
+        if self.to.is_none() {
+            // A holder that has missed a push offers what another knows to be older still.
+            let is_outdated = |offer: &Revision| {
+                found.iter().any(|(history, own)| {
+                    let mut earlier = history.value.iter().filter(|it| it.revision < own.revision);
+                    own.digest != offer.digest && earlier.any(|it| it.digest == offer.digest)
+                })
+            };
+            let latest =
+                Vec::from_iter(found.iter().copied().filter(|(_, offer)| !is_outdated(offer)));
+            found = if latest.is_empty() { found } else { latest };
+        }
         let what = match &self.to {
             Some(Wanted::Revision(number)) => format!("revision {number}"),
             Some(Wanted::Digest(start)) => format!("digest {start}"),
-            None => "the slice before".into(),
+            None => "an earlier slice".into(),
         };
         let Some(&first) = found.first() else {
-            histories.finish()?;
-            bail!("no listed chassis has {what} in its history of {}", self.label)
+            return Err(histories.error(format!("no history of {} has {what}", self.label)));
         };
-        let each = found
-            .iter()
-            .map(|(it, revision)| format!("{} on {}", short(&revision.digest), plain(&it.name)));
+        let each = found.iter().map(|(it, Revision { digest, time, .. })| {
+            plain(&format!("{} has {}, from {time}", it.name, short(digest)))
+        });
         ensure!(
             found.iter().all(|(_, revision)| revision.digest == first.1.digest),
-            "{what} is {}; give --to one of those digests",
-            Vec::from_iter(each).join(", ")
+            "for {what}, {}; give --to one of those digests",
+            Vec::from_iter(each).join("; ")
         );
         Ok(first)
     }

@@ -53,8 +53,8 @@ pub(crate) struct Arguments {
     #[arg(long, default_value_t = 1500, value_parser = clap::value_parser!(u16).range(576..))]
     mtu: u16,
     /// Take a longer gap between two packets for a step of the capture's clock
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
-    max_gap: Option<u64>,
+    #[arg(long, value_name = "SECONDS", value_parser = crate::setting::duration)]
+    max_gap: Option<Duration>,
     /// A pcap or pcapng file, which may be compressed with gzip, zstd or lz4
     #[arg(value_name = "IN")]
     input: PathBuf,
@@ -80,7 +80,7 @@ pub(crate) fn run(arguments: &Arguments, out: &mut Output) -> Result<()> {
     let mut ending = Ok(());
     let mut records =
         iter::from_fn(|| capture.next_record().map_err(|e| ending = Err(e)).ok()?).fuse();
-    let mut clock = Clock::new(arguments.max_gap.map(Duration::from_secs));
+    let mut clock = Clock::new(arguments.max_gap);
     let mut ahead = VecDeque::from_iter(records.by_ref().take(LOOKAHEAD));
     while let Some(record) = ahead.pop_front() {
         ahead.extend(records.next());

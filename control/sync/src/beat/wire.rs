@@ -176,6 +176,8 @@ impl From<Label> for LabelStatus {
             withdrawn_vip_count: 0,
             unserved_listeners: vec![],
             unserved_listener_count: 0,
+            seconds_since_unanswered: None,
+            pushes: None,
             other_holders: vec![],
             spare: None,
             sync: label.sync.map(Into::into),

@@ -104,7 +104,8 @@ impl MemberCounters {
     }
 }
 
-/// One worker's for one backend of one listener. They are apart, since no packet needs them.
+/// One worker's, for a backend of a listener or for a label. They are apart, since no packet needs them.
+#[derive(Default)]
 pub(crate) struct HandshakeCounters {
     pub(crate) unanswered: Counter,
     pub(crate) abandoned: Counter,

@@ -12,7 +12,7 @@ use std::{
 use strum::EnumCount;
 use tenbin_slice::limits;
 
-use super::{Counter, Tables, installed::InstalledLabel};
+use super::{Counter, HandshakeCounters, Handshakes, Tables, installed::InstalledLabel};
 use crate::Shortage;
 
 /// A label keeps its number for as long as it is installed.
@@ -56,6 +56,7 @@ pub(crate) struct LabelCounters {
     pub(crate) evictions: [Counter; Shortage::COUNT],
     pub(crate) lost_copies: Counter,
     pub(crate) withheld_reports: Counter,
+    pub(crate) handshakes: HandshakeCounters,
 }
 
 pub(crate) struct LabelSettings {
@@ -96,6 +97,8 @@ pub struct LabelUsage<'a> {
     pub lost_copies: u64,
     /// Records of forgeable flows that peers were not sent, because the label was flooded.
     pub withheld_reports: u64,
+    /// Of all its backends.
+    pub handshakes: Handshakes,
     evictions: [u64; Shortage::COUNT],
 }
 
@@ -132,6 +135,11 @@ impl Tables {
                 ipv6,
                 lost_copies: label.sum(|counters| Some(&counters.lost_copies)),
                 withheld_reports: label.sum(|counters| Some(&counters.withheld_reports)),
+                handshakes: label
+                    .counters
+                    .iter()
+                    .map(|it| &it.handshakes)
+                    .fold(Handshakes::default(), Handshakes::with),
                 evictions: std::array::from_fn(|cause| label.sum(|c| c.evictions.get(cause))),
             }
         })

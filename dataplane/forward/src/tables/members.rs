@@ -109,13 +109,12 @@ impl Members {
         Some(Templates { templates: &self.templates, counters: self.counters.traffic.get(worker)? })
     }
 
-    /// `None` once the member has been removed.
     pub(crate) fn handshake_counters(
         &self,
-        handle: Handle,
+        member: &Member,
         worker: usize,
     ) -> Option<&HandshakeCounters> {
-        self.get(handle).and(self.counters.handshakes.get(worker)?.get(handle.slot()))
+        self.counters.handshakes.get(worker)?.get(member.handle.slot())
     }
 
     /// Over all workers.

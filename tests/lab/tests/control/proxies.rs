@@ -115,7 +115,28 @@ fn status_push_get_and_explain_work_over_a_pool_beside_a_chassis() {
     write_sites(&site, 1);
     assert_fails(&mut pool("push sites.json"), "generation 1 is lower");
     assert_fails(&mut pool("push sites.json --takeover --if-match 00"), "is now");
-    json_of(&mut pool("push sites.json --takeover"));
+    json_of(&mut pool("push sites.json --takeover --dry-run"));
+    let stamps = |field| each(&json_of(&mut pool("status"))["proxies"], field);
+    assert_eq!(
+        (stamps("/status/generation"), stamps("/status/pushes")),
+        (json!([2, 2]), json!([2, 1]))
+    );
+    let printed = &digest.as_str().unwrap()[..12];
+    json_of(pool("push sites.json --takeover --if-match").arg(printed));
+    let mut late = site.operator.command("curl");
+    late.current_dir(site.lab.folder()).args([
+        "-s",
+        "--unix-socket",
+        "px2/api.sock",
+        "-X",
+        "PATCH",
+        "--json",
+        "{}",
+    ]);
+    assert!(
+        output_of(late.arg("localhost/v1/sites?takeover=true&ifPushes=1"))
+            .contains("has now had 2 pushes")
+    );
 
     // Each is told by its answer, and is sent only what is for its kind.
     assert_eq!(each(&json_of(&mut local("status"))["proxies"], "/proxy"), json!(["px1"]));

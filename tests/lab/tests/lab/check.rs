@@ -124,6 +124,8 @@ fn a_stored_slice_that_does_not_fit_or_is_damaged() {
     let (narrower, emptied) = (("192.0.2.0/27", "192.0.2.0/29"), "label \"lab\" would start empty");
     machine.assert_checks(UNCHANGED, None);
     machine.assert_checks(narrower, Some(emptied));
+    let _other = machine.host.enter(|| TcpListener::bind("127.0.0.1:9200")).unwrap();
+    machine.assert_checks((":9464", ":9200"), Some("another program does"));
     chassis.stop(Signal::SIGKILL);
     machine.assert_checks(("nat_addresses", "#"), Some(emptied));
 

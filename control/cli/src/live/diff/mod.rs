@@ -3,7 +3,7 @@
 mod changes;
 mod listener;
 
-use std::{io::Write, path::PathBuf};
+use std::{collections::BTreeSet, io::Write, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
@@ -12,7 +12,10 @@ use tenbin_slice::Slice;
 
 use self::changes::Change;
 pub(super) use self::changes::changes;
-use super::push::slice::{lacking_feature, unserved};
+use super::{
+    harm::Drained,
+    push::{slice::lacking_feature, untried},
+};
 use crate::{
     fleet::{Answers, Fleet},
     offline::Document,
@@ -53,9 +56,7 @@ async fn verdict(
         return Ok(Verdict::Doubt(why));
     }
     if !status.has_feature(features::DRY_RUN) {
-        return Ok(Verdict::Doubt(format!(
-            "{name} has no dry runs until it is upgraded, so it was not asked"
-        )));
+        return Ok(Verdict::Doubt(untried(name)));
     }
     let ask = async |takeover| client.dry_run(slice, &Condition { if_match: None, takeover }).await;
     let Err(error) = ask(takeover).await else { return Ok(Verdict::Fine) };
@@ -73,33 +74,58 @@ async fn verdict(
     })
 }
 
+struct Holder {
+    old: Slice,
+    status: Status,
+    verdict: Verdict,
+}
+
+/// They move no traffic, but decide who may push next.
+fn stamp_changes(old: &Slice, new: &Slice) -> impl Iterator<Item = String> {
+    let [was, is] =
+        [old, new].map(|it| it.owner.as_ref().map_or("none".into(), |owner| format!("{owner:?}")));
+    let lines = [
+        ("Owner", was, is),
+        ("Generation", old.generation.to_string(), new.generation.to_string()),
+    ];
+    lines
+        .into_iter()
+        .filter(|(_, was, is)| was != is)
+        .map(|(what, was, is)| format!("{what}: {was} -> {is}"))
+}
+
 impl Arguments {
     pub(crate) async fn run(self, fleet: &Fleet, out: &mut Output) -> Result<()> {
         let (Document::Slice(new), in_file) = Document::read(&self.slice)? else {
             bail!("{} has sites, not a slice; `push --dry-run` tries those", self.slice.display())
         };
         let answers = fleet.ask_holders_with_status(Some(&new.label), async |client, status| {
-            let changes = changes(&client.slice(&new.label).await?.0, &new);
-            Ok((changes, verdict(client, &status, &new, self.takeover).await?))
+            let verdict = verdict(client, &status, &new, self.takeover).await?;
+            Ok(Holder { old: client.slice(&new.label).await?.0, status, verdict })
         });
         let answers = answers.await?;
+        let drained = Drained::on(answers.values().into_iter().map(|holder| &holder.status));
         let mut warnings =
-            Vec::from_iter(in_file.iter().map(ToString::to_string).chain(unserved(&new)));
-        let mut refusals = vec![];
-        for answer in &answers.good {
-            match &answer.value.1 {
+            Vec::from_iter(in_file.iter().map(ToString::to_string).chain(drained.unserved(&new)));
+        warnings
+            .extend(answers.good.iter().find_map(|it| drained.mass_removal(&it.value.old, &new)));
+        let (mut refusals, mut stamps) = (vec![], BTreeSet::new());
+        for Holder { old, status, verdict } in answers.values() {
+            stamps.extend(stamp_changes(old, &new));
+            match verdict {
                 Verdict::Fine => {}
                 Verdict::Doubt(why) => warnings.push(why.clone()),
                 Verdict::Invalid(error) => {
-                    refusals.push(plain(&format!("{} would refuse it: {error}", answer.name)))
+                    refusals.push(plain(&format!("{} would refuse it: {error}", status.name)))
                 }
             }
         }
-        let answers = answers.filter_map(|(changes, _)| Some(changes));
+        let answers = answers.filter_map(|holder| Some(changes(&holder.old, &new)));
         if out.wants_json {
             out.json(&answers.to_json_with("changes", &json!({"warnings": warnings})))?;
         } else {
             show(&answers, out)?;
+            stamps.iter().try_for_each(|line| writeln!(out, "{}", plain(line)))?;
             out.warnings(&warnings)?;
         }
         refusals.extend(answers.finish().err().map(|error| error.to_string()));

@@ -115,17 +115,16 @@ impl Hosts {
     ) -> Result<()> {
         let (start, before) = (Instant::now(), self.survey(fleet).await?);
         let stranded = self.stranded(&before);
-        stranded.iter().try_for_each(|harm| consent.ask(&format!("After this, {harm}.")))?;
+        stranded.iter().try_for_each(|harm| consent.ask(&format!("after this, {harm}")))?;
         let after = self.set(before, true).await?;
         let missed = unlisted(&after)
             .map(|peer| format!("{peer} was not told, and may go on sending new flows there"));
         let warnings =
             Vec::from_iter(stranded.into_iter().chain(self.unknown(&after)).chain(missed));
         show(&after, &warnings, out)?;
-        after.finish()?;
         match wait {
             Some(limit) => self.await_flows(after, limit.map(|limit| start + limit)).await,
-            None => Ok(()),
+            None => after.finish(),
         }
     }
 
@@ -144,6 +143,7 @@ impl Hosts {
         after.finish()
     }
 
+    /// A chassis that fails is not waited for, and makes the result an error.
     async fn await_flows(&self, mut uses: Uses<'_>, deadline: Option<Instant>) -> Result<()> {
         let mut told = None;
         loop {
@@ -156,8 +156,9 @@ impl Hosts {
                 uses.good.iter().map(|it| it.value.1.iter().map(Use::open_flows).sum::<u64>());
             let open = of_each.max().unwrap_or(0);
             if open == 0 {
-                eprintln!("No flow is open.");
-                return Ok(());
+                let names = Vec::from_iter(uses.good.iter().map(|it| plain(&it.name)));
+                eprintln!("No flow is open on {}.", names.join(", "));
+                return uses.finish();
             }
             if deadline.is_some_and(|at| Instant::now() >= at) {
                 bail!(
@@ -173,7 +174,7 @@ impl Hosts {
             tokio::time::sleep(POLL).await;
             uses =
                 uses.then(async |client, (status, _)| Ok((status, self.uses(client).await?))).await;
-            uses.finish()?;
+            uses = uses.or_else(String::new)?;
         }
     }
 }

@@ -50,7 +50,7 @@ impl Drain {
     pub(crate) async fn run(self, targets: &Targets, out: &mut Output) -> Result<()> {
         let (fleet, Subject { labels, backend }) = (&targets.chassis()?, self.subject);
         if !backend.is_empty() {
-            let wait = self.wait.then_some(targets.timeout);
+            let wait = self.wait.then_some(targets.wait_limit);
             return Hosts::new(&backend).drain(fleet, self.consent, wait, out).await;
         }
         // TENBIN_CHASSIS often lists a whole fleet.

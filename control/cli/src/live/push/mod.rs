@@ -7,8 +7,9 @@ pub(super) mod slice;
 use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
-use tenbin_api::Condition;
+use tenbin_api::{Client, Condition, Error};
 
+use self::rollout::{Rollout, Stamp, Target};
 use crate::{
     consent::Consent,
     fleet::Answers,
@@ -21,7 +22,7 @@ use crate::{
 pub(crate) struct Arguments {
     /// A slice or sites, in YAML or JSON; - is standard input
     file: PathBuf,
-    /// Only if they still have this digest: all of it, or as `status` prints it
+    /// Only if they still have this digest: all of it, or the 12 digits that `status` prints
     #[arg(long, value_name = "DIGEST")]
     if_match: Option<String>,
     #[command(flatten)]
@@ -51,29 +52,38 @@ pub(super) struct Push {
     pub(super) warnings: Vec<String>,
 }
 
-impl Push {
-    /// Whether anybody is there to be asked, about a change that will be made.
-    fn can_ask(&self) -> bool {
-        !self.options.dry_run && self.options.consent.can_be_asked()
-    }
+pub(super) fn untried(server: &str) -> String {
+    format!("{server} has no dry runs until it is upgraded, so it was not asked")
+}
 
-    /// `what` is a plural noun.
-    fn ask_if_most(&self, lost: usize, all: usize, what: &str) -> Result<()> {
-        match lost {
-            _ if 2 * lost <= all => Ok(()),
-            _ if lost == all => {
-                self.options.consent.ask(&format!("This takes all {all} {what} out of service."))
-            }
-            _ => self
-                .options
-                .consent
-                .ask(&format!("This takes {lost} of the {all} {what} out of service.")),
+impl Push {
+    /// `harm` compares the document with all that a server has, so it is asked only if somebody
+    /// will heed it.
+    async fn roll_out<'a>(
+        &mut self,
+        document: &'a impl rollout::Document,
+        targets: Answers<'a, Target>,
+        harm: impl AsyncFnOnce(&Client) -> Result<Option<String>, Error>,
+    ) -> Result<Answers<'a, Stamp>> {
+        let Options { dry_run, strict, consent, .. } = self.options;
+        let rollout = Rollout::try_each(document, self.condition.clone(), targets, dry_run).await;
+        let harm = match rollout.first().filter(|_| dry_run || strict || consent.can_be_asked()) {
+            Some(client) => harm(client).await?,
+            None => None,
+        };
+        if dry_run {
+            let (answers, untried) = rollout.into_dry_run();
+            self.warnings.extend(harm.into_iter().chain(untried));
+            return Ok(answers);
         }
+        harm.iter().try_for_each(|harm| consent.ask(harm))?;
+        self.warnings.extend(harm.filter(|_| strict));
+        Ok(rollout.write().await)
     }
 
     /// After the answers have been shown.
     fn conclude<T>(&self, answers: &Answers<T>, out: &mut Output) -> Result<()> {
-        if !out.wants_json {
+        if !out.wants_json && !answers.good.is_empty() {
             if self.options.dry_run {
                 writeln!(out, "\nThis was a dry run: nothing was changed.")?;
             }

@@ -7,17 +7,17 @@ use serde::Serialize;
 use serde_json::json;
 use tenbin_api::{
     Client, Condition, Error, features,
-    proxy::{Fault, ProxyClient, Written},
+    proxy::{Fault, ProxyClient, Status, Written},
 };
 use tenbin_site::Sites;
 
 use super::{
     Push,
-    rollout::{Document, Rollout, Stamp, Target},
+    rollout::{Document, Stamp, Target},
 };
 use crate::{
     fleet::Fleet,
-    live::status::pool,
+    live::{harm::mass_removal, status::pool},
     output::{Output, table},
 };
 
@@ -25,9 +25,14 @@ fn stamp_of(Written { digest, owner, generation }: Written) -> Stamp {
     Stamp { digest: digest.to_string(), owner, generation }
 }
 
+fn target_of(status: Status) -> Target {
+    let has_dry_run = status.features.iter().any(|feature| feature == features::DRY_RUN);
+    Target { current: stamp_of(status.written), pushes: status.pushes, has_dry_run }
+}
+
 impl Document for Sites {
-    async fn current(&self, client: &Client) -> Result<Stamp, Error> {
-        Ok(stamp_of(ProxyClient(client.clone()).status().await?.written))
+    async fn target(&self, client: &Client) -> Result<Target, Error> {
+        ProxyClient(client.clone()).status().await.map(target_of)
     }
 
     async fn dry_run(&self, client: &Client, condition: &Condition) -> Result<Stamp, Error> {
@@ -47,14 +52,14 @@ struct Pushed {
     faults: Option<Vec<Fault>>,
 }
 
-async fn ask_about_losses(client: &Client, new: &Sites, push: &Push) -> Result<()> {
+async fn harm(client: &Client, new: &Sites) -> Result<Option<String>, Error> {
     let old = ProxyClient(client.clone()).digests().await?.sites;
     let kept = HashSet::<_>::from_iter(new.sites.iter().map(|site| &*site.name));
-    push.ask_if_most(
+    Ok(mass_removal(
         old.keys().filter(|name| !kept.contains(name.as_str())).count(),
         old.len(),
-        "site(s)",
-    )
+        "sites",
+    ))
 }
 
 /// A fault stops no push, since that would hold up every other site's changes.
@@ -64,37 +69,22 @@ pub(super) async fn push(
     mut push: Push,
     out: &mut Output,
 ) -> Result<()> {
-    let targets = fleet.ask_proxies(async |_, status| {
-        let has_dry_run = status.features.iter().any(|feature| feature == features::DRY_RUN);
-        Ok(Target { current: stamp_of(status.written), has_dry_run })
-    });
-    let targets = targets.await?;
-    let first = targets.good[0].server;
-    let rollout = Rollout::new(sites, push.condition.clone(), targets);
-    let answers = if push.options.dry_run {
-        push.warnings.extend(rollout.untried());
-        rollout
-            .try_each()
-            .await?
-            .into_dry_run()
-            .filter_map(|written| Some(Pushed { written, faults: None }))
-    } else {
-        let tried = rollout.try_if_several().await?;
-        if push.can_ask() {
-            ask_about_losses(&first.client, sites, &push).await?;
-        }
-        let with_faults = async |client: &Client, written| {
-            let status = ProxyClient(client.clone()).status().await;
-            Ok(Pushed { written, faults: status.ok().map(|status| status.faults) })
+    let targets = fleet.ask_proxies(async |_, status| Ok(target_of(status))).await?;
+    let written = push.roll_out(sites, targets, async |client| harm(client, sites).await).await?;
+    let with_faults = async |client: &Client, written| {
+        let status = match push.options.dry_run {
+            true => None,
+            false => ProxyClient(client.clone()).status().await.ok(),
         };
-        tried.write().await?.then(with_faults).await
+        Ok(Pushed { written, faults: status.map(|status| status.faults) })
     };
+    let answers = written.then(with_faults).await;
 
     let faults = answers.good.iter().map(|a| (&*a.name, a.value.faults.iter().flatten()));
     push.warnings.extend(pool::faults(faults));
     if out.wants_json {
         out.json(&answers.to_json_with("written", &json!({"warnings": push.warnings})))?;
-    } else {
+    } else if !answers.good.is_empty() {
         let rows = answers.good.iter().map(|answer| {
             let Stamp { generation, digest, .. } = &answer.value.written;
             [answer.name.clone(), generation.to_string(), digest.clone()]

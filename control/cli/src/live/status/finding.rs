@@ -17,6 +17,7 @@ pub(super) enum Kind {
     NatTie,
     SeveralAnswer,
     NoHealthyBackend,
+    HandshakesUnanswered,
     BackendDrained,
     BackendDrainsDiffer,
     PortDown,

@@ -61,6 +61,12 @@ pub(super) fn findings<'a>(label: &'a str, holders: &Holders, is_fleet: bool) ->
         ),
         (Kind::NoSpare, (is_fleet && is_in_use && ready.len() < 2).then_some(spare)),
         (Kind::NatTie, tie),
+        (
+            Kind::HandshakesUnanswered,
+            holders.iter().find(|(_, label)| label.is_unanswered()).map(|(name, _)| {
+                format!("SYNs from {name} have lately got no answer; `tenbin backends` says from which backends")
+            }),
+        ),
         (Kind::SeveralAnswer, rivals),
     ];
     // A holder with no ready peer at all is covered by `noSpare`.

@@ -20,15 +20,17 @@ pub(super) fn ended<A: FlowFamily>(cx: &Context, entry: &Entry<A>) {
 
 #[inline(never)]
 fn count<A: FlowFamily>(cx: &Context, entry: &Entry<A>) -> Option<()> {
-    let counters = cx.tables.members.handshake_counters(entry.member, cx.worker)?;
-    match (entry.state.seen_by, entry.state.phase) {
-        (SeenBy::Us, Phase::Opening) => {
+    // The peer that has the traffic counts a copy's.
+    let member =
+        cx.tables.members.get(entry.member).filter(|_| entry.state.seen_by == SeenBy::Us)?;
+    let of_label = &cx.counters_of(member.listener.label_id)?.handshakes;
+    for counters in [cx.tables.members.handshake_counters(member, cx.worker)?, of_label] {
+        if entry.state.phase == Phase::Opening {
             counters.unanswered.add(1);
             counters.last_unanswered.set(cx.now.0);
+        } else {
+            counters.abandoned.add(1);
         }
-        (SeenBy::Us, _) => counters.abandoned.add(1),
-        // The peer that has the traffic counts it.
-        _ => {}
     }
     Some(())
 }

@@ -44,6 +44,12 @@ fn a_server_is_taken_out_everywhere_until_it_is_put_back() {
         &mut fleet.tenbin(ALL, &format!("drain {ELEVEN} --wait --timeout 2")),
         "still has 1 open flow",
     );
+    // One that doesn't answer is no reason to patch a server under its flows.
+    let mut with_a_dead_one = fleet.tenbin(
+        ALL,
+        &format!("drain {ELEVEN} --wait --timeout 2 --chassis 192.0.2.101,192.0.2.101:1"),
+    );
+    assert_fails(&mut with_a_dead_one, "still has 1 open flow");
     let log = fleet.site.path("drain.log");
     let mut drain = Process::start(&mut fleet.tenbin(ALL, &format!("drain {ELEVEN} --wait")), &log);
     wait_until("the wait", || drain.log().contains("Waiting for flows"));
@@ -63,7 +69,9 @@ fn a_server_is_taken_out_everywhere_until_it_is_put_back() {
         .iter()
         .for_each(|it| assert!(!it.config.with_file_name("state/labels/lab.drained").exists()));
 
-    output_of(&mut fleet.tenbin(ALL, "push one.json"));
+    for command in ["diff one.json", "push one.json"] {
+        assert_says(&output_of(&mut fleet.tenbin(ALL, command)), &["has only drained backends"]);
+    }
     assert_says(&fleet.findings(ALL, "noHealthyBackend").concat(), &["has only drained backends"]);
     output_of(&mut fleet.tenbin(ALL, "push both.json"));
     fleet.chassis[0].stop(Signal::SIGKILL);
@@ -152,6 +160,10 @@ fn a_backend_with_no_route_to_the_nat_address_is_up_and_its_handshakes_are_count
     wait_until("the handshakes to be given up", || shown().contains("3 SYN(s) unanswered"));
     assert_says(&shown(), &[" up ", "no route to the label's NAT addresses"]);
     assert_eq!(shown().matches("unanswered").count(), 1);
+    assert_says(
+        &output_of(site.tenbin(&[1]).arg("status")),
+        &["lab: SYNs from lb01 have lately got no answer"],
+    );
     let browser = tenbin_lab::Browser::start(&chassis.host, site.lab.folder());
     browser.open("http://127.0.0.1:9464/#problems=1&open=TCP+192.0.2.10:80");
     browser.rows_when("#listeners", |rows| {

@@ -28,6 +28,17 @@ fn a_certificate_that_would_lock_callers_out_is_not_taken() {
         (site.folder_of(1).join("api"), Site::address(1), std::time::SystemTime::now());
     let status = || output_of(site.tenbin(&[1]).arg("status"));
 
+    for (extension, why) in [
+        ("basicConstraints=CA:TRUE", "CA:FALSE"),
+        ("basicConstraints=CA:FALSE -addext extendedKeyUsage=clientAuth", "lacks serverAuth"),
+    ] {
+        site.operator.sh(&format!(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=lb01 \
+             -addext subjectAltName=IP:{own} -addext {extension} -keyout {0}.key -out {0}.pem 2>&1",
+            stem.display()
+        ));
+        wait_until(why, || status().contains(why));
+    }
     for (address, dates, why) in [
         (Site::address(2), now - DAY..now + DAY, r#"it is for "192.0.2.102""#),
         (own, now + DAY..now + 2 * DAY, "not valid until"),

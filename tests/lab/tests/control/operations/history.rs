@@ -22,7 +22,7 @@ fn a_bad_push_is_traced_to_its_caller_and_undone_after_a_crash() {
     let [good, bad] =
         [("good.json", good), ("bad.json", bad)].map(|(name, it)| fleet.save(name, &it));
     output_of(&mut fleet.tenbin(ALL, "push good.json"));
-    assert_fails(&mut fleet.tenbin(ALL, "rollback lab"), "no listed chassis has the slice before");
+    assert_fails(&mut fleet.tenbin(ALL, "rollback lab"), "no history of lab has an earlier slice");
     output_of(fleet.tenbin(ALL, "push bad.json").env("USER", "mal\u{202e}lory\""));
     fleet.chassis[0].stop(Signal::SIGKILL);
     fleet.chassis[0].start_again();
@@ -66,7 +66,10 @@ fn a_bad_push_is_traced_to_its_caller_and_undone_after_a_crash() {
         ([(); 3].map(|()| good.clone()), 5)
     );
     assert_eq!(fleet.site.lab.whoami(V4).0, "backend11");
-    assert_says(&output_of(&mut fleet.tenbin(&[1], "history lab -n 1")), &["back to 1", "2 more"]);
+    assert_says(
+        &output_of(&mut fleet.tenbin(&[1], "history lab -n 1")),
+        &["the same digest as 1", "2 more"],
+    );
 
     // The holders' revisions now differ, so a number is no longer enough.
     answer(&mut write(&fleet.site, "PATCH", "", &json!({"generation": 5, "remove": ["web/81"]})));
@@ -76,6 +79,28 @@ fn a_bad_push_is_traced_to_its_caller_and_undone_after_a_crash() {
     assert_eq!(fleet.digests(), [&*good; 3]);
     output_of(&mut fleet.tenbin(ALL, "rollback lab --to 2"));
     assert_eq!(fleet.digests(), [&*bad; 3]);
+}
+
+#[test]
+fn a_push_that_reached_only_some_holders_is_rolled_back_by_one_step() {
+    let fleet = Fleet::apart(0);
+    let digests =
+        [11, 12, 13].map(|backend| fleet.save(&format!("{backend}.json"), &web(80..81, backend)));
+    for (holders, file) in [(ALL, 11), (ALL, 12), (&[2, 3], 13)] {
+        output_of(&mut fleet.tenbin(holders, &format!("push {file}.json")));
+    }
+    output_of(&mut fleet.tenbin(ALL, "rollback lab"));
+    assert_eq!(fleet.digests(), [&*digests[1]; 3]);
+
+    // A chassis that doesn't answer must not hide a typing mistake.
+    for (command, why) in
+        [("rollback lab --to 9", "has revision 9"), ("history nope", "holds label")]
+    {
+        assert_fails(
+            &mut fleet.tenbin(ALL, &format!("{command} --chassis 192.0.2.101,192.0.2.101:1")),
+            why,
+        );
+    }
 }
 
 #[test]

@@ -22,7 +22,11 @@ fn a_slice_that_one_holder_would_refuse_fails_the_diff_and_reaches_none() {
     fleet.save("stray.json", &stray);
     assert!(fleet.chassis[2].edit("192.0.2.0/27", "192.0.2.0/28"));
 
-    assert_fails(&mut fleet.tenbin(ALL, "push stray.json"), "192.0.2.20");
+    let list = assert_fails(&mut fleet.tenbin(ALL, "push stray.json --json"), "192.0.2.20");
+    assert_says(
+        &list,
+        &[r#""address":"https://192.0.2.103","error":"instances[0]"#, "nothing was pushed"],
+    );
     assert_eq!(fleet.digests(), [&*first; 3]);
     assert_says(
         &assert_fails(&mut fleet.tenbin(ALL, "diff stray.json"), "lb03 would refuse it"),
@@ -56,7 +60,7 @@ fn a_slice_that_one_holder_would_refuse_fails_the_diff_and_reaches_none() {
     // A script that compares another owner's label, or has a token that only reads, works as before.
     assert_says(
         &output_of(&mut fleet.tenbin(&[1], "diff first.json")),
-        &["Warning: lb01 would refuse a push"],
+        &["Warning: lb01 would refuse a push", "Generation: 4 -> 0", "Owner: \"us\" -> none"],
     );
     assert_fails(&mut fleet.tenbin(&[1], "diff first.json --strict"), "1 warning");
     output_of(&mut fleet.tenbin(&[1], "diff first.json --strict --takeover"));
@@ -172,8 +176,13 @@ fn a_push_that_removes_most_of_a_label_asks_first_but_only_at_a_terminal() {
     let [all, half, few, none] =
         [4, 2, 1, 0].map(|count| fleet.save(&format!("{count}.json"), &web(80..80 + count, 11)));
     let refill = || output_of(&mut fleet.tenbin(ALL, "push 4.json"));
+    refill();
+    for gate in ["diff", "push --dry-run"] {
+        let mut strict = fleet.tenbin(ALL, &format!("{gate} --strict 1.json"));
+        assert_says(&assert_fails(&mut strict, "1 warning"), &["this takes 3 of the 4 listeners"]);
+    }
     for (arguments, typed, question, expected) in [
-        ("0.json", "\n", Some("all 4 listener(s) of lab"), &all),
+        ("0.json", "\n", Some("all the listeners of lab"), &all),
         ("1.json", "no\n", Some("3 of the 4"), &all),
         ("1.json", "y\n", Some("3 of the 4"), &few),
         ("2.json", "", None, &half),

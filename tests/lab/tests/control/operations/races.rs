@@ -68,8 +68,7 @@ impl Relay {
 fn of_two_pushes_at_once_one_wins_everywhere_and_the_other_says_so() {
     let fleet = Fleet::apart(0);
     let slices = [11, 12, 13].map(|backend| web(1000..1300, backend));
-    let [old, slow, quick] =
-        [0, 1, 2].map(|index| fleet.save(&format!("{index}.json"), &slices[index]));
+    let digests = [0, 1, 2].map(|index| fleet.save(&format!("{index}.json"), &slices[index]));
     let (size, mut losses) = (slices[0].to_string().len(), 0);
 
     for held_up in [1, 2] {
@@ -77,11 +76,16 @@ fn of_two_pushes_at_once_one_wins_everywhere_and_the_other_says_so() {
         let urls =
             [1, 2, 3].map(|number| if number == held_up { url.clone() } else { Site::url(number) });
         // In the middle of its first slice, and of its second.
-        for (halves, condition) in
-            [(1, ""), (3, ""), (1, " --if-match OLD"), (3, " --if-match OLD")]
-        {
+        // The other push may also be of the slice that is there, which changes no digest.
+        for (halves, condition, other) in [
+            (1, "", 2),
+            (3, "", 2),
+            (3, "", 0),
+            (1, " --if-match OLD", 2),
+            (3, " --if-match OLD", 2),
+        ] {
             output_of(&mut fleet.tenbin(ALL, "push 0.json"));
-            let (condition, gate) = (condition.replace("OLD", &old), relay.gate.lock());
+            let (condition, gate) = (condition.replace("OLD", &digests[0]), relay.gate.lock());
             relay.sent.store(0, SeqCst);
             relay.allowed.store(halves * size / 2, SeqCst);
             let mut command =
@@ -90,13 +94,14 @@ fn of_two_pushes_at_once_one_wins_everywhere_and_the_other_says_so() {
             wait_until("the push to be held up", || {
                 relay.is_holding() || first.exit_status().is_some()
             });
-            let second = fleet.tenbin(ALL, &format!("push 2.json{condition}")).output().unwrap();
+            let second =
+                fleet.tenbin(ALL, &format!("push {other}.json{condition}")).output().unwrap();
             drop(gate);
 
             let (has_first_won, [winner, rest @ ..]) = (first.wait().success(), fleet.digests());
             let story = format!("lb0{held_up} at {halves}{condition}: {} {second:?}", first.log());
             assert_eq!(rest, [&*winner; 2], "{story}");
-            assert_eq!(winner, *if has_first_won { &slow } else { &quick }, "{story}");
+            assert_eq!(winner, digests[if has_first_won { 1 } else { other }], "{story}");
             // A plain push that had ended before the other reached any chassis has not lost.
             assert!(
                 second.status.success() != has_first_won || has_first_won && condition.is_empty(),
