@@ -26,14 +26,19 @@ pub(crate) struct Arguments {
     limit: Option<usize>,
 }
 
-/// Each holder's, newest first.
-pub(super) async fn of_holders<'a>(
-    fleet: &'a Fleet,
-    label: &str,
-) -> Result<Answers<'a, Vec<Revision>>> {
+/// One holder's.
+pub(super) struct History {
+    /// Of its slice now. A label that has started empty has lost its latest revision's.
+    pub(super) digest: String,
+    /// Newest first.
+    pub(super) revisions: Vec<Revision>,
+}
+
+pub(super) async fn of_holders<'a>(fleet: &'a Fleet, label: &str) -> Result<Answers<'a, History>> {
     let answers = fleet.ask_holders_with_status(Some(label), async |client, status| {
         require(&status, features::HISTORY)?;
-        client.history(label).await
+        let digest = status.label(label).map(|it| it.digest.clone()).unwrap_or_default();
+        Ok(History { digest, revisions: client.history(label).await? })
     });
     answers.await
 }
@@ -59,7 +64,7 @@ fn summary(revision: &Revision, earlier: &[Revision]) -> String {
 
 impl Arguments {
     pub(crate) async fn run(self, fleet: &Fleet, out: &mut Output) -> Result<()> {
-        let mut answers = of_holders(fleet, &self.label).await?;
+        let mut answers = of_holders(fleet, &self.label).await?.filter_map(|it| Some(it.revisions));
         if let Some(revision) = self.revision {
             return self.show_one(answers, revision, out).await;
         }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use tenbin_api::{Condition, Revision};
 
 use super::{
-    history,
+    history::{self, History},
     push::{self, Options, Push},
 };
 use crate::{
@@ -43,22 +43,20 @@ impl FromStr for Wanted {
     }
 }
 
-type History<'a> = Answer<'a, Vec<Revision>>;
-
 impl Arguments {
-    fn find<'a>(&self, history: &'a [Revision]) -> Option<&'a Revision> {
-        history.iter().find(|it| match &self.to {
+    fn find<'a>(&self, history: &'a History) -> Option<&'a Revision> {
+        history.revisions.iter().find(|it| match &self.to {
             Some(Wanted::Revision(number)) => it.revision == *number,
             Some(Wanted::Digest(start)) => starts_digest(start, &it.digest),
-            None => it.digest != history[0].digest,
+            None => it.digest != history.digest,
         })
     }
 
     /// Each chassis counts its own revisions, so they may disagree on what is meant.
     fn choose<'a>(
         &self,
-        histories: &'a Answers<Vec<Revision>>,
-    ) -> Result<(&'a History<'a>, &'a Revision)> {
+        histories: &'a Answers<History>,
+    ) -> Result<(&'a Answer<'a, History>, &'a Revision)> {
         let mut found = Vec::from_iter(
             histories.good.iter().filter_map(|it| Some((it, self.find(&it.value)?))),
         );
@@ -66,7 +64,8 @@ impl Arguments {
             // A holder that has missed a push offers what another knows to be older still.
             let is_outdated = |offer: &Revision| {
                 found.iter().any(|(history, own)| {
-                    let mut earlier = history.value.iter().filter(|it| it.revision < own.revision);
+                    let mut earlier =
+                        history.value.revisions.iter().filter(|it| it.revision < own.revision);
                     own.digest != offer.digest && earlier.any(|it| it.digest == offer.digest)
                 })
             };
@@ -102,7 +101,8 @@ impl Arguments {
             eprintln!("Going back to revision {revision} of {name}, from {}", plain(time));
         }
 
-        let latest = Vec::from_iter(histories.good.iter().filter_map(|it| it.value.first()));
+        let latest =
+            Vec::from_iter(histories.good.iter().filter_map(|it| it.value.revisions.first()));
         let takeover = self.options.takeover;
         // Its owner's next push must not be refused, nor this one.
         if !takeover {
@@ -110,10 +110,9 @@ impl Arguments {
                 latest.iter().map(|it| it.generation).fold(slice.generation, u64::max);
         }
         // So as not to undo a change that has come since.
-        let seen = self.to.is_none().then(|| source.value[0].digest.clone());
-        let if_match = seen.filter(|digest| {
-            latest.len() == histories.count() && latest.iter().all(|it| it.digest == *digest)
-        });
+        let (seen, all) = (&source.value.digest, histories.values());
+        let do_agree = all.len() == histories.count() && all.iter().all(|it| it.digest == *seen);
+        let if_match = (self.to.is_none() && do_agree).then(|| seen.clone());
         let owner = slice
             .owner
             .iter()

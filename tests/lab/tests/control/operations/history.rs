@@ -82,14 +82,20 @@ fn a_bad_push_is_traced_to_its_caller_and_undone_after_a_crash() {
 }
 
 #[test]
-fn a_push_that_reached_only_some_holders_is_rolled_back_by_one_step() {
-    let fleet = Fleet::apart(0);
+fn a_push_that_reached_only_some_holders_or_a_lost_slice_is_rolled_back_by_one_step() {
+    let mut fleet = Fleet::apart(0);
     let digests =
         [11, 12, 13].map(|backend| fleet.save(&format!("{backend}.json"), &web(80..81, backend)));
     for (holders, file) in [(ALL, 11), (ALL, 12), (&[2, 3], 13)] {
         output_of(&mut fleet.tenbin(holders, &format!("push {file}.json")));
     }
     output_of(&mut fleet.tenbin(ALL, "rollback lab"));
+    assert_eq!(fleet.digests(), [&*digests[1]; 3]);
+
+    fleet.chassis[0].stop(Signal::SIGKILL);
+    fs::write(fleet.chassis[0].state_folder().join("labels/lab.slice"), "damaged").unwrap();
+    fleet.chassis[0].start_again();
+    output_of(&mut fleet.tenbin(&[1], "rollback lab"));
     assert_eq!(fleet.digests(), [&*digests[1]; 3]);
 
     // A chassis that doesn't answer must not hide a typing mistake.
