@@ -144,7 +144,10 @@ fn write_series(
         }
         Family::Handshakes => backends.zip(details()).for_each(|((label, _), details)| {
             write(&format!("{label},silent=\"backend\""), (details.handshakes.unanswered, None));
-            write(&format!("{label},silent=\"client\""), (details.handshakes.abandoned, None));
+            // No alert needs it from 0, and it would add a seventh to a scrape.
+            if details.handshakes.abandoned > 0 {
+                write(&format!("{label},silent=\"client\""), (details.handshakes.abandoned, None));
+            }
         }),
     }
 }

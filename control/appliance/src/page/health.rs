@@ -36,7 +36,7 @@ pub(super) struct ListenerHealth {
     up: Option<usize>,
     down: usize,
     unprobed: usize,
-    drained: usize,
+    pub(super) drained: usize,
     /// With `whenAllDown: useAll`, backends that are not up may.
     takes_new_flows: bool,
 }

@@ -70,7 +70,7 @@ impl Table {
             summary.add(&health, counts.flows);
             if (!only_problems || health.condition.is_a_problem())
                 && view.allows("label", listener.label)
-                && search.all(|term| has(&listener, term))
+                && search.all(|term| has(&listener, &health, term))
             {
                 found.push(Found { listener, health, figures });
             }
@@ -100,7 +100,7 @@ impl Summary {
     }
 }
 
-fn has(listener: &ListenerTraffic, term: &Term) -> bool {
+fn has(listener: &ListenerTraffic, health: &ListenerHealth, term: &Term) -> bool {
     let ListenerTraffic { label, instance, spec, service, backends, .. } = listener;
     match term {
         Term::Sockets(sockets) => {
@@ -111,7 +111,8 @@ fn has(listener: &ListenerTraffic, term: &Term) -> bool {
             let header = spec.proxy_protocol.map(|version| format!(" with PROXY {version}"));
             let (name, mode, header) =
                 (&instance.name, spec.forwarding, header.unwrap_or_default());
-            text.is_in(&format!("{label} {name} {} {mode}{header}", service.protocol))
+            let drained = if health.drained > 0 { " drained" } else { "" };
+            text.is_in(&format!("{label} {name} {} {mode}{header}{drained}", service.protocol))
         }
     }
 }

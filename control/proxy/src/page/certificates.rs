@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::Serialize;
 use tenbin_acme::{Report, State};
 use tenbin_http::{Sites, Validity};
-use tenbin_server::page::{SortKey, Term};
+use tenbin_server::page::{Search, SortKey, Term};
 use tenbin_site::{self as document, Listener};
 
 use super::{faults::Faults, routes::listener_has, table::Entry};
@@ -44,6 +44,8 @@ pub(super) struct Certificate<'a> {
     site: &'a document::Site,
     listener: &'a Listener,
     name: &'a str,
+    /// All that it has, for the search.
+    names: &'a [String],
     condition: Condition,
     not_after: Option<u64>,
     is_automatic: bool,
@@ -80,7 +82,8 @@ pub(super) fn all<'a>(
             while let Some((_, validity)) = validities.next_if(|(name, _)| *name == listener.name) {
                 let (condition, not_after) =
                     (Condition::of(validity, now), Some(validity.not_after));
-                all.push(Certificate { name: &validity.name, condition, not_after, ..base() });
+                let Validity { name, names, .. } = validity;
+                all.push(Certificate { name, names, condition, not_after, ..base() });
             }
             if listener.invalid {
                 let note = "its certificates could not be resolved; it refuses connections";
@@ -109,6 +112,7 @@ fn automatic<'a>(
         site: &name.site,
         listener,
         name: &name.subject.hostname,
+        names: &[],
         condition: match validity.as_ref().map(|validity| Condition::of(validity, now)) {
             None => Condition::NotIssued,
             Some(Condition::Valid) if !is_issued => Condition::RenewalDue,
@@ -123,11 +127,20 @@ fn automatic<'a>(
 impl<'a> Certificate<'a> {
     fn unusable(site: &'a document::Site, listener: &'a Listener) -> Self {
         let (name, condition) = (listener.hostname.as_deref().unwrap_or(""), Condition::Unusable);
-        Self { site, listener, name, condition, not_after: None, is_automatic: false, note: None }
+        Self {
+            site,
+            listener,
+            name,
+            names: &[],
+            condition,
+            not_after: None,
+            is_automatic: false,
+            note: None,
+        }
     }
 
     pub(super) fn row(self) -> Row {
-        let Self { site, listener, name, condition, not_after, is_automatic, note } = self;
+        let Self { site, listener, name, condition, not_after, is_automatic, note, .. } = self;
         let (name, site, listener) = (name.into(), site.name.clone(), listener.name.clone());
         Row { name, site, listener, condition, not_after, is_automatic, note }
     }
@@ -144,9 +157,16 @@ impl<'a> Entry<'a> for Certificate<'a> {
         (self.condition != Condition::Valid).then_some(self.condition)
     }
 
-    fn has(&self, term: &Term) -> bool {
-        matches!(term, Term::Text(it) if it.is_in_hostname(self.name) || it.is_in(&self.site.name))
-            || listener_has(self.site, self.listener, term)
+    fn is_found(&self, search: &Search) -> bool {
+        let names = || self.names.iter().map(String::as_str).chain([self.name]);
+        search.all(|term| match term {
+            Term::Text(it)
+                if it.is_in(&self.site.name) || names().any(|name| it.is_in_hostname(name)) =>
+            {
+                true
+            }
+            _ => listener_has(self.site, self.listener, term),
+        })
     }
 
     fn sort_key(&self, column: &str) -> SortKey<'a> {
@@ -174,7 +194,7 @@ mod tests {
             (365, 353, ExpiresSoon),
         ] {
             let [not_before, not_after, now] = [1, 1 + days, day].map(|day| day * 86_400);
-            let validity = Validity { name: String::new(), not_before, not_after };
+            let validity = Validity { name: String::new(), names: vec![], not_before, not_after };
             assert_eq!(Condition::of(&validity, now), condition, "day {day} of {days}");
         }
     }

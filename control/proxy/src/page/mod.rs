@@ -88,9 +88,9 @@ impl<F: Fn() -> Arc<CountsByRoute> + Send + 'static> Source for Status<F> {
         let (all, orders, now) = (self.proxy.sites(), self.orders.borrow().clone(), unix_seconds());
         let (counts, faults) = ((self.counts)(), Faults::new(&all, &orders));
         let mut meter = self.rates.at(Instant::now(), &counts);
-        let (mut sites, mut routes) = (vec![], vec![]);
+        let (search, mut sites, mut routes) = (view.search(), vec![], vec![]);
         for site in all.iter() {
-            let own = routes::of(site, &faults, &mut meter);
+            let own = routes::of(site, &faults, &search, &mut meter);
             sites.push(sites::Site::new(site, &own, &faults, &mut meter));
             routes.extend(own);
         }
@@ -106,7 +106,7 @@ impl<F: Fn() -> Arc<CountsByRoute> + Send + 'static> Source for Status<F> {
             connections: Limit { used: used.connections, most: most.connections },
             requests: Limit { used: used.requests, most: most.requests },
             totals: meter.totals(),
-            search: view.search(),
+            search,
             sites: Table::new(sites, view, |site| site.row(view)),
             routes: Table::new(routes, view, |route| route.row(view)),
             certificates: Table::new(certificates, view, certificates::Certificate::row),

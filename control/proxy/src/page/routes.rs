@@ -1,10 +1,10 @@
 //! The table of routes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 use tenbin_http::{Counts, Event};
-use tenbin_server::page::{Excerpt, Page, SortKey, Term, View};
+use tenbin_server::page::{Excerpt, Page, Search, SortKey, Term, View};
 use tenbin_site::{self as document, Listener};
 
 use super::{
@@ -32,6 +32,7 @@ pub(super) struct Route<'a> {
     fault: Option<&'a str>,
     pub(super) figures: Figures,
     counts: Option<&'a Counts>,
+    is_found: bool,
 }
 
 #[derive(Serialize)]
@@ -57,11 +58,39 @@ struct Details {
     rules: Page<Rule>,
 }
 
+/// What a term finds in a site apart from its routes. It is worked out once, since a site may have
+/// a thousand listeners and far more routes.
+struct Inherited<'a> {
+    term: &'a Term,
+    has_name: bool,
+    listeners: HashSet<&'a String>,
+}
+
+impl<'a> Inherited<'a> {
+    fn new(site: &'a document::Site, term: &'a Term) -> Self {
+        let found = site.listeners.iter().filter(|listener| listener_has(site, listener, term));
+        let has_name = matches!(term, Term::Text(text) if text.is_in(&site.name));
+        Self { term, has_name, listeners: found.map(|listener| &listener.name).collect() }
+    }
+
+    fn finds(&self, route: &document::Route) -> bool {
+        // A route with hostnames of its own serves no other of its listeners' names.
+        let inherits = !matches!(self.term, Term::Text(_)) || route.hostnames.is_empty();
+        let is_on_one = match &route.listeners {
+            Some(names) => names.iter().any(|name| self.listeners.contains(name)),
+            None => !self.listeners.is_empty(),
+        };
+        self.has_name || inherits && is_on_one || route_has(route, self.term)
+    }
+}
+
 pub(super) fn of<'a>(
     site: &'a tenbin_http::Site,
     faults: &'a Faults,
+    search: &Search,
     meter: &mut Meter<'a>,
 ) -> Vec<Route<'a>> {
+    let terms = Vec::from_iter(search.terms().map(|term| Inherited::new(&site.router.site, term)));
     let read = |route: &'a document::Route| {
         let (figures, counts) = meter.read(site.name(), &route.name);
         let fault = faults.of_part(site.name(), "route", &route.name);
@@ -72,7 +101,8 @@ pub(super) fn of<'a>(
             Some(_) => Condition::Faulty,
             None => Condition::Normal,
         };
-        Route { site: &site.router.site, route, condition, fault, figures, counts }
+        let is_found = terms.iter().all(|term| term.finds(route));
+        Route { site: &site.router.site, route, condition, fault, figures, counts, is_found }
     };
     site.router.site.routes.iter().map(read).collect()
 }
@@ -163,13 +193,8 @@ impl<'a> Entry<'a> for Route<'a> {
         (self.condition != Condition::Normal).then_some(self.condition)
     }
 
-    fn has(&self, term: &Term) -> bool {
-        let is_text = matches!(term, Term::Text(_));
-        // A route with hostnames of its own serves no other of its listeners' names.
-        let inherits = !is_text || self.route.hostnames.is_empty();
-        matches!(term, Term::Text(text) if text.is_in(&self.site.name))
-            || route_has(self.route, term)
-            || inherits && self.listeners().any(|it| listener_has(self.site, it, term))
+    fn is_found(&self, _: &Search) -> bool {
+        self.is_found
     }
 
     fn sort_key(&self, column: &str) -> SortKey<'a> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::Serialize;
-use tenbin_server::page::{Excerpt, Page, SortKey, Term, View};
+use tenbin_server::page::{Excerpt, Page, Search, SortKey, Term, View};
 use tenbin_site::{self as document, Protocol};
 
 use super::{
@@ -139,11 +139,13 @@ impl<'a> Entry<'a> for Site<'a> {
         (self.condition != Condition::Normal).then_some(self.condition)
     }
 
-    fn has(&self, term: &Term) -> bool {
+    fn is_found(&self, search: &Search) -> bool {
         let site = self.document;
-        matches!(term, Term::Text(text) if text.is_in(&site.name))
-            || site.listeners.iter().any(|listener| listener_has(site, listener, term))
-            || site.routes.iter().any(|route| route_has(route, term))
+        search.all(|term| {
+            matches!(term, Term::Text(text) if text.is_in(&site.name))
+                || site.listeners.iter().any(|listener| listener_has(site, listener, term))
+                || site.routes.iter().any(|route| route_has(route, term))
+        })
     }
 
     fn sort_key(&self, column: &str) -> SortKey<'a> {

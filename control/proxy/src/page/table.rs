@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use tenbin_server::page::{Page, ROWS, SortKey, Term, View};
+use tenbin_server::page::{Page, ROWS, Search, SortKey, View};
 
 /// A site, a route or a certificate, as it is searched and sorted.
 pub(super) trait Entry<'a> {
@@ -12,7 +12,7 @@ pub(super) trait Entry<'a> {
     fn site(&self) -> &'a str;
     /// Its condition, if that is not the normal one.
     fn problem(&self) -> Option<Self::Condition>;
-    fn has(&self, term: &Term) -> bool;
+    fn is_found(&self, search: &Search) -> bool;
     fn sort_key(&self, column: &str) -> SortKey<'a>;
 }
 
@@ -38,7 +38,7 @@ impl<C: Ord, R> Table<C, R> {
         entries.retain(|entry| {
             (!only_problems || entry.problem().is_some())
                 && view.allows("site", entry.site())
-                && search.all(|term| entry.has(term))
+                && entry.is_found(&search)
         });
         view.sort(&mut entries, E::sort_key);
         Self { conditions, page: Page::of(entries, view.get("page"), ROWS).map(row) }

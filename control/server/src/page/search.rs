@@ -45,6 +45,10 @@ impl Search {
         Self { terms: terms.by_ref().take(MOST_TERMS).collect(), ignored: terms.count() }
     }
 
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.terms.iter()
+    }
+
     pub fn all(&self, matches: impl FnMut(&Term) -> bool) -> bool {
         self.terms.iter().all(matches)
     }
@@ -60,8 +64,15 @@ impl Search {
 
 impl Term {
     fn new(word: &str) -> Self {
-        let authority = word.split_once("://").and_then(|(_, rest)| rest.split(['/', '?']).next());
-        let word = authority.unwrap_or(word);
+        // As it comes from a list, or from an address bar with its scheme or without.
+        let word =
+            Some(word.trim_end_matches([',', ';'])).filter(|it| !it.is_empty()).unwrap_or(word);
+        let is_host = |host: &&str| host.contains('.') && host.contains(char::is_alphabetic);
+        let authority = match word.split_once("://") {
+            Some((_, rest)) => rest.split(['/', '?']).next(),
+            None => word.split('/').next().filter(|it| is_host(it) && Sockets::new(word).is_none()),
+        };
+        let word = authority.map_or(word, |host| host.trim_end_matches('.'));
         let host = word.rsplit_once(':').filter(|(_, port)| ports(port).is_some());
         let text = || Text(host.map_or(word, |(host, _)| host).into());
         Sockets::new(word).map_or_else(|| Self::Text(text()), Self::Sockets)
@@ -181,6 +192,11 @@ mod tests {
             ("2001:db8:100: 2001:db8::/48", "prefix 2001:db8:100::/48, prefix 2001:db8::/48"),
             ("192.0.2.256 1.2.3.4.5 cafe", r#"text "192.0.2.256", text "1.2.3.4.5", text "cafe""#),
             ("https://Shop.example:8443/a db:80", r#"text "shop.example", text "db""#),
+            (
+                "a.example/cart b.example. shop/web",
+                r#"text "a.example", text "b.example", text "shop/web""#,
+            ),
+            ("192.0.2.1, ,", r#"address 192.0.2.1, text ",""#),
             ("http://192.0.2.1:80/a", "address 192.0.2.1 with port 80"),
             (r#""53" 53 "a B" "" "c"#, r#"text "53", port 53, text "a b", text "c""#),
         ] {

@@ -30,23 +30,30 @@ impl ServerCertificate {
 pub struct Validity {
     /// Its first DNS name, or else its subject.
     pub name: String,
+    /// Its first hundred DNS names.
+    pub names: Vec<String>,
     /// In seconds since 1970.
     pub not_before: u64,
     pub not_after: u64,
+}
+
+fn shortened(name: &str) -> String {
+    name.chars().take(253).collect()
 }
 
 impl Validity {
     fn of(pair: &CertifiedKey) -> Option<Self> {
         let (_, leaf) = parse_x509_certificate(pair.cert.first()?).ok()?;
         let names = leaf.subject_alternative_name().ok().flatten();
-        let name =
-            names.into_iter().flat_map(|names| &names.value.general_names).find_map(|name| {
-                if let GeneralName::DNSName(name) = name { Some(name.to_string()) } else { None }
+        let names =
+            names.into_iter().flat_map(|names| &names.value.general_names).filter_map(|name| {
+                if let GeneralName::DNSName(name) = name { Some(shortened(name)) } else { None }
             });
-        let name = name.unwrap_or_else(|| leaf.subject().to_string()).chars().take(253).collect();
+        let names = Vec::from_iter(names.take(100));
+        let name = names.first().cloned().unwrap_or_else(|| shortened(&leaf.subject().to_string()));
         let span = leaf.validity();
         let [not_before, not_after] =
             [span.not_before, span.not_after].map(|at| at.timestamp().try_into().unwrap_or(0));
-        Some(Self { name, not_before, not_after })
+        Some(Self { name, names, not_before, not_after })
     }
 }

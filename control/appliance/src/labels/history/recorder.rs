@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     fs::{self, File},
     io,
+    ops::RangeInclusive,
     os::unix::fs::FileExt,
     path::PathBuf,
     sync::Arc,
@@ -25,9 +26,11 @@ use super::{
 };
 use crate::labels::Held;
 
-/// In one file. So a label has between this many and twice as many, unless they are large.
-pub(super) const MOST_RECORDS: usize = 100;
-/// A file is full at three times its first record, and this much more.
+/// In one file. A new file begins with the whole slice, which delays its push, so a large slice's
+/// files take more: one for each [`BYTES_PER_RECORD`] of it.
+const RECORDS: RangeInclusive<u64> = 100..=1000;
+const BYTES_PER_RECORD: u64 = 4096;
+/// A file is also full at three times its first record, and this much more.
 const SPARE_BYTES: u64 = 2 << 20;
 const MOST_NAMES: usize = 20;
 
@@ -37,7 +40,7 @@ struct End {
     last: Option<Revision>,
     len: u64,
     first_len: u64,
-    records: usize,
+    records: u64,
 }
 
 impl End {
@@ -59,11 +62,12 @@ impl End {
         let [first_len, len] =
             [records.first(), records.last()].map(|it| it.map_or(0, |it| it.end as u64));
         let (count, last) = (records.len(), records.pop().or_else(|| files.records().pop()));
-        Ok(Self { last: last.map(|record| record.revision), len, first_len, records: count })
+        Ok(Self { last: last.map(|record| record.revision), len, first_len, records: count as u64 })
     }
 
     fn is_full(&self) -> bool {
-        self.records >= MOST_RECORDS || self.len > 3 * self.first_len + SPARE_BYTES
+        let most = (self.first_len / BYTES_PER_RECORD).clamp(*RECORDS.start(), *RECORDS.end());
+        self.records >= most || self.len > 3 * self.first_len + SPARE_BYTES
     }
 
     fn is_at(&self, held: &Held) -> bool {

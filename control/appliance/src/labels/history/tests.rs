@@ -4,7 +4,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tenbin_slice::Patch;
 
-use super::{recorder::MOST_RECORDS, *};
+use super::*;
 use crate::{config::Chassis, labels::Held};
 
 struct Rig {
@@ -67,13 +67,13 @@ impl Rig {
 #[test]
 fn it_is_bounded_in_revisions_and_in_bytes_and_all_that_it_lists_opens() {
     let mut rig = Rig::new();
-    for count in 1..=2 * MOST_RECORDS + 1 {
+    for count in 1..=201 {
         rig.write(1);
         if count % 50 == 0 {
             rig.restart();
         }
     }
-    assert_eq!(rig.assert_every_revision_opens(), MOST_RECORDS + 1);
+    assert_eq!(rig.assert_every_revision_opens(), 101);
     assert!(rig.history().edition_at(1).unwrap_err().detail.ends_with("it has 101 to 201"));
 
     (0..60).for_each(|_| rig.write(4000));

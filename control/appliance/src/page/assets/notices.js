@@ -31,7 +31,9 @@ const ports = ({ status }) =>
   status.ports.flatMap((port) => port.devices.filter((device) => !device.up).map((device) =>
     notice(port.up ? "wary" : "bad", "Port ", name(port.interface), port.bond && [", member ", name(device.name)], `: ${device.reason}.`)));
 
-function labels({ status }) {
+function labels({ status, isStarting }) {
+  // Its own notice says all that there is to say.
+  if (isStarting) return [];
   const about = (say) => grouped(status.labels, "Label", (label) => label.name, say);
   return [
     about((l) => l.state !== "announced" && l.state !== "empty" && [LABEL_TONES[l.state], `${l.state} (${l.reason}).`]),
@@ -56,7 +58,7 @@ const listeners = ({ summary }) => conditionNotices(summary.conditions, "listene
 // So that a server that was taken out isn't forgotten.
 function drains({ status: { drainedBackends: all = [] } }) {
   const one = ({ address, since }) => [link({ ...ALL, search: address }, address), ` since ${since.slice(0, 16).replace("T", " ")} UTC`];
-  const more = all.length > MOST_NAMES && ` and ${exact(all.length - MOST_NAMES)} more`;
+  const more = all.length > MOST_NAMES && [" and ", link({ ...ALL, search: '"drained"' }, `${exact(all.length - MOST_NAMES)} more`)];
   return all.length > 0 && notice("wary", "Drained from every listener: ", joined(all.slice(0, MOST_NAMES).map(one), ", "), more, ".");
 }
 

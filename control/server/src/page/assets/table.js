@@ -17,7 +17,7 @@ export const excerpt = ({ first, more }, draw = String, separator = ", ") =>
 function heading({ title, kind, sort }) {
   if (!sort) return element("th", { class: kind, scope: "col" }, title);
   const current = view().get("sort") ?? DEFAULT_SORT;
-  const direction = { [sort]: "ascending", [`-${sort}`]: "descending" }[current];
+  const direction = new Map([[sort, "ascending"], [`-${sort}`, "descending"]]).get(current);
   const descends = direction ? direction === "ascending" : kind === "number";
   const next = descends ? `-${sort}` : sort;
   const changes = { ...FIRST_PAGE, sort: next !== DEFAULT_SORT && next };

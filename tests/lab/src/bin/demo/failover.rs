@@ -6,7 +6,7 @@ use tenbin_lab::{
     crowd::Crowd,
     fleet::{ECHO_PORTS, Fleet, Layout},
     listener, output_of,
-    plan::Family::V4,
+    plan::{FAMILIES, Family::V4},
     wait_until,
 };
 
@@ -20,8 +20,8 @@ fn show_status(fleet: &Fleet, chassis: &[u8]) {
 
 fn push(fleet: &Fleet, backends: usize) {
     let mut slice = fleet.slice(0, backends);
-    let web =
-        listener("TCP", 80, "nat", fleet.lab().backends[..backends].iter().map(|b| b.address(V4)));
+    let servers = fleet.lab().backends[..backends].iter();
+    let web = listener("TCP", 80, "nat", servers.flat_map(|b| FAMILIES.map(|f| b.address(f))));
     slice["instances"][0]["listeners"].as_array_mut().expect("a list").push(web);
     fleet.push(&slice, &[1, 3]);
 }

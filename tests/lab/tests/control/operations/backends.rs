@@ -173,7 +173,7 @@ fn a_backend_with_no_route_to_the_nat_address_is_up_and_its_handshakes_are_count
         rows.iter().any(|it| it["Last probe"].contains("3 SYNs unanswered, the last"))
     });
     let unfinished = chassis.metrics().values("backend_unfinished_handshakes_total", &[]);
-    assert_eq!(unfinished, [3, 0, 0, 0]);
+    assert_eq!(unfinished, [3, 0]);
     let alert = prometheus.series("ALERTS{alertname='TenbinHandshakesUnanswered'}", |_| true);
     assert_eq!(alert["metric"]["backend"], "198.51.100.11:80");
 }

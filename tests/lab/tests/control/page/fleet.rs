@@ -53,6 +53,18 @@ fn it_shows_each_label_drains_the_certificate_and_a_peer_that_dies() {
     follow(&browser, "#listeners a[href*=open]", "");
     await_column(&browser, "#backends", "Takes new flows", &["no, drained", "yes"]);
 
+    // The longest of everything still leaves a laptop its figures.
+    let mut range = listener("TCP", 30_000, "gre", [LAN.host(FAMILIES[0], 11)]);
+    range["endPort"] = 30_999.into();
+    let long = instance(&"a-long-name".repeat(6), &["2001:db8::1f"], range);
+    [1, 2]
+        .into_iter()
+        .for_each(|it| drop(site.remote(it).patch("edge", &json!({"upsert": [long]})).unwrap()));
+    browser.type_into("#search", "drained 30000");
+    await_column(&browser, "#listeners", "Backends", &["1 unchecked, 1 drained, no new flows"]);
+    browser.narrow(1150);
+    assert_eq!(browser.evaluate("document.documentElement.scrollWidth"), 1150);
+
     let (stem, now, day) =
         (site.folder_of(1).join("api"), SystemTime::now(), Duration::from_secs(86_400));
     site.authority.issue_for(&stem, Site::address(1), now - 80 * day..now + 2 * day);

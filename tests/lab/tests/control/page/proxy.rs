@@ -15,8 +15,10 @@ const PAGE: &str = "http://127.0.0.1:9465/";
 const SECRET: &str = "hunter2";
 
 fn https(hostname: &str, [from, to]: [i32; 2]) -> Value {
-    let (key, mut params) =
-        (KeyPair::generate().unwrap(), CertificateParams::new([hostname.into()]).unwrap());
+    let (key, mut params) = (
+        KeyPair::generate().unwrap(),
+        CertificateParams::new([hostname.into(), format!("also{to}.example")]).unwrap(),
+    );
     (params.not_before, params.not_after) = (date_time_ymd(from, 1, 1), date_time_ymd(to, 1, 1));
     let pair =
         json!({"certificate": params.self_signed(&key).unwrap().pem(), "key": key.serialize_pem()});
@@ -134,6 +136,8 @@ fn it_lists_certificates_and_faults_on_a_phone(browser: &Browser) {
     assert_eq!(rows[0]["Expires"], "2001-01-01 00:00:00 UTC");
     assert_eq!(rows[3]["Notes"], "ACME: the proxy's file has no [acme]");
     assert_fits_a_phone(browser, "#certificates", "Health");
+    browser.open(&format!("{PAGE}#table=certificates&search=also2001.example"));
+    await_column(browser, "#certificates", "Certificate", &["old.example"]);
     browser.open(&format!("{PAGE}#table=certificates&search=www.shop.example"));
     browser
         .rows_when("#certificates", |rows| rows.len() == 1 && rows[0]["Health"].ends_with(" left"));
