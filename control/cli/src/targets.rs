@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{
     builder::{PathBufValueParser, StringValueParser},
+    error::ErrorKind,
     parser::ValueSource,
 };
 use tenbin_api::{Client, Credentials, DEFAULT_SOCKET, proxy};
@@ -46,10 +47,10 @@ pub(crate) struct Arguments {
     #[arg(long, global = true, env = "TENBIN_TOKEN_FILE", value_name = "FILE", value_parser = WithSource(PathBufValueParser::new()))]
     token_file: Option<Setting<PathBuf>>,
     /// A client certificate
-    #[arg(long, global = true, env = "TENBIN_CERTIFICATE", value_name = "FILE", requires = "key", value_parser = WithSource(PathBufValueParser::new()))]
+    #[arg(long, global = true, env = "TENBIN_CERTIFICATE", value_name = "FILE", value_parser = WithSource(PathBufValueParser::new()))]
     certificate: Option<Setting<PathBuf>>,
     /// Its key
-    #[arg(long, global = true, env = "TENBIN_KEY", value_name = "FILE", requires = "certificate", value_parser = WithSource(PathBufValueParser::new()))]
+    #[arg(long, global = true, env = "TENBIN_KEY", value_name = "FILE", value_parser = WithSource(PathBufValueParser::new()))]
     key: Option<Setting<PathBuf>>,
     /// Without --chassis or --proxy, the socket of the one on this machine
     #[arg(
@@ -75,7 +76,8 @@ pub(crate) struct Targets {
     server_name: Option<String>,
     ca: Option<PathBuf>,
     token_file: Option<PathBuf>,
-    identity: Option<(PathBuf, PathBuf)>,
+    /// A certificate and its key.
+    identity: [Option<PathBuf>; 2],
     timeout: Option<Duration>,
     /// From the flag alone: a variable that is set for answers is far too short for flows.
     pub(crate) wait_limit: Option<Duration>,
@@ -100,15 +102,11 @@ impl Targets {
         let places = Strongest::of(listed.chain([socket.source]));
         let [chassis, proxy] =
             [chassis, proxy].map(|all| all.into_iter().filter_map(|it| places.value(it)).collect());
-        let identity = certificate.zip(key).map(|(certificate, key)| Setting {
-            source: certificate.source.max(key.source),
-            value: (certificate.value, key.value),
-        });
-        let proofs = Strongest::of(
-            token_file.iter().map(|it| it.source).chain(identity.iter().map(|it| it.source)),
-        );
-        let (token_file, identity) =
-            (token_file.and_then(|it| proofs.value(it)), identity.and_then(|it| proofs.value(it)));
+        let pair_source = certificate.iter().chain(&key).map(|it| it.source).max();
+        let pair = [certificate, key].map(|half| half.map(|it| it.value));
+        let proofs = Strongest::of(token_file.iter().map(|it| it.source).chain(pair_source));
+        let token_file = token_file.and_then(|it| proofs.value(it));
+        let identity = pair_source.and_then(|source| proofs.value(Setting { value: pair, source }));
         Self {
             chassis,
             proxy,
@@ -116,7 +114,7 @@ impl Targets {
             server_name,
             ca,
             token_file,
-            identity,
+            identity: identity.unwrap_or_default(),
             wait_limit: timeout
                 .clone()
                 .and_then(|it| Strongest::of([ValueSource::CommandLine]).value(it)),
@@ -181,6 +179,18 @@ impl Targets {
         }
     }
 
+    /// clap's `requires` would refuse half a pair in variables that a flag has overruled.
+    fn identity(&self) -> Result<Option<(&Path, &Path)>, clap::Error> {
+        match &self.identity {
+            [Some(certificate), Some(key)] => Ok(Some((certificate, key))),
+            [None, None] => Ok(None),
+            _ => Err(clap::Error::raw(
+                ErrorKind::MissingRequiredArgument,
+                "a client certificate takes both --certificate and --key, or their variables\n",
+            )),
+        }
+    }
+
     fn remote(&self, kind: Kind) -> Result<Vec<Server>> {
         let (urls, name) = match kind {
             Kind::Chassis => (&self.chassis, None),
@@ -191,8 +201,7 @@ impl Targets {
         }
         let no_ca = || format!("--{kind} needs --ca, the authority that signed its certificate");
         let ca = self.ca.as_deref().with_context(no_ca)?;
-        let identity = self.identity.as_ref().map(|(certificate, key)| (&**certificate, &**key));
-        let credentials = Credentials::read(ca, self.token_file.as_deref(), identity)?;
+        let credentials = Credentials::read(ca, self.token_file.as_deref(), self.identity()?)?;
         let connect = |url: &String| {
             let client = match name {
                 Some(name) => {

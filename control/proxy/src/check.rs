@@ -1,18 +1,36 @@
 //! `--check`.
 
 use std::{
-    io::{Write, stdout},
+    io::{ErrorKind, Write, stdout},
+    os::unix::net::UnixStream,
     path::Path,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tenbin_http::Sites;
+use tenbin_server::listen::try_bind;
 
 use crate::{config::Config, faults, setup::Inputs};
+
+fn check_addresses(config: &Config) -> Result<()> {
+    let refusal = UnixStream::connect(config.socket_path()).err();
+    let may_be_running = refusal.is_none_or(|it| it.kind() == ErrorKind::PermissionDenied);
+    for (field, address) in config.addresses() {
+        let Err(error) = try_bind(address, config.lists_ipv4(address.port())) else { continue };
+        match error.kind() {
+            ErrorKind::AddrInUse if may_be_running => {}
+            // The unit grants the low ports, which whoever runs the check may lack.
+            ErrorKind::PermissionDenied => {}
+            _ => bail!("{field}: {error}"),
+        }
+    }
+    Ok(())
+}
 
 /// A fault fails it unless that is allowed, though a running proxy would serve the other sites.
 pub(crate) fn report(path: &Path, allows_faults: bool) -> Result<()> {
     let config = Config::read(path)?;
+    check_addresses(&config)?;
     let (inputs, mut out) = (Inputs::read(&config, &Sites::default())?, stdout());
     inputs.warnings(&config).iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
     if let Some(Err(error)) = inputs.authenticator.as_ref().map(|it| it.check_certificate()) {

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use config::Environment;
 use serde::Deserialize;
-use tenbin_server::{ApiSettings, MetricsSettings, parse_settings};
+use tenbin_server::{ApiSettings, MetricsSettings, listen::share_a_port, parse_settings};
 use tenbin_slice::{Invalid, Prefix, require};
 
 use crate::acme;
@@ -147,7 +147,27 @@ impl Config {
                 "{seconds} is past the limit of {MOST_SECONDS}"
             );
         }
+        let addresses = Vec::from_iter(self.addresses());
+        for (index, (field, address)) in addresses.iter().enumerate().skip(self.listen.len()) {
+            for (other, taken) in &addresses[..index] {
+                let is_free = !share_a_port(*address, *taken);
+                require!(is_free, field, "{address} needs the port that {other} has");
+            }
+        }
         self.api.iter().try_for_each(ApiSettings::validate)
+    }
+
+    /// Each that it listens on, with its key. The clients' come first.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = (String, SocketAddr)> {
+        let clients = self.listen.iter().enumerate();
+        let api = self.api.iter().map(|api| ("api.listen".into(), api.listen));
+        let metrics = self.metrics.iter().map(|metrics| ("metrics.listen".into(), metrics.listen));
+        clients.map(|(n, it)| (format!("listen[{n}]"), it.address)).chain(api).chain(metrics)
+    }
+
+    /// `[::]` leaves IPv4 to the addresses that are listed for it.
+    pub(crate) fn lists_ipv4(&self, port: u16) -> bool {
+        self.listen.iter().any(|it| it.address.is_ipv4() && it.address.port() == port)
     }
 
     pub(crate) fn threads(&self) -> usize {

@@ -71,7 +71,7 @@ impl Setup {
         let inputs = Inputs::read(config, &self.proxy.sites())?;
         in_force.map_or(Ok(()), |old| old.check(inputs.authenticator.as_ref()))?;
         let capacity = capacity(config, self.threads);
-        let listens = self.listens(&config.listen)?;
+        let listens = self.listens(config)?;
         let (sender, writer) = access_log::start(&config.access_log, &self.lost_lines)?.unzip();
         inputs.warnings(config).iter().for_each(|warning| warn!("{warning}"));
         inputs.sites.into_iter().for_each(|sites| store.publish(sites));
@@ -82,13 +82,11 @@ impl Setup {
     }
 
     /// An address that stays keeps its sockets.
-    fn listens(&self, wanted: &[config::Listen]) -> Result<Vec<Listen>> {
+    fn listens(&self, config: &Config) -> Result<Vec<Listen>> {
         let open = self.proxy.listens();
         let listen =
             |(index, config::Listen { address, proxy_protocol_from }): (usize, &config::Listen)| {
-                let has_own_ipv4 = wanted
-                    .iter()
-                    .any(|l| l.address.is_ipv4() && l.address.port() == address.port());
+                let has_own_ipv4 = config.lists_ipv4(address.port());
                 let mut listen = match open.iter().find(|listen| listen.address == *address) {
                     Some(listen) => listen.clone(),
                     None => Listen::bind(*address, self.threads, has_own_ipv4, &open)
@@ -97,7 +95,7 @@ impl Setup {
                 listen.proxy_protocol_from = proxy_protocol_from.as_deref().map(Arc::from);
                 Ok(listen)
             };
-        wanted.iter().enumerate().map(listen).collect()
+        config.listen.iter().enumerate().map(listen).collect()
     }
 }
 

@@ -10,6 +10,7 @@ mod credentials;
 pub mod files;
 pub mod http;
 pub mod journal;
+pub mod listen;
 pub mod metrics;
 pub mod page;
 mod problem;

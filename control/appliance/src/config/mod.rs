@@ -21,7 +21,6 @@ pub(crate) use self::{
     access::{FlowSync, PROBE_TABLE, Routing},
     flow_log::FlowLog,
     ports::{Device, Interface, Port},
-    validate::share_a_port,
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 20;

@@ -2,11 +2,11 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     ops::RangeInclusive,
 };
 
-use tenbin_server::ApiSettings;
+use tenbin_server::{ApiSettings, listen::share_a_port};
 use tenbin_slice::{Invalid, Prefix, check_label_name, limits, require, why_not_a_host};
 use tenbin_worker::MAX_MEMBERS;
 
@@ -39,13 +39,6 @@ fn check_range(field: &str, value: u16, range: RangeInclusive<u16>) -> Result<()
 fn check_host(field: &str, address: IpAddr) -> Result<(), Invalid> {
     why_not_a_host(address)
         .map_or(Ok(()), |kind| Err(Invalid::new(field, format!("{address} is {kind}"))))
-}
-
-/// On Linux `[::]` takes IPv4 too.
-pub(crate) fn share_a_port(a: SocketAddr, b: SocketAddr) -> bool {
-    let covers =
-        |a: IpAddr, b: IpAddr| a == b || a.is_unspecified() && (a.is_ipv6() || b.is_ipv4());
-    a.port() == b.port() && a.port() != 0 && (covers(a.ip(), b.ip()) || covers(b.ip(), a.ip()))
 }
 
 impl Chassis {

@@ -1,44 +1,25 @@
 //! The addresses and the socket that the chassis will listen on.
 
-use std::{
-    io::{self, ErrorKind},
-    net::SocketAddr,
-    os::unix::net,
-};
+use std::{io::ErrorKind, net::SocketAddr, os::unix::net};
 
-use socket2::{Domain, Socket, Type};
+use tenbin_server::listen::{share_a_port, try_bind};
 
 use super::Finding::{self, Fault};
-use crate::config::{Chassis, share_a_port};
-
-/// It never listens, so it takes no caller from a chassis that starts meanwhile.
-fn try_bind(address: SocketAddr) -> io::Result<()> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    socket.bind(&address.into())
-}
+use crate::config::Chassis;
 
 /// `running` has the addresses of the chassis that runs now, or none if it doesn't say.
 pub(super) fn check(chassis: &Chassis, running: Option<&[SocketAddr]>) -> Vec<Finding> {
     let refusals = chassis.listens().filter_map(|(field, address)| {
-        let (error, ip) = (try_bind(address).err()?, address.ip());
+        let error = try_bind(address, false).err()?;
         let is_among =
             |own: &[_]| own.is_empty() || own.iter().any(|&own| share_a_port(own, address));
-        let why = match error.kind() {
+        let is_harmless = match error.kind() {
             // A tap gets it at the start.
-            ErrorKind::AddrNotAvailable if chassis.port_addresses().any(|own| own == ip) => {
-                return None;
-            }
-            ErrorKind::AddrNotAvailable => {
-                format!("no interface has {ip}; `ip address` lists those that this machine has")
-            }
-            ErrorKind::AddrInUse if running.is_some_and(is_among) => return None,
-            ErrorKind::AddrInUse => {
-                format!("another program does; `ss -ltnp sport = {}` names it", address.port())
-            }
-            _ => error.to_string(),
+            ErrorKind::AddrNotAvailable => chassis.port_addresses().any(|own| own == address.ip()),
+            ErrorKind::AddrInUse => running.is_some_and(is_among),
+            _ => false,
         };
-        Some(Fault(format!("{field}: cannot listen on {address}: {why}")))
+        (!is_harmless).then(|| Fault(format!("{field}: {error}")))
     });
     refusals.chain(check_socket(chassis)).collect()
 }

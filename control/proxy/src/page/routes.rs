@@ -143,7 +143,8 @@ impl<'a> Route<'a> {
 
     pub(super) fn row(self, view: &View) -> Row {
         let Self { site, route, condition, figures, .. } = self;
-        let id = format!("{} {}", site.name, route.name);
+        // A name may have a space, but no tab.
+        let id = format!("{}\t{}", site.name, route.name);
         let mut hostnames = Vec::from_iter(&route.hostnames);
         if hostnames.is_empty() {
             hostnames.extend(self.listeners().filter_map(|listener| listener.hostname.as_ref()));

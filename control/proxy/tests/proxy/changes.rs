@@ -263,6 +263,23 @@ fn a_reload_takes_the_whole_of_both_files_or_nothing() {
     rig.logged("path", "/new");
 }
 
+#[test]
+fn an_address_that_would_fail_a_start_fails_the_check() {
+    let rig = Rig::new();
+    let _taken = std::net::TcpListener::bind(rig.at(8081)).unwrap();
+    for (address, complaint) in [
+        ("192.0.2.251:8080".into(), "listen[3]: cannot listen on 192.0.2.251:8080: no interface"),
+        (rig.at(8081).to_string(), "another program does"),
+        (rig.at(9465).to_string(), "needs the port that listen[3] has"),
+        ("[::]:9465".into(), "needs the port that listen[3] has"),
+    ] {
+        rig.configure("", &format!("[[listen]]\naddress = '{address}'"));
+        let checked = rig.command(&[]).arg("--check").output().unwrap();
+        let said = String::from_utf8_lossy(&checked.stderr);
+        assert!(!checked.status.success() && said.contains(complaint), "{address}: {said}");
+    }
+}
+
 #[tokio::test]
 async fn a_stop_fails_the_health_check_first_and_then_lets_requests_finish() {
     let ((backend, resume), rig) = (slow_backend(), Rig::new());

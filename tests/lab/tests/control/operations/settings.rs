@@ -60,6 +60,17 @@ fn a_flag_beats_the_environment_for_every_pair_of_settings() {
     };
     output_of(&mut with_variables("status --certificate client.pem"));
     assert_fails(&mut with_variables("status --token-file wrong"), "401");
+
+    // Half of a pair is a mistake only where it would be used.
+    for (missing, flag) in [("TENBIN_KEY", "--key"), ("TENBIN_CERTIFICATE", "--certificate")] {
+        for arguments in ["status --socket lb02/state/api.sock", "check web.json"] {
+            output_of(with_variables(arguments).env_remove(missing));
+        }
+        assert_fails(with_variables("status --token-file wrong").env_remove(missing), "401");
+        let refused = with_variables("status").env_remove(missing).output().unwrap();
+        assert_eq!(refused.status.code(), Some(2));
+        assert_says(&String::from_utf8_lossy(&refused.stderr), &[flag]);
+    }
 }
 
 #[test]

@@ -86,6 +86,23 @@ fn a_proxy_shows_its_sites_routes_and_certificates() {
     browser.wait_until("/ old \u{b7} px1/.test(document.title)");
 }
 
+#[test]
+fn routes_whose_names_run_together_open_apart() {
+    let site = Site::new(Options { backends: 0, ..Options::new(1, &[]) });
+    let _proxy = start_proxy(&site, 1);
+    let sites = [("a", "b c", 81), ("a b", "c", 82)].map(|(name, route_name, port)| {
+        let routes = [route(route_name, "/", &[&format!("192.0.2.53:{port}")])];
+        let listeners = [json!({"name": "http", "port": port, "protocol": "HTTP"})];
+        json!({"name": name, "listeners": listeners, "routes": routes})
+    });
+    push_to_first(&site, &json!({"sites": sites}).to_string());
+    let browser = Browser::start(&site.operator, site.lab.folder());
+    browser.open(&format!("{PAGE}#table=routes"));
+    await_column(&browser, "#routes", "Route", &["b c", "c"]);
+    browser.click("#routes tr:last-child [aria-expanded]");
+    browser.texts_when("#rules", |open| open.len() == 1 && open[0].contains("192.0.2.53:82"));
+}
+
 fn it_finds_the_site_and_the_route_that_have_the_traffic_and_the_errors(
     browser: &Browser,
     site: &Site,
@@ -160,7 +177,7 @@ fn it_neither_shows_nor_finds_a_secret(site: &Site) {
         }
         output_of(curl.args(["--silent", "--get", &format!("{PAGE}status.json")]))
     };
-    for open in ["", " web", " keyed", " broken"] {
+    for open in ["", "\tweb", "\tkeyed", "\tbroken"] {
         let json = get("open", &format!("zz/{MARKUP}{open}"));
         assert!(json.contains(r#""details":{"#), "{json}");
         assert!(!json.contains(SECRET) && !json.contains("BEGIN"), "{json}");
