@@ -35,7 +35,7 @@ struct Arguments {
     /// The proxy's file
     #[arg(long, value_name = "FILE", default_value = "/etc/tenbin/proxy.toml")]
     config: PathBuf,
-    /// Check the file, its credentials and its sites, and open no port
+    /// Check the file, its credentials, its sites and its addresses, and serve nothing
     #[arg(long)]
     check: bool,
     /// Let the check pass if a reload would: only warn of an unusable certificate or pattern
