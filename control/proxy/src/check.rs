@@ -12,27 +12,34 @@ use tenbin_server::listen::try_bind;
 
 use crate::{config::Config, faults, setup::Inputs};
 
-fn check_addresses(config: &Config) -> Result<()> {
+/// Returns warnings. Before a reload nothing fails, since the proxy keeps the sockets that it has.
+fn check_addresses(config: &Config, is_for_reload: bool) -> Result<Vec<String>> {
     let refusal = UnixStream::connect(config.socket_path()).err();
     let may_be_running = refusal.is_none_or(|it| it.kind() == ErrorKind::PermissionDenied);
+    let mut warnings = vec![];
     for (field, address) in config.addresses() {
-        let Err(error) = try_bind(address, config.lists_ipv4(address.port())) else { continue };
+        let port = address.port();
+        let Err(error) = try_bind(address, config.lists_ipv4(port)) else { continue };
         match error.kind() {
-            ErrorKind::AddrInUse if may_be_running => {}
+            ErrorKind::AddrInUse | ErrorKind::PermissionDenied if may_be_running => {}
             // The unit grants the low ports, which whoever runs the check may lack.
-            ErrorKind::PermissionDenied => {}
+            ErrorKind::PermissionDenied => warnings.push(format!(
+                "{field}: only root can tell whether port {port} is free: `ss -ltnp sport = {port}`"
+            )),
+            _ if is_for_reload => warnings.push(format!("{field}: {error}")),
             _ => bail!("{field}: {error}"),
         }
     }
-    Ok(())
+    Ok(warnings)
 }
 
 /// A fault fails it unless that is allowed, though a running proxy would serve the other sites.
 pub(crate) fn report(path: &Path, allows_faults: bool) -> Result<()> {
     let config = Config::read(path)?;
-    check_addresses(&config)?;
+    let mut warnings = check_addresses(&config, allows_faults)?;
     let (inputs, mut out) = (Inputs::read(&config, &Sites::default())?, stdout());
-    inputs.warnings(&config).iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
+    warnings.extend(inputs.warnings(&config));
+    warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
     if let Some(Err(error)) = inputs.authenticator.as_ref().map(|it| it.check_certificate()) {
         writeln!(out, "warning: {error:#}")?;
     }

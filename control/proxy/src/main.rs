@@ -38,7 +38,7 @@ struct Arguments {
     /// Check the file, its credentials, its sites and its addresses, and serve nothing
     #[arg(long)]
     check: bool,
-    /// Let the check pass if a reload would: only warn of an unusable certificate or pattern
+    /// For before a reload: only warn of an unusable certificate, pattern or address
     #[arg(long, requires = "check")]
     allow_faults: bool,
 }

@@ -77,7 +77,7 @@ impl<'a, T> Answers<'a, T> {
         anyhow!([self.errors(), vec![what]].concat().join("\n"))
     }
 
-    fn errors(&self) -> Vec<String> {
+    pub(crate) fn errors(&self) -> Vec<String> {
         self.failed.iter().map(|(address, error)| format!("{address}: {error}")).collect()
     }
 

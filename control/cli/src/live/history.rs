@@ -34,11 +34,27 @@ pub(super) struct History {
     pub(super) revisions: Vec<Revision>,
 }
 
+impl History {
+    pub(super) fn has_lost_its_slice(&self) -> bool {
+        self.revisions.first().is_some_and(|latest| latest.digest != self.digest)
+    }
+
+    /// Whether it has missed the `other` holder's last change.
+    pub(super) fn is_behind(&self, other: &Self) -> bool {
+        let has_had = |history: &Self, digest: &str| {
+            history.revisions.iter().any(|revision| revision.digest == digest)
+        };
+        !other.has_lost_its_slice() && has_had(other, &self.digest) && !has_had(self, &other.digest)
+    }
+}
+
 pub(super) async fn of_holders<'a>(fleet: &'a Fleet, label: &str) -> Result<Answers<'a, History>> {
     let answers = fleet.ask_holders_with_status(Some(label), async |client, status| {
         require(&status, features::HISTORY)?;
+        // In this order, a push that comes between can't pass for an earlier slice.
+        let (revisions, status) = (client.history(label).await?, client.status().await?);
         let digest = status.label(label).map(|it| it.digest.clone()).unwrap_or_default();
-        Ok(History { digest, revisions: client.history(label).await? })
+        Ok(History { digest, revisions })
     });
     answers.await
 }

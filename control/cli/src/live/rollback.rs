@@ -57,22 +57,12 @@ impl Arguments {
         &self,
         histories: &'a Answers<History>,
     ) -> Result<(&'a Answer<'a, History>, &'a Revision)> {
-        let mut found = Vec::from_iter(
-            histories.good.iter().filter_map(|it| Some((it, self.find(&it.value)?))),
-        );
-        if self.to.is_none() {
-            // A holder that has missed a push offers what another knows to be older still.
-            let is_outdated = |offer: &Revision| {
-                found.iter().any(|(history, own)| {
-                    let mut earlier =
-                        history.value.revisions.iter().filter(|it| it.revision < own.revision);
-                    own.digest != offer.digest && earlier.any(|it| it.digest == offer.digest)
-                })
-            };
-            let latest =
-                Vec::from_iter(found.iter().copied().filter(|(_, offer)| !is_outdated(offer)));
-            found = if latest.is_empty() { found } else { latest };
-        }
+        // A holder that has missed the last change would undo the one before it.
+        let is_behind = |history: &History| {
+            self.to.is_none() && histories.good.iter().any(|other| history.is_behind(&other.value))
+        };
+        let current = histories.good.iter().filter(|it| !is_behind(&it.value));
+        let found = Vec::from_iter(current.filter_map(|it| Some((it, self.find(&it.value)?))));
         let what = match &self.to {
             Some(Wanted::Revision(number)) => format!("revision {number}"),
             Some(Wanted::Digest(start)) => format!("digest {start}"),
@@ -82,7 +72,9 @@ impl Arguments {
             return Err(histories.error(format!("no history of {} has {what}", self.label)));
         };
         let each = found.iter().map(|(it, Revision { digest, time, .. })| {
-            plain(&format!("{} has {}, from {time}", it.name, short(digest)))
+            let is_lost = self.to.is_none() && it.value.has_lost_its_slice();
+            let has = if is_lost { "has lost" } else { "has" };
+            plain(&format!("{} {has} {}, from {time}", it.name, short(digest)))
         });
         ensure!(
             found.iter().all(|(_, revision)| revision.digest == first.1.digest),

@@ -280,6 +280,14 @@ fn an_address_that_would_fail_a_start_fails_the_check() {
     }
 }
 
+#[test]
+fn the_check_before_a_reload_passes_whatever_waits_for_a_restart() {
+    let rig = Rig::serving(json!([]));
+    rig.configure("socket = 'moved.sock'", "");
+    let checked = rig.command(&[]).args(["--check", "--allow-faults"]).output().unwrap();
+    assert!(checked.status.success() && rig.reload(), "{checked:?}");
+}
+
 #[tokio::test]
 async fn a_stop_fails_the_health_check_first_and_then_lets_requests_finish() {
     let ((backend, resume), rig) = (slow_backend(), Rig::new());

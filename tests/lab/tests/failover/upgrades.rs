@@ -163,3 +163,20 @@ fn a_lone_chassis_keeps_its_slice_drain_and_flows_through_an_upgrade_and_back() 
         assert_none_lost(&crowds, "the restart");
     }
 }
+
+#[test]
+fn a_dry_run_says_that_a_released_chassis_was_not_asked() {
+    let holdings = vec![vec![Layout::holding(0, 100)]];
+    let fleet = fleet_of(&[Released], Layout { holdings, has_sync: false, ..Layout::n_plus_one() });
+    fleet.push(&fleet.slice(0, 2), &[1]);
+    let digest = || fleet.site.remote(1).label(LABELS[0]).digest;
+    let (before, empty) = (digest(), json!({"label": LABELS[0], "instances": []}));
+    fs::write(fleet.site.path("empty.json"), empty.to_string()).unwrap();
+    for format in [None, Some("--json")] {
+        let mut push = fleet.site.tenbin(&[1]);
+        let output = push.args(["push", "empty.json", "--dry-run"]).args(format).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.success() && said.contains("was not asked"), "{said}");
+    }
+    assert_eq!(digest(), before);
+}

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use serde_json::json;
 use tenbin_api::{
     BackendStatus, Client, Drain, Error, Health, ListenerQuery, ListenerStatus, Status, features,
@@ -147,10 +147,9 @@ impl Hosts {
     async fn await_flows(&self, mut uses: Uses<'_>, deadline: Option<Instant>) -> Result<()> {
         let mut told = None;
         loop {
-            ensure!(
-                all(&uses).flat_map(Use::backends).all(|backend| backend.drained),
-                "somebody has undrained it meanwhile"
-            );
+            if !all(&uses).flat_map(Use::backends).all(|backend| backend.drained) {
+                return Err(uses.error("somebody has undrained it meanwhile".into()));
+            }
             // Holders have copies of each other's flows.
             let of_each =
                 uses.good.iter().map(|it| it.value.1.iter().map(Use::open_flows).sum::<u64>());
@@ -161,11 +160,12 @@ impl Hosts {
                 return uses.finish();
             }
             if deadline.is_some_and(|at| Instant::now() >= at) {
-                bail!(
+                return Err(uses.error(format!(
                     "a chassis still has {open} open flow(s) after --timeout; the drain stays, and `tenbin flows --backend` lists them"
-                );
+                )));
             }
             if told.is_none_or(|at: Instant| at.elapsed() > 20 * POLL) {
+                uses.errors().iter().for_each(|it| eprintln!("Not waiting for {}", plain(it)));
                 eprintln!(
                     "Waiting for flows to end: the busiest chassis has {open}. Ctrl-C leaves the drain in place."
                 );

@@ -14,7 +14,7 @@ use crate::{
     consent::Consent,
     fleet::Answers,
     offline::Document,
-    output::{Output, fail_on_warnings},
+    output::{Output, fail_on_warnings, plain},
     targets::Targets,
 };
 
@@ -83,13 +83,18 @@ impl Push {
 
     /// After the answers have been shown.
     fn conclude<T>(&self, answers: &Answers<T>, out: &mut Output) -> Result<()> {
-        if !out.wants_json && !answers.good.is_empty() {
+        let (result, has_answers) = (answers.finish(), !answers.good.is_empty());
+        let is_refused = !has_answers && result.is_err();
+        if !is_refused && !out.wants_json {
             if self.options.dry_run {
                 writeln!(out, "\nThis was a dry run: nothing was changed.")?;
             }
             out.warnings(&self.warnings)?;
+        } else if !is_refused && !has_answers {
+            // None could be asked, so no object in the JSON has them.
+            self.warnings.iter().for_each(|warning| eprintln!("Warning: {}", plain(warning)));
         }
-        answers.finish().and(fail_on_warnings(self.options.strict, self.warnings.len()))
+        result.and(fail_on_warnings(self.options.strict, self.warnings.len()))
     }
 }
 

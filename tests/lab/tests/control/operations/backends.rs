@@ -49,7 +49,10 @@ fn a_server_is_taken_out_everywhere_until_it_is_put_back() {
         ALL,
         &format!("drain {ELEVEN} --wait --timeout 2 --chassis 192.0.2.101,192.0.2.101:1"),
     );
-    assert_fails(&mut with_a_dead_one, "still has 1 open flow");
+    let said = String::from_utf8(with_a_dead_one.output().unwrap().stderr).unwrap();
+    let (before, after) = said.split_once("Waiting for flows").unwrap();
+    assert_says(before, &["192.0.2.101:1"]);
+    assert_says(after, &["error: 192.0.2.101:1", "error: a chassis still has 1 open flow"]);
     let log = fleet.site.path("drain.log");
     let mut drain = Process::start(&mut fleet.tenbin(ALL, &format!("drain {ELEVEN} --wait")), &log);
     wait_until("the wait", || drain.log().contains("Waiting for flows"));

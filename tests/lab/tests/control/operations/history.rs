@@ -110,6 +110,32 @@ fn a_push_that_reached_only_some_holders_or_a_lost_slice_is_rolled_back_by_one_s
 }
 
 #[test]
+fn a_rollback_brings_back_no_slice_that_only_one_holder_tried_or_that_one_has_lost() {
+    let mut fleet = Fleet::apart(0);
+    let [good, _, bad] =
+        [11, 12, 13].map(|backend| fleet.save(&format!("{backend}.json"), &web(80..81, backend)));
+    for (holders, command) in [
+        (ALL, "push 11.json"),
+        (&[1], "push 12.json"),
+        (&[1], "rollback lab"),
+        (&[2, 3], "push 13.json"),
+        (ALL, "rollback lab"),
+    ] {
+        output_of(&mut fleet.tenbin(holders, command));
+    }
+    assert_eq!(fleet.digests(), [&*good; 3]);
+
+    // To undo the push and to restore the lost slice are opposites.
+    output_of(&mut fleet.tenbin(ALL, "push 13.json"));
+    fleet.chassis[0].stop(Signal::SIGKILL);
+    fs::write(fleet.chassis[0].state_folder().join("labels/lab.slice"), "damaged").unwrap();
+    fleet.chassis[0].start_again();
+    let choices = format!("lb01 has lost {}", &bad[..12]);
+    assert_fails(&mut fleet.tenbin(ALL, "rollback lab"), &choices);
+    assert_eq!(fleet.digests()[1..], [&*bad; 2]);
+}
+
+#[test]
 fn every_kind_of_caller_is_named_and_drains_and_captures_are_logged() {
     let fleet = Fleet::in_sync(0);
     let (site, chassis) = (&fleet.site, &fleet.chassis[0]);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use tenbin_api::LabelState;
-use tenbin_lab::{Site, output_of};
+use tenbin_lab::{Options, Site, binary, output_of};
 
 use super::{ALL, Fleet, assert_says, web};
 use crate::cli::{assert_fails, json_of};
@@ -71,6 +71,17 @@ fn a_flag_beats_the_environment_for_every_pair_of_settings() {
         assert_eq!(refused.status.code(), Some(2));
         assert_says(&String::from_utf8_lossy(&refused.stderr), &[flag]);
     }
+}
+
+#[test]
+fn a_proxys_check_says_when_it_may_not_try_a_port() {
+    let site = Site::new(Options { backends: 0, ..Options::new(1, &[]) });
+    let file = "name = 'px1'\nstate_dir = 'state'\n[[listen]]\naddress = '127.0.0.1:80'";
+    fs::write(site.path("proxy.toml"), file).unwrap();
+    let mut check = site.operator.command("setpriv");
+    check.args(["--bounding-set", "-net_bind_service"]).arg(binary("tenbin-proxy"));
+    let said = output_of(check.args(["--check", "--config"]).arg(site.path("proxy.toml")));
+    assert_says(&said, &["warning: listen[0]: only root can tell whether port 80 is free"]);
 }
 
 #[test]
