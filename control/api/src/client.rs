@@ -163,14 +163,17 @@ impl Client {
         if let Some((name, address)) = base.domain().zip(address) {
             http = http.resolve(name, address);
         }
-        Ok(Self { http: http.build()?, base, timeout: None, user: None, if_pushes: None })
+        Ok(Self::with_http(http.build()?, base))
     }
 
     /// Through the Unix socket of a chassis on this machine.
     pub fn local(socket: &Path) -> Result<Self, Error> {
         let http = builder(tls(RootCertStore::empty(), None)?).unix_socket(socket).build()?;
-        let base = "http://localhost".parse().expect("a valid URL");
-        Ok(Self { http, base, timeout: None, user: None, if_pushes: None })
+        Ok(Self::with_http(http, "http://localhost".parse().expect("a valid URL")))
+    }
+
+    fn with_http(http: reqwest::Client, base: Url) -> Self {
+        Self { http, base, timeout: None, user: None, if_pushes: None }
     }
 
     /// For each answer that is not a stream, in place of 5 s for a status and 120 s for the rest.

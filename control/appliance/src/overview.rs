@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use strum::VariantArray;
 use tenbin_api::{
-    BackendStatus, Counts, Family, Health, LabelStatus, ListenerSettings, ListenerStatus, Status,
-    Traffic, UnfinishedHandshakes, UnservedListener, WithdrawnVip, features,
+    BackendStatus, Counts, Health, LabelStatus, ListenerSettings, ListenerStatus, Status, Traffic,
+    UnfinishedHandshakes, UnservedListener, WithdrawnVip, features,
 };
 use tenbin_forward::{
     BackendDetails, DropReason, Handshakes, ListenerTraffic, Millis, Service, Unserved,
@@ -110,12 +110,7 @@ impl Overview {
 }
 
 fn unserved_listener((service, instance, why): (Service, &str, Unserved)) -> UnservedListener {
-    let reason = match why {
-        Unserved::NoBackends => format!("has no backend for {}", Family::of(service.address)),
-        Unserved::NoWeight => "has only backends of weight 0".into(),
-        Unserved::Drained => "has only drained backends".into(),
-        _ => "has no backend that is up".into(),
-    };
+    let reason = why.reason(service.address).into();
     let (protocol, vip) = (service.protocol, service.endpoint().into());
     UnservedListener { instance: instance.into(), protocol, vip, reason }
 }

@@ -39,10 +39,10 @@ pub(crate) fn report(path: &Path, allows_faults: bool) -> Result<()> {
     let mut warnings = check_addresses(&config, allows_faults)?;
     let (inputs, mut out) = (Inputs::read(&config, &Sites::default())?, stdout());
     warnings.extend(inputs.warnings(&config));
-    warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
     if let Some(Err(error)) = inputs.authenticator.as_ref().map(|it| it.check_certificate()) {
-        writeln!(out, "warning: {error:#}")?;
+        warnings.push(format!("{error:#}"));
     }
+    warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
     let faults =
         inputs.sites.iter().flat_map(|sites| faults::of_files(sites, config.acme.is_some()));
     let faults: Vec<_> = faults.map(|fault| fault.to_string()).collect();

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::ErrorKind,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -23,12 +22,11 @@ pub(crate) fn start(
     state_dir: &Path,
 ) -> Result<()> {
     let path = state_dir.join("session-keys");
-    let stored = match fs::read(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(KeyRing::default()),
-        bytes => {
-            let bytes = bytes.with_context(|| format!("cannot read {}", path.display()))?;
-            KeyRing::parse(&String::from_utf8_lossy(&bytes))
-        }
+    let bytes = files::unless_missing(fs::read(&path))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    let stored = match bytes {
+        Some(bytes) => KeyRing::parse(&String::from_utf8_lossy(&bytes)),
+        None => Ok(KeyRing::default()),
     };
     match stored {
         Ok(ring) => managed.session_keys.store(ring.into()),

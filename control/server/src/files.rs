@@ -42,6 +42,14 @@ fn write<'a>(
     file.commit()
 }
 
+/// `None` if the file or folder is not there.
+pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 pub fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path)?;
     path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())

@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs, io,
+    fs,
     net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
@@ -42,9 +42,8 @@ pub(crate) struct Drained(pub(crate) Arc<[DrainedBackend]>);
 
 impl Drained {
     fn read(path: &Path) -> Result<Self> {
-        let bytes = match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
-            bytes => bytes?,
+        let Some(bytes) = files::unless_missing(fs::read(path))? else {
+            return Ok(Self::default());
         };
         Ok(Self(parse_line(bytes.strip_prefix(HEADER).context("it is of another format")?)?))
     }

@@ -1,6 +1,6 @@
 //! Carries the flows over a clean restart, as a sync stream in the state folder's `flows`.
 
-use std::{io::ErrorKind, path::PathBuf, pin::pin, time::Duration};
+use std::{path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -47,10 +47,7 @@ pub(super) async fn restore(adopter: &Adopter, clock: Clock, path: PathBuf) -> R
         reader.feed(&std::fs::read(&path)?);
         std::fs::remove_file(&path).map(|()| reader)
     };
-    let mut reader = match unblocked(take).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
-        reader => reader?,
-    };
+    let Some(mut reader) = files::unless_missing(unblocked(take).await)? else { return Ok(0) };
     let (mut skew, mut restored) = (None, 0);
     while let Some(message) = reader.next_message()? {
         match message {

@@ -5,9 +5,9 @@ use std::{
     net::IpAddr,
 };
 
-use tenbin_api::{Family, Status, UnservedListener};
-use tenbin_forward::Service;
-use tenbin_slice::{Listener, Slice};
+use tenbin_api::{Status, UnservedListener};
+use tenbin_forward::{Service, Unserved};
+use tenbin_slice::Slice;
 
 use crate::output::first_lines;
 
@@ -19,22 +19,10 @@ impl Drained {
         Self(holders.into_iter().flat_map(|it| &it.drained_backends).map(|it| it.address).collect())
     }
 
-    fn why_unserved(&self, vip: IpAddr, listener: &Listener) -> Option<String> {
-        let mut weighted =
-            listener.backends_for(vip).filter(|backend| backend.weight > 0).peekable();
-        match (listener.backends_for(vip).next(), weighted.peek()) {
-            (None, _) => Some(format!("has no backend for {}", Family::of(vip))),
-            (_, None) => Some("has only backends of weight 0".into()),
-            _ => weighted
-                .all(|it| self.0.contains(&it.address))
-                .then(|| "has only drained backends".into()),
-        }
-    }
-
     /// A warning for each listener that no backend could serve on one of its VIPs.
     pub(super) fn unserved(&self, slice: &Slice) -> Vec<String> {
         let warnings = slice.listeners().filter_map(|(instance, vip, listener)| {
-            let reason = self.why_unserved(vip, listener)?;
+            let reason = Unserved::of(listener, vip, &self.0)?.reason(vip).into();
             let (protocol, vip) =
                 (listener.protocol, Service::new(vip, listener).endpoint().into());
             Some(
@@ -49,7 +37,7 @@ impl Drained {
     pub(super) fn mass_removal(&self, old: &Slice, new: &Slice) -> Option<String> {
         let [before, after] = [old, new].map(|slice| {
             let served =
-                slice.listeners().filter(|&(_, vip, it)| self.why_unserved(vip, it).is_none());
+                slice.listeners().filter(|&(_, vip, it)| Unserved::of(it, vip, &self.0).is_none());
             HashSet::<_>::from_iter(served.map(|(_, vip, listener)| Service::new(vip, listener)))
         });
         mass_removal(

@@ -8,7 +8,7 @@ use tenbin_slice::Slice;
 
 use super::diff;
 use crate::{
-    fleet::{Answers, Fleet, require},
+    fleet::{Fleet, require},
     output::{Output, short, table},
 };
 
@@ -24,39 +24,6 @@ pub(crate) struct Arguments {
     /// How many revisions of each chassis; by default 20, or with --json all
     #[arg(short = 'n', long, conflicts_with = "revision")]
     limit: Option<usize>,
-}
-
-/// One holder's.
-pub(super) struct History {
-    /// Of its slice now. A label that has started empty has lost its latest revision's.
-    pub(super) digest: String,
-    /// Newest first.
-    pub(super) revisions: Vec<Revision>,
-}
-
-impl History {
-    pub(super) fn has_lost_its_slice(&self) -> bool {
-        self.revisions.first().is_some_and(|latest| latest.digest != self.digest)
-    }
-
-    /// Whether it has missed the `other` holder's last change.
-    pub(super) fn is_behind(&self, other: &Self) -> bool {
-        let has_had = |history: &Self, digest: &str| {
-            history.revisions.iter().any(|revision| revision.digest == digest)
-        };
-        !other.has_lost_its_slice() && has_had(other, &self.digest) && !has_had(self, &other.digest)
-    }
-}
-
-pub(super) async fn of_holders<'a>(fleet: &'a Fleet, label: &str) -> Result<Answers<'a, History>> {
-    let answers = fleet.ask_holders_with_status(Some(label), async |client, status| {
-        require(&status, features::HISTORY)?;
-        // In this order, a push that comes between can't pass for an earlier slice.
-        let (revisions, status) = (client.history(label).await?, client.status().await?);
-        let digest = status.label(label).map(|it| it.digest.clone()).unwrap_or_default();
-        Ok(History { digest, revisions })
-    });
-    answers.await
 }
 
 fn summary(revision: &Revision, earlier: &[Revision]) -> String {
@@ -80,10 +47,14 @@ fn summary(revision: &Revision, earlier: &[Revision]) -> String {
 
 impl Arguments {
     pub(crate) async fn run(self, fleet: &Fleet, out: &mut Output) -> Result<()> {
-        let mut answers = of_holders(fleet, &self.label).await?.filter_map(|it| Some(it.revisions));
         if let Some(revision) = self.revision {
-            return self.show_one(answers, revision, out).await;
+            return self.show_one(fleet, revision, out).await;
         }
+        let answers = fleet.ask_holders_with_status(Some(&self.label), async |client, status| {
+            require(&status, features::HISTORY)?;
+            client.history(&self.label).await
+        });
+        let mut answers = answers.await?;
         if out.wants_json {
             answers
                 .good
@@ -119,14 +90,12 @@ impl Arguments {
         answers.finish()
     }
 
-    async fn show_one(
-        &self,
-        histories: Answers<'_, Vec<Revision>>,
-        revision: u64,
-        out: &mut Output,
-    ) -> Result<()> {
+    async fn show_one(&self, fleet: &Fleet, revision: u64, out: &mut Output) -> Result<()> {
         let label = &self.label;
-        let answers = histories.then(async |client, _| {
+        let holders = fleet.ask_holders_with_status(Some(label), async |_, status| {
+            require(&status, features::HISTORY)
+        });
+        let answers = holders.await?.then(async |client, ()| {
             let new = client.slice_at(label, revision).await?.0;
             let old = match revision {
                 1 => Slice::empty(label),

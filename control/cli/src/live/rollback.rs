@@ -3,14 +3,11 @@
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use tenbin_api::{Condition, Revision};
+use tenbin_api::{Condition, Revision, features};
 
-use super::{
-    history::{self, History},
-    push::{self, Options, Push},
-};
+use super::push::{self, Options, Push};
 use crate::{
-    fleet::{Answer, Answers, Fleet},
+    fleet::{Answer, Answers, Fleet, require},
     output::{Output, SHORT_DIGEST, plain, short, starts_digest},
 };
 
@@ -41,6 +38,39 @@ impl FromStr for Wanted {
             .map(Self::Revision)
             .map_err(|_| "expected a revision or a digest, as `history` prints them")
     }
+}
+
+/// One holder's.
+struct History {
+    /// Of its slice now. A label that has started empty has lost its latest revision's.
+    digest: String,
+    /// Newest first.
+    revisions: Vec<Revision>,
+}
+
+impl History {
+    fn has_lost_its_slice(&self) -> bool {
+        self.revisions.first().is_some_and(|latest| latest.digest != self.digest)
+    }
+
+    /// Whether it has missed the `other` holder's last change.
+    fn is_behind(&self, other: &Self) -> bool {
+        let has_had = |history: &Self, digest: &str| {
+            history.revisions.iter().any(|revision| revision.digest == digest)
+        };
+        !other.has_lost_its_slice() && has_had(other, &self.digest) && !has_had(self, &other.digest)
+    }
+}
+
+async fn histories_of<'a>(fleet: &'a Fleet, label: &str) -> Result<Answers<'a, History>> {
+    let answers = fleet.ask_holders_with_status(Some(label), async |client, status| {
+        require(&status, features::HISTORY)?;
+        // In this order, a push that comes between can't pass for an earlier slice.
+        let (revisions, status) = (client.history(label).await?, client.status().await?);
+        let digest = status.label(label).map(|it| it.digest.clone()).unwrap_or_default();
+        Ok(History { digest, revisions })
+    });
+    answers.await
 }
 
 impl Arguments {
@@ -85,7 +115,7 @@ impl Arguments {
     }
 
     pub(crate) async fn run(self, fleet: &Fleet, out: &mut Output) -> Result<()> {
-        let histories = history::of_holders(fleet, &self.label).await?;
+        let histories = histories_of(fleet, &self.label).await?;
         let (source, wanted) = self.choose(&histories)?;
         let mut slice = source.server.client.slice_at(&self.label, wanted.revision).await?.0;
         if !out.wants_json {

@@ -1,24 +1,15 @@
 //! ACME's records, each a file in the state folder. No other process has that folder.
 
-use std::{
-    fs,
-    io::{self, ErrorKind},
-    os::unix::fs::DirBuilderExt,
-    path::PathBuf,
-};
+use std::{fs, os::unix::fs::DirBuilderExt, path::PathBuf};
 
 use anyhow::Result;
-use tenbin_server::{files, unblocked};
+use tenbin_server::{
+    files::{self, unless_missing},
+    unblocked,
+};
 use tracing::warn;
 
 pub(super) struct Folder(pub(super) PathBuf);
-
-fn unless_missing<T>(result: io::Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => Ok(Some(result?)),
-    }
-}
 
 impl tenbin_acme::Store for Folder {
     async fn list(&self) -> Result<Vec<(String, String)>> {
@@ -50,6 +41,6 @@ impl tenbin_acme::Store for Folder {
 
     async fn remove(&self, name: &str) -> Result<()> {
         let path = self.0.join(name);
-        unless_missing(unblocked(move || files::remove(&path)).await).map(drop)
+        Ok(unless_missing(unblocked(move || files::remove(&path)).await).map(drop)?)
     }
 }

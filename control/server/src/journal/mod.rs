@@ -44,10 +44,8 @@ impl<F: Format> Store<F> {
 
     fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let path = self.path(name);
-        match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            bytes => bytes.map(Some).with_context(|| format!("cannot read {}", path.display())),
-        }
+        files::unless_missing(fs::read(&path))
+            .with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// What [`load`](Self::load) would find. It changes nothing, so another process may be writing.

@@ -1,10 +1,11 @@
 //! The listeners that have no healthy backend for a new flow, kept up as each is installed.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use rpds::RedBlackTreeMapSync;
+use tenbin_slice::Listener;
 
-use super::Service;
+use super::{Service, health::HealthPolicy};
 
 /// Why a listener has no healthy backend on one of its VIPs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,24 @@ pub enum Unserved {
     Drained,
     /// Each of the rest fails its health check.
     Down,
+}
+
+impl Unserved {
+    /// With every backend up.
+    pub fn of(listener: &Listener, vip: IpAddr, drained: &BTreeSet<IpAddr>) -> Option<Self> {
+        HealthPolicy::new(listener, vip, None, drained).why_unserved(vip)
+    }
+
+    /// Words that follow the listener's name.
+    pub fn reason(self, vip: IpAddr) -> &'static str {
+        match self {
+            Self::NoBackends if vip.is_ipv4() => "has no backend for IPv4",
+            Self::NoBackends => "has no backend for IPv6",
+            Self::NoWeight => "has only backends of weight 0",
+            Self::Drained => "has only drained backends",
+            Self::Down => "has no backend that is up",
+        }
+    }
 }
 
 pub(super) type ByService = RedBlackTreeMapSync<Service, Unserved>;

@@ -17,7 +17,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tenbin_api::Revision;
-use tenbin_server::journal::parse_line;
+use tenbin_server::{files::unless_missing, journal::parse_line};
 use tenbin_slice::{Edition, Patch, Slice};
 
 pub(super) const HEADER: &[u8] = b"tenbin history 1\n";
@@ -73,6 +73,11 @@ pub(super) fn replay(records: &[Record]) -> Result<Edition> {
     Ok(edition)
 }
 
+/// Empty if there is no such file.
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    Ok(unless_missing(fs::read(path))?.unwrap_or_default())
+}
+
 pub(super) struct Paths {
     pub(super) older: PathBuf,
     pub(super) newer: PathBuf,
@@ -88,10 +93,6 @@ impl Paths {
     /// The newer is read first, so that one which becomes the older meanwhile is seen twice and
     /// not missed.
     pub(super) fn read(&self) -> io::Result<Files> {
-        let read = |path| match fs::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(vec![]),
-            bytes => bytes,
-        };
         let newer = read(&self.newer)?;
         Ok(Files { older: read(&self.older)?, newer })
     }
@@ -99,7 +100,7 @@ impl Paths {
 
 pub(super) struct Files {
     older: Vec<u8>,
-    pub(super) newer: Vec<u8>,
+    newer: Vec<u8>,
 }
 
 impl Files {

@@ -45,9 +45,9 @@ struct End {
 
 impl End {
     fn read(paths: &Paths) -> io::Result<Self> {
-        let files = paths.read()?;
-        let known = files.newer.len().min(HEADER.len());
-        if files.newer[..known] != HEADER[..known] {
+        let newer = file::read(&paths.newer)?;
+        let known = newer.len().min(HEADER.len());
+        if newer[..known] != HEADER[..known] {
             let aside = paths.newer.with_extension(format!("history-damaged-{}", unix_millis()));
             warn!(
                 "{} is not a history that this release reads; it is now {}",
@@ -56,13 +56,16 @@ impl End {
             );
             fs::rename(&paths.newer, aside)?;
         }
-        let mut records = file::records(&files.newer);
+        let mut records = file::records(&newer);
         // A power cut may have left it unwritten.
         records.pop_if(|last| parse_line::<IgnoredAny>(last.content).is_err());
         let [first_len, len] =
             [records.first(), records.last()].map(|it| it.map_or(0, |it| it.end as u64));
-        let (count, last) = (records.len(), records.pop().or_else(|| files.records().pop()));
-        Ok(Self { last: last.map(|record| record.revision), len, first_len, records: count as u64 })
+        let last = match records.last() {
+            Some(last) => Some(last.revision.clone()),
+            None => paths.read()?.records().pop().map(|last| last.revision),
+        };
+        Ok(Self { last, len, first_len, records: records.len() as u64 })
     }
 
     fn is_full(&self) -> bool {
@@ -176,21 +179,12 @@ impl Recorder {
             changed: listed(after.intersection(&before)),
             removed: listed(before.difference(&after)),
         };
-        let (header, content) = match (end.len, follows_on) {
-            (0, _) => (HEADER, Content::Whole(edition.slice().clone())),
-            (_, false) => (&[][..], Content::Whole(edition.slice().clone())),
-            (_, true) => {
-                let remove = before.difference(&after).map(|&name| name.clone()).collect();
-                (
-                    &[][..],
-                    Content::Patch(Patch {
-                        owner,
-                        generation,
-                        upsert: changes.added.clone(),
-                        remove,
-                    }),
-                )
-            }
+        let header = if end.len == 0 { HEADER } else { &[] };
+        let content = if follows_on && end.len > 0 {
+            let remove = before.difference(&after).map(|&name| name.clone()).collect();
+            Content::Patch(Patch { owner, generation, upsert: changes.added.clone(), remove })
+        } else {
+            Content::Whole(edition.slice().clone())
         };
         let bytes = [header, &line(&revision), &line(&content)].concat();
         let len = end.len + bytes.len() as u64;
